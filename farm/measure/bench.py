@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from farm.measure.calibration import Calibrator
 from farm.measure.pool import Pool
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
@@ -22,6 +24,10 @@ class Bench:
     pool: Pool
     settings: Settings
     watch: Watch
+
+    @cached_property
+    def calibrator(self) -> Calibrator:
+        return Calibrator(self.device)
 
     def place(self, case: Case, setup: int | None = None) -> Operands:
         """Room for one call or for a set-up's graph, and after it for `footprint.spare_output`."""

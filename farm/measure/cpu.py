@@ -32,6 +32,9 @@ _REFERENCE_DEPTH = 1024
 # Several times the L2 cache of any current core.
 _FLUSH_BYTES = 8 << 20
 
+# Small enough to stay in the cache.
+_CHURN_SIDE = 64
+
 # Widened operands take twice as much again, and an overdraft ends in the kernel killing a process.
 _MEMORY_SHARE = 0.25
 
@@ -57,6 +60,7 @@ class Cpu:
         self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.usable_memory = int(self._memory * _MEMORY_SHARE)
         self._sweep = np.ones(_FLUSH_BYTES // 8, np.uint64)
+        self._square = np.ones((_CHURN_SIDE, _CHURN_SIDE))
 
     def describe(self) -> DeviceInfo:
         model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M)
@@ -140,6 +144,9 @@ class Cpu:
 
     def flush_cache(self) -> None:
         self._sweep.sum()
+
+    def churn(self) -> None:
+        np.einsum("ik,jk->ij", self._square, self._square, optimize=False)
 
     def mark(self) -> int:
         return time.perf_counter_ns()

@@ -53,7 +53,7 @@ class Gpu:
         module = cupy.RawModule(
             code=files(__package__).joinpath("kernels.cu").read_text(), options=("-std=c++17",)
         )
-        names = ("fill", "digest", "weigh", "sweep", "compare")
+        names = ("fill", "digest", "weigh", "sweep", "churn", "compare")
         self._kernels = {name: module.get_function(name) for name in names}
         self._sweep = cupy.zeros(_FLUSH_FACTOR * properties["l2CacheSize"], np.uint8)
 
@@ -116,6 +116,9 @@ class Gpu:
     def flush_cache(self) -> None:
         count = self._sweep.size // 16
         self._run("sweep", self._blocks(count), self._sweep, np.uint64(count), self._sweep)
+
+    def churn(self) -> None:
+        self._run("churn", self._most_blocks, np.float32(0.5), self._sweep)
 
     @cuda_faults
     def mark(self) -> Any:

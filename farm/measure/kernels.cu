@@ -187,6 +187,15 @@ extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_writ
     if (seen) *never_written = seen;
 }
 
+// Each thread's value settles at 2, which the compiler cannot know. Calibrations of different days
+// are compared, so a change here is a change of the timing method.
+extern "C" __global__ void churn(float half, u64* never_written) {
+    float value = threadIdx.x;
+#pragma unroll 64
+    for (int step = 0; step < 16384; step++) value = fmaf(value, half, 1.0f);
+    if (value < 0) *never_written = 1;
+}
+
 // ---- The float64 reference ----
 
 // A block of 16 x 16 threads makes a tile of C, each thread 4 x 4 elements that lie 16 apart.

@@ -64,7 +64,8 @@ def time_graph(
         host_us = median(_host_microseconds(calls[0]) for _ in replays)
         device.synchronize()
     samples = tuple(each / len(calls) for each in replays)
-    return Replicate(samples, len(calls), host_us, telemetry, time.time())
+    calibration = bench.calibrator.reading()
+    return Replicate(samples, len(calls), host_us, telemetry, time.time(), calibration)
 
 
 def rest_after(replicate: Replicate, elapsed_s: float) -> None:

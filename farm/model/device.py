@@ -96,6 +96,9 @@ class Device(Protocol):
 
     def flush_cache(self) -> None: ...
 
+    def churn(self) -> None:
+        """A fixed amount of arithmetic that touches no memory."""
+
     def mark(self) -> Any:
         """A time stamp, taken when the work queued so far is done."""
 

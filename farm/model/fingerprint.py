@@ -7,7 +7,7 @@ from farm.model.settings import DeviceKind
 __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]
 
 # Raise it with any change that can move a measured time: times of two methods do not compare.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 
 @dataclass(frozen=True)

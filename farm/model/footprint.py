@@ -30,6 +30,7 @@ _MOST_LAUNCHES = 32
 _MOST_COPIED_BYTES = 1 << 30
 
 # Each set-up moves the operands by a GPU page and a little, onto other cache sets and channels.
+# The workspace moves with them: where it lies is worth up to 2% to a split-K kernel.
 _SETUP_SHIFT = (2 << 20) + 17 * ALIGNMENT
 _SETUP_PLACES = 8
 
@@ -61,10 +62,9 @@ def place(
     kind: DeviceKind,
     base: int,
     copies: tuple[int, int, int] = (1, 1, 1),
-    shift: int = 0,
 ) -> Operands:
     """Lay out the workspace, then A, B and C, from `base` on."""
-    address = base + (aligned(case.workspace) if kind == "gpu" else 0) + shift
+    address = base + (aligned(case.workspace) if kind == "gpu" else 0)
     placed = []
     for matrix, count in zip(_matrices(case), copies, strict=True):
         placed.append(replace(matrix, start=address, copies=count))
@@ -79,7 +79,7 @@ def place_graph(case: Case, kind: DeviceKind, base: int, cache: str, setup: int)
     inputs = launches if cache == "cold" else 1
     # Calls that read one C would each feed the next, and could drive it to infinity.
     outputs = launches if case.beta else inputs
-    return place(case, kind, base, (inputs, inputs, outputs), setup % _SETUP_PLACES * _SETUP_SHIFT)
+    return place(case, kind, base + setup % _SETUP_PLACES * _SETUP_SHIFT, (inputs, inputs, outputs))
 
 
 def spare_output(operands: Operands) -> Operands:

@@ -11,6 +11,7 @@ __all__ = [
     "FAILING",
     "LISTED_ELEMENTS",
     "Accuracy",
+    "Calibration",
     "Check",
     "Kernel",
     "Replicate",
@@ -109,6 +110,14 @@ class Telemetry:
 
 
 @dataclass(frozen=True, slots=True)
+class Calibration:
+    """The times of two fixed kernels of our own, which no library under test has a part in."""
+
+    arithmetic_us: float
+    memory_us: float
+
+
+@dataclass(frozen=True, slots=True)
 class Replicate:
     """The timing of one set-up: one placement of the operands and one graph."""
 
@@ -118,6 +127,7 @@ class Replicate:
     host_us: float
     telemetry: Telemetry
     unix_time: float
+    calibration: Calibration | None = None
 
     @property
     def time_us(self) -> float:
@@ -137,6 +147,8 @@ class Timing:
     sm_clock_mhz: int | None
     temperature_c: int | None
     throttle_reasons: tuple[str, ...]
+    calibration_arithmetic_us: float | None
+    calibration_memory_us: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +174,7 @@ class Result:
             return None
         times = [replicate.time_us for replicate in self.replicates]
         readings = [replicate.telemetry for replicate in self.replicates]
+        fixed = [replicate.calibration for replicate in self.replicates if replicate.calibration]
         time_us = median(times)
         return Timing(
             time_us=time_us,
@@ -172,4 +185,6 @@ class Result:
             sm_clock_mhz=min((r.sm_clock_mhz for r in readings if r.sm_clock_mhz), default=None),
             temperature_c=max((r.temperature_c for r in readings if r.temperature_c), default=None),
             throttle_reasons=tuple(sorted({why for r in readings for why in r.throttle_reasons})),
+            calibration_arithmetic_us=median(c.arithmetic_us for c in fixed) if fixed else None,
+            calibration_memory_us=median(c.memory_us for c in fixed) if fixed else None,
         )

@@ -53,6 +53,7 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_TEXT, "digest cache"),
         *_columns(_REAL, "time_us tflops gbps noise host_us"),
         ("replicates", pa.list_(pa.struct(_REPLICATE))),
+        *_columns(_REAL, "calibration_arithmetic_us calibration_memory_us"),
         ("kernel", _TEXT),
         ("kernels", pa.list_(pa.struct(_KERNEL))),
         *_columns(_WHOLE, "sm_clock_mhz temperature_c"),

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from farm.measure.calibration import Calibrator
 from farm.measure.requests import serve
 from farm.model.backend import Call
 from farm.model.messages import SetUp
@@ -35,6 +36,8 @@ def test_only_a_cold_graph_flushes_and_gives_each_launch_its_own_operands(
     openblas, monkeypatch, cache
 ):
     flushes = []
+    # The calibration sweeps the cache too, after the samples.
+    monkeypatch.setattr(Calibrator, "reading", lambda self: None)
     monkeypatch.setattr(openblas.device, "flush_cache", lambda: flushes.append(1))
     reply, launched = record(openblas, make_case(), cache=cache)
     assert reply.replicate.launches == 32
@@ -67,3 +70,13 @@ def test_without_timing_the_graph_is_still_checked_and_named(openblas):
     reply = measure(with_settings(openblas, time=False), make_case(dtype="bf16"))
     assert reply.replicate is None
     assert [kernel.name for kernel in reply.kernels] == ["cblas_sgemm (widened from bf16)"]
+
+
+def test_the_calibration_is_taken_anew_only_when_it_is_stale(openblas, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("farm.measure.calibration.time.monotonic", lambda: now[0])
+    calibrator = Calibrator(openblas.device)
+    first = calibrator.reading()
+    assert first.arithmetic_us > 0 and first.memory_us > 0 and calibrator.reading() is first
+    now[0] += 1
+    assert calibrator.reading() is not first

@@ -20,8 +20,13 @@ def test_operands_never_overlap_or_leave_the_memory_asked_for(shape, pad, offset
     operands = place_graph(case, "gpu", 0, cache, setup)
     buffers = [each.copy(i) for each in operands[:3] for i in range(each.copies)]
     buffers.append(spare_output(operands).c)
-    assert case.workspace <= buffers[0].start
+    assert 0 <= operands.workspace <= operands.workspace + case.workspace <= buffers[0].start
     assert all(first.end <= second.start for first, second in pairwise(buffers))
     assert buffers[-1].end <= memory_needed(case, "gpu", cache)
     for each in buffers:
         assert each.start < each.pointer <= each.address_of(each.rows - 1, each.cols - 1) < each.end
+
+
+def test_each_set_up_moves_the_workspace_too():
+    places = {place_graph(make_case(), "gpu", 0, "cold", setup).workspace for setup in range(8)}
+    assert len(places) == 8 and all(place % 256 == 0 for place in places)
