@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from ctypes import CDLL, c_char_p, c_double, c_float, c_int, c_void_p
 from functools import partial
-from importlib.metadata import distribution
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,10 @@ def load(stream: int, libraries: Sequence[CDLL]) -> "Blas":
     # Falling back would pass the installed library off as the one that was asked for.
     if libraries:
         raise UserError("none of its libraries exports cblas_sgemm or cblas_dgemm")
-    folder = Path(str(distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")))
+    try:
+        folder = Path(str(distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")))
+    except PackageNotFoundError:
+        raise UserError("its Python has no scipy-openblas32; name one in `packages`") from None
     return Blas(CDLL(str(next(folder.glob("libscipy_openblas*.so")))))
 
 

@@ -8,16 +8,22 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 
+from farm.cluster.wheels import install
 from farm.model.errors import Incomplete, UserError
 from farm.model.fingerprint import Fingerprint
 from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Start
 from farm.model.result import Setback, Status
+from farm.model.settings import Environment
 from farm.model.spelling import quoted
 from farm.model.watch import Watch
 
 __all__ = ["Child"]
+
+_LAUNCHER = Path(__file__).parents[1] / "measure" / "launch.py"
 
 # For loading libraries and for our own work, neither of which the case's timeout governs.
 # The reference of a large case takes this long on a CPU.
@@ -36,6 +42,8 @@ _EXIT_SECONDS = 5
 
 _LAST_WORDS_BYTES = 400
 
+_PYTHON_NEEDS = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)"
+
 # Threads would contend with the other workers, and times would follow the host's core count.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1"
@@ -51,22 +59,36 @@ class Child:
         self._start, self._watch = start, Watch()
         self._process: subprocess.Popen[bytes] | None = None
 
+    def install(self) -> None:
+        """The environment's packages, unless this node has them already."""
+        environment = self._start.environment
+        try:
+            installed = {each: install(each, environment.wheels) for each in environment.packages}
+        except UserError as error:
+            raise self._refusal(str(error)) from None
+        self._start = replace(self._start, installed=installed)
+
     def spawn(self) -> None:
         """Returns at once, so that several children can load together."""
+        environment = self._start.environment
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by `stop`)
         with theirs:
             shared = theirs.fileno(), self._watch.descriptor
             arguments = map(str, (*shared, os.getpid()))
-            self._process = subprocess.Popen(
-                # -P: a stray numpy.py in the working folder must not be imported.
-                [sys.executable, "-P", "-m", "farm.measure.child", *arguments],
-                env={**os.environ, **_ONE_THREAD, **self._start.environment.env},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                pass_fds=shared,
-            )
+            python = environment.python or sys.executable
+            try:
+                self._process = subprocess.Popen(
+                    # -P: the launcher's neighbours must not shadow the packages that it imports.
+                    [python, "-P", str(_LAUNCHER), *arguments],
+                    env=_variables(environment),
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=shared,
+                )
+            except OSError as error:
+                raise self._refusal(f"{python} cannot be run: {error.strerror}") from None
         self._connection: Connection = Connection(ours.detach())
         with suppress(OSError):  # If it has died already, `await_ready` says how.
             self._connection.send(self._start)
@@ -75,16 +97,12 @@ class Child:
         try:
             answer = self._receive(_START_SECONDS)
         except (EOFError, OSError):
-            answer = Refused(
-                f"its process {self._cause_of_death()} while loading{self._last_words()}"
-            )
+            words = f"its process {self._cause_of_death()} while loading{self._last_words()}"
+            answer = Refused(words + (_PYTHON_NEEDS if self._start.environment.python else ""))
         if not isinstance(answer, Ready):
             self.stop()
             reason = answer.reason if isinstance(answer, Refused) else "loading it did not end"
-            place = f"environment {quoted(self.environment)} on {socket.gethostname()}"
-            if self.fingerprints:
-                raise Incomplete(f"{place} does not start again: {reason}")
-            raise UserError(f"{place}: {reason}")
+            raise self._refusal(reason)
         if any(
             old.library != answer.fingerprints[b].library for b, old in self.fingerprints.items()
         ):
@@ -118,6 +136,12 @@ class Child:
         self._process = None
         self._connection.close()
         self._output.close()
+
+    def _refusal(self, reason: str) -> Exception:
+        place = f"environment {quoted(self.environment)} on {socket.gethostname()}"
+        if self.fingerprints:
+            return Incomplete(f"{place} does not start again: {reason}")
+        return UserError(f"{place}: {reason}")
 
     def _accepts(self, request: Request) -> bool:
         """A process that died or hung before it took up a case says nothing about that case."""
@@ -171,3 +195,10 @@ class Child:
         text = self._output.read().decode(errors="replace")
         words = "".join(each if each.isprintable() else " " for each in text).split()
         return f"; its last output: {' '.join(words)}" if words else ""
+
+
+def _variables(environment: Environment) -> dict[str, str]:
+    # These would bring the actor's packages into another interpreter.
+    ours = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
+    inherited = {name: value for name, value in os.environ.items() if name not in ours}
+    return {**inherited, **_ONE_THREAD, **environment.env}

@@ -1,6 +1,6 @@
 """The cases that are still to run, handed out in chunks."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from farm.model.case import Entry
@@ -21,28 +21,36 @@ _PACE_WEIGHT = 0.5
 class WorkQueue:
     def __init__(self, kind: DeviceKind) -> None:
         self._kind = kind
-        self._waiting: deque[Entry] = deque()
+        self._waiting: defaultdict[str | None, deque[Entry]] = defaultdict(deque)
+        """By the device that must run them. None: any."""
         self._done = 0
         self._pace: float | None = None
         """Seconds measured for each second of nominal effort."""
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return sum(map(len, self._waiting.values()))
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        self._waiting.extend(entries)
+    def add(self, entries: Iterable[Entry], device: str | None = None) -> None:
+        self._waiting[device].extend(entries)
 
-    def take(self, workers: int) -> list[Entry]:
-        """At least one case, and no more than this worker's share of what is left."""
+    def withdraw(self, device: str) -> list[Entry]:
+        """The cases that were waiting for this device."""
+        return list(self._waiting.pop(device, ()))
+
+    def take(self, workers: int, device: str | None = None) -> list[Entry]:
+        """The device's own cases first, then no more than its share of the rest. Maybe none."""
+        waiting, sharers = self._waiting[device], 1
+        if device is None or not waiting:
+            waiting, sharers = self._waiting[None], workers
         # Chunks start small and double, because the pace is a guess until some have been timed.
-        most = min(_MOST_CASES, self._done + 1, -(-len(self) // workers))
+        most = min(_MOST_CASES, self._done + 1, -(-len(waiting) // sharers))
         chunk: list[Entry] = []
         seconds = 0.0
         while len(chunk) < most:
-            seconds += effort(self._waiting[0].case, self._kind) * (self._pace or 1.0)
+            seconds += effort(waiting[0].case, self._kind) * (self._pace or 1.0)
             if chunk and seconds > _CHUNK_SECONDS:
                 break
-            chunk.append(self._waiting.popleft())
+            chunk.append(waiting.popleft())
         return chunk
 
     def record(self, chunk: Sequence[Entry], seconds: float) -> None:

@@ -62,21 +62,33 @@ class Worker:
         ]
         self._unfinished: deque[Iterator[list[Result]]] = deque()
         self._due = 0.0
+        self._visit = 0
+
+    def install(self) -> None:
+        for child in self._children:
+            child.install()
 
     def start(self) -> list[Fingerprint]:
+        """A new process for each environment."""
         for child in self._children:
+            child.stop()
             child.spawn()
         for child in self._children:
             child.await_ready()
         return [each for child in self._children for each in child.fingerprints.values()]
 
-    def run(self, chunk: Sequence[Entry] = ()) -> list[Result]:
+    def run(self, chunk: Sequence[Entry] = (), visit: int = 0) -> list[Result]:
         """The results of whole cases. If some are missing, call again with no chunk.
 
         The cases take turns, so that no one moment sways all the set-ups of one. Once the chunk is
         overdue, they are finished and handed back one at a time instead.
+
+        Each `visit` has processes of its own, as a process can keep one offset for all its life.
         """
         if chunk:
+            if visit != self._visit:
+                self._visit = visit
+                self.start()
             self._unfinished.extend(self._steps(*each) for each in enumerate(chunk))
             self._due = time.monotonic() + _OVERDUE_SECONDS
         results: list[Result] = []
@@ -99,15 +111,23 @@ class Worker:
             )
             for child in self._children
         ]
+
+        def in_turn(number: int) -> list[_Trial]:
+            """Each environment goes first as often as any other, and the order runs both ways."""
+            turn, forwards = divmod(number + position, 2)
+            shift = turn % len(trials) if len(trials) > 2 else 0
+            order = trials[shift:] + trials[:shift]
+            return order if forwards else order[::-1]
+
         if settings.verify:
-            for trial in trials:
+            for trial in in_turn(self._visit + 1):
                 trial.advance(Verify(case))
-        for number in range(settings.setups if settings.time else 1):
+        start = self._visit * settings.setups
+        for number in range(start, start + (settings.setups if settings.time else 1)):
             if all(trial.result.setback for trial in trials):
                 break
             yield []
-            # Environments take turns at going first.
-            for trial in trials if (number + position) % 2 else reversed(trials):
+            for trial in in_turn(number):
                 verified = trial.result.verification
                 trial.advance(SetUp(case, number, verified.digest if verified else None))
         yield [trial.result for trial in trials]

@@ -1,4 +1,4 @@
-"""The process that holds one environment: `python -m farm.measure.child SOCKET WATCH PARENT_PID`.
+"""The process that holds one environment: `launch.py` starts it.
 
 It is the only process that calls a library under test, so it alone can crash or hang.
 """
@@ -7,7 +7,6 @@ import ctypes
 import os
 import resource
 import signal
-import sys
 import traceback
 from multiprocessing.connection import Connection
 
@@ -16,6 +15,8 @@ from farm.measure.stack import fingerprint, load_stack
 from farm.model.errors import UserError
 from farm.model.messages import Aborted, Accepted, Ready, Refused, Request, Start
 from farm.model.watch import Watch
+
+__all__ = ["main"]
 
 _PR_SET_PDEATHSIG = 1
 
@@ -41,13 +42,9 @@ def main(socket: int, watch: int, parent: int) -> None:
 def _converse(actor: Connection, watch: Watch) -> None:
     start: Start = actor.recv()
     benches = load_stack(start, watch)
-    environment = start.environment.name
+    environment = start.environment
     actor.send(Ready({name: fingerprint(environment, name, benches[name]) for name in benches}))
     while True:
         request: Request = actor.recv()
         actor.send(Accepted())
         actor.send(serve(benches[request.case.backend], request))
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

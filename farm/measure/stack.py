@@ -1,18 +1,21 @@
 """Loading an environment into this process: its libraries, then the devices and the backends."""
 
-import ctypes
+import hashlib
+import json
+import platform
 import socket
 
 from farm import __version__, backends
 from farm.measure.bench import Bench
 from farm.measure.cpu import Cpu
 from farm.measure.pool import Pool
+from farm.measure.preload import check_tested, preload
 from farm.measure.provenance import describe_library
 from farm.model.device import Device
 from farm.model.errors import LibraryError, UserError
 from farm.model.fingerprint import METHOD_VERSION, Fingerprint
 from farm.model.messages import Start
-from farm.model.settings import DeviceKind
+from farm.model.settings import DeviceKind, Environment
 from farm.model.watch import Watch
 
 __all__ = ["fingerprint", "load_stack"]
@@ -26,7 +29,7 @@ _INSTALL_ADVICE = (
 def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
     """A bench for each backend."""
     # Before anything imports CuPy: CUDA's packages prefer a loaded library to an installed one.
-    libraries = [_load_library(path) for path in start.environment.libraries]
+    libraries = preload(start.installed, start.environment.libraries)
     kinds = backends.catalogue()
     devices = {kind: _open_device(kind, start.slot) for kind in {kinds[b] for b in start.backends}}
     pools = {
@@ -44,27 +47,32 @@ def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
             raise UserError(f"{name} cannot be loaded ({error}): {_INSTALL_ADVICE}") from None
         except (LibraryError, MemoryError) as error:
             raise UserError(f"{name} does not start: {error}") from None
+        check_tested(backend.library, start.installed)
         benches[name] = Bench(device, backend, pools[device.kind], start.settings, watch)
     return benches
 
 
-def fingerprint(environment: str, backend: str, bench: Bench) -> Fingerprint:
+def fingerprint(environment: Environment, backend: str, bench: Bench) -> Fingerprint:
     return Fingerprint(
-        environment=environment,
+        environment=environment.name,
         backend=backend,
         host=socket.gethostname(),
         device=bench.device.describe(),
         library=describe_library(bench.backend.library),
         farm_version=__version__,
         method_version=METHOD_VERSION,
+        python_version=platform.python_version(),
+        packages=", ".join(map(str, environment.packages)) or None,
+        variables=_variables(environment),
     )
 
 
-def _load_library(path: str) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)
-    except OSError as error:
-        raise UserError(f"a library cannot be loaded: {error}") from None
+def _variables(environment: Environment) -> str | None:
+    if not environment.env:
+        return None
+    values = json.dumps(dict(environment.env), sort_keys=True).encode()
+    digest = hashlib.blake2b(values, digest_size=4).hexdigest()
+    return f"{', '.join(sorted(environment.env))} ({digest})"
 
 
 def _open_device(kind: DeviceKind, slot: int) -> Device:

@@ -96,3 +96,5 @@ class Entry(NamedTuple):
 
     suite: str
     case: Case
+    weight: float = 1.0
+    """Its share in the suite's mean."""

@@ -9,4 +9,5 @@ __all__ = ["case_columns"]
 
 def case_columns(entry: Entry) -> dict[str, Any]:
     case = entry.case
-    return {"case_id": case.id, "name": case.name, "suite": entry.suite, **case._asdict()}
+    place = {"case_id": case.id, "name": case.name, "suite": entry.suite}
+    return {**place, **case._asdict(), "weight": entry.weight}

@@ -2,7 +2,15 @@
 
 from enum import IntEnum
 
-__all__ = ["DeviceFault", "ExitCode", "Incomplete", "LibraryError", "Unsupported", "UserError"]
+__all__ = [
+    "DeviceFault",
+    "ExitCode",
+    "Incomplete",
+    "LibraryError",
+    "NoMatch",
+    "Unsupported",
+    "UserError",
+]
 
 
 class ExitCode(IntEnum):
@@ -14,6 +22,10 @@ class ExitCode(IntEnum):
 
 class UserError(Exception):
     """A mistake that the user can mend. It is printed without a traceback."""
+
+
+class NoMatch(UserError):
+    """A well-formed selector for which the store has nothing."""
 
 
 class Incomplete(Exception):

@@ -1,6 +1,7 @@
 """What a measurement ran on, as read inside the process that made it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from farm.model.settings import DeviceKind
 
@@ -8,6 +9,8 @@ __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]
 
 # Raise it with any change that can move a measured time: times of two methods do not compare.
 METHOD_VERSION = 2
+
+_NESTED = ("device", "library")
 
 
 @dataclass(frozen=True)
@@ -51,3 +54,13 @@ class Fingerprint:
     library: LibraryInfo
     farm_version: str
     method_version: int
+    python_version: str | None = None
+    packages: str | None = None
+    """Those that the environment loaded ahead of the installed ones."""
+    variables: str | None = None
+    """The names of those that the environment set, and a hash of their values."""
+
+    def columns(self) -> dict[str, Any]:
+        """Flat, under the names that rows use."""
+        own = {name: value for name, value in vars(self).items() if name not in _NESTED}
+        return own | vars(self.device) | vars(self.library)

@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from farm.model.fingerprint import Fingerprint
+from farm.model.known_issue import KnownIssue
 from farm.model.plan import SuiteCount
 from farm.model.settings import Settings
+from farm.model.verdict import Criteria
 
 __all__ = ["Manifest"]
 
@@ -29,6 +31,20 @@ class Manifest:
     state: Literal["running", "complete", "incomplete"] = "running"
     """A run whose submitter was killed stays `running`."""
     finished_at: datetime | None = None
+    command: str = "submit"
+    criteria: Criteria = field(default_factory=Criteria)
+    known_issues: tuple[KnownIssue, ...] = ()
+
+    @property
+    def whole(self) -> bool:
+        """A finished submit of all of its job, and so fit to be a baseline."""
+        unfiltered = self.param_mask is None and self.keywords is None
+        both_halves = self.settings.verify and self.settings.time
+        return self.command == "submit" and self.state == "complete" and unfiltered and both_halves
+
+    @property
+    def skus(self) -> frozenset[str]:
+        return frozenset(each.device.device_name for each in self.fingerprints)
 
     @property
     def planned_rows(self) -> int:

@@ -1,9 +1,11 @@
 """What an actor and its child process say to each other."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from farm.model.case import Case
 from farm.model.fingerprint import Fingerprint
+from farm.model.packages import Package
 from farm.model.result import Kernel, Replicate, Setback, Verification
 from farm.model.settings import Environment, Settings
 
@@ -30,6 +32,8 @@ class Start:
     slot: int
     """Tells apart the CPU workers of one host."""
     memory_share: float
+    installed: Mapping[Package, str] = field(default_factory=dict)
+    """The folder that holds each of the environment's packages on this node."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from farm.model.case import Entry
 from farm.model.settings import DeviceKind
 
-__all__ = ["Plan", "SuiteCount"]
+__all__ = ["FILTERED", "MASKED", "Plan", "SuiteCount"]
+
+# Stores hold these reasons for dropping a case, and the release gate looks for them.
+MASKED = "not in the mask"
+FILTERED = "not matched by -k"
 
 
 @dataclass
@@ -19,6 +23,10 @@ class SuiteCount:
     skipped: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     """By reason."""
+
+    @property
+    def masked(self) -> int:
+        return self.dropped.get(MASKED, 0) + self.dropped.get(FILTERED, 0)
 
 
 @dataclass(frozen=True)

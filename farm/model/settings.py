@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from farm.model.packages import Package
+
 __all__ = ["DEFAULT_BACKENDS", "DeviceKind", "Environment", "Settings"]
 
 DeviceKind = Literal["cpu", "gpu"]
@@ -17,8 +19,13 @@ class Environment:
 
     name: str = "default"
     libraries: tuple[str, ...] = ()
-    """Absolute paths, loaded in this order before anything else."""
+    """Absolute paths, loaded in this order after the packages and before anything else."""
     env: Mapping[str, str] = field(default_factory=dict)
+    packages: tuple[Package, ...] = ()
+    wheels: str | None = None
+    """A folder to install the packages from, in place of an index."""
+    python: str | None = None
+    """Another interpreter than the actor's."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
-"""Users' words: checking them, quoting them, and suggesting better ones."""
+"""Users' words: checking, quoting and listing them, and suggesting better ones."""
 
 import json
 import unicodedata
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
-__all__ = ["is_one_line", "quoted", "unknown"]
+__all__ = ["counted", "is_one_line", "listed", "quoted", "unknown"]
 
 # Below this likeness a suggestion misleads more than a list does.
 _CLOSE = 0.6
 _LONGEST_QUOTE = 80
+_LONGEST_LIST = 12
 
 
 def is_one_line(text: str) -> bool:
@@ -21,6 +22,15 @@ def quoted(value: object) -> str:
     """Roughly as TOML writes it, on one line and cut short."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def listed(items: Iterable[object], most: int = _LONGEST_LIST) -> str:
+    texts = list(map(str, items))
+    return ", ".join(texts[:most]) + (", ..." if len(texts) > most else "")
+
+
+def counted(number: int, noun: str = "case") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:

@@ -1,32 +1,28 @@
-"""Reading a job file, and saying where it is wrong."""
+"""A job file."""
 
-import os
-import tomllib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Self
 
-from pydantic import ValidationError
+from pydantic import Field, PlainValidator, model_validator
 
-from farm.model.errors import UserError
+from farm.model.known_issue import KnownIssue
 from farm.model.settings import DeviceKind, Environment, Settings
-from farm.model.spelling import quoted
-from farm.spec.schema import JobFile, Suite
+from farm.model.spelling import quoted, unknown
+from farm.model.verdict import Criteria
+from farm.spec import values
+from farm.spec.environments import EnvironmentTable
+from farm.spec.rules import CompareTable, KnownIssueTable
+from farm.spec.suite import Suite
+from farm.spec.tables import Name, OneOrMore, Table, read_tables
 
 __all__ = ["Job", "read_job"]
 
-# About half a million shapes written out. Parsing more would take many seconds.
-_LARGEST_FILE = 16 << 20
-
-# Where pydantic's own words would speak of Python rather than TOML.
-_PLAIN_WORDS = {
-    "missing": "this key is missing",
-    "model_type": "this must be a table",
-    "dict_type": "this must be a table",
-    "bool_type": "this must be true or false",
-    "string_type": "this must be text in quotes",
-}
+# More set-ups than this sharpen nothing; a day is past any GEMM.
+_MOST_SETUPS = 100
+_LONGEST_TIMEOUT = 86_400
 
 
 @dataclass(frozen=True)
@@ -40,55 +36,53 @@ class Job:
     suites: tuple[Suite, ...]
     backends: Mapping[str, DeviceKind]
     """Those that the job was checked against."""
+    criteria: Criteria
+    known_issues: tuple[KnownIssue, ...]
+
+
+class _Timing(Table):
+    cache: Annotated[str, PlainValidator(values.choice("cache mode", {"cold": (), "hot": ()}))] = (
+        Settings.cache
+    )
+    timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_LONGEST_TIMEOUT)
+    setups: int = Field(default=Settings.setups, ge=1, le=_MOST_SETUPS)
+
+
+class _JobFile(Table):
+    name: Name
+    seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
+    environments: dict[Name, EnvironmentTable] = {}
+    timing: _Timing = _Timing()
+    compare: CompareTable = CompareTable()
+    suite: OneOrMore[Suite] = []
+    known_issue: OneOrMore[KnownIssueTable] = []
+
+    @model_validator(mode="after")
+    def _check_suites(self) -> Self:
+        if not self.suite:
+            raise ValueError("there is no [[suite]]")
+        names = Counter(suite.name for suite in self.suite)
+        name, count = names.most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"{count} suites are named {quoted(name)}")
+        for number, issue in enumerate(self.known_issue, 1):
+            if strays := [name for name in issue.suite if name not in names]:
+                raise ValueError(f"known issue {number}: {unknown('suite', strays[0], names)}")
+        return self
 
 
 def read_job(path: Path, backends: Mapping[str, DeviceKind]) -> Job:
-    text = _read_text(path)
-    try:
-        tables = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid TOML: {error}") from None
-    try:
-        job = JobFile.model_validate({"name": path.stem, **tables}, context=backends)
-    except ValidationError as errors:
-        first = errors.errors()[0]
-        words = _PLAIN_WORDS.get(first["type"], first["msg"].removeprefix("Value error, "))
-        raise UserError(": ".join([str(path), *_place(first["loc"], tables), words])) from None
-
-    environments = tuple(
-        Environment(name, tuple(_resolve(path, each) for each in table.libraries), table.env)
-        for name, table in job.environments.items()
+    job, text = read_tables(path, _JobFile, backends)
+    environments = tuple(table.environment(name, path) for name, table in job.environments.items())
+    thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
+    return Job(
+        path,
+        text,
+        job.name,
+        Settings(job.seed, job.timing.cache, job.timing.timeout_s, job.timing.setups),
+        environments or (Environment(),),
+        tuple(job.suite),
+        backends,
+        Criteria(suite_thresholds=thresholds, **job.compare.written()),
+        tuple(table.known_issue() for table in job.known_issue),
     )
-    settings = Settings(job.seed, job.timing.cache, job.timing.timeout_s, job.timing.setups)
-    suites = tuple(job.suite)
-    return Job(path, text, job.name, settings, environments or (Environment(),), suites, backends)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise UserError(f"{path}: a job file holds at most {_LARGEST_FILE >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8, which TOML requires") from None
-
-
-def _resolve(job: Path, library: str) -> str:
-    """Relative to the job file. Links stay as written: another node may resolve them otherwise."""
-    return str(job.absolute().parent / os.path.expanduser(library))  # noqa: PTH111 (never raises)
-
-
-def _place(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
-    match location:
-        case ["suite", int(index), *rest]:
-            written = tables["suite"]
-            suite = written[index] if isinstance(written, list) else written
-            name = suite.get("name") if isinstance(suite, dict) else None
-            return [f"suite {quoted(name) if name else index + 1}", *_place(rest, tables)]
-        case ["exclude", int(index), *rest]:
-            return [f"exclude rule {index + 1}", *_place(rest, tables)]
-        case ["environments", name, *rest]:
-            return [f"environment {quoted(name)}", *_place(rest, tables)]
-    return [part for part in location if isinstance(part, str) and part != "[key]"]

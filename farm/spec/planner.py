@@ -2,7 +2,7 @@
 
 from farm.model.case import Case, Entry
 from farm.model.errors import UserError
-from farm.model.plan import Plan, SuiteCount
+from farm.model.plan import FILTERED, Plan, SuiteCount
 from farm.model.settings import DEFAULT_BACKENDS, DeviceKind
 from farm.model.spelling import quoted
 from farm.spec.job import Job
@@ -29,20 +29,22 @@ def make_plan(
         zip(job.suites, products, counts, strict=True),
         key=lambda each: kind == "cpu" and each[0].needs_gpu,
     ):
-        built = 0
+        built, weights = 0, suite.weights()
         for case in cases.cases(count.dropped):
             built += 1
             if matches and not matches(f"{suite.name}/{case.name}"):
-                count.dropped["not matched by -k"] += 1
+                count.dropped[FILTERED] += 1
             elif case in homes:
                 count.dropped[f"already in suite {quoted(homes[case])}"] += 1
             else:
                 homes[case] = suite.name
+                weight = weights.get((case.m, case.n, case.k), suite.weight[0])
+                entry = Entry(suite.name, case, weight)
                 if kind == "cpu" and (suite.needs_gpu or job.backends[case.backend] == "gpu"):
-                    plan.skipped.append((Entry(suite.name, case), "needs a GPU"))
+                    plan.skipped.append((entry, "needs a GPU"))
                     count.skipped += 1
                 else:
-                    plan.entries.append(Entry(suite.name, case))
+                    plan.entries.append(entry)
                     count.kept += 1
         # A mask may pick just the shapes that drop out; it cannot mend types that never combine.
         unmasked = cases.shapes_kept == cases.shapes_written

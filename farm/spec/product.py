@@ -8,8 +8,9 @@ from typing import Any
 
 from farm.model.case import Case, tight_dimensions
 from farm.model.formats import FORMATS, TYPE_COMBINATIONS, USUAL_COMPUTE, accumulator
+from farm.model.plan import MASKED
 from farm.spec.axes import Axis
-from farm.spec.schema import Suite
+from farm.spec.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION
 
 __all__ = ["Product"]
@@ -58,7 +59,7 @@ class Product:
     def cases(self, dropped: Counter[str]) -> Iterator[Case]:
         """Shape by shape. What is left out is counted in `dropped`, by reason."""
         if masked := self.shapes_written - self.shapes_kept:
-            dropped["not in the mask"] += masked * self._types.total() * self._variants
+            dropped[MASKED] += masked * self._types.total() * self._variants
         valid = [types for types in self._types.elements() if types in TYPE_COMBINATIONS]
         for types in self._types.keys() - TYPE_COMBINATIONS if self.shapes_kept else ():
             reason = "no GEMM takes {} to {} with {} compute".format(*types)

@@ -17,7 +17,10 @@ __all__ = [
     "name",
     "scalar",
     "shape",
+    "share",
+    "threshold",
     "transpose",
+    "weight",
     "workspace",
 ]
 
@@ -91,6 +94,26 @@ def scalar(value: object) -> float:
         raise ValueError(f"{quoted(value)} is neither 0 nor between {low:g} and {high:g} in size")
     # Adding 0 makes -0.0 into 0.0, which is the same case.
     return value + 0.0
+
+
+def share(value: object) -> float:
+    """Written "2%" or 0.02. A bare 2 could mean either, and is refused."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+|\de-\d+)\s*(%?)", str(value).strip())
+    if not found or (not found[2] and float(found[1]) >= 1):
+        raise ValueError(f'{quoted(value)} is no share; write "2%", or 0.02')
+    return float(found[1]) / (100 if found[2] else 1)
+
+
+def threshold(value: object) -> float:
+    if not share(value):
+        raise ValueError("a threshold is above 0: no two times are the same")
+    return share(value)
+
+
+def weight(value: object) -> float:
+    if scalar(value) <= 0:
+        raise ValueError(f"{quoted(value)} is not above 0")
+    return scalar(value)
 
 
 def shape(value: object) -> tuple[int, int, int]:

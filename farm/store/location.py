@@ -15,11 +15,11 @@ class Store:
 
     root: Path
 
-    def parts_folder(self, run_id: str) -> Path:
-        return self.root / "results" / run_id
+    def part(self, run_id: str, number: int) -> Path:
+        return self.root / "results" / run_id / f"part-{number:06d}.parquet"
 
     def parts(self, run_id: str) -> list[Path]:
-        return sorted(self.parts_folder(run_id).glob("part-*.parquet"))
+        return sorted(self.part(run_id, 0).parent.glob("part-*.parquet"))
 
     def manifest(self, run_id: str) -> Path:
         return self.root / "runs" / run_id / "manifest.json"

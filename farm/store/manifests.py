@@ -7,17 +7,23 @@ from pydantic import TypeAdapter
 
 from farm.model.errors import UserError
 from farm.model.manifest import Manifest
+from farm.store.files import atomic
 from farm.store.location import Store
 from farm.store.schema import SCHEMA_VERSION
 
-__all__ = ["encode_manifest", "list_runs"]
+__all__ = ["list_runs", "read_manifest", "write_manifest"]
 
 _ADAPTER = TypeAdapter(Manifest)
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
+def write_manifest(store: Store, manifest: Manifest) -> None:
     fields = {"schema_version": SCHEMA_VERSION, **_ADAPTER.dump_python(manifest, mode="json")}
-    return json.dumps(fields, indent=1).encode()
+    with atomic(store.manifest(manifest.run_id)) as file:
+        file.write(json.dumps(fields, indent=1).encode())
+
+
+def read_manifest(store: Store, run_id: str) -> Manifest:
+    return _read(store.manifest(run_id))
 
 
 def list_runs(store: Store) -> list[Manifest]:

@@ -11,9 +11,11 @@ import pyarrow.dataset as ds
 
 from farm.model.errors import UserError
 from farm.store.location import Store
-from farm.store.schema import RESULT_SCHEMA
+from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA
 
-__all__ = ["read_rows"]
+__all__ = ["read_plan", "read_rows", "read_timed_rows"]
+
+_NESTED = ("replicates", "confirmations")
 
 
 def read_rows(
@@ -23,14 +25,53 @@ def read_rows(
     equal: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """The rows of these runs whose columns have the values in `equal`."""
+    return _frame(_read(store, run_ids, columns, equal))
+
+
+def read_timed_rows(
+    store: Store, run_ids: Sequence[str], columns: Sequence[str], equal: Mapping[str, Any]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows, and all their set-ups: `row`, `visit`, `number`, `time_us` and `host_us`.
+
+    Visit 0 is the first measurement, and `number` counts within the visit.
+    """
+    table = _read(store, run_ids, [*columns, *_NESTED], equal)
+    lists = []
+    for name in _NESTED:
+        nested = table[name].combine_chunks()
+        items = nested.flatten()
+        times = {key: items.field(key) for key in ("time_us", "host_us")}
+        flat = pa.table({"row": nested.value_parent_indices(), **times}).to_pandas()
+        lists.append(flat.assign(visit=0 if name == "replicates" else items.field("visit")))
+    setups = pd.concat(lists, ignore_index=True).astype({"row": int, "visit": int})
+    setups["number"] = setups.groupby(["row", "visit"]).cumcount()
+    return _frame(table.drop_columns(list(_NESTED))), setups
+
+
+def read_plan(store: Store, run_id: str, columns: Sequence[str]) -> pd.DataFrame:
+    try:
+        return _frame(ds.dataset(store.plan(run_id), PLAN_SCHEMA).to_table(list(columns)))
+    except (pa.ArrowInvalid, OSError) as error:
+        raise UserError(f"the plan {store.plan(run_id)} is lost or damaged: {error}") from None
+
+
+def _read(
+    store: Store,
+    run_ids: Sequence[str],
+    columns: Sequence[str] | None,
+    equal: Mapping[str, Any] | None,
+) -> pa.Table:
     parts = [str(part) for run_id in run_ids for part in store.parts(run_id)]
     tests = [ds.field(column) == value for column, value in (equal or {}).items()]
     try:
-        table = ds.dataset(parts, schema=RESULT_SCHEMA, format="parquet").to_table(
+        return ds.dataset(parts, schema=RESULT_SCHEMA, format="parquet").to_table(
             columns=columns and list(columns), filter=reduce(and_, tests) if tests else None
         )
     except (pa.ArrowInvalid, OSError) as error:
         raise UserError(f"the store {store.root} has a damaged part: {error}") from None
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
     # Nullable types, so that a count stays a whole number in a column that has gaps.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from farm.model.case import Case
 from farm.model.columns import case_columns
 from farm.model.manifest import Manifest
-from farm.model.result import Replicate, Result
+from farm.model.result import FAILING, Kernel, Replicate, Result, Status
 
-__all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION", "result_row"]
+__all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION", "amended_row", "result_row"]
 
 SCHEMA_VERSION = 1
 
@@ -27,6 +27,7 @@ _CASE = [
         (axis, {str: _TEXT, int: _WHOLE, float: _REAL}[kind])
         for axis, kind in Case.__annotations__.items()
     ),
+    ("weight", _REAL),
 ]
 _WRONG_ELEMENT = [("matrix", _TEXT), *_columns(_WHOLE, "row col"), *_columns(_REAL, "got expected")]
 _KERNEL = [("name", _TEXT), *_columns(pa.list_(_WHOLE), "grid block")]
@@ -54,7 +55,8 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_REAL, "time_us tflops gbps noise host_us"),
         ("replicates", pa.list_(pa.struct(_REPLICATE))),
         *_columns(_REAL, "calibration_arithmetic_us calibration_memory_us"),
-        ("kernel", _TEXT),
+        ("confirmations", pa.list_(pa.struct([("visit", _WHOLE), *_REPLICATE]))),
+        *_columns(_TEXT, "kernel grid"),
         ("kernels", pa.list_(pa.struct(_KERNEL))),
         *_columns(_WHOLE, "sm_clock_mhz temperature_c"),
         ("throttle_reasons", _TEXT),
@@ -65,7 +67,7 @@ RESULT_SCHEMA = pa.schema(
         ("power_limit_w", _REAL),
         *_columns(_FLAG, "ecc_enabled mig_enabled"),
         *_columns(_TEXT, "library_name library_version library_path library_build_id"),
-        *_columns(_TEXT, "library_package farm_version"),
+        *_columns(_TEXT, "library_package packages variables python_version farm_version"),
         *_columns(_WHOLE, "method_version schema_version seed"),
         ("started_at", pa.timestamp("us", "UTC")),
         ("wall_s", _REAL),
@@ -84,6 +86,8 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         "timed": result.timing is not None,
         "cache": run.settings.cache,
         "replicates": [_replicate(each) for each in result.replicates],
+        "confirmations": [],
+        "grid": " + ".join(_grid(kernel) for kernel in result.kernels if kernel.grid) or None,
         "kernel": " + ".join(kernel.name for kernel in result.kernels) or None,
         "kernels": [asdict(kernel) for kernel in result.kernels],
         "schema_version": SCHEMA_VERSION,
@@ -107,8 +111,24 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
     if timing := result.timing:
         row |= vars(timing) | {"throttle_reasons": ",".join(timing.throttle_reasons)}
     if fingerprint := result.fingerprint:
-        row |= vars(fingerprint) | vars(fingerprint.device) | vars(fingerprint.library)
+        row |= fingerprint.columns()
     return row
+
+
+def amended_row(run: Manifest, row: dict[str, Any], again: Result, visit: int) -> dict[str, Any]:
+    """A failure on a later visit takes the place of a pass, and a pass never clears a failure."""
+    if row["status"] != Status.PASS:
+        return row
+    if again.status in FAILING:
+        failed = result_row(run, again) | {key: row[key] for key in ("replicates", "confirmations")}
+        return failed | {"message": f"{failed['message']} (it had passed in another process)"}
+    earlier = [each for each in row["confirmations"] if each["visit"] != visit]
+    later = [{"visit": visit, **_replicate(each)} for each in again.replicates]
+    return row | {"confirmations": earlier + later}
+
+
+def _grid(kernel: Kernel) -> str:
+    return " of ".join("x".join(map(str, sizes)) for sizes in (kernel.grid, kernel.block))
 
 
 def _replicate(replicate: Replicate) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def plan_job(
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
     """Bytes that each suite's largest case needs, in each environment."""
     largest: dict[str, int] = {}
-    for suite, case in plan.entries:
+    for suite, case, _ in plan.entries:
         needed = memory_needed(case, job.backends[case.backend], job.settings.cache)
         largest[suite] = max(needed, largest.get(suite, 0))
     return largest

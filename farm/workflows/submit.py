@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm import __version__
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import Incomplete
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
 from farm.model.result import Result, Setback, Status
 from farm.model.settings import DeviceKind
-from farm.model.spelling import quoted
+from farm.spec.environments import check_paths
 from farm.spec.job import Job
 from farm.spec.planner import make_plan
 from farm.store.location import Store, locate_store
@@ -65,7 +65,8 @@ def submit(
     settings = replace(job.settings, verify=verify, time=time)
     target, observer, stopped_by = locate_store(store), observer or Observer(), None
     if not address:
-        _check_libraries(job)
+        for environment in job.environments:
+            check_paths(job.path, environment)
     if not verify and not time:
         raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
 
@@ -129,13 +130,3 @@ def _skipped(job: Job, plan: Plan) -> Iterator[list[Result]]:
     for entry, reason in plan.skipped:
         setback = Setback(Status.SKIPPED, reason)
         yield [Result(entry, environment.name, None, setback) for environment in job.environments]
-
-
-def _check_libraries(job: Job) -> None:
-    for environment in job.environments:
-        for library in environment.libraries:
-            if not Path(library).is_file():
-                raise UserError(
-                    f"{job.path}: environment {quoted(environment.name)}: libraries: "
-                    f"there is no file {library}"
-                )

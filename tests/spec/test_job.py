@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.model.errors import UserError
-from farm.spec.schema import Suite
+from farm.spec.suite import Suite
 from farm.workflows.plan import plan_job
 
 SHAPE = 'shape = "1x2x3"\n'
@@ -138,7 +138,7 @@ def test_any_value_gives_a_plan_that_adds_up_or_one_line_of_error(write_job, key
 
 
 def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
-    cases = [case for _, case in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
+    cases = [each.case for each in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
     assert len(cases) > 2000
     for shape in ("16x32x64", "255x255x255", "1041x2047x9999", "1041x1x9999", "1041x999x1"):
         found = {(c.dtype, c.out_dtype, c.compute, c.transpose) for c in cases if c.shape == shape}

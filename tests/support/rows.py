@@ -37,7 +37,13 @@ def make_result(m=16, suite="dense", environment="default", driver="580.1", setb
 
 
 def store_run(folder, results, run_id="20260101-000000-aaaaaa", **fields):
-    manifest = make_manifest(run_id, **{"rows": len(results)} | fields)
-    with write_run(Store(folder), manifest, [each.entry for each in results]) as writer:
+    environments = tuple(dict.fromkeys(each.environment for each in results)) or ("default",)
+    found = {
+        "rows": len(results) // len(environments),
+        "environments": environments,
+        "fingerprints": list(dict.fromkeys(r.fingerprint for r in results if r.fingerprint)),
+    }
+    manifest = make_manifest(run_id, **found | fields)
+    with write_run(Store(folder), manifest, dict.fromkeys(r.entry for r in results)) as writer:
         writer.append(results)
     return manifest

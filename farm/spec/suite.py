@@ -1,29 +1,14 @@
-"""The tables and keys of a job file."""
+"""The `[[suite]]` tables."""
 
-from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_validator
 
-from farm.model.settings import Settings
-from farm.model.spelling import quoted, unknown
 from farm.spec import values
 from farm.spec.axes import Axis, integer_axis, plain_axis, shape_axis
+from farm.spec.tables import Name, OneOrMore, Table
 
-__all__ = ["Axes", "JobFile", "Suite"]
-
-# More set-ups than this sharpen nothing; a day is past any GEMM.
-_MOST_SETUPS = 100
-_LONGEST_TIMEOUT = 86_400
+__all__ = ["Axes", "Suite"]
 
 # A key for all three operands, and the keys for each on its own.
 _SHORTHANDS = {
@@ -38,43 +23,14 @@ def _backends(written: object, info: ValidationInfo) -> Axis:
     return plain_axis(values.choice("backend", dict.fromkeys(info.context, ())))(written)
 
 
-def _listed(written: object) -> object:
-    return written if isinstance(written, list) else [written]
-
-
-def _variable_name(name: str) -> str:
-    if not name or "=" in name or not name.isprintable():
-        raise ValueError(f"{quoted(name)} cannot name an environment variable")
-    return name
-
-
-def _variable_value(value: object) -> str:
-    if type(value) not in (str, int) or "\0" in str(value):
-        raise ValueError(f"{quoted(value)} cannot be a variable's value; write text in quotes")
-    return str(value)
-
-
-Name = Annotated[str, PlainValidator(values.name)]
 Dtypes = Annotated[Axis | None, PlainValidator(plain_axis(values.dtype))]
 Scalars = Annotated[Axis | None, PlainValidator(plain_axis(values.scalar))]
 Sizes = Annotated[Axis | None, PlainValidator(integer_axis(least=1))]
 Distances = Annotated[Axis | None, PlainValidator(integer_axis(least=0))]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return table
-
-
-class Axes(_Table):
-    """A suite's axes, or those that an exclude rule matches. None: not written."""
+class Axes(Table):
+    """A suite's axes, or those that a rule matches. None: not written."""
 
     kind: Annotated[
         Axis | None, PlainValidator(plain_axis(values.choice("kind", {"gemm": ()})))
@@ -116,9 +72,9 @@ class Suite(Axes):
     name: Name
     needs_gpu: bool = False
     param_mask: Annotated[int | None, PlainValidator(values.mask)] = None
-    exclude: Annotated[
-        list[Annotated[Axes, AfterValidator(_not_empty)]], BeforeValidator(_listed)
-    ] = []
+    exclude: OneOrMore[Annotated[Axes, AfterValidator(_not_empty)]] = []
+    threshold: Annotated[float | None, PlainValidator(values.threshold)] = None
+    weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
     @model_validator(mode="after")
     def _check_keys_together(self) -> Self:
@@ -130,37 +86,14 @@ class Suite(Axes):
         if "shape" not in written and missing:
             lacks = "shape" if len(missing) == 3 else " and ".join(missing)
             raise ValueError(f"{lacks} is missing; give shape, or all of m, n and k")
+        if len(self.weight) not in (1, len(self.shape or ()) or 1):
+            raise ValueError("weight is one number, or a list with one for each item of shape")
         return self
 
-
-class EnvironmentTable(_Table):
-    libraries: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)] = []
-    env: dict[
-        Annotated[str, AfterValidator(_variable_name)],
-        Annotated[str, PlainValidator(_variable_value)],
-    ] = {}
-
-
-class Timing(_Table):
-    cache: Annotated[str, PlainValidator(values.choice("cache mode", {"cold": (), "hot": ()}))] = (
-        Settings.cache
-    )
-    timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_LONGEST_TIMEOUT)
-    setups: int = Field(default=Settings.setups, ge=1, le=_MOST_SETUPS)
-
-
-class JobFile(_Table):
-    name: Name
-    seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
-    environments: dict[Name, EnvironmentTable] = {}
-    timing: Timing = Timing()
-    suite: Annotated[list[Suite], BeforeValidator(_listed)] = []
-
-    @model_validator(mode="after")
-    def _check_suites(self) -> Self:
-        if not self.suite:
-            raise ValueError("there is no [[suite]]")
-        name, count = Counter(suite.name for suite in self.suite).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{count} suites are named {quoted(name)}")
-        return self
+    def weights(self) -> dict[tuple[int, int, int], float]:
+        """By shape, if each has its own. A shape that is written twice has the sum."""
+        totals: dict[tuple[int, int, int], float] = {}
+        if self.shape and len(self.weight) > 1:
+            for shape, weight in zip(self.shape, self.weight, strict=True):
+                totals[shape] = totals.get(shape, 0.0) + weight
+        return totals

@@ -1,0 +1,68 @@
+"""A node's cache of installed packages."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from farm.model.errors import UserError
+from farm.model.packages import Package
+
+__all__ = ["install"]
+
+
+def install(package: Package, wheels: str | None) -> str:
+    """The package's folder. Of several processes that ask at once, one installs and all wait."""
+    cache = _cache()
+    try:
+        folder = cache / f"{package.name}-{package.version}{_origin(package, wheels)}"
+        if not folder.is_dir():
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / f".{folder.name}.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not folder.is_dir():
+                    _install(package, wheels, folder, lock.fileno())
+    except OSError as error:
+        raise UserError(f"cannot install {package} into {cache}: {error.strerror}") from None
+    return str(folder)
+
+
+def _cache() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gemm-farm"
+    return Path(os.environ.get("FARM_CACHE") or usual).absolute() / "packages"
+
+
+def _origin(package: Package, wheels: str | None) -> str:
+    """A private build may share its version with the public one, or with its own last build."""
+    if wheels is None:
+        return ""
+    files = sorted(Path(wheels).glob(f"{package.name.replace('-', '_')}-{package.version}-*.whl"))
+    if not files:
+        raise UserError(f"{wheels} has no wheel of {package}")
+    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return "-" + hashlib.blake2b(repr(stamps).encode(), digest_size=4).hexdigest()
+
+
+def _install(package: Package, wheels: str | None, folder: Path, lock: int) -> None:
+    """The folder appears whole or not at all."""
+    draft = folder.with_name(f".{folder.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    source = ["--no-index", "--find-links", wheels] if wheels else []
+    options = ["--quiet", "--no-cache", "--no-deps", "--only-binary", ":all:", *source]
+    places = ["--python", sys.executable, "--target", str(draft)]
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "uv", "pip", "install", *options, *places, str(package)],
+        # Away from the working folder, whose project may have settings for uv.
+        cwd=folder.parent,
+        # If we are killed, uv holds the lock until it has stopped writing.
+        pass_fds=(lock,),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise UserError(f"uv cannot install {package}: {' '.join(done.stderr.split())}")
+    draft.rename(folder)

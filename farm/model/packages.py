@@ -1,0 +1,37 @@
+"""The wheels that an environment can ask for, and the libraries in them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+__all__ = ["WHEELS", "Package", "Part"]
+
+
+class Part(NamedTuple):
+    pattern: str
+    """Of the file's name."""
+    version_call: str
+
+
+# In the order of loading: cuBLAS would otherwise link to whichever cuBLASLt it finds.
+_CUBLAS = (
+    Part("libcublasLt.so.*", "cublasLtGetProperty"),
+    Part("libcublas.so.*", "cublasGetProperty"),
+)
+_CUSPARSELT = (Part("libcusparseLt.so.*", "cusparseLtGetProperty"),)
+
+WHEELS = {
+    "nvidia-cublas": _CUBLAS,
+    "nvidia-cublas-cu12": _CUBLAS,
+    "nvidia-cusparselt-cu12": _CUSPARSELT,
+    "nvidia-cusparselt-cu13": _CUSPARSELT,
+    "scipy-openblas32": (Part("lib*openblas*.so", "openblas_get_config"),),
+}
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name}=={self.version}"

@@ -1,0 +1,95 @@
+"""The `[environments.NAME]` tables."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, PlainValidator, model_validator
+
+from farm.model.errors import UserError
+from farm.model.packages import WHEELS, Package
+from farm.model.settings import Environment
+from farm.model.spelling import quoted, unknown
+from farm.spec.tables import OneOrMore, Table
+
+__all__ = ["EnvironmentTable", "check_paths"]
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name or not name.isprintable():
+        raise ValueError(f"{quoted(name)} cannot name an environment variable")
+    return name
+
+
+def _variable_value(value: object) -> str:
+    if type(value) not in (str, int) or "\0" in str(value):
+        raise ValueError(f"{quoted(value)} cannot be a variable's value; write text in quotes")
+    return str(value)
+
+
+def _path(path: str) -> str:
+    if not path or "\0" in path:
+        raise ValueError(f"{quoted(path)} is no path")
+    return path
+
+
+def _package(written: object) -> Package:
+    """One exact version, since a range would mean different builds on different nodes."""
+    found = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d[\w.+!]{0,99})\s*", str(written), re.ASCII)
+    if not found:
+        raise ValueError(f'{quoted(written)} must name one version, as "nvidia-cublas==13.6.0.2"')
+    name = re.sub(r"[-_.]+", "-", found[1]).lower()
+    if name not in WHEELS:
+        raise ValueError(unknown("package", found[1], WHEELS))
+    return Package(name, found[2].lower())
+
+
+_Path = Annotated[str, AfterValidator(_path)]
+
+
+class EnvironmentTable(Table):
+    packages: OneOrMore[Annotated[Package, PlainValidator(_package)]] = []
+    wheels: _Path | None = None
+    libraries: OneOrMore[_Path] = []
+    env: dict[
+        Annotated[str, AfterValidator(_variable_name)],
+        Annotated[str, PlainValidator(_variable_value)],
+    ] = {}
+    python: _Path | None = None
+
+    @model_validator(mode="after")
+    def _check_packages(self) -> Self:
+        if self.wheels and not self.packages:
+            raise ValueError("wheels is where `packages` come from, and there are none")
+        if len({WHEELS[package.name] for package in self.packages}) < len(self.packages):
+            raise ValueError("two of its packages bring one library; give each an environment")
+        return self
+
+    def environment(self, name: str, job: Path) -> Environment:
+        def resolve(path: str) -> str:
+            """Relative to the job. Links stay: another node may resolve them otherwise."""
+            return str(job.absolute().parent / os.path.expanduser(path))  # noqa: PTH111 (never raises)
+
+        return Environment(
+            name,
+            libraries=tuple(map(resolve, self.libraries)),
+            env=self.env,
+            packages=tuple(self.packages),
+            wheels=self.wheels and resolve(self.wheels),
+            # A bare name is looked up on each node's PATH.
+            python=resolve(self.python) if self.python and "/" in self.python else self.python,
+        )
+
+
+def check_paths(job: Path, environment: Environment) -> None:
+    """For a run on this machine, before any time is spent on it."""
+    place = f"{job}: environment {quoted(environment.name)}"
+    for library in environment.libraries:
+        if not Path(library).is_file():
+            raise UserError(f"{place}: libraries: there is no file {library}")
+    if environment.wheels and not Path(environment.wheels).is_dir():
+        raise UserError(f"{place}: wheels: there is no folder {environment.wheels}")
+    if environment.python and not shutil.which(environment.python):
+        raise UserError(f"{place}: python: there is no program {environment.python}")

@@ -1,0 +1,46 @@
+"""A policy file, for `farm qualify`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from farm.model.policy import Policy
+from farm.model.settings import DeviceKind
+from farm.spec import values
+from farm.spec.rules import CompareTable, KnownIssueTable
+from farm.spec.tables import Name, OneOrMore, Table, read_tables
+
+__all__ = ["read_policy"]
+
+
+class _PolicyFile(Table):
+    name: Name
+    baseline: str
+    candidate: str
+    skus: Annotated[OneOrMore[Name], Field(min_length=1)]
+    suites: Annotated[OneOrMore[Name], Field(min_length=1)] = []
+    compare: CompareTable = CompareTable()
+    thresholds: dict[Name, Annotated[float, PlainValidator(values.threshold)]] = {}
+    known_issue: OneOrMore[KnownIssueTable] = []
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.compare.budget_s is not None:
+            raise ValueError("compare: budget_s belongs in the job; a policy measures nothing")
+        return self
+
+
+def read_policy(path: Path, backends: Mapping[str, DeviceKind]) -> Policy:
+    policy, _ = read_tables(path, _PolicyFile, backends)
+    return Policy(
+        policy.name,
+        policy.baseline,
+        policy.candidate,
+        tuple(dict.fromkeys(policy.skus)),
+        tuple(dict.fromkeys(policy.suites)),
+        policy.compare.written(),
+        policy.thresholds,
+        tuple(table.known_issue() for table in policy.known_issue),
+    )

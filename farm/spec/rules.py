@@ -1,0 +1,90 @@
+"""The `[compare]` and `[[known_issue]]` tables, which jobs and policies share."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from farm.model.known_issue import WAIVABLE, KnownIssue, Values
+from farm.model.patterns import version_clauses
+from farm.model.spelling import is_one_line, quoted
+from farm.spec import values
+from farm.spec.axes import Axis
+from farm.spec.suite import Axes
+from farm.spec.tables import Name, OneOrMore, Table
+
+__all__ = ["CompareTable", "KnownIssueTable"]
+
+_Share = Annotated[float | None, PlainValidator(values.share)]
+_Threshold = Annotated[float | None, PlainValidator(values.threshold)]
+
+
+class CompareTable(Table):
+    """The keys are those of `Criteria`."""
+
+    threshold: _Threshold = None
+    host_threshold: _Threshold = None
+    card_offset: _Share = None
+    gate_bits: bool | None = None
+    max_inconclusive: _Share = None
+    budget_s: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+    def written(self) -> dict[str, Any]:
+        return {key: value for key, value in self if value is not None}
+
+
+def _line(text: str) -> str:
+    """A reason may be written over several lines."""
+    line = " ".join(text.split())
+    if not line or not is_one_line(line):
+        raise ValueError(f"{quoted(text)} must be printable text")
+    return line
+
+
+def _versions(text: object) -> str:
+    if not isinstance(text, str):
+        raise ValueError("write a version in quotes: as a number, 13.10 would be 13.1")
+    version_clauses(text)
+    return text
+
+
+_Line = Annotated[str, AfterValidator(_line)]
+_Versions = Annotated[str | None, PlainValidator(_versions)]
+_Waived = Annotated[
+    str, PlainValidator(values.choice("check or verdict", dict.fromkeys(WAIVABLE, ())))
+]
+
+
+class KnownIssueTable(Axes):
+    reason: _Line
+    waives: Annotated[OneOrMore[_Waived], Field(min_length=1)]
+    suite: Annotated[OneOrMore[Name], Field(min_length=1)] = []
+    sku: Annotated[OneOrMore[Name], Field(min_length=1)] = []
+    driver: _Versions = None
+    library: _Versions = None
+    kernel: _Line | None = None
+
+    @model_validator(mode="after")
+    def _check_scope(self) -> Self:
+        if self.model_fields_set == {"reason", "waives"}:
+            raise ValueError("it would waive every case; name axes, a suite, a SKU or versions")
+        return self
+
+    def known_issue(self) -> KnownIssue:
+        return KnownIssue(
+            self.reason,
+            tuple(self.waives),
+            axes={key: _values(axis) for key, axis in self.written().items()},
+            suites=tuple(self.suite),
+            skus=tuple(self.sku),
+            driver=self.driver,
+            library=self.library,
+            kernel=self.kernel,
+        )
+
+
+def _values(axis: Axis) -> Values:
+    listed = (value for part in axis.parts if isinstance(part, tuple) for value in part)
+    return Values(
+        tuple("x".join(map(str, each)) if isinstance(each, tuple) else each for each in listed),
+        tuple((part.start, part.stop, part.step) for part in axis.parts if isinstance(part, range)),
+    )

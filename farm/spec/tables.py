@@ -1,0 +1,101 @@
+"""Reading a TOML file into checked tables, and saying where it is wrong."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from farm.model.errors import UserError
+from farm.model.settings import DeviceKind
+from farm.model.spelling import quoted, unknown
+from farm.spec import values
+
+__all__ = ["Name", "OneOrMore", "Table", "read_tables"]
+
+# About half a million shapes written out. Parsing more would take many seconds.
+_LARGEST_FILE = 16 << 20
+
+# Where pydantic's own words would speak of Python rather than TOML.
+_PLAIN_WORDS = {
+    "missing": "this key is missing",
+    "model_type": "this must be a table",
+    "dict_type": "this must be a table",
+    "bool_type": "this must be true or false",
+    "string_type": "this must be text in quotes",
+    "too_short": "the list is empty",
+}
+
+_T = TypeVar("_T")
+
+Name = Annotated[str, PlainValidator(values.name)]
+OneOrMore = Annotated[
+    list[_T], BeforeValidator(lambda written: written if isinstance(written, list) else [written])
+]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return table
+
+
+_File = TypeVar("_File", bound=Table)
+
+
+def read_tables(
+    path: Path, kind: type[_File], backends: Mapping[str, DeviceKind]
+) -> tuple[_File, str]:
+    """The file's tables and its text. Its `name` defaults to the file's."""
+    text = _read_text(path)
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid TOML: {error}") from None
+    try:
+        return kind.model_validate({"name": path.stem, **tables}, context=backends), text
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        words = _PLAIN_WORDS.get(first["type"], first["msg"].removeprefix("Value error, "))
+        raise UserError(": ".join([str(path), *_place(first["loc"], tables), words])) from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise UserError(f"{path}: the file may hold at most {_LARGEST_FILE >> 20} MiB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8, which TOML requires") from None
+
+
+def _place(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
+    match location:
+        case ["suite", int(index), *rest]:
+            written = tables["suite"]
+            suite = written[index] if isinstance(written, list) else written
+            name = suite.get("name") if isinstance(suite, dict) else None
+            return [f"suite {quoted(name) if name else index + 1}", *_place(rest, tables)]
+        case ["exclude", int(index), *rest]:
+            return [f"exclude rule {index + 1}", *_place(rest, tables)]
+        case ["known_issue", int(index), *rest]:
+            return [f"known issue {index + 1}", *(key for key in rest if isinstance(key, str))]
+        case ["environments", name, *rest]:
+            return [f"environment {quoted(name)}", *_place(rest, tables)]
+    return [part for part in location if isinstance(part, str) and part != "[key]"]
