@@ -1,11 +1,15 @@
 """What the rows of a run amount to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from farm.analysis.waivers import IssueReport, cause_of_failure, covered
 from farm.model.errors import ExitCode
+from farm.model.known_issue import KnownIssue
 from farm.model.result import FAILING, Status
+from farm.model.verdict import Flag
 
 __all__ = ["SUMMARY_COLUMNS", "Summary", "status_counts", "summarize"]
 
@@ -18,13 +22,21 @@ SUMMARY_COLUMNS = (
 @dataclass(frozen=True)
 class Summary:
     exit_code: ExitCode
-    headline: str
+    word: str
+    tally: str
     by_suite: pd.DataFrame
     """Rows counted by suite and environment, with a column for each status that occurs."""
     failures: pd.DataFrame
-    """The failing rows, with a `cause`: the failed check, or else the status."""
+    """The failing rows that no known issue waives, each with its `cause`."""
     not_run: pd.DataFrame
     """Suite, status, an example of the message, and how many `cases`."""
+    issues: list[IssueReport]
+    complete: bool
+    """Every planned row came, and something passed in every environment."""
+
+    @property
+    def headline(self) -> str:
+        return f"{self.word}: {self.tally}."
 
 
 def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -33,8 +45,10 @@ def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return pd.DataFrame(counts[[status.value for status in Status if status in counts]])
 
 
-def summarize(rows: pd.DataFrame, missing: int = 0) -> Summary:
-    """`missing` is the number of planned rows that never came."""
+def summarize(
+    rows: pd.DataFrame, missing: int = 0, known_issues: Sequence[KnownIssue] = ()
+) -> Summary:
+    """`missing` is the number of planned rows that never came. Issues need the `ISSUE_COLUMNS`."""
     failing = rows["status"].isin(FAILING)
     passed = rows["status"] == Status.PASS
     not_run = (
@@ -48,11 +62,15 @@ def summarize(rows: pd.DataFrame, missing: int = 0) -> Summary:
     tally = rows["status"].value_counts()
     counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
     notes = [counts or "no results"]
+    waived, issues = _waive(rows, known_issues)
+    if known := (failing & waived).sum():
+        notes.append(f"{known:,} with a known issue")
+    complete = not (missing or idle) and bool(passed.any())
     if missing:
         notes.append(f"{missing:,} planned results are missing")
-    if failing.any():
+    if (failing & ~waived).any():
         code, word = ExitCode.FAILED, "Failed"
-    elif missing or idle or not passed.any():
+    elif not complete:
         code, word = ExitCode.INCOMPLETE, "Incomplete"
         if idle:
             where = f" in {', '.join(idle)}" if passed.any() else ""
@@ -66,6 +84,22 @@ def summarize(rows: pd.DataFrame, missing: int = 0) -> Summary:
         notes.append(f"in {partial:,}, k is too long for the exact pass to cover")
     if set(rows["device_kind"].dropna()) == {"cpu"}:
         notes.append("run on a CPU, not a GPU")
-    failures = rows[failing].assign(cause=rows["failed_check"].fillna(rows["status"])[failing])
+    failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
     by_suite = status_counts(rows, ["suite", "environment"])
-    return Summary(code, f"{word}: {'; '.join(notes)}.", by_suite, failures, not_run)
+    return Summary(code, word, "; ".join(notes), by_suite, failures, not_run, issues, complete)
+
+
+def _waive(
+    rows: pd.DataFrame, issues: Sequence[KnownIssue]
+) -> tuple["pd.Series[bool]", list[IssueReport]]:
+    waived, reports = pd.Series(False, rows.index), []
+    verified = (rows["status"] == Status.PASS) & rows["verified"]
+    for issue in issues:
+        scope = covered(issue, rows)
+        matched = scope & cause_of_failure(rows).isin(issue.waives)
+        waived |= matched
+        # Only a comparison can tell that a verdict no longer holds.
+        passing = 0 if set(issue.waives) & set(Flag) else int((scope & verified).sum())
+        if matched.any() or passing:
+            reports.append(IssueReport(issue, int(matched.sum()), passing))
+    return waived, reports

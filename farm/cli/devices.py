@@ -1,10 +1,6 @@
 """`farm devices`"""
 
-from typing import Annotated, Literal
-
-import typer
-
-from farm.cli.options import Address, CpuWorkers
+from farm.cli.options import Address, CpuWorkers, ListFormat
 from farm.cli.output import print_json, print_table, size_text
 
 EXAMPLE = "farm devices --address head-node:6379"
@@ -13,7 +9,7 @@ EXAMPLE = "farm devices --address head-node:6379"
 def command(
     address: Address = None,
     cpu_workers: CpuWorkers = None,
-    output: Annotated[Literal["table", "json"], typer.Option("--format")] = "table",
+    output: ListFormat = "table",
 ) -> None:
     """List the devices that a run would use."""
     from farm.workflows.devices import list_devices

@@ -9,7 +9,20 @@ from typing import Annotated, cast
 import typer
 
 from farm import __version__
-from farm.cli import dashboard, devices, init, plan, results, runs, submit
+from farm.cli import (
+    compare,
+    dashboard,
+    devices,
+    fleet,
+    history,
+    init,
+    label,
+    plan,
+    qualify,
+    results,
+    runs,
+    submit,
+)
 from farm.model.errors import ExitCode, Incomplete, UserError
 
 __all__ = ["app", "main"]
@@ -23,10 +36,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (init, plan, submit, runs, results, dashboard, devices):
+for module in (init, plan, submit, results, compare, qualify, history, fleet, dashboard, devices):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
         module.command
     )
+_runs = typer.Typer(rich_markup_mode=None)
+_runs.callback(invoke_without_command=True, epilog=f"Example: {runs.EXAMPLE}")(runs.command)
+_runs.command("label", epilog=f"Example: {label.EXAMPLE}")(label.command)
+app.add_typer(_runs, name="runs")
 
 
 def _print_version(asked: bool) -> None:

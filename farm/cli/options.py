@@ -1,11 +1,13 @@
 """The options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
 from farm.model.errors import UserError
+from farm.model.spelling import quoted
 from farm.spec.values import mask
 
 __all__ = [
@@ -13,11 +15,18 @@ __all__ = [
     "CpuWorkers",
     "JobPath",
     "Keywords",
+    "ListFormat",
+    "ManyRuns",
     "ParamMask",
+    "ReportFormat",
     "Selector",
     "StorePath",
+    "parse_labels",
     "parse_mask",
+    "parse_option",
 ]
+
+_T = TypeVar("_T")
 
 JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="A job file (TOML).")]
 StorePath = Annotated[
@@ -54,10 +63,30 @@ Selector = Annotated[
         metavar="SELECTOR", help="A run id, latest, latest~N, or key=value pairs with commas."
     ),
 ]
+ManyRuns = Annotated[
+    str | None,
+    typer.Argument(metavar="SELECTOR", help="Default: the runs of the latest run's job."),
+]
+ListFormat = Annotated[Literal["table", "json"], typer.Option("--format")]
+ReportFormat = Annotated[Literal["table", "json", "markdown", "junit"], typer.Option("--format")]
+
+
+def parse_option(option: str, parse: Callable[[str], _T], text: str | None) -> _T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UserError(f"{option}: {error}") from None
 
 
 def parse_mask(text: str | None) -> int | None:
-    try:
-        return None if text is None else mask(text)
-    except ValueError as error:
-        raise UserError(f"--param-mask: {error}") from None
+    return parse_option("--param-mask", mask, text)
+
+
+def parse_labels(pairs: list[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, is_pair, value = pair.partition("=")
+        if not is_pair or key in labels:
+            raise UserError(f"the label {quoted(pair)}: write KEY=VALUE, and each key once")
+        labels[key] = value
+    return labels

@@ -9,7 +9,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-__all__ = ["print_csv", "print_json", "print_table", "size_text"]
+__all__ = [
+    "cell_text",
+    "end_with_reader",
+    "plain",
+    "print_csv",
+    "print_json",
+    "print_table",
+    "print_text",
+    "size_text",
+]
 
 # A spreadsheet runs a cell that begins with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -17,10 +26,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain aligned text that is never cut or wrapped, so that `grep` and copying work."""
-    _end_with_reader()
-    body = [[_plain(value) for value in row] for row in rows]
+    end_with_reader()
+    body = [[plain(value) for value in row] for row in rows]
     numeric = [any(isinstance(row[i], int | float) for row in body) for i in range(len(header))]
-    lines = [list(header), *([_cell(value) for value in row] for row in body)]
+    lines = [list(header), *([cell_text(value) for value in row] for row in body)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, widths, numeric, strict=True)
@@ -29,33 +38,38 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     """A list with one record a line, written as it is made."""
-    _end_with_reader()
+    end_with_reader()
     opening = "["
     for record in records:
-        sys.stdout.write(f"{opening}\n{json.dumps(_plain(record), allow_nan=False)}")
+        sys.stdout.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
 
 def print_csv(header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
     """Lists become JSON."""
-    _end_with_reader()
+    end_with_reader()
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
     for record in records:
-        writer.writerow(_csv_cell(_plain(value)) for value in record.values())
+        writer.writerow(_csv_cell(plain(value)) for value in record.values())
+
+
+def print_text(text: str) -> None:
+    end_with_reader()
+    print(text)
 
 
 def size_text(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{math.ceil(size / 2**20)} MiB"
 
 
-def _end_with_reader() -> None:
+def end_with_reader() -> None:
     """Under `| head`, end as other tools do. Typer would exit 1, which here means a failure."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
 
-def _plain(value: Any, nested: bool = False) -> Any:
+def plain(value: Any, nested: bool = False) -> Any:
     """As JSON can hold it. In a column NaN marks a gap; in a list of elements it is the finding."""
     if isinstance(value, str | int | None):
         return value
@@ -64,14 +78,14 @@ def _plain(value: Any, nested: bool = False) -> Any:
             return value
         return None if math.isnan(value) and not nested else str(value)
     if isinstance(value, Mapping):
-        return {key: _plain(each, nested) for key, each in value.items()}
+        return {key: plain(each, nested) for key, each in value.items()}
     if isinstance(value, datetime):
         return value.isoformat()
     items = value.tolist() if hasattr(value, "tolist") else value
-    return [_plain(each, nested=True) for each in items]
+    return [plain(each, nested=True) for each in items]
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

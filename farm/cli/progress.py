@@ -14,7 +14,9 @@ from farm.model.footprint import effort
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
 from farm.model.result import Result, Status
-from farm.workflows.submit import Observer
+from farm.model.settings import Environment
+from farm.model.spelling import counted
+from farm.workflows.observer import Observer
 
 __all__ = ["progress"]
 
@@ -26,6 +28,16 @@ class _Reporter(Observer):
         self._bar = bar
         self._counts: Counter[Status] = Counter()
         self._effort_done = 0.0
+
+    def loading(self, environments: Sequence[Environment]) -> None:
+        if packages := dict.fromkeys(str(each) for one in environments for each in one.packages):
+            _say(f"Installing on each node, unless it has them: {', '.join(packages)}")
+
+    def revisiting(self, cases: int, left_out: int) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+        beyond = f"; {left_out:,} more do not fit the budget" if left_out else ""
+        _say(f"Measuring {counted(cases)} again, in new processes{beyond}")
 
     def started(self, manifest: Manifest, plan: Plan) -> None:
         _say(f"Run {manifest.run_id}: {manifest.job}, {plan.size:,} cases")

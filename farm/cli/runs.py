@@ -1,21 +1,23 @@
 """`farm runs`"""
 
 import sys
-from typing import Annotated, Literal
 
 import typer
 
-from farm.cli.options import StorePath
+from farm.cli.options import ListFormat, StorePath
 from farm.cli.output import print_json, print_table
 
 EXAMPLE = "farm runs --store /data/farm"
 
 
 def command(
+    context: typer.Context,
     store: StorePath = None,
-    output: Annotated[Literal["table", "json"], typer.Option("--format")] = "table",
+    output: ListFormat = "table",
 ) -> None:
-    """List the store's runs, newest first."""
+    """List the store's runs, newest first, or label one."""
+    if context.invoked_subcommand:
+        return
     from farm.workflows.results import load_runs
 
     runs = load_runs(store)

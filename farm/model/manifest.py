@@ -1,6 +1,7 @@
 """What is known of a run besides its rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -10,7 +11,7 @@ from farm.model.plan import SuiteCount
 from farm.model.settings import Settings
 from farm.model.verdict import Criteria
 
-__all__ = ["Manifest"]
+__all__ = ["Manifest", "criteria_of", "known_issues_of"]
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,22 @@ class Manifest:
     @property
     def planned_rows(self) -> int:
         return sum(suite.kept + suite.skipped for suite in self.suites) * len(self.environments)
+
+
+def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:
+    """Each job's newest run speaks for it. `runs` are oldest first."""
+    return [issue for run in _newest_of_each_job(runs) for issue in run.known_issues]
+
+
+def criteria_of(runs: Sequence[Manifest]) -> Criteria:
+    """The newest run's, with each job's own thresholds for its suites."""
+    thresholds = {
+        suite.name: run.criteria.suite_thresholds.get(suite.name, run.criteria.threshold)
+        for run in _newest_of_each_job(runs)
+        for suite in run.suites
+    }
+    return replace(runs[-1].criteria, suite_thresholds=thresholds)
+
+
+def _newest_of_each_job(runs: Sequence[Manifest]) -> list[Manifest]:
+    return list({run.job: run for run in runs}.values())

@@ -7,6 +7,7 @@ from farm.model.spelling import is_one_line, quoted, unknown
 
 __all__ = [
     "LARGEST_DIMENSION",
+    "SPELLINGS",
     "choice",
     "compute",
     "dtype",
@@ -163,3 +164,10 @@ def name(value: object) -> str:
     if len(value) > _LONGEST_NAME:
         raise ValueError(f"a name has at most {_LONGEST_NAME} characters")
     return value
+
+
+# Selectors take these axes as job files do.
+SPELLINGS: dict[str, Callable[[str], object]] = {
+    **{"dtype": dtype, "out_dtype": dtype, "compute": compute},
+    **{"transpose": transpose, "layout": layout, "workspace": workspace},
+}

@@ -41,8 +41,6 @@ class Selection:
     """Oldest first."""
     equal: dict[str, Any]
     """The values that the selected rows of these runs have, by column."""
-    picked: bool = False
-    """Whether the selector named one run, by its id or by `latest`."""
 
     @property
     def run_ids(self) -> list[str]:
@@ -62,12 +60,14 @@ def select(
     selector: str,
     *,
     runs: list[Manifest] | None = None,
+    sku: str | None = None,
     countable: Callable[[list[Manifest], int], list[Manifest]] | None = None,
     spellings: Mapping[str, Callable[[str], object]] | None = None,
 ) -> Selection:
     """Labels and stack keys choose runs, `latest` counts among those, and all keys filter rows.
 
-    `runs`: the store's, if they have been read already, or some of them.
+    `runs`: the store's, if they have been read already.
+    `sku`: as if the selector began with `device=`.
     `countable`: given the chosen runs and the N of `latest~N`, those that N counts back through.
     `spellings`: parsers for columns whose values have other spellings than the stored one.
     """
@@ -77,6 +77,8 @@ def select(
     known = {key for run in runs for key in run.labels}
     picks, labels, equal = _parse(selector, known, spellings or {})
     _resolve_wheel(equal, runs)
+    if sku and equal.setdefault("device_name", sku) != sku:
+        raise _nothing(f"device={sku}", [equal["device_name"]])
     for key, value in labels.items():
         found = sorted({run.labels[key] for run in runs if key in run.labels})
         if value not in found:
@@ -95,7 +97,7 @@ def select(
     # Only an outcome may be absent. A slip in any other term would read as "no failures".
     for column in (column for column in late if column not in _CHOICES):
         _runs_with(store, runs, {}, column, equal[column])
-    return Selection(runs, equal, picked=bool(picks))
+    return Selection(runs, equal)
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
@@ -157,8 +159,9 @@ def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
 
 def _stacks(run: Manifest) -> list[dict[str, Any]]:
     found = [each.columns() for each in run.fingerprints]
+    own = {"job": run.job, "run_id": run.run_id, "cache": run.settings.cache}
     bare = [{"environment": name} for name in run.environments]
-    return [stack | {"job": run.job, "run_id": run.run_id} for stack in found or bare]
+    return [stack | own for stack in found or bare]
 
 
 def _runs_with(

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from dashboards.page import PAGE_COLUMNS, render_page
 from farm.analysis.summary import summarize
+from farm.analysis.waivers import ISSUE_COLUMNS
 from farm.model.errors import UserError
+from farm.model.manifest import known_issues_of
 from farm.store.location import locate_store
 from farm.store.reader import read_rows
 from farm.store.selector import select
@@ -18,8 +20,9 @@ def write_dashboard(
     """The page's path. It shows the selected runs whole, so that no filter sways its verdict."""
     target = locate_store(store)
     selection = select(target, selector)
-    rows = read_rows(target, selection.run_ids, PAGE_COLUMNS)
-    summary = summarize(rows, missing=sum(run.planned_rows for run in selection.runs) - len(rows))
+    rows = read_rows(target, selection.run_ids, list({*PAGE_COLUMNS, *ISSUE_COLUMNS}))
+    missing = sum(run.planned_rows for run in selection.runs) - len(rows)
+    summary = summarize(rows, missing, known_issues_of(selection.runs))
     page = Path(out) / "index.html"
     try:
         page.parent.mkdir(parents=True, exist_ok=True)

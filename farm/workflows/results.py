@@ -1,18 +1,22 @@
-"""Looking into a store."""
+"""Looking into a store, and labelling its runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from farm.analysis.summary import status_counts
+from farm.model.errors import UserError
 from farm.model.manifest import Manifest
+from farm.model.spelling import listed, quoted
+from farm.spec.values import SPELLINGS
 from farm.store.location import locate_store
-from farm.store.manifests import list_runs
+from farm.store.manifests import list_runs, write_manifest
 from farm.store.reader import read_rows
-from farm.store.selector import select
+from farm.store.selector import check_labels, select
 
-__all__ = ["load_results", "load_runs"]
+__all__ = ["label_run", "load_results", "load_runs"]
 
 
 def load_results(
@@ -22,7 +26,7 @@ def load_results(
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     target = locate_store(store)
-    selection = select(target, selector)
+    selection = select(target, selector, spellings=SPELLINGS)
     return read_rows(target, selection.run_ids, columns, selection.equal)
 
 
@@ -36,3 +40,25 @@ def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str,
         (run, {str(status): n for status, n in counts.get(run.run_id, {}).items() if n})
         for run in runs
     ]
+
+
+def label_run(
+    selector: str,
+    labels: Mapping[str, str],
+    remove: Sequence[str] = (),
+    *,
+    store: str | Path | None = None,
+) -> Manifest:
+    """Set and remove labels of the one run that the selector finds."""
+    check_labels(labels)
+    target = locate_store(store)
+    selection = select(target, selector)
+    if len(selection.runs) > 1:
+        raise UserError(f"{quoted(selector)} matches several runs: {listed(selection.run_ids)}")
+    (run,) = selection.runs
+    if absent := [key for key in remove if key not in run.labels]:
+        raise UserError(f"run {run.run_id} has no label {quoted(absent[0])}")
+    kept = {key: value for key, value in run.labels.items() if key not in remove}
+    labelled = replace(run, labels={**kept, **labels})
+    write_manifest(target, labelled)
+    return labelled

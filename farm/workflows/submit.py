@@ -1,4 +1,4 @@
-"""Running a job: from its file to rows in the store."""
+"""Running a job: from its file to rows in the store, and to a verdict."""
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm import __version__
-from farm.model.errors import Incomplete
+from farm.model.errors import ExitCode, Incomplete
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
 from farm.model.result import Result, Setback, Status
@@ -19,22 +19,14 @@ from farm.spec.environments import check_paths
 from farm.spec.job import Job
 from farm.spec.planner import make_plan
 from farm.store.location import Store, locate_store
+from farm.workflows.observer import Observer
 from farm.workflows.plan import plan_job
 
 if TYPE_CHECKING:
+    from farm.analysis.comparison import Comparison
     from farm.analysis.summary import Summary
 
 __all__ = ["Observer", "Run", "submit"]
-
-
-class Observer:
-    """Told of a run's progress. This one ignores it."""
-
-    def started(self, manifest: Manifest, plan: Plan) -> None:
-        pass
-
-    def received(self, results: Sequence[Result]) -> None:
-        """Called about twice a second or more, with no results if none have come."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +36,29 @@ class Run:
     summary: "Summary"
     stopped_by: str | None
     """Why the run ended early, if it did."""
+    comparisons: Sequence["Comparison"] = ()
+    """The first environment against the baseline, and each other one against the first."""
+    notes: Sequence[str] = ()
+
+    @property
+    def exit_code(self) -> ExitCode:
+        """With comparisons, a failure of the baseline's alone is none of the run's."""
+        codes = {each.exit_code for each in self.comparisons} or {self.summary.exit_code}
+        if ExitCode.FAILED in codes:
+            return ExitCode.FAILED
+        whole = self.summary.complete and not self.stopped_by
+        return max(codes) if whole else ExitCode.INCOMPLETE
+
+    @property
+    def headlines(self) -> list[str]:
+        """Those of the comparisons, and the run's own if it is not whole."""
+        lines = [
+            f"{each.candidate.selector} against {each.base.selector}. {each.headline}"
+            for each in self.comparisons
+        ]
+        if not self.summary.complete or self.stopped_by:
+            lines.append(f"The run is incomplete: {self.stopped_by or self.summary.tally}.")
+        return lines
 
 
 def submit(
@@ -58,6 +73,7 @@ def submit(
     verify: bool = True,
     time: bool = True,
     observer: Observer | None = None,
+    baseline: str | None = None,
 ) -> Run:
     """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
     kind: DeviceKind | None = "cpu" if cpu_workers else "gpu" if address else None
@@ -71,20 +87,23 @@ def submit(
         raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
 
     # Ray and pandas take over a second to load, and a mistake in the job need not wait for them.
-    from farm.analysis.summary import SUMMARY_COLUMNS, summarize
     from farm.cluster.crew import hire
     from farm.cluster.session import session
-    from farm.store.reader import read_rows
     from farm.store.selector import check_labels
     from farm.store.writer import check_writable, write_run
+    from farm.workflows.judge import Judge
+    from farm.workflows.sides import Chooser
 
     check_labels(labels or {})
     check_writable(target)
+    if baseline is not None:
+        Chooser(target).runs_before(baseline, _manifest(job, plan))
     with ExitStack() as stack:
         capacity = stack.enter_context(session(address, cpu_workers))
         if capacity.kind != plan.kind:
             plan = make_plan(job, capacity.kind, param_mask, keywords)
         backends = {entry.case.backend for entry in plan.entries}
+        observer.loading(job.environments)
         crew = stack.enter_context(hire(capacity, job.environments, settings, backends))
         manifest = replace(
             _manifest(job, plan),
@@ -94,20 +113,30 @@ def submit(
             keywords=keywords,
             labels=dict(labels or {}),
         )
+        judge = Judge(target, manifest, baseline)
         planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
         writer = stack.enter_context(write_run(target, manifest, planned))
         try:
             observer.started(manifest, plan)
-            crew.add(plan.entries)
+            judge.assign(crew, plan.entries)
             for results in chain(_skipped(job, plan), crew.results()):
                 writer.append(results)
                 observer.received(results)
+            judge.confirm(crew, writer, plan.entries, observer)
         except (KeyboardInterrupt, Incomplete) as stop:
             stopped_by = str(stop) or "interrupted"
+    summary = _summary(target, manifest)
+    return Run(manifest.run_id, target, summary, stopped_by, judge.comparisons(), judge.notes)
 
-    rows = read_rows(target, [manifest.run_id], SUMMARY_COLUMNS)
-    summary = summarize(rows, missing=manifest.planned_rows - len(rows))
-    return Run(manifest.run_id, target, summary, stopped_by)
+
+def _summary(store: Store, run: Manifest) -> "Summary":
+    from farm.analysis.summary import SUMMARY_COLUMNS, summarize
+    from farm.analysis.waivers import ISSUE_COLUMNS
+    from farm.store.reader import read_rows
+
+    columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
+    rows = read_rows(store, [run.run_id], list(columns))
+    return summarize(rows, run.planned_rows - len(rows), run.known_issues)
 
 
 def _manifest(job: Job, plan: Plan) -> Manifest:
@@ -123,6 +152,8 @@ def _manifest(job: Job, plan: Plan) -> Manifest:
         suites=plan.suites,
         fingerprints=[],
         farm_version=__version__,
+        criteria=job.criteria,
+        known_issues=job.known_issues,
     )
 
 

@@ -1,0 +1,62 @@
+"""Steps and drift in one case's times over runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import ruptures
+from scipy.ndimage import median_filter
+
+from farm.model.arrays import Array
+
+__all__ = ["FEWEST_RUNS", "Change", "find_changes"]
+
+# A level must hold for two runs. One odd run is for `farm compare` to judge.
+_SHORTEST_LEVEL = 2
+FEWEST_RUNS = 2 * _SHORTEST_LEVEL
+
+# The median of |x - y| for two standard normal numbers.
+_MEDIAN_DIFFERENCE = 0.954
+
+
+class Change(NamedTuple):
+    first: int
+    """The last position before it."""
+    last: int
+    """The first position at which it is complete: for a step, the next."""
+    size: float
+
+
+def find_changes(logs: Array, least_noise: float, threshold: float, chance: float) -> list[Change]:
+    """Changes of `threshold` or more in the logarithms of times, with `chance` of a false one.
+
+    PELT (Killick, Fearnhead and Eckley, 2012) proposes steps. It would cut a drift into a flight of
+    stairs, so the steps are then fitted together with a slope, and what is small or weak drops out.
+    """
+    count = len(logs)
+    if count < FEWEST_RUNS:
+        return []
+    smooth = median_filter(logs, size=3, mode="mirror")
+    if np.ptp(smooth) < threshold:
+        return []
+    noise = max(least_noise, np.median(np.abs(np.diff(logs))) / _MEDIAN_DIFFERENCE)
+    # About what the best of this many chance splits would gain, in variances.
+    penalty = 2 * np.log(count / chance)
+    search = ruptures.KernelCPD("linear", min_size=_SHORTEST_LEVEL)
+    steps = search.fit_predict((smooth - smooth[0]) / noise, pen=penalty)[:-1]
+    spans = [(0, count - 1), *((int(step) - 1, int(step)) for step in steps)]
+    while spans:
+        ramps = [
+            np.clip((np.arange(count) - first) / (last - first), 0, 1) for first, last in spans
+        ]
+        model = np.column_stack([np.ones(count), *ramps])
+        inverse = np.linalg.pinv(model.T @ model)
+        sizes = (inverse @ model.T @ smooth)[1:]
+        evidence = (sizes / noise) ** 2 / np.diag(inverse)[1:]
+        is_step = np.array([last == first + 1 for first, last in spans])
+        small = np.abs(sizes) < threshold
+        # Small steps go before the slope does, so that it can take them up.
+        doubted = small & is_step if (small & is_step).any() else small | (evidence < penalty)
+        if not doubted.any():
+            return [Change(*span, float(size)) for span, size in zip(spans, sizes, strict=True)]
+        del spans[int(np.where(doubted, evidence, np.inf).argmin())]
+    return []

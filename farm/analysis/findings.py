@@ -1,0 +1,118 @@
+"""Many flagged cases as a few findings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.region import Region
+from farm.model.spelling import counted
+from farm.model.verdict import Flag
+
+__all__ = ["Finding", "group_findings", "span"]
+
+# Of one kind of cause, such as other kernels. The last takes all that remain.
+_MOST_FINDINGS = 4
+
+_WORDS = {
+    Flag.BROKEN: "broken",
+    Flag.FAILING: "failing, with no pass in the baseline",
+    Flag.LESS_ACCURATE: "less accurate by",
+    Flag.SLOWER: "slower by",
+    Flag.HOST_SLOWER: "slower on the host by",
+    Flag.BITS_CHANGED: "with other output bits",
+    Flag.MISSING: "missing",
+    Flag.INCONCLUSIVE: "inconclusive",
+    Flag.NOT_RUN: "run on neither side",
+    Flag.NEW: "new",
+    Flag.FIXED: "fixed",
+    Flag.FASTER: "faster by",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    sku: str
+    flag: Flag
+    gates: bool
+    known_issue: str | None
+    """The reason of the one that waives it."""
+    factors: tuple[float, float] | None
+    """The least and the most by which the time or the error changed, both above 1."""
+    where: str
+    cause: str
+    case_ids: list[str]
+    """Worst first."""
+    worst: str
+    """That case's name."""
+
+    @property
+    def text(self) -> str:
+        size = f" {span(*self.factors)}" if self.factors else ""
+        said = f"{counted(len(self.case_ids))} {_WORDS[self.flag]}{size}"
+        about = "; ".join(filter(None, (self.where, self.cause)))
+        return f"{said}: {about}" if about else said
+
+
+def span(least: float, most: float) -> str:
+    """Such as "11 to 19%", "3.1%" or "40% to 2.5×"."""
+    low, high = _amount(least), _amount(most)
+    if low == high:
+        return low
+    return f"{low[:-1] if low[-1] == high[-1] else low} to {high}"
+
+
+def _amount(factor: float) -> str:
+    if factor >= 2:
+        return f"{factor:,.0f}×" if factor >= 10 else f"{factor:.1f}×"
+    return f"{factor - 1:.0%}" if factor >= 1.1 else f"{factor - 1:.1%}"
+
+
+def group_findings(cases: pd.DataFrame, flags: pd.DataFrame) -> list[Finding]:
+    """Worst first. Both frames are as `Comparison` has them."""
+    findings = []
+    flags = flags.join(cases[["device_name", "case_id", "name"]], on="pair")
+    for sku, of_sku in flags.groupby("device_name"):
+        region = Region(cases[cases["device_name"] == sku])
+        for _, alike in of_sku.groupby(["flag", "known_issue", "cause_kind"], dropna=False):
+            for group, cause in _split(alike.sort_values("factor", ascending=False, kind="stable")):
+                worst = group.iloc[0]
+                factors = float(group["factor"].min()), float(worst["factor"])
+                findings.append(
+                    Finding(
+                        str(sku),
+                        Flag(worst["flag"]),
+                        bool(worst["gates"]),
+                        worst["known_issue"] if pd.notna(worst["known_issue"]) else None,
+                        None if np.isnan(factors[1]) else factors,
+                        region.describe(pd.Index(group["pair"]))
+                        if len(group) > 1
+                        else worst["name"],
+                        cause,
+                        group["case_id"].tolist(),
+                        worst["name"],
+                    )
+                )
+    return sorted(findings, key=_rank)
+
+
+def _split(alike: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
+    if not alike["distinct"].iloc[0]:
+        yield alike, alike["cause"].iloc[0]
+        return
+    harm = pd.Series(np.log(alike["factor"])).groupby(alike["cause"]).sum()
+    ranked = harm.sort_values(ascending=False).index
+    named = ranked if len(ranked) <= _MOST_FINDINGS else ranked[: _MOST_FINDINGS - 1]
+    for cause in named:
+        yield alike[alike["cause"] == cause], cause
+    if len(rest := alike[~alike["cause"].isin(named)]):
+        yield (
+            rest,
+            f"{rest['cause_kind'].iloc[0]}, in {len(ranked) - len(named):,} different changes",
+        )
+
+
+def _rank(finding: Finding) -> tuple[bool, int, float, int]:
+    factor = finding.factors[1] if finding.factors else 0.0
+    return not finding.gates, list(Flag).index(finding.flag), -factor, -len(finding.case_ids)

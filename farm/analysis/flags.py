@@ -1,0 +1,82 @@
+"""What there is to report of each pair of results, and the verdict that follows."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtri
+
+from farm.model.formats import FORMATS
+from farm.model.result import FAILING, Status
+from farm.model.verdict import Criteria, Flag, Verdict
+
+__all__ = ["error_growth", "raise_flags", "verdicts_of"]
+
+# Another order of summing moves the error by up to this much; another precision, by far more.
+_CLEAR_GROWTH = 2
+# A baseline that happens to be exact is taken to err by this many roundoffs of its output.
+_LEAST_ERROR = 0.25
+
+# Where these agree, so do the operands, and the right answer.
+_PROBLEM = ("seed", "dtype", "out_dtype", "m", "n", "k", "alpha", "beta")
+
+_VERDICTS = {Flag.HOST_SLOWER: Verdict.SLOWER, Flag.NOT_RUN: Verdict.MISSING} | {
+    Flag(verdict): verdict for verdict in Verdict if verdict != Verdict.SAME
+}
+
+
+def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) -> pd.DataFrame:
+    """A column for each flag. `cases` are pairs with their verdicts on time."""
+    old, new = cases["base_status"], cases["status"]
+    passed, passes = old == Status.PASS, new == Status.PASS
+    failed, fails = old.isin(FAILING), new.isin(FAILING)
+    refused, refuses = old == Status.UNSUPPORTED, new == Status.UNSUPPORTED
+    ran, runs = passed | failed | refused, passes | fails | refuses
+    verified = cases["verified"].fillna(False).astype(bool)
+    both = passed & passes
+    time, host = cases["time_verdict"], cases["host_verdict"]
+    doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
+    one_problem = np.logical_and.reduce(
+        [(cases[each] == cases[f"base_{each}"]).fillna(False) for each in _PROBLEM]
+    )
+    has_bits = cases["digest"].notna() & cases["base_digest"].notna()
+    flags = {
+        Flag.BROKEN: (passed & (fails | refuses)) | (refused & fails),
+        Flag.FAILING: fails & ~passed & ~refused,
+        Flag.LESS_ACCURATE: both & _less_accurate(cases, false_alarms),
+        Flag.SLOWER: time == Verdict.SLOWER,
+        Flag.HOST_SLOWER: host == Verdict.SLOWER,
+        Flag.BITS_CHANGED: both
+        & one_problem
+        & has_bits
+        & (cases["digest"] != cases["base_digest"]),
+        Flag.MISSING: ran & ~runs,
+        Flag.INCONCLUSIVE: (both & (time.isna() | (time == Verdict.INCONCLUSIVE) | doubted_host))
+        | (failed & passes & ~verified),
+        Flag.NOT_RUN: ~ran & ~runs,
+        Flag.NEW: ~ran & runs,
+        Flag.FIXED: (failed & passes & verified) | (refused & passes) | (failed & refuses),
+        Flag.FASTER: time == Verdict.FASTER,
+    }
+    return pd.DataFrame({flag.value: flags[flag] for flag in Flag}).astype(bool)
+
+
+def verdicts_of(flags: pd.DataFrame) -> "pd.Series[str]":
+    """With no flag that has a verdict, nothing has changed: a case may fail on both sides."""
+    ranked = sorted(_VERDICTS, key=lambda flag: list(Verdict).index(_VERDICTS[flag]))
+    conditions = [flags[flag] for flag in ranked]
+    chosen = np.select(conditions, [_VERDICTS[flag] for flag in ranked], Verdict.SAME)
+    return pd.Series(chosen, flags.index, dtype=str)
+
+
+def error_growth(cases: pd.DataFrame) -> "pd.Series[float]":
+    roundoffs = cases["base_out_dtype"].map({name: each.roundoff for name, each in FORMATS.items()})
+    before = cases["base_frobenius_error"].clip(lower=_LEAST_ERROR * roundoffs.astype(float))
+    return cases["frobenius_error"] / before
+
+
+def _less_accurate(cases: pd.DataFrame, false_alarms: float) -> "pd.Series[bool]":
+    """The errors of a few elements differ by chance: their squares' ratio is F-distributed."""
+    elements = cases["m"].astype(float) * cases["n"].astype(float)
+    sizes, position = np.unique(elements.clip(upper=1e6), return_inverse=True)
+    by_chance = np.sqrt(1 / fdtri(sizes, sizes, false_alarms / max(len(cases), 1)))[position]
+    grew: pd.Series[bool] = error_growth(cases) > _CLEAR_GROWTH * by_chance
+    return grew

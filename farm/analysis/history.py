@@ -1,0 +1,140 @@
+"""When cases changed, and what changed with them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import exp, hypot, log1p
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.changes import FEWEST_RUNS, find_changes
+from farm.analysis.differences import Difference, differences
+from farm.analysis.findings import span
+from farm.analysis.region import REGION_COLUMNS, Region
+from farm.analysis.sides import MODE
+from farm.analysis.speed import DEVICE_NOISE, FALSE_ALARMS
+from farm.model.manifest import Manifest
+from farm.model.spelling import counted
+from farm.model.verdict import Criteria
+
+__all__ = ["HISTORY_COLUMNS", "Event", "History", "trace_history"]
+
+HISTORY_COLUMNS = (
+    *("run_id", "environment", "case_id", "name", *MODE, "device_kind", *REGION_COLUMNS),
+    *("time_us", "noise", "kernel"),
+)
+
+# The median of three set-ups has this much of their standard deviation.
+_MEDIAN_SCATTER = 0.67
+
+
+@dataclass(frozen=True)
+class Event:
+    """Cases that changed in one direction at one time."""
+
+    sku: str
+    environment: str
+    drift: bool
+    before: str
+    after: str
+    """The runs on either side of a step, or at the ends of a drift."""
+    ratios: dict[str, float]
+    """By case id, largest change first."""
+    where: str
+    other_kernels: int
+    differences: list[Difference]
+
+    @property
+    def slower(self) -> bool:
+        return next(iter(self.ratios.values())) > 1
+
+    @property
+    def text(self) -> str:
+        factors = [ratio if self.slower else 1 / ratio for ratio in self.ratios.values()]
+        verb = "drifted" if self.drift else "became"
+        change = f"{'slower' if self.slower else 'faster'} by {span(min(factors), max(factors))}"
+        kernels = f"; {self.other_kernels:,} with another kernel" if self.other_kernels else ""
+        where = f": {self.where}" if self.where else ""
+        return f"{counted(len(factors))} {verb} {change}{where}{kernels}"
+
+
+@dataclass(frozen=True)
+class History:
+    runs: Sequence[Manifest]
+    events: list[Event]
+    """Oldest first."""
+    traced: int
+    too_short: int
+    """Series with too few runs to say anything of."""
+
+
+def trace_history(
+    runs: Sequence[Manifest], rows: pd.DataFrame, stacks: pd.DataFrame, criteria: Criteria
+) -> History:
+    """`runs` and their timed `rows` are oldest first."""
+    lengths = rows.groupby([*MODE, "environment", "case_id"]).size()
+    traced = int((lengths >= FEWEST_RUNS).sum())
+    chance = FALSE_ALARMS / max(traced, 1)
+    events = [
+        event
+        for _, alike in rows.groupby([*MODE, "environment"])
+        for event in _events(alike.reset_index(drop=True), stacks, criteria, chance)
+    ]
+    order = {run.run_id: position for position, run in enumerate(runs)}
+    events.sort(key=lambda event: (order[event.after], not event.slower))
+    return History(runs, events, traced, len(lengths) - traced)
+
+
+def _events(
+    rows: pd.DataFrame, stacks: pd.DataFrame, criteria: Criteria, chance: float
+) -> Iterator[Event]:
+    sku, environment = rows.at[0, "device_name"], rows.at[0, "environment"]
+    changes = _changes(rows, criteria, chance)
+    cases = rows.drop_duplicates("case_id", keep="last").set_index("case_id")
+    region = Region(cases)
+    stacks = stacks[(stacks["device_name"] == sku) & (stacks["environment"] == environment)]
+    for _, alike in changes.groupby(["drift", "before", "after", "slower"]):
+        alike = alike.sort_values("size", key=abs, ascending=False)
+        worst = alike.iloc[0]
+        old, new = (stacks[stacks["run_id"] == worst[end]] for end in ("before", "after"))
+        members = pd.Index(alike["case_id"])
+        yield Event(
+            str(sku),
+            str(environment),
+            bool(worst["drift"]),
+            worst["before"],
+            worst["after"],
+            dict(zip(alike["case_id"], map(exp, alike["size"]), strict=True)),
+            region.describe(members) if len(members) > 1 else cases["name"][worst["case_id"]],
+            int(alike["other_kernel"].sum()),
+            differences(old, new),
+        )
+
+
+def _changes(rows: pd.DataFrame, criteria: Criteria, chance: float) -> pd.DataFrame:
+    floor = DEVICE_NOISE[rows["device_kind"].iloc[0]]
+    logs, noises = np.log(rows["time_us"].to_numpy()), rows["noise"].fillna(floor.setup).to_numpy()
+    runs, kernels, suites = (
+        rows[name].fillna("").to_numpy() for name in ("run_id", "kernel", "suite")
+    )
+    found = []
+    for case_id, positions in rows.groupby("case_id").indices.items():
+        # A case with two speeds shows them among its set-ups, though most runs agree.
+        typical = np.sqrt(np.quantile(noises[positions] ** 2, 0.8))
+        noise = hypot(_MEDIAN_SCATTER * typical, floor.process, floor.run)
+        threshold = criteria.suite_thresholds.get(suites[positions[-1]], criteria.threshold)
+        for first, last, size in find_changes(logs[positions], noise, log1p(threshold), chance):
+            old, new = positions[first], positions[last]
+            found.append(
+                (
+                    case_id,
+                    last > first + 1,
+                    runs[old],
+                    runs[new],
+                    size,
+                    size > 0,
+                    kernels[old] != kernels[new],
+                )
+            )
+    columns = ["case_id", "drift", "before", "after", "size", "slower", "other_kernel"]
+    return pd.DataFrame(found, columns=columns)

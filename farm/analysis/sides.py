@@ -1,0 +1,38 @@
+"""One side of a comparison."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from farm.model.case import Case
+from farm.model.manifest import Manifest
+
+__all__ = ["CALIBRATIONS", "MODE", "SIDE_COLUMNS", "Side"]
+
+# Times compare only where all of these agree.
+MODE = ["device_name", "cache", "method_version"]
+
+CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
+
+SIDE_COLUMNS = (
+    *("run_id", "case_id", "name", "suite", "weight", "seed", *Case._fields),
+    *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
+    *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *MODE, "device_kind", "device_uuid"),
+    *("driver_version", "library_version", "library_package"),
+)
+
+
+@dataclass(frozen=True)
+class Side:
+    selector: str
+    runs: Sequence[Manifest]
+    """Oldest first, as the rows are."""
+    rows: pd.DataFrame
+    setups: pd.DataFrame
+    """Those of the rows: `row`, `visit`, `number`, `time_us` and `host_us`."""
+    stacks: pd.DataFrame
+    """The fingerprints of the rows, as columns."""
+    asked: frozenset[str] = frozenset()
+    """The columns that the selector names."""
+    notes: Sequence[str] = ()

@@ -1,0 +1,119 @@
+"""Verdicts on time: slower, faster, the same or inconclusive."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from farm.analysis.intervals import Noise, estimate
+from farm.analysis.pairing import Pairs
+from farm.analysis.sides import CALIBRATIONS, MODE
+from farm.model.verdict import Criteria, Verdict
+
+__all__ = ["CONFIDENCE", "DEVICE_NOISE", "FALSE_ALARMS", "judge_speed"]
+
+CONFIDENCE = 0.95
+
+# The chance that noise alone makes any case of a whole comparison significant (Bonferroni).
+# Benjamini-Hochberg at the usual 5% would raise a false alarm about once a month.
+FALSE_ALARMS = 0.005
+
+# The GPU's are an H100's. The CPU's are a shared virtual machine's, whose speed swings twofold
+# with its neighbours' work.
+DEVICE_NOISE = {"gpu": Noise(0.005, 0.0025, 0.0015), "cpu": Noise(0.1, 0.015, 0.1)}
+_HOST_NOISE = Noise(0.08, 0.04, 0.07)
+
+# The calibrations of two runs on a healthy H100 agree within this.
+_CALIBRATION_NOISE = 0.01
+
+_NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "allowance"]
+_COLUMNS: dict[str, Any] = {
+    **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio", "host_low", "host_high"], float),
+    **{"time_verdict": str, "host_verdict": str, "paired": "boolean"},
+}
+
+
+def judge_speed(
+    pairs: Pairs, criteria: Criteria, new_drivers: Collection[str], false_alarms: float
+) -> pd.DataFrame:
+    """A row for each pair, empty where a side has no time. `new_drivers` are SKUs."""
+    cases, setups = pairs.cases, pairs.setups
+    cases = cases.assign(
+        threshold=cases["suite"].map(criteria.suite_thresholds).fillna(criteria.threshold)
+    )
+    sides = setups.groupby("pair")["side"].nunique()
+    timed = cases.loc[sides.index[sides == 2]]
+    # Half for the device's time and half for the host's.
+    chance = false_alarms / 2 / max(len(timed), 1)
+    found = [
+        _judge_mode(group, setups, criteria, chance, new_driver=mode[0] in new_drivers)
+        for mode, group in timed.groupby(MODE)
+    ]
+    judged = pd.concat(found) if found else pd.DataFrame()
+    whole = judged.reindex(index=cases.index, columns=list(_COLUMNS)).astype(_COLUMNS)
+    return whole.assign(threshold=cases["threshold"].astype(float))
+
+
+def _judge_mode(
+    cases: pd.DataFrame, setups: pd.DataFrame, criteria: Criteria, chance: float, new_driver: bool
+) -> pd.DataFrame:
+    setups, kind = setups[setups["pair"].isin(cases.index)], cases["device_kind"].iloc[0]
+    times = estimate(setups, "time_us", DEVICE_NOISE[kind]).reindex(cases.index)
+    lower, upper = (each.mask(times["paired"], 0.0) for each in _calibration_shifts(cases))
+    cards = np.log1p(2 * criteria.card_offset) * ~cases["same_card"]
+    # A driver can slow the calibration down as it does the library, and so it is no excuse.
+    excuse = 0.0 if new_driver else 1.0
+    slowing, quickening = np.maximum(cards, excuse * upper), np.maximum(cards, -excuse * lower)
+    judged = _judge(times, cases["threshold"], chance, slowing, quickening)
+    judged = judged.rename(columns={"verdict": "time_verdict"}).assign(
+        **times[["base_us", "candidate_us", "visits", "paired"]],
+        allowance=np.expm1(np.maximum(slowing, quickening)),
+        calibration=np.exp(upper.where(times["change"] > 0, lower)),
+    )
+    # On a CPU the host's time is the call's, and another card may sit in another kind of host.
+    on_one_host = setups[setups["pair"].isin(cases.index[cases["same_card"]])]
+    if kind == "cpu" or on_one_host.empty:
+        return judged
+    host = _judge(estimate(on_one_host, "host_us", _HOST_NOISE), criteria.host_threshold, chance)
+    return judged.join(host[["verdict", "ratio", "low", "high"]].add_prefix("host_"))
+
+
+def _judge(
+    found: pd.DataFrame,
+    threshold: "pd.Series[float] | float",
+    chance: float,
+    slowing: "np.typing.ArrayLike" = 0.0,
+    quickening: "np.typing.ArrayLike" = 0.0,
+) -> pd.DataFrame:
+    """`slowing` and `quickening` are the most that the card may have moved the ratio."""
+    change, counts = found["change"], np.log1p(threshold)
+    freedoms, position = np.unique(found["freedom"], return_inverse=True)
+    margin, proof = (
+        found["error"] * -stdtrit(freedoms, tail / 2)[position] for tail in (1 - CONFIDENCE, chance)
+    )
+    at_least, at_most = change - np.asarray(slowing), change + np.asarray(quickening)
+    low, high, bar = at_least - margin, at_most + margin, np.maximum(counts, proof)
+    verdict = np.select(
+        [at_least > bar, at_most < -bar, (low > -counts) & (high < counts)],
+        [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],
+        Verdict.INCONCLUSIVE,
+    )
+    return pd.DataFrame(
+        {
+            "verdict": verdict,
+            **{"ratio": np.exp(change), "low": np.exp(low), "high": np.exp(high)},
+            "detectable": np.expm1(bar + np.asarray(slowing)),
+        }
+    )
+
+
+def _calibration_shifts(cases: pd.DataFrame) -> tuple["pd.Series[float]", "pd.Series[float]"]:
+    """How far our own kernels moved down and up, on each pair's two cards, where beyond noise."""
+    shifts = pd.DataFrame(
+        {each: np.log(cases[each] / cases[f"base_{each}"]) for each in CALIBRATIONS}
+    )
+    shifts = shifts.groupby([cases["base_device_uuid"], cases["device_uuid"]]).transform("median")
+    shifts = shifts.where(shifts.abs() > _CALIBRATION_NOISE, 0.0)
+    return shifts.min(axis=1).clip(upper=0), shifts.max(axis=1).clip(lower=0)

@@ -1,0 +1,45 @@
+"""Which cases to measure again."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.comparison import Comparison
+from farm.model.verdict import Verdict
+
+__all__ = ["suspects"]
+
+# With three set-ups a visit, a flag rests on twelve fresh ones from four processes.
+_CONFIRMING_VISITS = 4
+# A paired case that is still open gets more. Between runs, the baseline's noise would remain.
+_MOST_VISITS = 8
+
+
+def suspects(comparison: Comparison, visits: Mapping[str, int]) -> pd.DataFrame:
+    """`case_id`, `device_uuid`, the `visits` that it still needs at least, and its `urgency`.
+
+    `visits` counts those that each case id has had since its first measurement.
+    """
+    cases, criteria = comparison.cases, comparison.criteria
+    cases = cases[cases["ratio"].notna()]
+    had = cases["case_id"].map(dict(visits)).fillna(0).astype(int)
+    change = np.log(cases["ratio"])
+    counts, allowance = np.log1p(cases["threshold"]), np.log1p(cases["allowance"])
+    slow_host = cases["host_ratio"] > 1 + criteria.host_threshold
+    # No number of set-ups narrows what the card may have done.
+    hopeless = (allowance >= counts) & (np.abs(change) <= allowance + counts)
+    unsettled = ((cases["time_verdict"] != Verdict.SAME) & ~hopeless) | slow_host
+    still_open = (cases["time_verdict"] == Verdict.INCONCLUSIVE) | (
+        slow_host & (cases["host_verdict"] != Verdict.SLOWER)
+    )
+    more = still_open & cases["paired"] & (had < _MOST_VISITS)
+    # In thresholds. A slowdown gates and a gain does not, so a gain waits.
+    urgency = np.fmax(
+        change / counts, np.log(cases["host_ratio"]) / np.log1p(criteria.host_threshold)
+    )
+    found = cases[["case_id", "device_uuid"]].assign(
+        visits=(_CONFIRMING_VISITS - had).clip(lower=1), urgency=urgency
+    )
+    wanted: pd.Series[bool] = unsettled & ((had < _CONFIRMING_VISITS) | more)
+    return found[wanted]

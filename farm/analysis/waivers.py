@@ -1,0 +1,83 @@
+"""Which cases a known issue covers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.axes import SHORTHANDS, with_pads
+from farm.model.case import Case
+from farm.model.known_issue import KnownIssue, Values
+from farm.model.patterns import full_version, in_range, kernel_matches, sku_matches
+from farm.model.spelling import counted
+
+__all__ = ["ISSUE_COLUMNS", "IssueReport", "cause_of_failure", "covered"]
+
+ISSUE_COLUMNS = (
+    *Case._fields,
+    *("suite", "kernel", "device_name", "driver_version", "library_version", "library_package"),
+)
+
+
+@dataclass(frozen=True)
+class IssueReport:
+    issue: KnownIssue
+    waived: int
+    passing: int
+    """Cases that it covers, and in which the fault was looked for and not found."""
+
+    @property
+    def text(self) -> str:
+        if not self.waived:
+            return (
+                f"Known issue now passes, in all its {counted(self.passing)}: {self.issue.reason}"
+            )
+        others = f" ({self.passing:,} more that it covers pass)" if self.passing else ""
+        return f"Known issue, in {counted(self.waived)}{others}: {self.issue.reason}"
+
+
+def cause_of_failure(rows: pd.DataFrame) -> "pd.Series[str]":
+    """The failed check, or else the status."""
+    return rows["failed_check"].fillna(rows["status"])
+
+
+def covered(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Whatever became of the cases. What is not known of one, such as its kernel, is no match."""
+    found = rows["suite"].isin(issue.suites) if issue.suites else pd.Series(True, rows.index)
+    for axis, values in issue.axes.items():
+        found &= _has(rows, axis, values)
+    if issue.skus:
+        found &= _where(
+            rows, ["device_name"], lambda name: any(sku_matches(sku, name) for sku in issue.skus)
+        )
+    if issue.kernel:
+        found &= _where(rows, ["kernel"], partial(kernel_matches, issue.kernel))
+    if issue.driver:
+        found &= _where(rows, ["driver_version"], partial(in_range, issue.driver))
+    if versions := issue.library:
+        columns = ["library_version", "library_package"]
+        found &= _where(rows, columns, lambda *library: in_range(versions, full_version(*library)))
+    return found
+
+
+def _has(rows: pd.DataFrame, axis: str, values: Values) -> "pd.Series[bool]":
+    if axis == "shape":
+        shapes = [tuple(map(int, str(each).split("x"))) for each in values.listed]
+        return pd.Series(pd.MultiIndex.from_frame(rows[["m", "n", "k"]]).isin(shapes), rows.index)
+    columns = (with_pads(rows) if axis == "pad" else rows)[SHORTHANDS.get(axis, [axis])]
+    found = columns.isin(values.listed)
+    for start, stop, step in values.ranges:
+        found |= (columns >= start) & (columns < stop) & ((columns - start) % step == 0)
+    return found.all(axis=1).astype(bool)
+
+
+def _where(
+    rows: pd.DataFrame, columns: Sequence[str], test: Callable[..., bool]
+) -> "pd.Series[bool]":
+    """The test is made once for each distinct value."""
+    groups = rows.groupby(list(columns), dropna=False, sort=False)
+    distinct = groups.head(1)[list(columns)].itertuples(index=False)
+    answers = np.array([isinstance(each[0], str) and test(*each) for each in distinct], bool)
+    return pd.Series(answers[groups.ngroup()], rows.index)

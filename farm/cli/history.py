@@ -1,0 +1,53 @@
+"""`farm history`"""
+
+from typing import Annotated
+
+import typer
+
+from farm.cli.document import Lines, print_document
+from farm.cli.options import ListFormat, ManyRuns, StorePath
+from farm.cli.output import print_json
+from farm.model.spelling import counted
+
+EXAMPLE = "farm history job=nightly"
+
+
+def command(
+    selector: ManyRuns = None,
+    store: StorePath = None,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Take the newest N.")] = 100,
+    output: ListFormat = "table",
+) -> None:
+    """Find where cases became slower or faster over runs, and what changed there."""
+    from farm.analysis.changes import FEWEST_RUNS
+    from farm.workflows.trends import history
+
+    found = history(selector, store=store, most_runs=runs)
+    if output == "json":
+        print_json(
+            {"text": event.text, **vars(event), "differences": list(map(vars, event.differences))}
+            for event in found.events
+        )
+        return
+    blocks = [
+        Lines(
+            [
+                f"{event.before} to {event.after}, {event.sku}, {event.environment}: {event.text}",
+                *(
+                    f"  {each.field}: {each.base} became {each.candidate}"
+                    for each in event.differences
+                ),
+                *([] if event.differences else ["  no difference between the fingerprints"]),
+            ]
+        )
+        for event in found.events
+    ]
+    closing = [
+        f"{counted(len(found.events), 'change')} in {counted(found.traced)}, "
+        f"over {counted(len(found.runs), 'run')}."
+    ]
+    if found.too_short:
+        closing.append(
+            f"Not traced: {counted(found.too_short)} with under {FEWEST_RUNS} timed runs."
+        )
+    print_document([*blocks, Lines(closing)])

@@ -1,0 +1,65 @@
+"""A comparison as JSON."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from farm.analysis.comparison import Comparison
+from farm.analysis.sides import Side
+from farm.cli.output import plain
+from farm.model.verdict import Flag
+
+__all__ = ["comparison_json", "json_object"]
+
+_CASE_COLUMNS = [
+    *("case_id", "base_case_id", "name", "suite", "device_name", "verdict", "gates"),
+    *("ratio", "low", "high", "threshold", "detectable", "base_us", "candidate_us"),
+    *("paired", "visits", "host_ratio", "host_low", "host_high"),
+    *("base_status", "status", "failed_check", "base_kernel", "kernel"),
+]
+
+
+def json_object(fields: Mapping[str, Any], **written: str) -> str:
+    """`written` are further fields, which are JSON already."""
+    texts = {key: json.dumps(plain(value), allow_nan=False) for key, value in fields.items()}
+    members = (f'"{key}": {text}' for key, text in (texts | written).items())
+    return "{\n" + ",\n".join(members) + "\n}"
+
+
+def comparison_json(comparison: Comparison) -> str:
+    fields = {
+        "exit_code": comparison.exit_code,
+        "headline": comparison.headline,
+        "baseline": _side(comparison.base),
+        "candidate": _side(comparison.candidate),
+        "differences": [vars(each) for each in comparison.differences],
+        "warnings": comparison.warnings,
+        "notes": comparison.notes,
+        "findings": [{"text": each.text, **vars(each)} for each in comparison.findings],
+        "known_issues": [
+            {"reason": each.issue.reason, "waived": each.waived, "passing": each.passing}
+            for each in comparison.issues
+        ],
+    }
+    suites, cases = (
+        frame.to_json(orient="records") for frame in (comparison.suites, _cases(comparison))
+    )
+    return json_object(fields, suites=suites, cases=cases)
+
+
+def _side(side: Side) -> dict[str, Any]:
+    return {"selector": side.selector, "runs": [run.run_id for run in side.runs]}
+
+
+def _cases(comparison: Comparison) -> pd.DataFrame:
+    cases, flags = comparison.cases, comparison.flags
+    # As bits, because a list built for each case would take longer than the comparison.
+    bits = {flag.value: 1 << position for position, flag in enumerate(Flag)}
+    held = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
+    lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in held.unique()}
+    worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
+    return (
+        cases[_CASE_COLUMNS].astype({"visits": "Int64"}).assign(flags=held.map(lists)).join(worst)
+    )

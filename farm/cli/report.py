@@ -1,0 +1,81 @@
+"""A comparison, for people."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from farm.analysis.comparison import Comparison
+from farm.analysis.findings import Finding
+from farm.analysis.sides import Side
+from farm.analysis.speed import CONFIDENCE
+from farm.cli.document import Block, Lines, Table
+from farm.model.spelling import listed
+from farm.model.verdict import Verdict
+
+__all__ = ["comparison_blocks"]
+
+_LISTED_CASES = 10
+
+
+def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    """All but the headline."""
+    # With one SKU, it is named once.
+    skus = comparison.cases["device_name"].unique()
+    start = 0 if len(skus) > 1 else 1
+    yield Lines(
+        [
+            f"Baseline: {_title(comparison.base)}",
+            f"Candidate: {_title(comparison.candidate)}",
+            f"On: {listed(skus)}",
+            *comparison.notes,
+            *([] if comparison.differences else ["No difference between the fingerprints."]),
+        ]
+    )
+    differing = [(d.sku, d.field, d.base, d.candidate)[start:] for d in comparison.differences]
+    yield Table(("SKU", "differs in", "baseline", "candidate")[start:], differing)
+    yield Lines([f"Warning: {warning}" for warning in comparison.warnings])
+    yield _suites(comparison.suites, start)
+    yield Lines([_finding(finding, name_sku=not start) for finding in comparison.findings])
+    yield _worst_cases(comparison.cases, start)
+    yield Lines([*(report.text for report in comparison.issues), *_resolution(comparison.cases)])
+
+
+def _title(side: Side) -> str:
+    return f"{side.selector} ({listed(run.run_id for run in side.runs) or 'no run'})"
+
+
+def _finding(finding: Finding, name_sku: bool) -> str:
+    mark = "FAIL" if finding.gates else "known" if finding.known_issue else "note"
+    return f"{mark:5} {f'{finding.sku}: ' if name_sku else ''}{finding.text}"
+
+
+def _suites(suites: pd.DataFrame, start: int) -> Table:
+    names = {"device_name": "SKU", "ratio": "mean ratio", "host_ratio": "host ratio"}
+    ratios = {column: suites[column].map(_ratio) for column in ("ratio", "host_ratio")}
+    shown = suites.assign(**ratios).iloc[:, start:].dropna(axis=1, how="all").rename(columns=names)
+    return Table(list(shown.columns), list(shown.itertuples(index=False)))
+
+
+def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
+    slower = cases[cases["gates"] & (cases["time_verdict"] == Verdict.SLOWER)]
+    header = "SKU", "slowed most", "base_us", "candidate_us", "ratio", f"{CONFIDENCE:.0%} interval"
+    rows = [
+        (
+            *(case["device_name"], f"{case['suite']}/{case['name']}"),
+            *(case["base_us"], case["candidate_us"], _ratio(case["ratio"])),
+            f"{_ratio(case['low'])} to {_ratio(case['high'])}",
+        )[start:]
+        for case in slower.nlargest(_LISTED_CASES, "ratio").to_dict("records")
+    ]
+    return Table(header[start:], rows)
+
+
+def _resolution(cases: pd.DataFrame) -> Iterator[str]:
+    """What an inconclusive case may be hiding."""
+    bars = cases.loc[cases["time_verdict"] == Verdict.INCONCLUSIVE, "detectable"]
+    if len(bars):
+        yield f"A typical inconclusive case would be flagged if {bars.median():.1%} slower."
+
+
+def _ratio(ratio: float) -> str | None:
+    return None if pd.isna(ratio) else f"{ratio:.3f}"

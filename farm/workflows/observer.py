@@ -1,0 +1,26 @@
+"""How a caller follows a run."""
+
+from collections.abc import Sequence
+
+from farm.model.manifest import Manifest
+from farm.model.plan import Plan
+from farm.model.result import Result
+from farm.model.settings import Environment
+
+__all__ = ["Observer"]
+
+
+class Observer:
+    """Told of a run's progress. This one ignores it."""
+
+    def loading(self, environments: Sequence[Environment]) -> None:
+        """Their packages may have to be downloaded first."""
+
+    def started(self, manifest: Manifest, plan: Plan) -> None:
+        pass
+
+    def received(self, results: Sequence[Result]) -> None:
+        """Called about twice a second or more, with no results if none have come."""
+
+    def revisiting(self, cases: int, left_out: int) -> None:
+        """These many are measured again in new processes, and these do not fit the budget."""
