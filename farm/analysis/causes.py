@@ -1,6 +1,7 @@
 """Why a case has a flag, as far as its rows show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -30,9 +31,9 @@ class Cause(NamedTuple):
     """Whether each detail deserves a finding of its own."""
 
 
-def cause_of(flag: str, case: Any) -> Cause:
-    """`case` has the `CAUSE_COLUMNS` as attributes."""
-    return _CAUSES[flag](case)
+def cause_of(flag: str, values: Sequence[Any]) -> Cause:
+    """`values` are a case's `CAUSE_COLUMNS`."""
+    return _CAUSES[flag](SimpleNamespace(**dict(zip(CAUSE_COLUMNS, values, strict=True))))
 
 
 def _plain(text: str) -> Cause:
@@ -88,7 +89,7 @@ def _doubt(case: Any) -> Cause:
 
 
 def _absence(side: str, status: object, message: object) -> Cause:
-    if pd.isna([status]).all():
+    if not isinstance(status, str):
         return _plain(f"the {side} has no row in this SKU and timing mode")
     return Cause(str(status), f"{status} in the {side}: {message}")
 

@@ -116,10 +116,10 @@ class Comparison:
             notes.append(f"{changed:,} with other bits")
         if waived := flags.loc[flags["known_issue"].notna(), "pair"].nunique():
             notes.append(f"{waived:,} with a known issue")
-        passing = cases[cases["status"] == Status.PASS]
-        if len(passing) and not passing["verified"].any():
+        verified = cases["verified"][cases["status"] == Status.PASS]
+        if len(verified) and not verified.any():
             notes.append("nothing was verified")
-        if set(cases["device_kind"].dropna()) == {"cpu"}:
+        if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
             notes.append("on a CPU, not a GPU")
         return "; ".join(notes)
 
@@ -166,12 +166,11 @@ def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
         Flag.LESS_ACCURATE: error_growth(cases),
     }
     records = []
-    for flag in Flag:
+    for flag in (flag for flag in Flag if raised[flag].any()):
         flagged = cases[CAUSE_COLUMNS].assign(factor=factors.get(flag, np.nan))[raised[flag]]
-        records += [
-            (case.Index, flag.value, case.factor, *cause_of(flag, case))
-            for case in flagged.astype(object).itertuples()
-        ]
+        columns = (flagged[column].tolist() for column in CAUSE_COLUMNS)
+        for pair, factor, *values in zip(flagged.index, flagged["factor"], *columns, strict=True):
+            records.append((pair, flag.value, factor, *cause_of(flag, values)))
     kinds = {
         "pair": int,
         "flag": str,

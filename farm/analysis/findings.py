@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from farm.analysis.region import Region
+from farm.analysis.region import REGION_COLUMNS, Region
 from farm.model.spelling import counted
 from farm.model.verdict import Flag
 
@@ -74,7 +74,7 @@ def group_findings(cases: pd.DataFrame, flags: pd.DataFrame) -> list[Finding]:
     findings = []
     flags = flags.join(cases[["device_name", "case_id", "name"]], on="pair")
     for sku, of_sku in flags.groupby("device_name"):
-        region = Region(cases[cases["device_name"] == sku])
+        region = Region(cases.loc[cases["device_name"] == sku, list(REGION_COLUMNS)])
         for _, alike in of_sku.groupby(["flag", "known_issue", "cause_kind"], dropna=False):
             for group, cause in _split(alike.sort_values("factor", ascending=False, kind="stable")):
                 worst = group.iloc[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtri
 
+from farm.analysis.sides import PROBLEM
 from farm.model.formats import FORMATS
 from farm.model.result import FAILING, Status
 from farm.model.verdict import Criteria, Flag, Verdict
@@ -14,9 +15,6 @@ __all__ = ["error_growth", "raise_flags", "verdicts_of"]
 _CLEAR_GROWTH = 2
 # A baseline that happens to be exact is taken to err by this many roundoffs of its output.
 _LEAST_ERROR = 0.25
-
-# Where these agree, so do the operands, and the right answer.
-_PROBLEM = ("seed", "dtype", "out_dtype", "m", "n", "k", "alpha", "beta")
 
 _VERDICTS = {Flag.HOST_SLOWER: Verdict.SLOWER, Flag.NOT_RUN: Verdict.MISSING} | {
     Flag(verdict): verdict for verdict in Verdict if verdict != Verdict.SAME
@@ -35,7 +33,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
     time, host = cases["time_verdict"], cases["host_verdict"]
     doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
     one_problem = np.logical_and.reduce(
-        [(cases[each] == cases[f"base_{each}"]).fillna(False) for each in _PROBLEM]
+        [(cases[each] == cases[f"base_{each}"]).fillna(False) for each in PROBLEM]
     )
     has_bits = cases["digest"].notna() & cases["base_digest"].notna()
     flags = {

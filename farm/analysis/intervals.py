@@ -39,6 +39,8 @@ _MEDIAN_PENALTY = 1.4
 
 # From this many visits on, a wild set-up shows in their scatter if it matters at all.
 _SEVERAL_VISITS = 3
+# Some kernels have two speeds, up to 6% apart on an H100. This many variances leave that in sight.
+_WILD_VARIANCES = 50
 # The weight of the expected scatter between visits against the observed one, in degrees of freedom.
 _EXPECTED_FREEDOM = 2
 # This many series of several visits are half believed about the scatter of all the others.
@@ -47,7 +49,8 @@ _HALF_TRUSTED_SERIES = 10
 # Tails stay heavier than a normal distribution's, however many set-ups there are.
 _MOST_FREEDOM = 30
 
-_DIFFERENCES = 2
+# A series is numbered 3 * pair + side, because grouping by one number is several times as fast.
+_BASE, _CANDIDATE, _DIFFERENCES = range(3)
 
 
 def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
@@ -57,46 +60,69 @@ def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
     """
     setups = setups.assign(value=np.log(setups[column].clip(lower=1e-9)))
     own = _visits(setups)
-    levels = own.groupby(["pair", "side"])["median"].mean().unstack().reindex(columns=[0, 1])
-    levels = levels.dropna()
-    turn = ["pair", "run", "card", "visit", "number"]
-    old, new = (setups.loc[setups["side"] == side, [*turn, "value"]] for side in (0, 1))
-    turns = new.merge(old, on=turn, suffixes=("", "_old"))
-    differences = _visits(
-        turns.assign(side=_DIFFERENCES, value=turns["value"] - turns["value_old"])
+    centres = own.groupby("series")["median"].mean()
+    old, new = (
+        part.set_axis(part.index // 3)
+        for part in (centres[centres.index % 3 == side] for side in (_BASE, _CANDIDATE))
     )
-    unpaired = own[own["pair"].isin(levels.index.difference(pd.Index(differences["pair"])))]
+    in_turns = _visits(_differences(setups))
+    unpaired = own[own["pair"].isin(old.index.intersection(new.index))]
+    unpaired = unpaired[~unpaired["pair"].isin(in_turns["pair"])]
     found = pd.concat(
-        _combine(visits, levels[0], noise, paired)
-        for visits, paired in ((differences, True), (unpaired, False))
+        _combine(visits, old, noise, paired)
+        for visits, paired in ((in_turns, True), (unpaired, False))
+        if len(visits)
     )
-    return found.assign(base_us=np.exp(levels[0]), candidate_us=np.exp(levels[1]))
+    return found.assign(base_us=np.exp(old), candidate_us=np.exp(new))
+
+
+def _differences(setups: pd.DataFrame) -> pd.DataFrame:
+    turn = ["pair", "run", "card", "visit", "number"]
+    is_base = setups["side"] == _BASE
+    new = setups.loc[
+        ~is_base & setups["run"].isin(setups["run"][is_base].unique()), [*turn, "value"]
+    ]
+    old = setups.loc[is_base & setups["run"].isin(new["run"].unique()), [*turn, "value"]]
+    turns = new.merge(old, on=turn, suffixes=("", "_old"))
+    return turns.assign(side=_DIFFERENCES, value=turns["value"] - turns["value_old"])
 
 
 def _visits(setups: pd.DataFrame) -> pd.DataFrame:
-    by_visit = setups.groupby(["pair", "side", "run", "visit"], sort=False)["value"]
-    visits = by_visit.agg(["median", "var", "size"]).reset_index()
-    return visits.assign(freedom=visits["size"] - 1, squares=visits["var"] * (visits["size"] - 1))
+    """In the order of their series and runs."""
+    keys = 3 * setups["pair"] + setups["side"], setups["run"], setups["visit"]
+    sizes = [int(key.max()) + 1 if len(key) else 1 for key in keys]
+    visits = (
+        setups["value"].groupby(np.ravel_multi_index(keys, sizes)).agg(["median", "var", "size"])
+    )
+    series, run, _ = np.unravel_index(visits.index, sizes)
+    opens_run = (np.diff(series, prepend=-1) != 0) | (np.diff(run, prepend=-1) != 0)
+    return visits.assign(series=series, pair=series // 3, opens_run=opens_run)
 
 
 def _combine(
     visits: pd.DataFrame, durations: "pd.Series[float]", noise: Noise, paired: bool
 ) -> pd.DataFrame:
     processes = 2 if paired else 1
-    cases = visits.groupby("pair")[["squares", "freedom"]].sum()
-    variance = cases["squares"] / cases["freedom"]
-    borrowed = _of_neighbours(variance, durations, processes * noise.setup**2)
-    series = visits.groupby(["pair", "side"]).agg(
+    series = visits.groupby("series").agg(
+        pair=("pair", "first"),
         centre=("median", "mean"),
         scatter=("median", "var"),
         visits=("median", "size"),
-        typical=("var", "median"),
         setups=("size", "min"),
-        runs=("run", "nunique"),
+        runs=("opens_run", "sum"),
     )
-    series = series.reset_index().join(cases.assign(own=variance, borrowed=borrowed), on="pair")
     several = series["visits"] >= _SEVERAL_VISITS
-    own = series["own"].mask(several, series["typical"] / _MEDIAN_OF_VARIANCE).fillna(0)
+    typical = visits[visits["series"].isin(series.index[several])].groupby("series")["var"].median()
+    # Among several visits an interruption stands out, and need not cast doubt on the other side.
+    wild = visits["series"].map(_WILD_VARIANCES * typical.clip(lower=noise.setup**2))
+    freedom = visits["size"] - 1
+    terms = pd.DataFrame({"squares": np.fmin(visits["var"], wild) * freedom, "freedom": freedom})
+    cases = terms.groupby(visits["pair"]).sum()
+    cases["own"] = cases["squares"] / cases["freedom"]
+    cases["borrowed"] = _of_neighbours(cases["own"], durations, processes * noise.setup**2)
+    series = series.join(cases, on="pair")
+
+    own = series["own"].mask(several, typical / _MEDIAN_OF_VARIANCE).fillna(0)
     of_setup = _blend(own, series["freedom"], series["borrowed"], _BORROWED_FREEDOM)
     penalty = np.where(series["setups"] > 2, _MEDIAN_PENALTY, 1)
     expected = of_setup * penalty / series["setups"] + processes * noise.process**2
@@ -105,16 +131,12 @@ def _combine(
     series["variance"] = np.maximum(expected, seen) / series["visits"]
     if not paired:
         series["variance"] += noise.run**2 / series["runs"]
-    series["change"] = series["centre"].where(series["side"] != 0, -series["centre"])
-    sums = series.groupby("pair")[["change", "variance"]].sum()
-    return pd.DataFrame(
-        {
-            "change": sums["change"],
-            "error": np.sqrt(sums["variance"]),
-            "freedom": (cases["freedom"] + _BORROWED_FREEDOM).clip(upper=_MOST_FREEDOM),
-            "visits": series.groupby("pair")["visits"].last(),
-            "paired": paired,
-        }
+    series["change"] = series["centre"].where(series.index % 3 != _BASE, -series["centre"])
+    found = series.groupby("pair").agg({"change": "sum", "variance": "sum", "visits": "last"})
+    return found.assign(
+        error=np.sqrt(found["variance"]),
+        freedom=(cases["freedom"] + _BORROWED_FREEDOM).clip(upper=_MOST_FREEDOM),
+        paired=paired,
     )
 
 

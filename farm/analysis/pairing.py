@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from farm.analysis.axes import SHORTHANDS, with_pads
-from farm.analysis.sides import MODE, Side
+from farm.analysis.sides import CALIBRATIONS, MODE, PROBLEM, Side
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import USUAL_COMPUTE
@@ -26,11 +26,16 @@ _RANKS = {Status.PASS: 4, Status.UNSUPPORTED: 8, **dict.fromkeys(FAILING, 12)}
 # A case that only the baseline has is still named and placed.
 _IDENTITY = [*MODE, "device_kind", "case_id", "name", "suite", "weight", *Case._fields]
 
+_OF_BASE = [
+    *("own", "case_id", *PROBLEM, "status", "failed_check", "message", "timed"),
+    *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, "device_uuid"),
+]
+
 
 @dataclass(frozen=True)
 class Pairs:
     cases: pd.DataFrame
-    """The candidate's columns, the baseline's with `base_` before them, and `same_card`."""
+    """The candidate's columns, some of the baseline's with `base_` before them, and `same_card`."""
     setups: pd.DataFrame
     """The evidence: `pair`, `side` (0 is the baseline), `run`, `visit`, `number` and the times."""
     notes: list[str]
@@ -47,16 +52,13 @@ def pair_up(base: Side, candidate: Side, across: str | None = None) -> Pairs:
     if across:
         sides, note = _split_across(sides[0], sides[1], across)
         notes.append(note)
-    else:
-        sides = [rows.assign(match=rows["case_id"]) for rows in sides]
-    sides = [rows.assign(own=rows.groupby([*MODE, "case_id"]).ngroup()) for rows in sides]
-    old, new = map(_one_row_a_case, sides)
-    key = [*MODE, "match"]
-    old = old.add_prefix("base_").assign(**{column: old[column] for column in key})
-    cases = new.assign(order=range(len(new))).merge(old, on=key, how="outer")
-    cases = cases.sort_values("order", kind="stable", ignore_index=True)
-    for column in _IDENTITY:
-        cases[column] = cases[column].fillna(cases[f"base_{column}"])
+    sides = _numbered(sides, "match" if across else "case_id")
+    old, new = (_one_row_a_case(rows).reset_index(drop=True) for rows in sides)
+    partners = pd.Index(old["match"]).get_indexer(pd.Index(new["match"]))
+    cases = new.join(old[_OF_BASE].reindex(partners).set_axis(new.index).add_prefix("base_"))
+    if len(lone := old[~old.index.isin(partners)]):
+        lone = lone[_IDENTITY].join(lone[_OF_BASE].add_prefix("base_"))
+        cases = pd.concat([cases, lone], ignore_index=True)
     setups, cases["same_card"] = _evidence(cases, sides, [base.setups, candidate.setups])
     if across:
         # Two cases of one run were not measured in turns, and count as of two runs.
@@ -99,6 +101,18 @@ def _split_across(
     return sides, f"Across {axis}: the baseline is the cases where it is {value}."
 
 
+def _numbered(sides: list[pd.DataFrame], partner: str) -> list[pd.DataFrame]:
+    """Adds a number for each case, `own`, and one that partners share, `match`."""
+    both = pd.concat(rows[list({*MODE, "case_id", partner})] for rows in sides)
+    own = both.groupby([*MODE, "case_id"], sort=False).ngroup().to_numpy()
+    match = own if partner == "case_id" else both.groupby([*MODE, partner]).ngroup().to_numpy()
+    parts = slice(len(sides[0])), slice(len(sides[0]), None)
+    return [
+        rows.assign(own=own[part], match=match[part])
+        for rows, part in zip(sides, parts, strict=True)
+    ]
+
+
 def _one_row_a_case(rows: pd.DataFrame) -> pd.DataFrame:
     if rows["own"].is_unique:
         return rows
@@ -111,7 +125,8 @@ def _evidence(
     cases: pd.DataFrame, sides: list[pd.DataFrame], setups: list[pd.DataFrame]
 ) -> tuple[pd.DataFrame, "pd.Series[bool]"]:
     """The set-ups that count, and whether each pair's all come from one card."""
-    passed = cases[(cases["base_status"] == Status.PASS) & (cases["status"] == Status.PASS)]
+    passes = (cases["base_status"] == Status.PASS) & (cases["status"] == Status.PASS)
+    passed = cases.loc[passes, ["base_own", "own"]]
     timed = pd.concat(
         rows.loc[rows["timed"], ["own", "run_id", "device_uuid"]]
         .reset_index(names="row")

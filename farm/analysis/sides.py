@@ -8,10 +8,13 @@ import pandas as pd
 from farm.model.case import Case
 from farm.model.manifest import Manifest
 
-__all__ = ["CALIBRATIONS", "MODE", "SIDE_COLUMNS", "Side"]
+__all__ = ["CALIBRATIONS", "MODE", "PROBLEM", "SIDE_COLUMNS", "Side"]
 
 # Times compare only where all of these agree.
 MODE = ["device_name", "cache", "method_version"]
+
+# Where these agree, so do the operands, and the right answer.
+PROBLEM = ["seed", "dtype", "out_dtype", "m", "n", "k", "alpha", "beta"]
 
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 

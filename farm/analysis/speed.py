@@ -22,11 +22,14 @@ FALSE_ALARMS = 0.005
 
 # The GPU's are an H100's. The CPU's are a shared virtual machine's, whose speed swings twofold
 # with its neighbours' work.
-DEVICE_NOISE = {"gpu": Noise(0.005, 0.0025, 0.0015), "cpu": Noise(0.1, 0.015, 0.1)}
+DEVICE_NOISE = {"gpu": Noise(0.005, 0.002, 0.001), "cpu": Noise(0.1, 0.015, 0.1)}
 _HOST_NOISE = Noise(0.08, 0.04, 0.07)
 
 # The calibrations of two runs on a healthy H100 agree within this.
 _CALIBRATION_NOISE = 0.01
+
+_OF_CARD = ["device_uuid", *CALIBRATIONS]
+_NEEDED = [*MODE, "device_kind", "same_card", *_OF_CARD, *(f"base_{each}" for each in _OF_CARD)]
 
 _NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "allowance"]
 _COLUMNS: dict[str, Any] = {
@@ -40,11 +43,13 @@ def judge_speed(
 ) -> pd.DataFrame:
     """A row for each pair, empty where a side has no time. `new_drivers` are SKUs."""
     cases, setups = pairs.cases, pairs.setups
-    cases = cases.assign(
-        threshold=cases["suite"].map(criteria.suite_thresholds).fillna(criteria.threshold)
-    )
-    sides = setups.groupby("pair")["side"].nunique()
-    timed = cases.loc[sides.index[sides == 2]]
+    thresholds = {
+        suite: criteria.suite_thresholds.get(suite, criteria.threshold)
+        for suite in cases["suite"].unique()
+    }
+    cases = cases[_NEEDED].assign(threshold=cases["suite"].map(thresholds))
+    old, new = (cases.index.isin(setups["pair"][setups["side"] == side]) for side in (0, 1))
+    timed = cases[old & new]
     # Half for the device's time and half for the host's.
     chance = false_alarms / 2 / max(len(timed), 1)
     found = [

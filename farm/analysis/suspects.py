@@ -13,7 +13,7 @@ __all__ = ["suspects"]
 # With three set-ups a visit, a flag rests on twelve fresh ones from four processes.
 _CONFIRMING_VISITS = 4
 # A paired case that is still open gets more. Between runs, the baseline's noise would remain.
-_MOST_VISITS = 8
+_MOST_VISITS = 12
 
 
 def suspects(comparison: Comparison, visits: Mapping[str, int]) -> pd.DataFrame:

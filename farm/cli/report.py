@@ -57,7 +57,7 @@ def _suites(suites: pd.DataFrame, start: int) -> Table:
 
 
 def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
-    slower = cases[cases["gates"] & (cases["time_verdict"] == Verdict.SLOWER)]
+    ratios = cases["ratio"][cases["gates"] & (cases["time_verdict"] == Verdict.SLOWER)]
     header = "SKU", "slowed most", "base_us", "candidate_us", "ratio", f"{CONFIDENCE:.0%} interval"
     rows = [
         (
@@ -65,7 +65,7 @@ def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
             *(case["base_us"], case["candidate_us"], _ratio(case["ratio"])),
             f"{_ratio(case['low'])} to {_ratio(case['high'])}",
         )[start:]
-        for case in slower.nlargest(_LISTED_CASES, "ratio").to_dict("records")
+        for case in cases.loc[ratios.nlargest(_LISTED_CASES).index].to_dict("records")
     ]
     return Table(header[start:], rows)
 
