@@ -44,7 +44,8 @@ def comparison_json(comparison: Comparison) -> str:
         ],
     }
     suites, cases = (
-        frame.to_json(orient="records") for frame in (comparison.suites, _cases(comparison))
+        frame.to_json(orient="records", double_precision=6)
+        for frame in (comparison.suites, _cases(comparison))
     )
     return json_object(fields, suites=suites, cases=cases)
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import socket
+from importlib.util import find_spec
 
 from farm import __version__, backends
 from farm.measure.bench import Bench
@@ -28,6 +29,8 @@ _INSTALL_ADVICE = (
 
 def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
     """A bench for each backend."""
+    if find_spec("ml_dtypes") is None:
+        raise UserError("its Python has no ml-dtypes")
     # Before anything imports CuPy: CUDA's packages prefer a loaded library to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
     kinds = backends.catalogue()

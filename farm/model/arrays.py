@@ -3,7 +3,6 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,16 +13,14 @@ __all__ = ["Array", "as_bits", "as_buffers", "host_buffers", "host_bytes", "insi
 
 Array = NDArray[Any]
 
-_NUMPY_TYPES: dict[str, Any] = {
-    "f64": np.float64,
-    "f32": np.float32,
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-}
-
 
 def numpy_type(number_format: Format) -> Any:
-    return _NUMPY_TYPES[number_format.name]
+    if number_format.name != "bf16":
+        return np.dtype(f"f{number_format.size}").type
+    # It takes over a second to load, which every new process would pay.
+    import ml_dtypes
+
+    return ml_dtypes.bfloat16
 
 
 def as_bits(values: Array) -> Array:

@@ -24,7 +24,8 @@ def test_each_environment_runs_on_its_own_cublas_and_variables(bench, write_job,
         shape = "1024x1024x1024"
     """)
     done = farm("submit", job, "--store", tmp_path / "store")
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 1, done.stderr
+    assert "1 case slower by" in done.stdout and " became " in done.stdout
     rows = pd.read_parquet(tmp_path / "store/results").set_index("environment")
     installed, copy = rows.loc["installed"], rows.loc["copy"]
     assert copy.library_path == str(cublas) != installed.library_path
@@ -33,3 +34,4 @@ def test_each_environment_runs_on_its_own_cublas_and_variables(bench, write_job,
     assert (copy.backend, copy.device_kind) == ("cublas", "gpu")
     assert copy.frobenius_error < installed.frobenius_error / 50
     assert copy.kernel != installed.kernel
+    assert len(copy.confirmations) == 12 and copy.calibration_arithmetic_us > 0

@@ -1,0 +1,143 @@
+"""False alarms and detection on a GPU, with real device time planted in a tenth of the cases.
+
+python benchmarks/verdicts.py paired between workspace [--runs N] [--planted-runs N] [--store DIR]
+"""
+
+import argparse
+import json
+import os
+import random
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from farm.analysis.comparison import Comparison, compare_sides
+from farm.analysis.sides import Side
+from farm.cli.document import print_document
+from farm.cli.report import comparison_blocks
+from farm.cluster.session import session
+from farm.workflows.compare import compare
+from farm.workflows.submit import Run, submit
+
+HERE = Path(__file__).parent
+SUITES = (HERE / "verdicts.toml").read_text()
+
+LONG_K = """
+[[suite]]
+name = "long-k"
+dtype = ["f16", "bf16"]
+transpose = ["NN", "TN"]
+workspace = ["32MiB", "none"]
+shape = ["16x32x16384", "128x128x65536", "255x255x9999", "2048x2048x512", "4096x1024x1024"]
+"""
+
+
+class Bench:
+    def __init__(self, store: Path, folder: Path) -> None:
+        self.store, self.folder, self.random = store, folder, random.Random(1)
+
+    def submit(self, name: str, *planted: dict[str, float], baseline: str | None = None) -> Run:
+        """An environment for each of `planted`: the microseconds to add to a call, by case id."""
+        path = os.pathsep.join(filter(None, [str(HERE / "plant"), os.environ.get("PYTHONPATH")]))
+        text = ""
+        for environment, extra in zip("ab", planted, strict=False):
+            file = self.folder / f"{environment}.json"
+            file.write_text(json.dumps(extra))
+            variables = f"PYTHONPATH = {json.dumps(path)}, PLANTED = {json.dumps(str(file))}"
+            text += f"[environments.{environment}]\nenv = {{ {variables} }}\n"
+        return self.run(name, text + SUITES, baseline)
+
+    def run(self, name: str, text: str, baseline: str | None = None) -> Run:
+        job = self.folder / f"{name}.toml"
+        job.write_text(text)
+        run = submit(job, store=self.store, baseline=baseline)
+        print(run.run_id, *run.headlines or [run.summary.headline], flush=True)
+        return run
+
+    def plant(self, times: Comparison, slowdown: float) -> dict[str, float]:
+        cases = times.cases.sample(frac=0.1, random_state=self.random.getrandbits(32))
+        return dict(zip(cases["case_id"], slowdown * cases["base_us"], strict=True))
+
+
+def report(title: str, trials: Sequence[tuple[Comparison, dict[str, float]]]) -> None:
+    frames = [
+        each.cases.assign(planted=each.cases["case_id"].isin(planted), trial=number)
+        for number, (each, planted) in enumerate(trials)
+    ]
+    cases = pd.concat(frames)
+    slowed, others = cases[cases["planted"]], cases[~cases["planted"]]
+    wrong = others[~others["verdict"].isin(["same", "inconclusive"])]
+    undecided = (others["verdict"] == "inconclusive").groupby(others["trial"]).mean()
+    print(f"\n{title}: {len(trials)} comparisons of {len(frames[0])} cases")
+    print(f"  unchanged cases: {len(wrong)} of {len(others)} flagged", *wrong["name"])
+    print(f"  inconclusive: mean {undecided.mean():.1%}, worst {undecided.max():.1%}")
+    bars = cases["detectable"].quantile([0.5, 0.95])
+    print("  slowdown that would be flagged: median {:.1%}, p95 {:.1%}".format(*bars))
+    if len(slowed):
+        hits = (slowed["verdict"] == "slower").sum()
+        print(f"  planted: {hits} of {len(slowed)} found ({hits / len(slowed):.1%})", end=", ")
+        print(f"{(slowed['verdict'] == 'same').sum()} called the same")
+        sizes = (slowed["ratio"] - 1).quantile([0.5, 0.05, 0.95])
+        print("  slowdown achieved: median {:.2%}, p5 {:.2%}, p95 {:.2%}".format(*sizes))
+    print(flush=True)
+
+
+def without_revisits(comparison: Comparison) -> Comparison:
+    """What `farm compare` would say of two plain runs."""
+
+    def first_visit(side: Side) -> Side:
+        return replace(side, setups=side.setups[side.setups["visit"] == 0])
+
+    sides = map(first_visit, (comparison.base, comparison.candidate))
+    return compare_sides(*sides, comparison.criteria)
+
+
+def paired(bench: Bench, runs: int, planted_runs: int) -> None:
+    trials = [(bench.submit("paired", {}, {}).comparisons[0], {}) for _ in range(runs)]
+    report("paired, unchanged", trials)
+    plants = [bench.plant(trials[0][0], 0.03) for _ in range(planted_runs)]
+    report("paired, 3%", [(bench.submit("paired", {}, p).comparisons[0], p) for p in plants])
+
+
+def between(bench: Bench, runs: int, planted_runs: int) -> None:
+    """Each unchanged run is held against the one before, and each planted one against another."""
+    plain = [bench.submit("between", {})]
+    plain += (bench.submit("between", {}, baseline="latest~1") for _ in range(runs))
+    unchanged = [(run.comparisons[0], {}) for run in plain[1:]]
+    slowed = []
+    for number in range(planted_runs):
+        planted = bench.plant(unchanged[0][0], 0.06)
+        run = bench.submit("between", planted, baseline=plain[number % len(plain)].run_id)
+        slowed.append((run.comparisons[0], planted))
+    for title, trials in (("unchanged", unchanged), ("6%", slowed)):
+        report(f"submit --baseline, {title}", trials)
+        report(f"compare, {title}", [(without_revisits(each), p) for each, p in trials])
+
+
+def workspace(bench: Bench, runs: int, planted_runs: int) -> None:
+    run = bench.run("workspace", LONG_K).run_id
+    found = compare(run, run, store=bench.store, across="workspace")
+    print_document(comparison_blocks(found))
+    print(found.headline)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (paired, between, workspace)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--planted-runs", type=int, default=4)
+    parser.add_argument("--store", type=Path, help="Default: a temporary one.")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder, session(None, None):
+        bench = Bench(arguments.store or Path(folder, "store"), Path(folder))
+        for name in arguments.parts:
+            parts[name](bench, arguments.runs, arguments.planted_runs)
+
+
+if __name__ == "__main__":
+    main()
