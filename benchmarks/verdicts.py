@@ -129,7 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--planted-runs", type=int, default=4)
+    parser.add_argument("--planted-runs", type=int, default=3)
     parser.add_argument("--store", type=Path, help="Default: a temporary one.")
     arguments = parser.parse_args()
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from farm.analysis.kernel_names import short_name
 from farm.model.result import Status
 from farm.model.verdict import Flag
 
@@ -46,7 +47,9 @@ def _failure(case: Any) -> Cause:
 
 def _other_code(case: Any) -> Cause | None:
     if _differs(case.base_kernel, case.kernel):
-        return Cause("other kernels", f"kernel {case.base_kernel} became {case.kernel}", True)
+        old, new = short_name(case.base_kernel), short_name(case.kernel)
+        change = f"{old} became {new}" if old != new else f"{old} has other template arguments"
+        return Cause("other kernels", f"kernel {change}", True)
     if _differs(case.base_grid, case.grid):
         detail = f"the same kernel, whose grid {case.base_grid} became {case.grid}"
         return Cause("the same kernels on other grids", detail, True)

@@ -14,10 +14,12 @@ __all__ = ["Finding", "group_findings", "span"]
 
 # Of one kind of cause, such as other kernels. The last takes all that remain.
 _MOST_FINDINGS = 4
+# Among many changes of kernel, one is told apart if it has this many cases.
+_FEWEST_CASES = 3
 
 _WORDS = {
     Flag.BROKEN: "broken",
-    Flag.FAILING: "failing, with no pass in the baseline",
+    Flag.FAILING: "failing, and not passing before",
     Flag.LESS_ACCURATE: "less accurate by",
     Flag.SLOWER: "slower by",
     Flag.HOST_SLOWER: "slower on the host by",
@@ -101,15 +103,19 @@ def _split(alike: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
     if not alike["distinct"].iloc[0]:
         yield alike, alike["cause"].iloc[0]
         return
-    harm = pd.Series(np.log(alike["factor"])).groupby(alike["cause"]).sum()
-    ranked = harm.sort_values(ascending=False).index
-    named = ranked if len(ranked) <= _MOST_FINDINGS else ranked[: _MOST_FINDINGS - 1]
-    for cause in named:
+    by_cause = pd.Series(np.log(alike["factor"])).groupby(alike["cause"]).agg(["sum", "size"])
+    ranked = by_cause.sort_values("sum", ascending=False)
+    if len(ranked) > 2:
+        ranked = ranked[ranked["size"] >= _FEWEST_CASES].head(_MOST_FINDINGS - 1)
+    for cause in map(str, ranked.index):
         yield alike[alike["cause"] == cause], cause
-    if len(rest := alike[~alike["cause"].isin(named)]):
+    if len(rest := alike[~alike["cause"].isin(ranked.index)]):
+        worst, kinds = rest["cause"].iloc[0], rest["cause_kind"].iloc[0]
         yield (
             rest,
-            f"{rest['cause_kind'].iloc[0]}, in {len(ranked) - len(named):,} different changes",
+            worst
+            if rest["cause"].nunique() == 1
+            else f"{kinds}; where the change is largest, {worst}",
         )
 
 

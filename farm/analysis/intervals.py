@@ -46,7 +46,9 @@ _EXPECTED_FREEDOM = 2
 # This many series of several visits are half believed about the scatter of all the others.
 _HALF_TRUSTED_SERIES = 10
 
-# Tails stay heavier than a normal distribution's, however many set-ups there are.
+# Now and then a whole visit is off, which its set-ups cannot show. So the tails are kept heavy: the
+# degrees of freedom are at most the first plus two a visit, and never more than the second.
+_UNVISITED_FREEDOM = 8
 _MOST_FREEDOM = 30
 
 # A series is numbered 3 * pair + side, because grouping by one number is several times as fast.
@@ -133,9 +135,12 @@ def _combine(
         series["variance"] += noise.run**2 / series["runs"]
     series["change"] = series["centre"].where(series.index % 3 != _BASE, -series["centre"])
     found = series.groupby("pair").agg({"change": "sum", "variance": "sum", "visits": "last"})
+    most = (_UNVISITED_FREEDOM + 2 * series.groupby("pair")["visits"].sum()).clip(
+        upper=_MOST_FREEDOM
+    )
     return found.assign(
         error=np.sqrt(found["variance"]),
-        freedom=(cases["freedom"] + _BORROWED_FREEDOM).clip(upper=_MOST_FREEDOM),
+        freedom=(cases["freedom"] + _BORROWED_FREEDOM).clip(upper=most),
         paired=paired,
     )
 

@@ -141,12 +141,13 @@ def _evidence(
     shared = timed[on_both].groupby("pair")["card"].last()
     wanted = timed["pair"].map(shared)
     timed = timed[wanted.isna() | (timed["card"] == wanted)]
-    found = []
+    found, on_trial = [], timed["run"][timed["side"] == 1].unique()
     for side, all_setups in enumerate(setups):
-        # The first visit made a case a suspect, and so would bias its trial.
-        confirmed = all_setups.groupby("row")["visit"].transform("max") > 0
-        fresh = all_setups[(all_setups["visit"] > 0) | ~confirmed]
         rows = timed.loc[timed["side"] == side, ["row", "pair", "side", "run", "card"]]
-        found.append(fresh.merge(rows, on="row"))
+        # The first visit made a case a suspect, and so would bias its trial. What made it one in
+        # an earlier run has no bearing on this comparison.
+        later = all_setups["visit"] > 0
+        tried = rows["row"][rows["run"].isin(on_trial) & rows["row"].isin(all_setups["row"][later])]
+        found.append(all_setups[later | ~all_setups["row"].isin(tried)].merge(rows, on="row"))
     same_card = pd.Series(cases.index.isin(shared.index), cases.index)
     return pd.concat(found, ignore_index=True), same_card

@@ -14,7 +14,8 @@ from farm.model.verdict import Criteria, Verdict
 
 __all__ = ["CONFIDENCE", "DEVICE_NOISE", "FALSE_ALARMS", "judge_speed"]
 
-CONFIDENCE = 0.95
+# An interval at this level lies inside the threshold when two one-sided tests at 5% both say so.
+CONFIDENCE = 0.90
 
 # The chance that noise alone makes any case of a whole comparison significant (Bonferroni).
 # Benjamini-Hochberg at the usual 5% would raise a false alarm about once a month.

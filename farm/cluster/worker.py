@@ -17,6 +17,9 @@ __all__ = ["Worker"]
 # A chunk is meant to take a second. Past this, a hang or a slow library is holding rows back.
 _OVERDUE_SECONDS = 3.0
 
+# Enough for a median. Further processes tell more than further set-ups in one.
+_REVISIT_SETUPS = 3
+
 
 @dataclass
 class _Trial:
@@ -122,8 +125,9 @@ class Worker:
         if settings.verify:
             for trial in in_turn(self._visit + 1):
                 trial.advance(Verify(case))
-        start = self._visit * settings.setups
-        for number in range(start, start + (settings.setups if settings.time else 1)):
+        setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
+        start = self._visit and settings.setups + (self._visit - 1) * setups
+        for number in range(start, start + (setups if settings.time else 1)):
             if all(trial.result.setback for trial in trials):
                 break
             yield []

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -24,6 +24,10 @@ __all__ = ["Job", "read_job"]
 _MOST_SETUPS = 100
 _LONGEST_TIMEOUT = 86_400
 
+# A lone environment can be compared only between runs, where a baseline cannot be measured again.
+# With three set-ups, a fifth of an H100's cases were then inconclusive. More do nothing for a CPU.
+_SETUPS_ALONE = 6
+
 
 @dataclass(frozen=True)
 class Job:
@@ -38,6 +42,11 @@ class Job:
     """Those that the job was checked against."""
     criteria: Criteria
     known_issues: tuple[KnownIssue, ...]
+    setups_written: bool
+
+    def settings_on(self, kind: DeviceKind) -> Settings:
+        alone = kind == "gpu" and len(self.environments) == 1 and not self.setups_written
+        return replace(self.settings, setups=_SETUPS_ALONE) if alone else self.settings
 
 
 class _Timing(Table):
@@ -85,4 +94,5 @@ def read_job(path: Path, backends: Mapping[str, DeviceKind]) -> Job:
         backends,
         Criteria(suite_thresholds=thresholds, **job.compare.written()),
         tuple(table.known_issue() for table in job.known_issue),
+        setups_written="setups" in job.timing.model_fields_set,
     )

@@ -78,7 +78,6 @@ def submit(
     """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
     kind: DeviceKind | None = "cpu" if cpu_workers else "gpu" if address else None
     job, plan = plan_job(job_path, kind=kind, param_mask=param_mask, keywords=keywords)
-    settings = replace(job.settings, verify=verify, time=time)
     target, observer, stopped_by = locate_store(store), observer or Observer(), None
     if not address:
         for environment in job.environments:
@@ -102,6 +101,7 @@ def submit(
         capacity = stack.enter_context(session(address, cpu_workers))
         if capacity.kind != plan.kind:
             plan = make_plan(job, capacity.kind, param_mask, keywords)
+        settings = replace(job.settings_on(plan.kind), verify=verify, time=time)
         backends = {entry.case.backend for entry in plan.entries}
         observer.loading(job.environments)
         crew = stack.enter_context(hire(capacity, job.environments, settings, backends))

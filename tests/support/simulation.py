@@ -30,10 +30,10 @@ ENTRIES = [
 class Noise:
     """Relative sizes. All but the drift have the tails of Student's t with 4 degrees of freedom."""
 
-    setup: float = 0.003
+    setup: float = 0.004
     process: float = 0.002
     run: float = 0.001
-    drift: float = 0.002
+    drift: float = 0.003
     """A slow wave that all environments share."""
     two_speeds: float = 0.015
     """The share of cases that are 4% faster in a fifth of their set-ups."""
@@ -108,16 +108,17 @@ class _Crew:
     def measure(self, entry):
         farm, noise, case = self.farm, self.farm.noise, entry.case
         self.clock += 1
-        wave = noise.drift * np.sin((self.clock + np.array([0, 10, 20])) / 30)
+        count = 6 if len(self.fingerprints) == len(self.visits) == 1 else 3
+        wave = noise.drift * np.sin((self.clock + 10 * np.arange(count)) / 30)
         kernel = Kernel("gemm", (1, 1, 1), (128, 1, 1))
         plain = Replicate((), 1, 0, Telemetry(1980), 0.0, Calibration(*[100 * self.speed] * 2))
         for stack in self.fingerprints:
-            logs = self.draw(noise.setup * farm.temper[entry], 3) + self.draw(noise.process)
-            logs += wave + self.of_run[entry] + 0.3 * (farm.random.random(3) < noise.spikes)
-            logs -= 0.04 * (entry in farm.two_speeds) * (farm.random.random(3) < 0.2)
+            logs = self.draw(noise.setup * farm.temper[entry], count) + self.draw(noise.process)
+            logs += wave + self.of_run[entry] + 0.3 * (farm.random.random(count) < noise.spikes)
+            logs -= 0.04 * (entry in farm.two_speeds) * (farm.random.random(count) < 0.2)
             factor = self.factors[stack.environment].get(entry, 1) * self.speed
             times = (2 + case.flops / 5e8) * factor * np.exp(logs)
-            hosts = 12 * np.exp(self.draw(0.07, 3) + self.draw(0.03))
+            hosts = 12 * np.exp(self.draw(0.07, count) + self.draw(0.03))
             replicates = tuple(
                 replace(plain, samples_us=(time,), host_us=host)
                 for time, host in zip(times, hosts, strict=True)
