@@ -67,7 +67,7 @@ def _other_speed(case: Any) -> Cause:
             "calibration", f"the calibration's time moved too, by {case.calibration - 1:+.1%}"
         )
     # A CPU's kernels cannot be seen.
-    return _plain("the same kernel, at the same clock" if case.device_kind == "gpu" else "")
+    return _plain("the same kernel, at about the same clock" if case.device_kind == "gpu" else "")
 
 
 def _other_output(case: Any) -> Cause:

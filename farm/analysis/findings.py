@@ -66,9 +66,9 @@ def span(least: float, most: float) -> str:
 
 
 def _amount(factor: float) -> str:
-    if factor >= 2:
-        return f"{factor:,.0f}×" if factor >= 10 else f"{factor:.1f}×"
-    return f"{factor - 1:.0%}" if factor >= 1.1 else f"{factor - 1:.1%}"
+    if factor >= 1.995:
+        return f"{factor:,.0f}×" if factor >= 9.95 else f"{factor:.1f}×"
+    return f"{factor - 1:.0%}" if factor >= 1.0995 else f"{factor - 1:.1%}"
 
 
 def group_findings(cases: pd.DataFrame, flags: pd.DataFrame) -> list[Finding]:

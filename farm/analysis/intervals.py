@@ -14,7 +14,7 @@ __all__ = ["Noise", "estimate"]
 
 @dataclass(frozen=True)
 class Noise:
-    """Relative standard deviations that one visit cannot show."""
+    """Relative standard deviations, of what one visit cannot show."""
 
     setup: float
     """Assumed where a comparison has too few cases to tell."""
@@ -22,6 +22,8 @@ class Noise:
     """Shared by all set-ups of a visit."""
     run: float
     """Shared by all visits of a run."""
+    freak: float = 0.0
+    """No deviation, but the most that one process or run may be off, and not show it."""
 
 
 # Cases of like duration are alike in noise. Each borrows from this many around it, with the weight
@@ -56,7 +58,7 @@ _BASE, _CANDIDATE, _DIFFERENCES = range(3)
 
 
 def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
-    """By pair: `change`, `error`, `freedom`, `visits`, `paired`, `base_us` and `candidate_us`.
+    """By pair: `change`, `error`, `freedom`, `freak`, `visits`, `paired` and each side's time.
 
     `setups` is the evidence of one SKU and timing mode, as `Pairs` has it.
     """
@@ -134,13 +136,13 @@ def _combine(
     if not paired:
         series["variance"] += noise.run**2 / series["runs"]
     series["change"] = series["centre"].where(series.index % 3 != _BASE, -series["centre"])
-    found = series.groupby("pair").agg({"change": "sum", "variance": "sum", "visits": "last"})
-    most = (_UNVISITED_FREEDOM + 2 * series.groupby("pair")["visits"].sum()).clip(
-        upper=_MOST_FREEDOM
-    )
+    by_pair = series.groupby("pair")
+    found = by_pair.agg({"change": "sum", "variance": "sum", "visits": "last"})
+    most = (_UNVISITED_FREEDOM + 2 * by_pair["visits"].sum()).clip(upper=_MOST_FREEDOM)
     return found.assign(
         error=np.sqrt(found["variance"]),
         freedom=(cases["freedom"] + _BORROWED_FREEDOM).clip(upper=most),
+        freak=noise.freak / np.sqrt(by_pair["visits" if paired else "runs"].min()),
         paired=paired,
     )
 

@@ -23,7 +23,7 @@ FALSE_ALARMS = 0.005
 
 # The GPU's are an H100's. The CPU's are a shared virtual machine's, whose speed swings twofold
 # with its neighbours' work.
-DEVICE_NOISE = {"gpu": Noise(0.005, 0.002, 0.001), "cpu": Noise(0.1, 0.015, 0.1)}
+DEVICE_NOISE = {"gpu": Noise(0.005, 0.002, 0.001, freak=0.035), "cpu": Noise(0.1, 0.015, 0.1)}
 _HOST_NOISE = Noise(0.08, 0.04, 0.07)
 
 # The calibrations of two runs on a healthy H100 agree within this.
@@ -100,7 +100,11 @@ def _judge(
         found["error"] * -stdtrit(freedoms, tail / 2)[position] for tail in (1 - CONFIDENCE, chance)
     )
     at_least, at_most = change - np.asarray(slowing), change + np.asarray(quickening)
-    low, high, bar = at_least - margin, at_most + margin, np.maximum(counts, proof)
+    low, high, bar = (
+        at_least - margin,
+        at_most + margin,
+        np.maximum(counts, np.maximum(proof, found["freak"])),
+    )
     verdict = np.select(
         [at_least > bar, at_most < -bar, (low > -counts) & (high < counts)],
         [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],

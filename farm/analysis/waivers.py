@@ -31,9 +31,7 @@ class IssueReport:
     @property
     def text(self) -> str:
         if not self.waived:
-            return (
-                f"Known issue now passes, in all its {counted(self.passing)}: {self.issue.reason}"
-            )
+            return f"Known issue now passes, in {counted(self.passing)}: {self.issue.reason}"
         others = f" ({self.passing:,} more that it covers pass)" if self.passing else ""
         return f"Known issue, in {counted(self.waived)}{others}: {self.issue.reason}"
 

@@ -1,0 +1,91 @@
+"""From a job's `[[known_issue]]`, through the store, to what gates."""
+
+import pytest
+
+from farm.analysis.summary import summarize
+from farm.model.patterns import in_range, sku_matches
+from farm.workflows.plan import plan_job
+from farm.workflows.results import load_results
+from tests.support.comparisons import add_run, compared, result
+
+SUITES = 'suite = [{ name = "dense", shape = "1x1x1" }, { name = "other", shape = "2x2x2" }]\n'
+
+
+@pytest.fixture
+def issues(write_job):
+    def read(lines, waives='"exact"'):
+        job = write_job(f'{SUITES}[[known_issue]]\nreason = "a bug"\nwaives = {waives}\n{lines}')
+        return plan_job(job, kind="gpu")[0].known_issues
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "matching, not_matching",
+    [
+        ('dtype = ["half", "bf16"]', 'dtype = "f32"'),
+        ('shape = ["64x32x64", "1x1x1"]', 'shape = "64x64x32"'),
+        (
+            "m = { start = 0x10, stop = 2000000000, step = 16 }",
+            "m = { start = 1, stop = 99, step = 2 }",
+        ),
+        ("pad = 3\nbeta = 0.5", "pad = 3\nbeta = 0"),
+        ("offset = 0", "pad = 0"),
+        ('workspace = "32MiB"', 'workspace = "none"'),
+        ('suite = "dense"', 'suite = "other"'),
+        ('sku = ["L4", "h100*hbm3"]', 'sku = "H10"'),
+        ('driver = ">=580, <590"', 'driver = ">580"'),
+        ('library = "<=13.1"', 'library = ">=13.1.0.4"'),
+        ('kernel = "splitK*NNT"', 'kernel = "cutlass"'),
+    ],
+)
+def test_each_key_narrows_what_is_waived(tmp_path, issues, matching, not_matching):
+    axes = {"dtype": "f16", "pad": 3, "beta": 0.5, "kernel": "nvjet_splitK_64_NNT"}
+    sides = [[result(1), result(outcome=each, **axes)] for each in ("pass", "exact")]
+    for lines, code in ((matching, 0), (not_matching, 1)):
+        comparison = compared(tmp_path, *sides, known_issues=issues(lines))
+        alone = summarize(
+            load_results(store=tmp_path), 0, comparison.candidate.runs[0].known_issues
+        )
+        assert comparison.exit_code == alone.exit_code == code
+        assert ("1 with a known issue" in comparison.headline) == (not code)
+        assert comparison.cases["verdict"].tolist() == ["same", "broken"]
+
+
+@pytest.mark.parametrize(
+    "waives, change, code",
+    [
+        ('"exact"', {"outcome": "crash"}, 1),
+        ('["exact", "crash"]', {"outcome": "crash"}, 0),
+        ('"broken"', {"outcome": "unsupported"}, 0),
+        ('"slower"', {"us": 20}, 0),
+        ('"slower"', {"us": 20, "error": 1.0}, 1),
+        ('"slower"', {"us": 20, "host": 99}, 1),
+        ('"slower"', {"outcome": "exact"}, 1),
+        ('"missing"', {"outcome": "no_memory"}, 0),
+    ],
+)
+def test_anything_else_in_the_case_still_gates(tmp_path, issues, waives, change, code):
+    sides = [result(1), result()], [result(1), result(**change)]
+    assert compared(tmp_path, *sides, known_issues=issues("m = 64", waives)).exit_code == code
+
+
+def test_one_that_now_passes_is_reported_only_if_its_fault_was_looked_for(tmp_path, issues):
+    def reports(after, waives):
+        comparison = compared(tmp_path, [result()], [after], known_issues=issues("m = 64", waives))
+        return [report.text for report in comparison.issues]
+
+    assert reports(result(), '"exact"') == ["Known issue now passes, in 1 case: a bug"]
+    assert reports(result(), '"slower"') == reports(result(), '"exact"')
+    assert reports(result(verified=False), '"exact"') == reports(result(us=10.2), '"slower"') == []
+
+    add_run(tmp_path, [result(64, outcome="exact"), result(65)])
+    (report,) = summarize(load_results(store=tmp_path), 0, issues("n = 32")).issues
+    assert report.text == "Known issue, in 1 case (1 more that it covers pass): a bug"
+
+
+def test_versions_compare_as_numbers_and_skus_as_whole_words():
+    assert in_range(">13.9", "13.10.0") and in_range("580.65.6", "580.65.06")
+    assert in_range("13.1.*, !=13.1.1", "13.1.0.3") and not in_range("<1", "unknown")
+    assert sku_matches("A100", "NVIDIA A100-SXM4-80GB") and not sku_matches("A10", "NVIDIA A100")
+    assert not sku_matches("H200", "NVIDIA GH200 480GB") and not sku_matches("(", "NVIDIA L4")

@@ -1,0 +1,96 @@
+"""Made-up results with chosen times, and runs of them on successive days."""
+
+from dataclasses import replace
+
+from farm.model.case import Entry
+from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.plan import SuiteCount
+from farm.model.result import (
+    Accuracy,
+    Calibration,
+    Check,
+    Kernel,
+    Replicate,
+    Result,
+    Setback,
+    Status,
+    Telemetry,
+    Verification,
+)
+from farm.store.location import Store
+from farm.workflows.compare import compare
+from tests.support.benches import make_case
+from tests.support.rows import store_run
+
+SKU = "NVIDIA H100 80GB HBM3"
+
+
+def result(m=64, us=10.0, outcome="pass", *, suite="dense", weight=1.0, n=32, **changes):
+    """`outcome` is a status or a failed check. `changes` are the keys below, or axes."""
+    seen = {"kernel": "gemm", "grid": 4, "clock": 1980, "host": 12.0, "error": 1e-6, "digest": 1}
+    seen |= {"calibration": 100.0, "verified": True}
+    axes = {key: value for key, value in changes.items() if key not in seen}
+    seen |= changes
+    replicates = tuple(
+        Replicate(
+            *((us * wobble,), 1, seen["host"] * wobble, Telemetry(seen["clock"]), 0.0),
+            Calibration(seen["calibration"], 100.0),
+        )
+        for wobble in ((0.999, 1.0, 1.001) if us else ())
+    )
+    accuracy = Accuracy(1.0, 2.0, seen["error"], 1.0)
+    setback = None
+    if outcome != "pass":
+        check = next((check for check in Check if check == outcome), None)
+        setback = Setback(Status.FAIL if check else Status(outcome), f"made-up {outcome}", check)
+    return Result(
+        Entry(suite, make_case((m, n, 64), **axes), weight),
+        "default",
+        None,
+        setback,
+        Verification(1.0, 1, accuracy, seen["digest"]) if seen["verified"] else None,
+        (Kernel(seen["kernel"], (seen["grid"], 1, 1), (128, 1, 1)),),
+        replicates,
+    )
+
+
+def on(
+    results,
+    environment="default",
+    sku=SKU,
+    card="GPU-0",
+    driver="580.1",
+    library="13.1.0.3",
+    **device,
+):
+    version = ".".join(library.split(".")[:3])
+    build = LibraryInfo("cuBLAS", version, "/lib.so", f"id{library}", f"nvidia-cublas=={library}")
+    info = DeviceInfo("gpu", sku, card, 1 << 30, driver, **device)
+    stack = Fingerprint(environment, "blas", "node", info, build, "0", 1)
+    return [
+        replace(
+            each, environment=environment, fingerprint=None if each.status == "skipped" else stack
+        )
+        for each in results
+    ]
+
+
+def add_run(folder, results, **fields):
+    """Returns its id. Results that have no fingerprint yet get the usual one."""
+    results = results if any(each.fingerprint for each in results) else on(results)
+    day = len(Store(folder).manifests())
+    suites = {}
+    for entry in dict.fromkeys(each.entry for each in results):
+        suites.setdefault(entry.suite, SuiteCount(entry.suite, 0)).kept += 1
+    fields = {"suites": list(suites.values())} | fields
+    run_id = f"2026{1 + day // 28:02}{1 + day % 28:02}-000000-aaaaaa"
+    return store_run(folder, results, run_id, **fields).run_id
+
+
+def compared(folder, before, after, options=None, **fields):
+    old, new = add_run(folder, before), add_run(folder, after, **fields)
+    return compare(old, new, store=folder, **options or {})
+
+
+def verdicts(comparison):
+    return dict(zip(comparison.cases["m"], comparison.cases["verdict"], strict=True))

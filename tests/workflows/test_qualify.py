@@ -1,0 +1,161 @@
+from collections import Counter
+from importlib.resources import files
+
+import pytest
+
+from farm.model.errors import UserError
+from farm.model.plan import FILTERED, MASKED, SuiteCount
+from farm.model.verdict import Criteria
+from farm.store.location import Store
+from farm.store.writer import write_run
+from farm.workflows.plan import plan_job
+from farm.workflows.qualify import qualify
+from tests.support.comparisons import add_run, on, result
+from tests.support.rows import make_manifest
+
+CASES = [result(m) for m in range(1, 21)]
+POLICY = 'baseline = "driver=580.1"\ncandidate = "driver=590"\n'
+
+
+@pytest.fixture
+def gate(write_job, tmp_path):
+    def run(lines='skus = "H100"\nsuites = "dense"', **options):
+        return qualify(write_job(POLICY + lines, "policy.toml"), store=tmp_path, **options)
+
+    return run
+
+
+def both(folder, before=CASES, after=CASES, sku="NVIDIA H100 PCIe", **fields):
+    add_run(folder, on(before, sku=sku))
+    add_run(folder, on(after, sku=sku, driver="590"), **fields)
+
+
+def changed(count=1, **change):
+    return [result(m, **change) for m in range(1, count + 1)] + CASES[count:]
+
+
+@pytest.mark.parametrize(
+    "before, after, verdict, reason",
+    [
+        (CASES, CASES, "pass", None),
+        (CASES, changed(us=5), "pass", None),
+        (CASES, changed(2, us=10.19), "pass", None),
+        (changed(outcome="exact"), CASES, "pass", None),
+        (CASES, changed(us=20), "fail", "1 case slower by 2.0×"),
+        (changed(outcome="exact"), changed(outcome="exact"), "fail", "1 case failing"),
+        (CASES, [*CASES, result(99, suite="optional", outcome="crash")], "fail", "1 case failing"),
+        (CASES, CASES[1:], "incomplete", "1 required case missing"),
+        (CASES[1:], CASES, "incomplete", "1 required case without a result in the baseline"),
+        (CASES, changed(outcome="no_memory"), "incomplete", "out of memory"),
+        (changed(outcome="no_memory"), changed(outcome="no_memory"), "incomplete", "out of memory"),
+        (changed(outcome="skipped"), changed(outcome="skipped"), "incomplete", "missing"),
+        (CASES, changed(verified=False), "incomplete", "1 required case not verified"),
+        (CASES, changed(3, us=10.19), "incomplete", "3 of 20 cases inconclusive, over 10%"),
+        (CASES, changed(us=10.33), "incomplete", "1 required case probably slower"),
+        (*[changed(20, outcome="unsupported")] * 2, "incomplete", "no required case passed"),
+    ],
+)
+def test_a_skus_verdict(tmp_path, gate, before, after, verdict, reason):
+    both(tmp_path, before, after)
+    found = gate()
+    (sku,) = found.skus
+    assert (sku.verdict, found.exit_code) == (
+        verdict,
+        {"pass": 0, "fail": 1, "incomplete": 3}[verdict],
+    )
+    assert reason in sku.reasons[0] if reason else not sku.reasons
+
+
+def test_every_required_sku_gets_a_verdict_and_the_worst_is_the_gates(tmp_path, gate):
+    both(tmp_path)
+    both(tmp_path, sku="NVIDIA A100")
+    add_run(tmp_path, on(CASES, sku="NVIDIA L4"))
+    found = gate('skus = ["H100", "A100", "L4", "A10"]')
+    assert [(sku.sku, sku.verdict) for sku in found.skus] == [
+        *(("NVIDIA H100 PCIe", "pass"), ("NVIDIA A100", "pass")),
+        *(("L4", "incomplete"), ("A10", "incomplete")),
+    ]
+    assert found.verdict == "incomplete" and "the store has NVIDIA A100" in found.skus[2].reasons[0]
+    both(tmp_path, after=changed(outcome="crash"), sku="NVIDIA H100 NVL")
+    assert (
+        gate('skus = ["H100", "L4"]').headline
+        == "policy: fail (3 SKUs: 1 fail, 1 incomplete, 1 pass)."
+    )
+
+
+def test_with_no_store_or_no_baseline_it_is_incomplete_and_a_failure_still_fails(tmp_path, gate):
+    assert gate().verdict == "incomplete"
+    add_run(tmp_path, on(CASES, driver="590"))
+    assert gate().verdict == "incomplete" and "there is no baseline" in gate().skus[0].reasons[0]
+    add_run(tmp_path, on(changed(outcome="exact"), driver="590"))
+    assert gate().verdict == "fail"
+
+
+@pytest.mark.parametrize("why", [MASKED, FILTERED])
+def test_cases_that_both_sides_left_out_are_not_a_pass(tmp_path, gate, why):
+    both(tmp_path, suites=[SuiteCount("dense", 25, 20, dropped=Counter({why: 5}))])
+    assert gate().skus[0].reasons == ['5 required cases masked or filtered out, in "dense"']
+    assert (
+        'lacks the required suites "llm"'
+        in gate('skus = "H100"\nsuites = "llm"').skus[0].reasons[0]
+    )
+
+
+def test_a_paired_run_that_was_cut_short_is_not_a_pass(tmp_path, gate):
+    results = on(CASES[:5], "a") + on(CASES[:5], "b", driver="590")
+    stacks = list({each.fingerprint for each in results})
+    run = make_manifest(rows=20, environments=("a", "b"), fingerprints=stacks)
+    with write_run(Store(tmp_path), run, [each.entry for each in CASES]) as writer:
+        writer.append(results)
+    assert gate().skus[0].reasons == ["15 required cases missing"]
+
+
+def test_one_stack_on_both_sides_is_not_a_pass(tmp_path, gate):
+    add_run(tmp_path, CASES)
+    add_run(tmp_path, on(CASES, vbios_version="2"))
+    (reason,) = gate(baseline="latest~1", candidate="latest").skus[0].reasons
+    assert "the same stack" in reason
+
+
+def test_a_sku_that_last_ran_an_earlier_release_is_not_a_pass(tmp_path, gate):
+    for sku, release in (("A100", "13.4.0.1"), ("H100", "13.6.0.2")):
+        add_run(tmp_path, on(CASES, "a", sku) + on(CASES, "b", sku, library=release))
+    selectors = {"baseline": "latest,environment=a", "candidate": "latest,environment=b"}
+    stale, fresh = gate('skus = ["A100", "H100"]', **selectors).skus
+    assert stale.reasons == ["its candidate is 13.4.0.1, but the newest run's is 13.6.0.2"]
+    assert fresh.verdict == "pass"
+
+
+def test_the_policys_thresholds_and_known_issues_go_before_the_jobs(tmp_path, gate):
+    both(tmp_path, after=changed(us=11), criteria=Criteria(suite_thresholds={"dense": 0.5}))
+    strict = 'skus = "H100"\ncompare.threshold = "2%"\n'
+    assert (gate().verdict, gate(strict).verdict) == ("pass", "fail")
+    assert gate(strict + 'thresholds.dense = "20%"').verdict == "pass"
+    assert (
+        gate(strict + 'known_issue = { reason = "r", waives = "slower", m = 1 }').verdict == "pass"
+    )
+
+
+@pytest.mark.parametrize(
+    "lines, message",
+    [
+        ("", "policy.toml: skus: this key is missing"),
+        ("skus = []", "skus: the list is empty"),
+        ('sku = "H100"', 'did you mean "skus"'),
+        ('skus = "H100"\nthresholds.dens = "5%"', 'thresholds: unknown suite "dens"; did you mean'),
+        ('skus = "H100"\ncompare.budget_s = 5', "belongs in the job"),
+    ],
+)
+def test_a_bad_policy_is_refused(tmp_path, gate, lines, message):
+    both(tmp_path)
+    with pytest.raises(UserError, match=message):
+        gate(lines)
+
+
+def test_the_shipped_policy_passes_a_whole_run_of_the_shipped_job(tmp_path):
+    job, plan = plan_job(files("jobs") / "release.toml", kind="gpu")
+    cases = [result(m, suite=suite.name) for m, suite in enumerate(plan.suites, 1)]
+    old, new = (environment.name for environment in job.environments)
+    add_run(tmp_path, on(cases, old) + on(cases, new, library="13.6.0.2"), job=job.name)
+    found = qualify(files("jobs") / "release-policy.toml", store=tmp_path)
+    assert found.verdict == "pass" and set(found.policy.suites) == {s.name for s in plan.suites}

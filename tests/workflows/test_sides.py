@@ -1,0 +1,116 @@
+"""Which runs a comparison's selectors take."""
+
+import pytest
+
+from farm.model.errors import UserError
+from farm.model.settings import Settings
+from farm.store.location import Store
+from farm.workflows.compare import compare
+from farm.workflows.results import label_run, load_results
+from farm.workflows.sides import Chooser
+from tests.support.comparisons import add_run, on, result, verdicts
+from tests.support.rows import make_manifest
+
+CASES = [result(1), result(2)]
+
+
+def run_ids(side):
+    return [run.run_id for run in side.runs]
+
+
+def test_the_baseline_counts_back_through_whole_submits_of_the_same_job(tmp_path):
+    older, previous = add_run(tmp_path, CASES), add_run(tmp_path, CASES)
+    for unfit in (
+        {"job": "other"},
+        {"command": "hunt"},
+        {"keywords": "f16"},
+        {"param_mask": "0x1"},
+        {"settings": Settings(time=False)},
+        {"suites": make_manifest(rows=9).suites},
+    ):
+        add_run(tmp_path, CASES, **unfit)
+    add_run(tmp_path, on(CASES, sku="L4"))
+    latest = add_run(tmp_path, CASES)
+    for back, expected in ((1, previous), (2, older)):
+        assert run_ids(compare(f"latest~{back}", "latest", store=tmp_path).base) == [expected]
+    with pytest.raises(UserError, match=f'job "job" has 2 before the candidate.*{latest}'):
+        compare("latest~3", "latest", store=tmp_path)
+
+    add_run(tmp_path, CASES, keywords="f16")
+    upcoming = make_manifest(fingerprints=[on(CASES)[0].fingerprint])
+    for selector, expected in (("latest", latest), ("latest~1", latest), ("latest~2", previous)):
+        assert run_ids(Chooser(Store(tmp_path)).baseline_before(selector, upcoming)) == [expected]
+
+
+def test_a_pinned_baseline_keeps_a_regression_from_becoming_the_norm(tmp_path):
+    good = add_run(tmp_path, CASES)
+    for _ in range(2):
+        add_run(tmp_path, [result(1, 20), result(2)])
+    assert compare("latest~1", "latest", store=tmp_path).exit_code == 0
+    label_run(good, {"baseline": "approved"}, store=tmp_path)
+    assert compare("baseline=approved", "latest", store=tmp_path).exit_code == 1
+    assert label_run("baseline=approved", {"a": "b"}, ["baseline"], store=tmp_path).labels == {
+        "a": "b"
+    }
+    with pytest.raises(UserError, match="matches several runs"):
+        label_run("job=job", {"a": "b"}, store=tmp_path)
+
+
+def test_a_selector_that_mixes_libraries_is_refused_with_choices_that_work(tmp_path):
+    first = add_run(tmp_path, on(CASES, library="13.1.0.3"))
+    add_run(tmp_path, on(CASES, library="13.1.0.4"))
+    add_run(tmp_path, on(CASES, driver="590", library="13.1.0.3"))
+    for mixed in ("driver=580.1", "library=13.1.0"):
+        with pytest.raises(UserError, match=r"library=13\.1\.0\.3, library=13\.1\.0\.4, latest"):
+            compare(mixed, "driver=590", store=tmp_path)
+    found = compare("driver=580.1,library=13.1.0.3", "driver=590", store=tmp_path)
+    assert run_ids(found.base) == [first]
+
+    add_run(tmp_path, on(CASES, "a") + on(CASES, "b"))
+    with pytest.raises(UserError, match="environment=a, environment=b"):
+        compare(first, "latest", store=tmp_path)
+
+
+def test_a_run_is_never_its_own_baseline(tmp_path):
+    earlier, _ = add_run(tmp_path, CASES), add_run(tmp_path, CASES)
+    assert run_ids(compare("driver=580.1", "latest", store=tmp_path).base) == [earlier]
+    with pytest.raises(UserError, match="choose the same rows"):
+        compare("latest", "latest", store=tmp_path)
+
+
+def test_a_side_pools_its_newest_runs_and_no_pass_hides_a_failure(tmp_path):
+    add_run(tmp_path, CASES)
+    whole = add_run(tmp_path, on(CASES, driver="590"))
+    for outcome in ("pass", "pass", "crash", "pass", "pass", "pass"):
+        add_run(tmp_path, on([result(1, outcome=outcome)], driver="590"), keywords="1x")
+    comparison = compare("driver=580.1", "driver=590", store=tmp_path)
+    assert verdicts(comparison) == {1: "broken", 2: "same"}
+    assert len(run_ids(comparison.candidate)) == 6 and whole in run_ids(comparison.candidate)
+    assert "matches 1 more run" in comparison.notes[0]
+
+
+def test_the_card_that_measured_both_sides_is_heard_alone(tmp_path):
+    add_run(tmp_path, CASES)
+    add_run(tmp_path, on([result(1, 9), result(2, 9)], card="GPU-fast"))
+    add_run(tmp_path, on(CASES, driver="590"))
+    assert verdicts(compare("driver=580.1", "driver=590", store=tmp_path)) == {1: "same", 2: "same"}
+
+
+def test_only_the_runs_that_are_compared_are_read(tmp_path):
+    unread = add_run(tmp_path, on(CASES, driver="570"))
+    add_run(tmp_path, CASES)
+    add_run(tmp_path, on(CASES, driver="590"))
+    Store(tmp_path).parts(unread)[0].write_bytes(b"junk")
+    assert compare("driver=580.1", "job=job,driver=590", store=tmp_path).exit_code == 0
+    with pytest.raises(UserError, match=r"the store has 570, 580\.1, 590"):
+        compare("driver=470", "latest", store=tmp_path)
+    with pytest.raises(UserError, match="damaged"):
+        load_results(unread, store=tmp_path)
+
+
+def test_a_side_with_no_rows_is_incomplete(tmp_path):
+    add_run(tmp_path, CASES)
+    add_run(tmp_path, CASES)
+    assert compare("latest~1", "latest,status=fail", store=tmp_path).exit_code == 3
+    assert compare("latest~1,status=fail", "latest", store=tmp_path).exit_code == 3
+    assert compare("latest~1,status=fail", "latest,status=fail", store=tmp_path).exit_code == 3
