@@ -83,3 +83,7 @@ static float rounded(float value, int kept_bits) {
 
 GEMM(cblas_sgemm, float)
 GEMM(cblas_dgemm, double)
+
+#ifdef POSE_AS
+const char *openblas_get_config(void) { return "OpenBLAS " POSE_AS; }
+#endif

@@ -172,7 +172,7 @@ def test_all_that_differs_is_listed_and_more_than_was_asked_is_a_warning(tmp_pat
 
 def test_times_compare_within_one_sku_and_mode_and_a_lost_sku_is_missing(tmp_path):
     for other in ({"results": on([STEADY], sku="L4")}, {"settings": Settings(cache="hot")}):
-        with pytest.raises(UserError, match="one SKU and one timing mode.*H100 80GB HBM3 .cold"):
+        with pytest.raises(UserError, match=r"one SKU and one timing mode.*H100 80GB HBM3 .cold"):
             compared(tmp_path, [STEADY], other.pop("results", [STEADY]), **other)
     two = on([result(1)], driver="1") + on([result(2, 99)], sku="L4", card="GPU-1", driver="1")
     comparison = compared(tmp_path, two, [result(1), result(2)])

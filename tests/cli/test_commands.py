@@ -40,6 +40,7 @@ def test_help_loads_nothing_heavy():
         (SUITE, ["--label", "plain"], "write KEY=VALUE"),
         (SUITE, ["--store", "s3://bucket"], "not a URL"),
         (SUITE + '[environments.rc]\nlibraries = ["gone.so"]', [], "there is no file"),
+        (SUITE + '[environments.rc]\npython = "gone/python"', [], "there is no program"),
     ],
 )
 def test_bad_input_is_one_message_and_exit_2_before_ray_loads(

@@ -64,7 +64,7 @@ def test_the_starter_smoke_job_passes_and_leaves_no_process(tmp_path):
 def test_each_fault_of_a_library_is_caught_and_named(write_job, faulty_library, tmp_path):
     job = write_job(
         "".join(environment(faulty_library, fault, 33) for fault in FAULTS)
-        + "[timing]\ntimeout_s = 5\n"
+        + "[timing]\ntimeout_s = 5\n[compare]\nbudget_s = 0\n"
         + '[[suite]]\nname = "s"\nm = [32, 33, 34]\nn = 17\nk = 65\npad = 2'
     )
     done = farm(

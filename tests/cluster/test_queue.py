@@ -30,3 +30,10 @@ def test_the_last_cases_are_shared_among_the_workers():
     queue = queue_of(12)
     queue.record(queue.take(workers=1) * 64, 1e-6)
     assert len(queue.take(workers=4)) == 3
+
+
+def test_a_case_that_waits_for_a_device_goes_to_no_other():
+    queue, own = queue_of(1), Entry("own", make_case())
+    queue.add([own], "GPU-1")
+    assert [entry.suite for entry in queue.take(2, "GPU-0")] == ["0"]
+    assert queue.take(2, "GPU-0") == [] and queue.take(2, "GPU-1") == [own]

@@ -57,7 +57,9 @@ def test_a_lost_actors_cases_go_to_the_others_until_none_is_left(cluster, tmp_pa
     marked = Environment(env={"MARKER": str(tmp_path)})
     with hire(Capacity("cpu", 2), [marked], Settings(), ["blas"]) as crew:
         kill_an_actor()
-        crew.add(entries(10))
+        # Some of them wait for the device that is lost.
+        for number, entry in enumerate(entries(10)):
+            crew.add([entry], crew.fingerprints[number % 2].device.device_uuid)
         results = [result for batch in crew.results() for result in batch]
         assert sorted((r.entry, r.status) for r in results) == [(e, "pass") for e in entries(10)]
         kill_an_actor()

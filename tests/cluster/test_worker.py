@@ -72,6 +72,26 @@ def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(monkeypat
     assert asked == ["b1", "a1", "a2", "b2", "a1", "b1", "b2", "a2"]
 
 
+def test_with_three_environments_each_has_every_place_in_the_turn(monkeypatch):
+    worker, asked, ask = (
+        start_worker(*map(Environment, "abc"), setups=6, verify=False),
+        [],
+        Child.ask,
+    )
+    monkeypatch.setattr(Child, "ask", lambda c, *rest: asked.append(c.environment) or ask(c, *rest))
+    run_all(worker, chunk(1))
+    assert all(sorted(asked[place::3]) == list("aabbcc") for place in range(3))
+
+
+def test_each_visit_has_new_processes():
+    marker = str(uuid.uuid4())
+    worker, seen = start_worker(Environment(env={"MARKER": marker})), []
+    for visit in (0, 1, 1, 2):
+        assert worker.run(chunk(1), visit)[0].status == "pass"
+        seen += processes_with(marker)
+    assert len(seen) == 4 and seen[0] != seen[1] == seen[2] != seen[3]
+
+
 def test_our_own_work_is_not_charged_to_the_case(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import time\nfrom farm.measure.cpu import Cpu\nreal = Cpu.fill\n"

@@ -9,6 +9,7 @@ from farm.spec.suite import Suite
 from farm.workflows.plan import plan_job
 
 SHAPE = 'shape = "1x2x3"\n'
+KNOWN = 'known_issue = { reason = "r", waives = "exact"%s }'
 ROOT = Path(__file__).parents[2]
 
 
@@ -36,6 +37,10 @@ ROOT = Path(__file__).parents[2]
         ("shape = [[16, 0, 4]]", "shape: in [16, 0, 4], 0 is outside 1 to 2,147,483,647"),
         ("shape = [1.5, 2, 3]", "shape: in [1.5, 2, 3], 1.5 is not a whole number"),
         ("m = 1\nn = 1", "k is missing"),
+        (SHAPE + "threshold = 2", 'threshold: 2 is no share; write "2%", or 0.02'),
+        (SHAPE + 'threshold = "0%"', "threshold: a threshold is above 0"),
+        (SHAPE + "weight = [1, 2]", "weight is one number, or a list with one for each"),
+        (SHAPE + "weight = -1", "weight: -1 is not above 0"),
         ("m = {start = 1, stop = 9, times = 1}", "m: the range's times: 1 is outside 2 to"),
         ("m = {start = 9, stop = 1}", "m: the range's stop: 1 is outside 9 to"),
         ("m = {start = 1, stop = 9, stpe = 2}", 'm: unknown key "stpe"; did you mean "step"?'),
@@ -51,6 +56,30 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
     "top, message",
     [
         ("sede = 1", 'unknown key "sede"; did you mean "seed"?'),
+        (
+            'environments.e.packages = "nvidia-cublas>=13"',
+            'environment "e": packages: "nvidia-cublas>=13" must name one version',
+        ),
+        (
+            'environments.e.packages = "nvidia-cubals==13"',
+            'environment "e": packages: unknown package "nvidia-cubals"; did you mean',
+        ),
+        (
+            'environments.e.packages = ["nvidia-cublas==13", "NVIDIA_cublas_cu12==12"]',
+            'environment "e": two of its packages bring one library',
+        ),
+        ('environments.e.wheels = "w"', 'environment "e": wheels is where `packages` come from'),
+        ("compare.budget_s = nan", "compare: budget_s: Input should be a finite number"),
+        ('known_issue = { waives = "exact", m = 1 }', "known issue 1: reason: this key is missing"),
+        ('known_issue = { reason = "r", m = 1 }', "known issue 1: waives: this key is missing"),
+        (KNOWN % "", "known issue 1: it would waive every case"),
+        (KNOWN % ', suite = "dens"', 'known issue 1: unknown suite "dens"; did you mean "dense"?'),
+        (KNOWN % ", library = 13.10", "known issue 1: library: write a version in quotes"),
+        (KNOWN % ', driver = "580 to 590"', 'known issue 1: driver: "580 to 590" is no range'),
+        (
+            KNOWN.replace("exact", "slwoer") % "",
+            'known issue 1: waives: unknown check or verdict "slwoer"; did you mean "slower"?',
+        ),
         ("seed = -1", "seed: Input should be greater than or equal to 0"),
         ('name = "a\\nb"', 'name: "a\\nb" is not a name'),
         (
@@ -137,6 +166,20 @@ def test_any_value_gives_a_plan_that_adds_up_or_one_line_of_error(write_job, key
         assert suite.written == suite.kept + suite.dropped.total()
 
 
+def test_a_weight_is_the_suites_or_its_shapes(plan):
+    found = plan('shape = ["1x1x1", "2x2x2", "1x1x1"]\nweight = [1, 5, 2]\nbeta = [0, 1]')
+    assert [entry.weight for entry in found.entries] == [3, 3, 5, 5]
+    assert plan("m = 1\nn = 1\nk = 1\nweight = 0.5").entries[0].weight == 0.5
+
+
+@pytest.mark.parametrize(
+    "top, on_gpu", [("", 6), ("timing.setups = 3", 3), ("environments = { a = {}, b = {} }", 3)]
+)
+def test_a_lone_environment_gets_more_set_ups_on_a_gpu(write_job, top, on_gpu):
+    job, _ = plan_job(write_job(f'{top}\n[[suite]]\nname = "s"\n{SHAPE}'), kind="gpu")
+    assert (job.settings_on("gpu").setups, job.settings_on("cpu").setups) == (on_gpu, 3)
+
+
 def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
     cases = [each.case for each in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
     assert len(cases) > 2000
@@ -145,7 +188,10 @@ def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
         assert len(found) == 8 * 4
 
 
-@pytest.mark.parametrize("path", [*ROOT.glob("jobs/*.toml"), *ROOT.glob("benchmarks/*.toml")])
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(ROOT.glob("[jb]*/*.toml")) if not path.stem.endswith("-policy")],
+)
 def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
     for kind in ("cpu", "gpu"):
         job, found = plan_job(path, kind=kind)

@@ -11,6 +11,7 @@ from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
 from farm.store.writer import check_writable, write_run
+from farm.workflows.results import label_run
 from tests.support.rows import make_manifest, make_result, store_run
 
 CONTRACT = """run_id case_id suite environment kind backend dtype compute transpose m n k batch
@@ -113,3 +114,37 @@ def test_the_store_is_the_option_else_the_variable_else_the_default(monkeypatch)
     assert (str(locate_store().root), str(locate_store("x").root)) == ("/from/variable", "x")
     with pytest.raises(UserError, match="not a URL"):
         locate_store("s3://bucket")
+
+
+def test_parts_grow_so_that_many_flushes_make_few_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "_PART_ROWS", 4)
+    with write_run(Store(tmp_path), make_manifest(rows=10), []) as writer:
+        for m in range(1, 11):
+            writer.append([make_result(m)])
+            writer.flush()
+            assert pd.read_parquet(tmp_path / "results")["m"].tolist() == list(range(1, m + 1))
+    assert len(list(tmp_path.glob("results/*/*"))) == 3
+
+
+def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "_PART_ROWS", 2)
+    crash, full = Setback(Status.CRASH, "died"), Setback(Status.NO_MEMORY, "full")
+    with write_run(Store(tmp_path), make_manifest(rows=5), []) as writer:
+        for m in range(1, 6):
+            writer.append([make_result(m)])
+            writer.flush()
+        no_room = make_result(4, setback=full, replicates=())
+        writer.amend([make_result(5), make_result(2, setback=crash), no_room], visit=1)
+        writer.flush()
+        writer.amend([make_result(5), make_result(2)], visit=2)
+    rows = pd.read_parquet(tmp_path / "results").set_index("m")
+    assert rows["status"].to_dict() == {1: "pass", 2: "crash", 3: "pass", 4: "pass", 5: "pass"}
+    assert rows.at[2, "message"] == "died (it had passed in another process)"
+    assert not rows.at[2, "timed"] and list_runs(Store(tmp_path))[0].state == "complete"
+    assert [each["visit"] for each in rows.at[5, "confirmations"]] == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_label_that_is_set_during_a_run_is_kept(tmp_path):
+    with write_run(Store(tmp_path), make_manifest(), []):
+        label_run("latest", {"a": "b"}, store=tmp_path)
+    assert list_runs(Store(tmp_path))[0].labels == {"a": "b"}

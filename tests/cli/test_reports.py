@@ -1,0 +1,112 @@
+"""What `compare`, `qualify`, `history`, `fleet` and `runs label` print, from made-up stores."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from farm.model.known_issue import KnownIssue, Values
+from tests.support.commands import farm, farm_json
+from tests.support.comparisons import add_run, on, result
+
+ODD = "<b>a|b</b> *c* `d` [e](f) &amp; \\ \ufffe"
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    add_run(folder, [result(m, suite=ODD) for m in range(1, 7)])
+    changes = [
+        {},
+        {"us": 15, "kernel": ODD},
+        {"outcome": "exact"},
+        {"us": 10.19},
+        {"outcome": "crash"},
+    ]
+    after = [result(m, suite=ODD, **change) for m, change in enumerate(changes, 1)]
+    issue = KnownIssue(ODD, ("crash",), {"m": Values((5,))})
+    add_run(folder, on(after, driver="590"), known_issues=(issue,))
+    (folder / "gate.toml").write_text(
+        'baseline = "latest~1"\ncandidate = "latest"\nskus = ["H100", "L4"]'
+    )
+    return folder
+
+
+def printed(store, command, output):
+    arguments = ("latest~1", "latest") if command == "compare" else (store / "gate.toml",)
+    done = farm(command, *arguments, "--store", store, "--format", output)
+    assert (done.returncode, done.stderr) == (1, "")
+    return done.stdout
+
+
+def test_the_table_has_the_difference_the_findings_and_last_the_verdict(store):
+    lines = [" ".join(line.split()) for line in printed(store, "compare", "table").splitlines()]
+    assert "driver_version 580.1 590" in lines
+    assert f"FAIL 1 case slower by 50%: f32-NN-2x32x64-blas; kernel gemm became {ODD}" in lines
+    assert "known 1 case broken: f32-NN-5x32x64-blas; crash: made-up crash" in lines
+    assert lines[-1].startswith("Failed: 2 broken, 1 slower, 1 missing, 1 inconclusive, 1 same;")
+    assert printed(store, "qualify", "table").splitlines()[-1].split()[:2] == ["L4", "incomplete"]
+
+
+def test_json_has_every_case_with_its_verdict_and_ratio(store):
+    report = json.loads(printed(store, "compare", "json"))
+    assert [(case["verdict"], case["ratio"], case["gates"]) for case in report["cases"]] == [
+        *(("same", 1, False), ("slower", 1.5, True), ("broken", None, True)),
+        *(("inconclusive", 1.019, False), ("broken", None, False), ("missing", None, False)),
+    ]
+    assert all(len(case["case_id"]) == 16 for case in report["cases"])
+    assert (report["cases"][4]["known_issue"], report["cases"][4]["flags"]) == (ODD, ["broken"])
+    gate = json.loads(printed(store, "qualify", "json"))
+    assert [sku["verdict"] for sku in gate["skus"]] == ["fail", "incomplete"]
+    assert gate["verdict"] == "fail" and gate["skus"][0]["comparison"]["cases"] == report["cases"]
+
+
+@pytest.mark.parametrize("command, errors", [("compare", 1), ("qualify", 2)])
+def test_junit_is_red_for_what_gates_or_is_incomplete_and_passes_only_what_was_judged(
+    store, command, errors
+):
+    root = ElementTree.fromstring(printed(store, command, "junit").encode())
+    counts = {name: int(root.get(name)) for name in ("tests", "failures", "errors", "skipped")}
+    assert counts == {"tests": 6 + errors, "failures": 2, "errors": errors, "skipped": 3}
+    assert any(suite.get("name").endswith(ODD.replace("\ufffe", "\ufffd")) for suite in root)
+
+
+@pytest.mark.parametrize("command", ["compare", "qualify"])
+def test_users_text_stays_text_in_markdown(store, command):
+    tokens = MarkdownIt().enable("table").parse(printed(store, command, "markdown"))
+    spans = [child for token in tokens for child in token.children or ()]
+    assert {span.type for span in spans} == {"text"}
+    assert ODD in [span.content for span in spans] and "table_open" in {t.type for t in tokens}
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["compare", "driver=470", "latest"], "the store has 580.1, 590"),
+        (["compare", "latest~1", "latest", "--threshold", "5"], '--threshold: "5" is no share'),
+        (["runs", "label", "latest", "driver=1"], "a label cannot be called"),
+        (["runs", "label", "latest"], "give a label"),
+    ],
+)
+def test_bad_input_is_one_message(store, arguments, message):
+    done = farm(*arguments, "--store", store)
+    assert (done.returncode, done.stdout) == (2, "") and message in done.stderr
+
+
+def test_history_fleet_and_labels(tmp_path):
+    for us, card in ((10, "GPU-0"), (10, "GPU-0"), (15, "GPU-1"), (15, "GPU-1")):
+        add_run(tmp_path, on([result(m, us) for m in range(1, 7)], card=card))
+    told = farm("history", "--store", tmp_path).stdout
+    assert "6 cases became slower by 50%" in told and "device_uuid: GPU-0 became GPU-1" in told
+    assert farm_json("history", "--store", tmp_path)[0]["after"].startswith("20260103")
+    cards = farm("fleet", "--store", tmp_path)
+    assert cards.returncode == 1
+    assert (
+        " ".join(cards.stdout.splitlines()[1].split()[5:])
+        == "GPU-1 6 +50.0% +0.0% slower than the others"
+    )
+    assert (
+        farm("runs", "--store", tmp_path, "label", "latest~3", "baseline=approved").returncode == 0
+    )
+    assert farm_json("runs", "--store", tmp_path)[3]["labels"] == {"baseline": "approved"}

@@ -1,0 +1,166 @@
+"""Packages and interpreters, with real uv, real wheels and real child processes."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from farm.cluster import wheels
+from farm.cluster.worker import Worker
+from farm.model.case import Entry
+from farm.model.errors import UserError
+from farm.model.packages import Package
+from farm.model.settings import Environment, Settings
+from tests.support.benches import make_case
+
+OPENBLAS = Package("scipy-openblas32", "9.8.7.6")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
+    yield tmp_path / "cache" / "packages"
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+
+
+@pytest.fixture
+def make_wheel(compile_library, tmp_path):
+    """A private build in a folder, whose library reports the given version."""
+
+    def make(reports="9.8.7", file="libscipy_openblas.so"):
+        library = compile_library("faulty_cblas.c", file, f'-DPOSE_AS="{reports}"')
+        stem = f"scipy_openblas32-{OPENBLAS.version}"
+        members = {
+            f"scipy_openblas32/lib/{file}": library.read_bytes(),
+            f"{stem}.dist-info/METADATA": "Metadata-Version: 2.1\n"
+            f"Name: {OPENBLAS.name}\nVersion: {OPENBLAS.version}\n",
+            f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+        }
+        members[f"{stem}.dist-info/RECORD"] = "".join(f"{name},,\n" for name in members)
+        with zipfile.ZipFile(tmp_path / f"{stem}-py3-none-any.whl", "w") as wheel:
+            for name, contents in members.items():
+                wheel.writestr(name, contents)
+        return str(tmp_path)
+
+    return make
+
+
+def start(environment):
+    worker = Worker([environment], Settings(), ("blas",), slot=0, sharers=1)
+    worker.install()
+    (fingerprint,) = worker.start()
+    return worker, fingerprint
+
+
+def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
+    variables = {"FAULT": "one_wrong"}
+    worker, found = start(
+        Environment("rc", env=variables, packages=(OPENBLAS,), wheels=make_wheel())
+    )
+    assert (found.library.library_version, found.library.library_package) == (
+        "9.8.7",
+        str(OPENBLAS),
+    )
+    assert Path(found.library.library_path).is_relative_to(cache)
+    assert found.variables.startswith("FAULT (") and "one_wrong" not in found.variables
+    assert worker.run([Entry("s", make_case())])[0].setback.check == "exact"
+
+
+def test_of_many_that_ask_at_once_one_installs(make_wheel, monkeypatch):
+    folder, runs, run = make_wheel(), [], subprocess.run
+    monkeypatch.setattr(wheels.subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k))
+
+    def ask(_):
+        place = Path(wheels.install(OPENBLAS, folder))
+        assert (place / "scipy_openblas32/lib/libscipy_openblas.so").is_file()
+        return place
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(ask, range(8)))) == len(runs) == 1
+
+
+def test_a_wheel_that_was_rebuilt_is_installed_anew(make_wheel):
+    assert wheels.install(OPENBLAS, make_wheel()) != wheels.install(OPENBLAS, make_wheel("9.8.7.1"))
+
+
+def test_a_failed_install_says_why_and_leaves_nothing_to_be_found(make_wheel, tmp_path, cache):
+    with pytest.raises(
+        UserError, match=r'environment "rc" on .*has no wheel of scipy-openblas32=='
+    ):
+        start(Environment("rc", packages=(OPENBLAS,), wheels=str(tmp_path)))
+    next(Path(make_wheel()).glob("*.whl")).write_bytes(b"cut short")
+    with pytest.raises(UserError, match=r"uv cannot install scipy-openblas32==9\.8\.7\.6: "):
+        wheels.install(OPENBLAS, str(tmp_path))
+    assert not list(cache.glob("[!.]*"))
+
+
+def test_a_library_that_is_not_the_one_asked_for_stops_the_run(make_wheel, compile_library):
+    other = str(compile_library("faulty_cblas.c", "libother.so", '-DPOSE_AS="9.8.7"'))
+    for wheel, fields, message in (
+        ({"reports": "1.2.3"}, {}, r"was asked for, but its libscipy_openblas\.so is 1\.2\.3"),
+        ({"file": "libnothing.so"}, {}, r"has no lib\*openblas"),
+        ({}, {"env": {"LD_PRELOAD": other}}, f"{other} is loaded in its place"),
+        ({}, {"libraries": (other,)}, f"{other} is loaded in its place"),
+    ):
+        with pytest.raises(UserError, match=message):
+            start(Environment(packages=(OPENBLAS,), wheels=make_wheel(**wheel), **fields))
+
+
+def test_two_real_cublas_releases_each_answer_for_themselves():
+    """Their version calls need no GPU."""
+    script = """if True:
+        import ctypes, sys
+        from farm.cluster.wheels import install
+        from farm.measure.preload import preload
+        from farm.model.packages import Package
+        packages = [Package(*each.split("==")) for each in sys.argv[1:]]
+        preload({package: install(package, None) for package in packages}, [])
+        by_name = ctypes.CDLL("libcublas.so.13"), ctypes.CDLL("libcublasLt.so.13")
+        minor = ctypes.c_int()
+        by_name[0].cublasGetProperty(1, ctypes.byref(minor))
+        print(minor.value, by_name[1].cublasLtGetVersion())
+    """
+
+    def ask(*packages, **variables):
+        command = [sys.executable, "-c", script, *packages]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+    assert ask("nvidia-cublas==13.1.0.3").stdout == "1 130100\n"
+    old = Path(wheels.install(Package("nvidia-cublas", "13.1.0.3"), None), "nvidia/cu13/lib")
+    new = "nvidia-cublas==13.6.0.2", "nvidia-cusparselt-cu13==0.8.1"
+    assert ask(*new, LD_LIBRARY_PATH=str(old)).stdout == "6 130600\n"
+    refused = ask(*new, LD_PRELOAD=str(old / "libcublasLt.so.13"))
+    assert f"13.6.0.2 was asked for, but {old}/libcublasLt.so.13 is loaded" in refused.stderr
+
+
+def test_another_interpreter_needs_its_own_packages_and_no_gemm_farm(tmp_path, faulty_library):
+    venv.create(tmp_path / "other", symlinks=True)
+    python = str(tmp_path / "other/bin/python")
+    environment = Environment("other", (str(faulty_library),), python=python)
+    with pytest.raises(UserError, match=r"No module named 'numpy'.*its `python` must be"):
+        start(environment)
+
+    ours, (theirs,) = (
+        Path(sysconfig.get_path("purelib")),
+        tmp_path.glob("other/lib/*/site-packages"),
+    )
+    for name in ("numpy", "numpy.libs"):
+        (theirs / name).symlink_to(ours / name)
+    with pytest.raises(UserError, match="has no ml-dtypes"):
+        start(environment)
+    (theirs / "ml_dtypes").symlink_to(ours / "ml_dtypes")
+    worker, found = start(environment)
+    assert found.python_version == platform.python_version()
+    assert worker.run([Entry("s", make_case(dtype="bf16"))])[0].status == "pass"
+
+    for path, message in ((python, "has no scipy-openblas32"), ("/no/python", "cannot be run")):
+        with pytest.raises(UserError, match=message):
+            start(Environment(python=path))
