@@ -17,7 +17,7 @@ CAUSE_COLUMNS = [
     *_OF_BOTH,
     *(f"base_{column}" for column in _OF_BOTH),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
-    *("allowance", "threshold", "low", "high", "time_verdict"),
+    *("allowance", "threshold", "low", "time_verdict"),
 ]
 
 # The clock or the calibration is named when it accounts for this much of a change.
@@ -120,6 +120,7 @@ _CAUSES: dict[str, Callable[[Any], Cause]] = {
     Flag.MISSING: lambda case: _absence("candidate", case.status, case.message),
     Flag.INCONCLUSIVE: _doubt,
     Flag.NOT_RUN: lambda case: _absence("candidate", case.status, case.message),
+    Flag.UNSUPPORTED: lambda case: Cause("", case.message),
     Flag.NEW: lambda case: _absence("baseline", case.base_status, case.base_message),
     Flag.FIXED: _was,
     Flag.FASTER: _other_speed,

@@ -9,21 +9,25 @@ import pandas as pd
 
 from farm.analysis.causes import CAUSE_COLUMNS, cause_of
 from farm.analysis.differences import Difference, differences, surprise
+from farm.analysis.evidence import gather
 from farm.analysis.findings import Finding, group_findings
-from farm.analysis.flags import error_growth, raise_flags, verdicts_of
+from farm.analysis.flags import bits_compared, error_growth, raise_flags, verdicts_of
 from farm.analysis.pairing import pair_up
 from farm.analysis.sides import Side
 from farm.analysis.speed import FALSE_ALARMS, judge_speed
-from farm.analysis.waivers import IssueReport, cause_of_failure, covered
+from farm.analysis.waivers import IssueReport, cause_of_failure, waive_flags
 from farm.model.errors import ExitCode
 from farm.model.known_issue import KnownIssue
 from farm.model.result import Status
+from farm.model.spelling import counted
 from farm.model.verdict import Criteria, Flag, Verdict
 
 __all__ = ["Comparison", "compare_sides"]
 
-_FAILURES = (Flag.BROKEN, Flag.FAILING)
-_GATING = (*_FAILURES, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER)
+_GATING = (Flag.BROKEN, Flag.FAILING, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER)
+
+_IN_PLACE_OF_VERDICTS = (Flag.FAILING, Flag.UNSUPPORTED, Flag.NOT_RUN)
+_OUTCOMES = [str(each) for each in (Flag.FAILING, *Verdict, Flag.UNSUPPORTED, Flag.NOT_RUN)]
 
 _WORDS = {
     ExitCode.OK: "No regression found",
@@ -62,8 +66,8 @@ class Comparison:
             terms = cases[by].assign(weight=weight, term=weight * np.log(cases[column]))
             sums = terms.groupby(by).sum()
             table[column] = np.exp(sums["term"] / sums["weight"])
-        counts = cases.groupby([*by, "verdict"]).size().unstack(fill_value=0)
-        return table.join(counts[[each.value for each in Verdict if each in counts]]).reset_index()
+        counts = cases[by].assign(outcome=self._outcomes).value_counts().unstack(fill_value=0)
+        return table.join(counts[[name for name in _OUTCOMES if name in counts]]).reset_index()
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """The cases that have this flag."""
@@ -79,13 +83,25 @@ class Comparison:
         missing = self.unwaived(Flag.MISSING)
         if lacking := len(missing[missing["status"].notna()] if self.partial else missing):
             gaps.append(f"the candidate lacks {lacking:,} of the baseline's cases")
-        passing = cases["status"] == Status.PASS
-        if not (passing & (cases["base_status"] == Status.PASS)).any():
+        if not self._passing_twice.any():
             gaps.append("no case passed on both sides")
+        # A CPU's times seldom settle between runs, and its comparisons would never be complete.
+        timed = cases["time_verdict"][
+            cases["timed"].fillna(False) & (cases["device_kind"] == "gpu")
+        ]
         limit, open_cases = self.criteria.max_inconclusive, len(self.unwaived(Flag.INCONCLUSIVE))
-        if limit is not None and open_cases > limit * passing.sum():
+        if limit is None and (timed == Verdict.INCONCLUSIVE).sum() == timed.count() > 0:
+            gaps.append("no time could be judged")
+        elif limit is not None and open_cases > limit * (cases["status"] == Status.PASS).sum():
             gaps.append(f"more than {limit * 100:g}% are inconclusive")
-        return gaps
+        return gaps + self.bit_gaps
+
+    @property
+    def bit_gaps(self) -> list[str]:
+        unseen = (self._passing_twice & ~self.cases["bits_compared"]).sum()
+        if not (self.criteria.gate_bits and unseen):
+            return []
+        return [f"the bits of {counted(unseen)} were not compared: unverified, or other operands"]
 
     @property
     def exit_code(self) -> ExitCode:
@@ -96,32 +112,42 @@ class Comparison:
     @property
     def headline(self) -> str:
         word = _WORDS[self.exit_code]
+        if (
+            not self.exit_code
+            and 2 * len(self.unwaived(Flag.INCONCLUSIVE)) > self._passing_twice.sum()
+        ):
+            word = "Mostly inconclusive"
         return f"{word}: {'; '.join([self.tally, *self.gaps])}."
 
     @property
     def tally(self) -> str:
-        cases, flags = self.cases, self.flags
-        kinds = cases["verdict"].copy()
-        unchanged = kinds.isin([Verdict.SAME, Verdict.NEW])
-        kinds[unchanged & kinds.index.isin(flags["pair"][flags["flag"] == Flag.FAILING])] = (
-            "failing"
+        cases, flags, tally = self.cases, self.flags, self._outcomes.value_counts()
+        counts = (
+            f"{tally[name]:,} {name.replace('_', ' ')}" for name in _OUTCOMES if name in tally
         )
-        kinds[flags["pair"][flags["flag"] == Flag.NOT_RUN]] = "not run"
-        tally = kinds.value_counts()
-        names = [name for name in ("failing", *Verdict, "not run") if name in tally]
-        notes = [
-            ", ".join(f"{tally[name]:,} {name.replace('_', ' ')}" for name in names) or "no cases"
-        ]
+        notes = [", ".join(counts) or "no cases"]
         if changed := (flags["flag"] == Flag.BITS_CHANGED).sum():
             notes.append(f"{changed:,} with other bits")
         if waived := flags.loc[flags["known_issue"].notna(), "pair"].nunique():
             notes.append(f"{waived:,} with a known issue")
-        verified = cases["verified"][cases["status"] == Status.PASS]
-        if len(verified) and not verified.any():
-            notes.append("nothing was verified")
+        verified = (cases["verified"] & cases["base_verified"])[self._passing_twice]
+        if unverified := len(verified) - verified.sum():
+            notes.append(f"{unverified:,} not verified on both sides")
         if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
             notes.append("on a CPU, not a GPU")
         return "; ".join(notes)
+
+    @cached_property
+    def _passing_twice(self) -> "pd.Series[bool]":
+        return (self.cases["status"] == Status.PASS) & (self.cases["base_status"] == Status.PASS)
+
+    @cached_property
+    def _outcomes(self) -> "pd.Series[str]":
+        """Verdicts for counting, in which a case that did not pass is not called the same."""
+        outcomes = self.cases["verdict"].copy()
+        for flag in _IN_PLACE_OF_VERDICTS:
+            outcomes[self.flags["pair"][self.flags["flag"] == flag]] = flag.value
+        return outcomes
 
 
 def compare_sides(
@@ -137,25 +163,34 @@ def compare_sides(
     """`among` is the number of comparisons that share the allowance for false alarms."""
     found = differences(base.stacks, candidate.stacks)
     new_drivers = {each.sku for each in found if each.aspect == "driver"}
-    pairs = pair_up(base, candidate, across)
-    speed = judge_speed(pairs, criteria, new_drivers, FALSE_ALARMS / among)
-    cases = pd.concat([pairs.cases, speed], axis=1).assign(failure=cause_of_failure(pairs.cases))
-    raised = raise_flags(cases, criteria, FALSE_ALARMS / among)
-    flags, issues = _waive(cases, _explained(cases, raised), known_issues)
+    pairs, chance = pair_up(base, candidate, known_issues, across), FALSE_ALARMS / among
+    evidence = gather(pairs, in_turns=across is None)
+    cases = pairs.cases.join(judge_speed(pairs.cases, evidence, criteria, new_drivers, chance))
+    cases = cases.assign(failure=cause_of_failure(cases), bits_compared=bits_compared(cases))
+    raised = raise_flags(cases, criteria, chance)
+    flags, issues = waive_flags(cases, _explained(cases, raised), known_issues)
     gating = (*_GATING, Flag.BITS_CHANGED) if criteria.gate_bits else _GATING
     flags["gates"] = flags["flag"].isin(gating) & flags["known_issue"].isna()
     cases["verdict"] = verdicts_of(raised)
     cases["gates"] = cases.index.isin(flags.loc[flags["gates"], "pair"])
-    one_environment = set(base.stacks["environment"]) == set(candidate.stacks["environment"])
-    asked = (base.asked | candidate.asked | {across or ""}) - (
-        {"environment"} if one_environment else set()
-    )
-    warnings = list(filter(None, [surprise(found, asked)]))
+    warnings = _warnings(base, candidate, found, across)
     notes = [*base.notes, *candidate.notes, *pairs.notes]
     partial = partial or across is not None
     return Comparison(
         base, candidate, criteria, cases, flags, issues, found, warnings, notes, partial
     )
+
+
+def _warnings(
+    base: Side, candidate: Side, found: list[Difference], across: str | None
+) -> list[str]:
+    asked = base.asked | candidate.asked | {across or ""}
+    if set(base.stacks["environment"]) == set(candidate.stacks["environment"]):
+        asked -= {"environment"}
+    warnings = list(filter(None, [surprise(found, asked)]))
+    if base.runs and base.runs[0].started_at > candidate.runs[-1].started_at:
+        warnings.append("The baseline ran after the candidate.")
+    return warnings
 
 
 def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
@@ -180,34 +215,3 @@ def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
         "distinct": bool,
     }
     return pd.DataFrame(records, columns=list(kinds)).astype(kinds)
-
-
-def _waive(
-    cases: pd.DataFrame, flags: pd.DataFrame, issues: Sequence[KnownIssue]
-) -> tuple[pd.DataFrame, list[IssueReport]]:
-    """Each flag gets the reason of the first known issue that waives it."""
-    reasons, reports = pd.Series(None, flags.index, dtype=str), []
-    failure = flags["pair"].map(cases["failure"]).where(flags["flag"].isin(_FAILURES))
-    both = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
-    verified = (cases["status"] == Status.PASS) & cases["verified"].fillna(False)
-    # Where each fault would have shown, had it been there.
-    looked_for: dict[str, pd.Series[bool]] = {
-        Flag.SLOWER: cases["time_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
-        Flag.HOST_SLOWER: cases["host_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
-        **dict.fromkeys([Flag.LESS_ACCURATE, Flag.BITS_CHANGED], both & verified),
-    }
-    for issue in issues:
-        scope = covered(issue, cases)
-        named = flags["flag"].replace(Flag.NOT_RUN.value, Flag.MISSING.value).isin(
-            issue.waives
-        ) | failure.isin(issue.waives)
-        waived = named & flags["pair"].isin(cases.index[scope])
-        reasons[waived & reasons.isna()] = issue.reason
-        clean = scope & ~cases.index.isin(flags.loc[waived, "pair"])
-        for name in issue.waives:
-            clean &= looked_for.get(name, verified)
-        if waived.any() or clean.any():
-            reports.append(
-                IssueReport(issue, flags.loc[waived, "pair"].nunique(), int(clean.sum()))
-            )
-    return flags.assign(known_issue=reasons), reports

@@ -23,6 +23,7 @@ _ASPECTS = {
     "power limit": ("power_limit_w",),
     "ECC mode": ("ecc_enabled",),
     "MIG mode": ("mig_enabled",),
+    "seed": ("seed",),
     "gemm-farm": ("farm_version",),
 }
 _ASPECT_OF = {column: aspect for aspect, columns in _ASPECTS.items() for column in columns}

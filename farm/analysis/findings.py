@@ -27,6 +27,7 @@ _WORDS = {
     Flag.MISSING: "missing",
     Flag.INCONCLUSIVE: "inconclusive",
     Flag.NOT_RUN: "run on neither side",
+    Flag.UNSUPPORTED: "unsupported, and not passing before",
     Flag.NEW: "new",
     Flag.FIXED: "fixed",
     Flag.FASTER: "faster by",

@@ -9,7 +9,7 @@ from farm.model.formats import FORMATS
 from farm.model.result import FAILING, Status
 from farm.model.verdict import Criteria, Flag, Verdict
 
-__all__ = ["error_growth", "raise_flags", "verdicts_of"]
+__all__ = ["bits_compared", "error_growth", "raise_flags", "verdicts_of"]
 
 # Another order of summing moves the error by up to this much; another precision, by far more.
 _CLEAR_GROWTH = 2
@@ -32,26 +32,20 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
     both = passed & passes
     time, host = cases["time_verdict"], cases["host_verdict"]
     doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
-    one_problem = np.logical_and.reduce(
-        [(cases[each] == cases[f"base_{each}"]).fillna(False) for each in PROBLEM]
-    )
-    has_bits = cases["digest"].notna() & cases["base_digest"].notna()
     flags = {
         Flag.BROKEN: (passed & (fails | refuses)) | (refused & fails),
         Flag.FAILING: fails & ~passed & ~refused,
         Flag.LESS_ACCURATE: both & _less_accurate(cases, false_alarms),
         Flag.SLOWER: time == Verdict.SLOWER,
         Flag.HOST_SLOWER: host == Verdict.SLOWER,
-        Flag.BITS_CHANGED: both
-        & one_problem
-        & has_bits
-        & (cases["digest"] != cases["base_digest"]),
+        Flag.BITS_CHANGED: cases["bits_compared"] & (cases["digest"] != cases["base_digest"]),
         Flag.MISSING: ran & ~runs,
         Flag.INCONCLUSIVE: (both & (time.isna() | (time == Verdict.INCONCLUSIVE) | doubted_host))
         | (failed & passes & ~verified),
         Flag.NOT_RUN: ~ran & ~runs,
+        Flag.UNSUPPORTED: refuses & ~passed,
         Flag.NEW: ~ran & runs,
-        Flag.FIXED: (failed & passes & verified) | (refused & passes) | (failed & refuses),
+        Flag.FIXED: (failed & passes & verified) | (refused & passes),
         Flag.FASTER: time == Verdict.FASTER,
     }
     return pd.DataFrame({flag.value: flags[flag] for flag in Flag}).astype(bool)
@@ -63,6 +57,14 @@ def verdicts_of(flags: pd.DataFrame) -> "pd.Series[str]":
     conditions = [flags[flag] for flag in ranked]
     chosen = np.select(conditions, [_VERDICTS[flag] for flag in ranked], Verdict.SAME)
     return pd.Series(chosen, flags.index, dtype=str)
+
+
+def bits_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
+    """Where both sides passed the oracle on the same operands."""
+    found = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
+    for column in PROBLEM:
+        found &= (cases[column] == cases[f"base_{column}"]).fillna(False).astype(bool)
+    return found & cases["digest"].notna() & cases["base_digest"].notna()
 
 
 def error_growth(cases: pd.DataFrame) -> "pd.Series[float]":

@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.analysis.sides import CALIBRATIONS, MODE
 from farm.analysis.speed import DEVICE_NOISE
-from farm.model.result import Status
+from farm.model.result import FAILING, Status
 from farm.model.spelling import counted
 from farm.model.verdict import Criteria
 
@@ -47,19 +47,26 @@ class Card:
     slow: bool
     other_bits: list[str]
     """The ids of the cases in which it gave bits that most cards did not."""
+    own_failures: list[str]
+    """The ids of the cases that it failed, and that another card passed."""
 
     @property
     def remarks(self) -> list[str]:
-        slow = ["slower than the others"] if self.slow else []
-        return slow + (
-            [f"other bits in {counted(len(self.other_bits))}"] if self.other_bits else []
-        )
+        said = {
+            "slower than the others": self.slow,
+            f"other bits in {counted(len(self.other_bits))}": self.other_bits,
+            f"fails {counted(len(self.own_failures))} that another passes": self.own_failures,
+        }
+        return [remark for remark, holds in said.items() if holds]
 
 
 def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[Card]:
     """By SKU, slowest first."""
     cards = rows.dropna(subset=_CARD).drop_duplicates(_CARD, keep="last").set_index(_CARD)
-    rows = rows[rows["status"] == Status.PASS].fillna({"variables": ""})
+    rows = rows.fillna({"variables": ""})
+    failing, rows = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
+    failing = failing.merge(rows[[*_CASE, _CARD]].drop_duplicates(), on=_CASE, suffixes=("", "_ok"))
+    failing = failing[failing[_CARD] != failing[f"{_CARD}_ok"]]
     by_case = _offsets(rows, _CASE, "time_us")
     fixed = pd.concat([_offsets(rows, _STACK, each)["median"] for each in CALIBRATIONS], axis=1)
     cards = cards.assign(cases=by_case["size"], by_cases=by_case["median"], fixed=fixed.max(axis=1))
@@ -76,7 +83,10 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[Card]:
                 _ratio(card["by_cases"]),
                 _ratio(card["fixed"]),
                 bool(card["offset"] > limit),
-                sorted(set(odd.loc[odd[_CARD] == str(uuid), "case_id"])),
+                *(
+                    sorted(set(each["case_id"][each[_CARD] == str(uuid)]))
+                    for each in (odd, failing)
+                ),
             )
             for uuid, card in alike.iterrows()
         ]

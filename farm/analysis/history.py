@@ -20,12 +20,14 @@ from farm.model.verdict import Criteria
 __all__ = ["HISTORY_COLUMNS", "Event", "History", "trace_history"]
 
 HISTORY_COLUMNS = (
-    *("run_id", "environment", "case_id", "name", *MODE, "device_kind", *REGION_COLUMNS),
+    *("run_id", "job", "environment", "case_id", "name", *MODE, "device_kind", *REGION_COLUMNS),
     *("time_us", "noise", "kernel"),
 )
 
 # The median of three set-ups has this much of their standard deviation.
 _MEDIAN_SCATTER = 0.67
+# In deviations between runs.
+_FAR = 7
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class History:
     traced: int
     too_short: int
     """Series with too few runs to say anything of."""
+    out_of_line: int
+    """Series whose newest time alone is far from those before, which may be a step or chance."""
 
 
 def trace_history(
@@ -82,7 +86,15 @@ def trace_history(
     ]
     order = {run.run_id: position for position, run in enumerate(runs)}
     events.sort(key=lambda event: (order[event.after], not event.slower))
-    return History(runs, events, traced, len(lengths) - traced)
+    return History(runs, events, traced, len(lengths) - traced, _out_of_line(rows, criteria))
+
+
+def _out_of_line(rows: pd.DataFrame, criteria: Criteria) -> int:
+    series = rows.groupby([*MODE, "environment", "case_id"])["time_us"]
+    back = (np.abs(np.log(rows["time_us"] / series.shift(runs))) for runs in (1, 2))
+    limits = {kind: max(noise.freak, _FAR * noise.run) for kind, noise in DEVICE_NOISE.items()}
+    limit = rows["device_kind"].map(limits).astype(float).clip(lower=criteria.threshold)
+    return int(((np.minimum(*back) > limit) & (series.cumcount(ascending=False) == 0)).sum())
 
 
 def _events(
@@ -114,15 +126,15 @@ def _events(
 def _changes(rows: pd.DataFrame, criteria: Criteria, chance: float) -> pd.DataFrame:
     floor = DEVICE_NOISE[rows["device_kind"].iloc[0]]
     logs, noises = np.log(rows["time_us"].to_numpy()), rows["noise"].fillna(floor.setup).to_numpy()
-    runs, kernels, suites = (
-        rows[name].fillna("").to_numpy() for name in ("run_id", "kernel", "suite")
+    runs, kernels, jobs, suites = (
+        rows[name].fillna("").to_numpy() for name in ("run_id", "kernel", "job", "suite")
     )
     found = []
     for case_id, positions in rows.groupby("case_id").indices.items():
         # A case with two speeds shows them among its set-ups, though most runs agree.
         typical = np.sqrt(np.quantile(noises[positions] ** 2, 0.8))
         noise = hypot(_MEDIAN_SCATTER * typical, floor.process, floor.run)
-        threshold = criteria.suite_thresholds.get(suites[positions[-1]], criteria.threshold)
+        threshold = criteria.threshold_of(jobs[positions[-1]], suites[positions[-1]])
         for first, last, size in find_changes(logs[positions], noise, log1p(threshold), chance):
             old, new = positions[first], positions[last]
             found.append(

@@ -53,14 +53,17 @@ _HALF_TRUSTED_SERIES = 10
 _UNVISITED_FREEDOM = 8
 _MOST_FREEDOM = 30
 
-# A series is numbered 3 * pair + side, because grouping by one number is several times as fast.
+# With one set-up a visit, an interruption does not show. It may be this many deviations off.
+_LONE_DEVIATIONS = 20
+
+# A series is numbered 3 * trial + side, because grouping by one number is several times as fast.
 _BASE, _CANDIDATE, _DIFFERENCES = range(3)
 
 
 def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
-    """By pair: `change`, `error`, `freedom`, `freak`, `visits`, `paired` and each side's time.
+    """By trial: `change`, `error`, `freedom`, `freak`, `visits`, `paired` and each side's time.
 
-    `setups` is the evidence of one SKU and timing mode, as `Pairs` has it.
+    `setups` is the evidence of one SKU and timing mode, as `Evidence` has it.
     """
     setups = setups.assign(value=np.log(setups[column].clip(lower=1e-9)))
     own = _visits(setups)
@@ -70,8 +73,8 @@ def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
         for part in (centres[centres.index % 3 == side] for side in (_BASE, _CANDIDATE))
     )
     in_turns = _visits(_differences(setups))
-    unpaired = own[own["pair"].isin(old.index.intersection(new.index))]
-    unpaired = unpaired[~unpaired["pair"].isin(in_turns["pair"])]
+    unpaired = own[own["trial"].isin(old.index.intersection(new.index))]
+    unpaired = unpaired[~unpaired["trial"].isin(in_turns["trial"])]
     found = pd.concat(
         _combine(visits, old, noise, paired)
         for visits, paired in ((in_turns, True), (unpaired, False))
@@ -81,7 +84,7 @@ def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
 
 
 def _differences(setups: pd.DataFrame) -> pd.DataFrame:
-    turn = ["pair", "run", "card", "visit", "number"]
+    turn = ["trial", "run", "visit", "number"]
     is_base = setups["side"] == _BASE
     new = setups.loc[
         ~is_base & setups["run"].isin(setups["run"][is_base].unique()), [*turn, "value"]
@@ -93,14 +96,14 @@ def _differences(setups: pd.DataFrame) -> pd.DataFrame:
 
 def _visits(setups: pd.DataFrame) -> pd.DataFrame:
     """In the order of their series and runs."""
-    keys = 3 * setups["pair"] + setups["side"], setups["run"], setups["visit"]
+    keys = 3 * setups["trial"] + setups["side"], setups["run"], setups["visit"]
     sizes = [int(key.max()) + 1 if len(key) else 1 for key in keys]
     visits = (
         setups["value"].groupby(np.ravel_multi_index(keys, sizes)).agg(["median", "var", "size"])
     )
     series, run, _ = np.unravel_index(visits.index, sizes)
     opens_run = (np.diff(series, prepend=-1) != 0) | (np.diff(run, prepend=-1) != 0)
-    return visits.assign(series=series, pair=series // 3, opens_run=opens_run)
+    return visits.assign(series=series, trial=series // 3, opens_run=opens_run)
 
 
 def _combine(
@@ -108,7 +111,7 @@ def _combine(
 ) -> pd.DataFrame:
     processes = 2 if paired else 1
     series = visits.groupby("series").agg(
-        pair=("pair", "first"),
+        trial=("trial", "first"),
         centre=("median", "mean"),
         scatter=("median", "var"),
         visits=("median", "size"),
@@ -121,10 +124,10 @@ def _combine(
     wild = visits["series"].map(_WILD_VARIANCES * typical.clip(lower=noise.setup**2))
     freedom = visits["size"] - 1
     terms = pd.DataFrame({"squares": np.fmin(visits["var"], wild) * freedom, "freedom": freedom})
-    cases = terms.groupby(visits["pair"]).sum()
+    cases = terms.groupby(visits["trial"]).sum()
     cases["own"] = cases["squares"] / cases["freedom"]
     cases["borrowed"] = _of_neighbours(cases["own"], durations, processes * noise.setup**2)
-    series = series.join(cases, on="pair")
+    series = series.join(cases, on="trial")
 
     own = series["own"].mask(several, typical / _MEDIAN_OF_VARIANCE).fillna(0)
     of_setup = _blend(own, series["freedom"], series["borrowed"], _BORROWED_FREEDOM)
@@ -136,13 +139,15 @@ def _combine(
     if not paired:
         series["variance"] += noise.run**2 / series["runs"]
     series["change"] = series["centre"].where(series.index % 3 != _BASE, -series["centre"])
-    by_pair = series.groupby("pair")
-    found = by_pair.agg({"change": "sum", "variance": "sum", "visits": "last"})
-    most = (_UNVISITED_FREEDOM + 2 * by_pair["visits"].sum()).clip(upper=_MOST_FREEDOM)
+    by_trial = series.groupby("trial")
+    found = by_trial.agg({"change": "sum", "variance": "sum", "visits": "last"})
+    most = (_UNVISITED_FREEDOM + 2 * by_trial["visits"].sum()).clip(upper=_MOST_FREEDOM)
+    freak = noise.freak / np.sqrt(by_trial["visits" if paired else "runs"].min())
+    lone = (cases["freedom"] == 0) & (by_trial["visits"].min() < _SEVERAL_VISITS)
     return found.assign(
         error=np.sqrt(found["variance"]),
         freedom=(cases["freedom"] + _BORROWED_FREEDOM).clip(upper=most),
-        freak=noise.freak / np.sqrt(by_pair["visits" if paired else "runs"].min()),
+        freak=freak.mask(lone, _LONE_DEVIATIONS * noise.setup),
         paired=paired,
     )
 

@@ -1,69 +1,62 @@
 """Which case of the baseline each case of the candidate is held against."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from farm.analysis.axes import SHORTHANDS, with_pads
-from farm.analysis.sides import CALIBRATIONS, MODE, PROBLEM, Side
+from farm.analysis.across import split_across
+from farm.analysis.sides import MODE, PROBLEM, Side
+from farm.analysis.waivers import waived_rows
 from farm.model.case import Case
-from farm.model.errors import UserError
-from farm.model.formats import USUAL_COMPUTE
+from farm.model.known_issue import KnownIssue
 from farm.model.result import FAILING, Status
-from farm.model.spelling import listed, unknown
 
-__all__ = ["Pairs", "check_axis", "pair_up"]
+__all__ = ["Pairs", "pair_up"]
 
-_PADS = dict(zip(("lda", "ldb", "ldc"), SHORTHANDS["pad"], strict=True))
+# When several runs hold a case, the row of highest rank speaks for it. The baseline shows its best
+# and the candidate its worst, so that a flaky run on either side hides nothing.
+_BASE_RANKS = {Status.UNSUPPORTED: 4, **dict.fromkeys(FAILING, 8), Status.PASS: 12}
+_CANDIDATE_RANKS = {Status.PASS: 4, Status.UNSUPPORTED: 8, **dict.fromkeys(FAILING, 12)}
+_UNWAIVED_RANK = 16
 
-# The columns that each axis sets. A leading dimension goes by its padding, because a transpose
-# or a size changes the dimension and not the padding.
-_AXES = {axis: [_PADS.get(axis, axis)] for axis in Case._fields} | SHORTHANDS
-
-# When several runs hold a case, the highest speaks for it: no pass hides a failure.
-_RANKS = {Status.PASS: 4, Status.UNSUPPORTED: 8, **dict.fromkeys(FAILING, 12)}
-
-# A case that only the baseline has is still named and placed.
-_IDENTITY = [*MODE, "device_kind", "case_id", "name", "suite", "weight", *Case._fields]
+# A case that only the baseline has is still named and placed, and has the candidate's versions.
+_IDENTITY = [*MODE, "device_kind", "job", "case_id", "name", "suite", "weight", *Case._fields]
+_VERSIONS = ["driver_version", "library_version", "library_package"]
 
 _OF_BASE = [
-    *("own", "case_id", *PROBLEM, "status", "failed_check", "message", "timed"),
-    *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, "device_uuid"),
+    *("own", "case_id", *PROBLEM, "status", "failed_check", "message", "timed", "verified"),
+    *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", "device_uuid"),
 ]
 
 
 @dataclass(frozen=True)
 class Pairs:
     cases: pd.DataFrame
-    """The candidate's columns, some of the baseline's with `base_` before them, and `same_card`."""
-    setups: pd.DataFrame
-    """The evidence: `pair`, `side` (0 is the baseline), `run`, `visit`, `number` and the times."""
+    """The candidate's columns, and some of the baseline's with `base_` before them."""
+    sides: list[Side]
+    """With the rows that take part. Those of one case share a number, `own`."""
     notes: list[str]
 
 
-def check_axis(axis: str) -> None:
-    if axis not in _AXES:
-        raise UserError(f"--across: {unknown('axis', axis, _AXES)}")
-
-
-def pair_up(base: Side, candidate: Side, across: str | None = None) -> Pairs:
-    sides = [_placed(side) for side in (base, candidate)]
+def pair_up(
+    base: Side, candidate: Side, issues: Sequence[KnownIssue], across: str | None = None
+) -> Pairs:
+    rows = [_placed(side) for side in (base, candidate)]
     notes = []
     if across:
-        sides, note = _split_across(sides[0], sides[1], across)
+        rows, note = split_across(rows[0], rows[1], across)
         notes.append(note)
-    sides = _numbered(sides, "match" if across else "case_id")
-    old, new = (_one_row_a_case(rows).reset_index(drop=True) for rows in sides)
+    rows = _numbered(rows, "match" if across else "case_id")
+    old, new = _best(rows[0]).reset_index(drop=True), _worst(rows[1], issues).reset_index(drop=True)
     partners = pd.Index(old["match"]).get_indexer(pd.Index(new["match"]))
     cases = new.join(old[_OF_BASE].reindex(partners).set_axis(new.index).add_prefix("base_"))
     if len(lone := old[~old.index.isin(partners)]):
+        stack = ["device_name", "backend"]
+        versions = new.dropna(subset="driver_version").drop_duplicates(stack).set_index(stack)
         lone = lone[_IDENTITY].join(lone[_OF_BASE].add_prefix("base_"))
-        cases = pd.concat([cases, lone], ignore_index=True)
-    setups, cases["same_card"] = _evidence(cases, sides, [base.setups, candidate.setups])
-    if across:
-        # Two cases of one run were not measured in turns, and count as of two runs.
-        setups["run"] = 2 * setups["run"] + setups["side"]
-    return Pairs(cases, setups, notes)
+        cases = pd.concat([cases, lone.join(versions[_VERSIONS], on=stack)], ignore_index=True)
+    return Pairs(cases, [replace(base, rows=rows[0]), replace(candidate, rows=rows[1])], notes)
 
 
 def _placed(side: Side) -> pd.DataFrame:
@@ -75,30 +68,6 @@ def _placed(side: Side) -> pd.DataFrame:
             filled = rows[column].fillna(rows["run_id"].map(first[column].dropna()))
             rows = rows.assign(**{column: filled.fillna(nothing)})
     return rows
-
-
-def _split_across(
-    old: pd.DataFrame, new: pd.DataFrame, axis: str
-) -> tuple[list[pd.DataFrame], str]:
-    """The baseline keeps its first value of the axis, and the candidate all its others."""
-    old, new = with_pads(old), with_pads(new)
-    columns = _AXES[axis]
-    chosen = old[columns].iloc[0]
-    old = old[(old[columns] == chosen).all(axis=1)]
-    new = new[(new[columns] != chosen).any(axis=1)]
-    value = listed(dict.fromkeys(chosen))
-    if new.empty:
-        raise UserError(f"--across {axis}: both sides have only the value {value}")
-    both = pd.concat([old, new])
-    if axis == "dtype":
-        # These follow the data type, unless they were set.
-        both["out_dtype"] = both["out_dtype"].mask(both["out_dtype"] == both["dtype"], "")
-        usual = both["dtype"].map(USUAL_COMPUTE)
-        both["compute"] = both["compute"].mask(both["compute"] == usual, "")
-    others = [_AXES[each][0] for each in Case._fields if _AXES[each][0] not in columns]
-    match = both.groupby(others).ngroup().to_numpy()
-    sides = [old.assign(match=match[: len(old)]), new.assign(match=match[len(old) :])]
-    return sides, f"Across {axis}: the baseline is the cases where it is {value}."
 
 
 def _numbered(sides: list[pd.DataFrame], partner: str) -> list[pd.DataFrame]:
@@ -113,41 +82,29 @@ def _numbered(sides: list[pd.DataFrame], partner: str) -> list[pd.DataFrame]:
     ]
 
 
-def _one_row_a_case(rows: pd.DataFrame) -> pd.DataFrame:
+def _best(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows if rows["own"].is_unique else _highest(rows, _ranks(rows, _BASE_RANKS))
+
+
+def _worst(rows: pd.DataFrame, issues: Sequence[KnownIssue]) -> pd.DataFrame:
     if rows["own"].is_unique:
         return rows
-    rank = rows["status"].map(_RANKS).fillna(0) + 2 * rows["verified"] + rows["timed"]
-    speaking = rows.loc[rank.sort_values(kind="stable").index]
-    return speaking.drop_duplicates("own", keep="last").sort_index()
+    unwaived = rows["status"].isin([*FAILING, Status.UNSUPPORTED])
+    for issue in issues:
+        unwaived &= ~waived_rows(issue, rows)
+    # Below 1, so that it only orders rows of one rank.
+    error = rows["frobenius_error"].rank(pct=True).fillna(0) / 2
+    bits = rows.groupby(["own", "seed"])["digest"].transform("nunique")
+    rows = rows.assign(digest=rows["digest"].mask(bits > 1, "several"))
+    return _highest(rows, _ranks(rows, _CANDIDATE_RANKS) + _UNWAIVED_RANK * unwaived + error)
 
 
-def _evidence(
-    cases: pd.DataFrame, sides: list[pd.DataFrame], setups: list[pd.DataFrame]
-) -> tuple[pd.DataFrame, "pd.Series[bool]"]:
-    """The set-ups that count, and whether each pair's all come from one card."""
-    passes = (cases["base_status"] == Status.PASS) & (cases["status"] == Status.PASS)
-    passed = cases.loc[passes, ["base_own", "own"]]
-    timed = pd.concat(
-        rows.loc[rows["timed"], ["own", "run_id", "device_uuid"]]
-        .reset_index(names="row")
-        .merge(pd.DataFrame({"own": passed[own].astype(int), "pair": passed.index}), on="own")
-        .assign(side=side)
-        for side, (rows, own) in enumerate(zip(sides, ("base_own", "own"), strict=True))
-    ).reset_index(drop=True)
-    timed["run"] = pd.factorize(timed["run_id"])[0]
-    timed["card"] = pd.factorize(timed["device_uuid"])[0]
-    # Where a card has measured both sides, the newest such card alone is heard.
-    on_both = timed.groupby(["pair", "card"])["side"].transform("nunique") == 2
-    shared = timed[on_both].groupby("pair")["card"].last()
-    wanted = timed["pair"].map(shared)
-    timed = timed[wanted.isna() | (timed["card"] == wanted)]
-    found, on_trial = [], timed["run"][timed["side"] == 1].unique()
-    for side, all_setups in enumerate(setups):
-        rows = timed.loc[timed["side"] == side, ["row", "pair", "side", "run", "card"]]
-        # The first visit made a case a suspect, and so would bias its trial. What made it one in
-        # an earlier run has no bearing on this comparison.
-        later = all_setups["visit"] > 0
-        tried = rows["row"][rows["run"].isin(on_trial) & rows["row"].isin(all_setups["row"][later])]
-        found.append(all_setups[later | ~all_setups["row"].isin(tried)].merge(rows, on="row"))
-    same_card = pd.Series(cases.index.isin(shared.index), cases.index)
-    return pd.concat(found, ignore_index=True), same_card
+def _ranks(rows: pd.DataFrame, by_status: dict[Status, int]) -> "pd.Series[float]":
+    ranks = rows["status"].map(by_status).fillna(0) + 2 * rows["verified"] + rows["timed"]
+    return ranks.astype(float)
+
+
+def _highest(rows: pd.DataFrame, ranks: "pd.Series[float]") -> pd.DataFrame:
+    """Of equals, the newest."""
+    ranked = rows.loc[ranks.sort_values(kind="stable").index]
+    return ranked.drop_duplicates("own", keep="last").sort_index()

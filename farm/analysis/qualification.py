@@ -71,13 +71,13 @@ def judge_sku(
     comparison: Comparison,
     suites: Sequence[str],
     planned: pd.DataFrame,
-    newest: Side,
+    newest: Comparison,
     gaps: Sequence[str] = (),
 ) -> SkuVerdict:
     """A failure counts in any suite, and a gap in the required ones.
 
-    `planned` is the plans of the candidate's runs, and `newest` the candidate of the SKU that ran
-    last.
+    `planned` is the plans of the candidate's runs, and `newest` the comparison of the SKU that
+    ran last.
     """
     runs = [*comparison.base.runs, *comparison.candidate.runs]
     required = suites or list(dict.fromkeys(suite.name for run in runs for suite in run.suites))
@@ -87,20 +87,24 @@ def judge_sku(
     return SkuVerdict(sku, found, comparison)
 
 
-def _stack_gaps(comparison: Comparison, newest: Side) -> Iterator[str]:
+def _stack_gaps(comparison: Comparison, newest: Comparison) -> Iterator[str]:
     if comparison.base.runs and is_one_stack(comparison.differences):
         yield "both sides are the same stack: one library build, driver and set of variables"
-    # `latest` finds a run for a SKU that was last tested for an earlier release, too.
-    ours, theirs = _versions(comparison.candidate), _versions(newest)
-    for backend in ours.keys() & theirs.keys():
-        if ours[backend] != theirs[backend]:
-            yield f"its candidate is {ours[backend]}, but the newest run's is {theirs[backend]}"
+    # `latest` finds a run for a SKU that was last tested for an earlier release, too. SKUs may
+    # have different drivers, unless it is a driver that is being released.
+    changes = (*comparison.differences, *newest.differences)
+    of_driver = any(each.field == "driver_version" for each in changes)
+    ours, theirs = (_versions(each.candidate, of_driver) for each in (comparison, newest))
+    for what in sorted(ours.keys() & theirs.keys()):
+        if ours[what] != theirs[what]:
+            yield f"its candidate's {what} is {ours[what]}, but the newest run's is {theirs[what]}"
 
 
-def _versions(side: Side) -> dict[str, str]:
+def _versions(side: Side, with_driver: bool) -> dict[str, str]:
     stacks = side.stacks.dropna(subset="backend")
     versions = map(full_version, stacks["library_version"], stacks["library_package"])
-    return dict(zip(stacks["backend"], versions, strict=True))
+    driver = {"driver": listed(sorted(set(stacks["driver_version"])))} if with_driver else {}
+    return dict(zip(stacks["library_name"], versions, strict=True)) | driver
 
 
 def _suite_gaps(candidate: Side, required: Sequence[str]) -> Iterator[str]:
@@ -124,20 +128,26 @@ def _case_gaps(
     lacking = of_required(pd.concat(map(comparison.unwaived, (Flag.MISSING, Flag.NOT_RUN))))
     unseen = of_required(planned[~planned["case_id"].isin(comparison.cases["case_id"])])
     passing = cases[cases["status"] == Status.PASS]
+    both = passing[passing["base_status"] == Status.PASS]
     open_cases = of_required(comparison.unwaived(Flag.INCONCLUSIVE))
     counts = {
         "missing": lacking["status"].isna().sum() + unseen["case_id"].nunique(),
         "out of memory": (lacking["status"] == Status.NO_MEMORY).sum(),
         "skipped": (lacking["status"] == Status.SKIPPED).sum(),
         "not verified": len(passing) - passing["verified"].sum(),
+        "not verified in the baseline": len(both) - both["base_verified"].sum(),
         "without a result in the baseline": len(of_required(comparison.unwaived(Flag.NEW))),
         "probably slower, but not proven": (open_cases["low"] > 1 + open_cases["threshold"]).sum(),
     }
     for what, number in counts.items():
         if number:
             yield f"{counted(int(number), 'required case')} {what}"
-    if not (passing["base_status"] == Status.PASS).any():
+    refused = of_required(comparison.unwaived(Flag.UNSUPPORTED))
+    if idle := sorted(set(refused["suite"]) - set(passing["suite"])):
+        yield f"nothing passed in {listed(map(quoted, idle))}, whose cases are unsupported"
+    elif both.empty:
         yield "no required case passed on both sides"
+    yield from comparison.bit_gaps
     limit = comparison.criteria.max_inconclusive or 0.0
     if len(open_cases) > limit * len(passing):
         yield f"{len(open_cases):,} of {counted(len(passing))} inconclusive, over {limit * 100:g}%"

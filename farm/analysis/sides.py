@@ -19,7 +19,7 @@ PROBLEM = ["seed", "dtype", "out_dtype", "m", "n", "k", "alpha", "beta"]
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 
 SIDE_COLUMNS = (
-    *("run_id", "case_id", "name", "suite", "weight", "seed", *Case._fields),
+    *("run_id", "job", "case_id", "name", "suite", "weight", "seed", *Case._fields),
     *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *MODE, "device_kind", "device_uuid"),
     *("driver_version", "library_version", "library_package"),

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from farm.analysis.evidence import Evidence
 from farm.analysis.intervals import Noise, estimate
-from farm.analysis.pairing import Pairs
 from farm.analysis.sides import CALIBRATIONS, MODE
 from farm.model.verdict import Criteria, Verdict
 
@@ -29,57 +29,66 @@ _HOST_NOISE = Noise(0.08, 0.04, 0.07)
 # The calibrations of two runs on a healthy H100 agree within this.
 _CALIBRATION_NOISE = 0.01
 
-_OF_CARD = ["device_uuid", *CALIBRATIONS]
-_NEEDED = [*MODE, "device_kind", "same_card", *_OF_CARD, *(f"base_{each}" for each in _OF_CARD)]
-
 _NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "allowance"]
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio", "host_low", "host_high"], float),
-    **{"time_verdict": str, "host_verdict": str, "paired": "boolean"},
+    **{"time_verdict": str, "host_verdict": str, "paired": "boolean", "same_card": "boolean"},
 }
 
 
 def judge_speed(
-    pairs: Pairs, criteria: Criteria, new_drivers: Collection[str], false_alarms: float
+    cases: pd.DataFrame,
+    evidence: Evidence,
+    criteria: Criteria,
+    new_drivers: Collection[str],
+    false_alarms: float,
 ) -> pd.DataFrame:
     """A row for each pair, empty where a side has no time. `new_drivers` are SKUs."""
-    cases, setups = pairs.cases, pairs.setups
-    thresholds = {
-        suite: criteria.suite_thresholds.get(suite, criteria.threshold)
-        for suite in cases["suite"].unique()
-    }
-    cases = cases[_NEEDED].assign(threshold=cases["suite"].map(thresholds))
-    old, new = (cases.index.isin(setups["pair"][setups["side"] == side]) for side in (0, 1))
-    timed = cases[old & new]
+    thresholds = pd.Series(criteria.threshold, cases.index, name="threshold")
+    for (job, suite), members in cases[["job", "suite"]].groupby(["job", "suite"]):
+        thresholds[members.index] = criteria.threshold_of(str(job), str(suite))
+    trials = evidence.trials.join(cases[[*MODE, "device_kind"]].join(thresholds), on="pair")
     # Half for the device's time and half for the host's.
-    chance = false_alarms / 2 / max(len(timed), 1)
+    chance = false_alarms / 2 / max(len(trials), 1)
     found = [
-        _judge_mode(group, setups, criteria, chance, new_driver=mode[0] in new_drivers)
-        for mode, group in timed.groupby(MODE)
+        _judge_mode(group, evidence.setups, criteria, chance, new_driver=mode[0] in new_drivers)
+        for mode, group in trials.groupby(MODE)
     ]
-    judged = pd.concat(found) if found else pd.DataFrame()
+    judged = _worst_trials(pd.concat(found)) if found else pd.DataFrame()
     whole = judged.reindex(index=cases.index, columns=list(_COLUMNS)).astype(_COLUMNS)
-    return whole.assign(threshold=cases["threshold"].astype(float))
+    return whole.join(thresholds)
+
+
+def _worst_trials(trials: pd.DataFrame) -> pd.DataFrame:
+    """By pair. A case that is slower on one card is slower, whatever it does on the others."""
+    if not trials["pair"].is_unique:
+        places = {verdict: place for place, verdict in enumerate(Verdict)}
+        rank = trials["time_verdict"].map(places)
+        if "host_verdict" in trials:
+            rank = rank.mask(trials["host_verdict"] == Verdict.SLOWER, places[Verdict.SLOWER])
+        trials = trials.assign(rank=rank).sort_values(["rank", "ratio"], ascending=[True, False])
+    return trials.drop_duplicates("pair").set_index("pair")
 
 
 def _judge_mode(
-    cases: pd.DataFrame, setups: pd.DataFrame, criteria: Criteria, chance: float, new_driver: bool
+    trials: pd.DataFrame, setups: pd.DataFrame, criteria: Criteria, chance: float, new_driver: bool
 ) -> pd.DataFrame:
-    setups, kind = setups[setups["pair"].isin(cases.index)], cases["device_kind"].iloc[0]
-    times = estimate(setups, "time_us", DEVICE_NOISE[kind]).reindex(cases.index)
-    lower, upper = (each.mask(times["paired"], 0.0) for each in _calibration_shifts(cases))
-    cards = np.log1p(2 * criteria.card_offset) * ~cases["same_card"]
+    setups, kind = setups[setups["trial"].isin(trials.index)], trials["device_kind"].iloc[0]
+    times = estimate(setups, "time_us", DEVICE_NOISE[kind]).reindex(trials.index)
+    lower, upper = (each.mask(times["paired"], 0.0) for each in _calibration_shifts(trials))
+    cards = np.log1p(2 * criteria.card_offset) * ~trials["same_card"]
     # A driver can slow the calibration down as it does the library, and so it is no excuse.
     excuse = 0.0 if new_driver else 1.0
     slowing, quickening = np.maximum(cards, excuse * upper), np.maximum(cards, -excuse * lower)
-    judged = _judge(times, cases["threshold"], chance, slowing, quickening)
+    judged = _judge(times, trials["threshold"], chance, slowing, quickening)
     judged = judged.rename(columns={"verdict": "time_verdict"}).assign(
         **times[["base_us", "candidate_us", "visits", "paired"]],
+        **trials[["pair", "same_card"]],
         allowance=np.expm1(np.maximum(slowing, quickening)),
         calibration=np.exp(upper.where(times["change"] > 0, lower)),
     )
     # On a CPU the host's time is the call's, and another card may sit in another kind of host.
-    on_one_host = setups[setups["pair"].isin(cases.index[cases["same_card"]])]
+    on_one_host = setups[setups["trial"].isin(trials.index[trials["same_card"]])]
     if kind == "cpu" or on_one_host.empty:
         return judged
     host = _judge(estimate(on_one_host, "host_us", _HOST_NOISE), criteria.host_threshold, chance)
@@ -100,11 +109,8 @@ def _judge(
         found["error"] * -stdtrit(freedoms, tail / 2)[position] for tail in (1 - CONFIDENCE, chance)
     )
     at_least, at_most = change - np.asarray(slowing), change + np.asarray(quickening)
-    low, high, bar = (
-        at_least - margin,
-        at_most + margin,
-        np.maximum(counts, np.maximum(proof, found["freak"])),
-    )
+    low, high = at_least - margin, at_most + margin
+    bar = np.maximum(counts, np.maximum(proof, found["freak"]))
     verdict = np.select(
         [at_least > bar, at_most < -bar, (low > -counts) & (high < counts)],
         [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],
@@ -119,11 +125,11 @@ def _judge(
     )
 
 
-def _calibration_shifts(cases: pd.DataFrame) -> tuple["pd.Series[float]", "pd.Series[float]"]:
-    """How far our own kernels moved down and up, on each pair's two cards, where beyond noise."""
+def _calibration_shifts(trials: pd.DataFrame) -> tuple["pd.Series[float]", "pd.Series[float]"]:
+    """How far our own kernels moved down and up, on each trial's two cards, where beyond noise."""
     shifts = pd.DataFrame(
-        {each: np.log(cases[each] / cases[f"base_{each}"]) for each in CALIBRATIONS}
+        {each: np.log(trials[each] / trials[f"base_{each}"]) for each in CALIBRATIONS}
     )
-    shifts = shifts.groupby([cases["base_device_uuid"], cases["device_uuid"]]).transform("median")
+    shifts = shifts.groupby([trials["base_card"], trials["card"]]).transform("median")
     shifts = shifts.where(shifts.abs() > _CALIBRATION_NOISE, 0.0)
     return shifts.min(axis=1).clip(upper=0), shifts.max(axis=1).clip(lower=0)

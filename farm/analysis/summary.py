@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from farm.analysis.waivers import IssueReport, cause_of_failure, covered
+from farm.analysis.waivers import IssueReport, cause_of_failure, covered, waived_rows
 from farm.model.errors import ExitCode
 from farm.model.known_issue import KnownIssue
 from farm.model.result import FAILING, Status
@@ -95,11 +95,11 @@ def _waive(
     waived, reports = pd.Series(False, rows.index), []
     verified = (rows["status"] == Status.PASS) & rows["verified"]
     for issue in issues:
-        scope = covered(issue, rows)
-        matched = scope & cause_of_failure(rows).isin(issue.waives)
+        matched = waived_rows(issue, rows)
         waived |= matched
         # Only a comparison can tell that a verdict no longer holds.
-        passing = 0 if set(issue.waives) & set(Flag) else int((scope & verified).sum())
+        compares = set(issue.waives) & set(Flag) - {Flag.BROKEN, Flag.UNSUPPORTED}
+        passing = 0 if compares else int((covered(issue, rows) & verified).sum())
         if matched.any() or passing:
             reports.append(IssueReport(issue, int(matched.sum()), passing))
     return waived, reports

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.comparison import Comparison
+from farm.analysis.evidence import CONFIRMING_VISITS
 from farm.model.verdict import Verdict
 
 __all__ = ["suspects"]
 
-# With three set-ups a visit, a flag rests on twelve fresh ones from four processes.
-_CONFIRMING_VISITS = 4
-# A paired case that is still open gets more. Between runs, the baseline's noise would remain.
+# A paired case that is still open after its confirming visits gets more, up to this many.
+# Between runs, the baseline's noise would remain.
 _MOST_VISITS = 12
 
 
@@ -39,7 +39,7 @@ def suspects(comparison: Comparison, visits: Mapping[str, int]) -> pd.DataFrame:
         change / counts, np.log(cases["host_ratio"]) / np.log1p(criteria.host_threshold)
     )
     found = cases[["case_id", "device_uuid"]].assign(
-        visits=(_CONFIRMING_VISITS - had).clip(lower=1), urgency=urgency
+        visits=(CONFIRMING_VISITS - had).clip(lower=1), urgency=urgency
     )
-    wanted: pd.Series[bool] = unsettled & ((had < _CONFIRMING_VISITS) | more)
+    wanted: pd.Series[bool] = unsettled & ((had < CONFIRMING_VISITS) | more)
     return found[wanted]

@@ -1,4 +1,4 @@
-"""Which cases a known issue covers."""
+"""What a known issue waives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,34 @@ from farm.analysis.axes import SHORTHANDS, with_pads
 from farm.model.case import Case
 from farm.model.known_issue import KnownIssue, Values
 from farm.model.patterns import full_version, in_range, kernel_matches, sku_matches
+from farm.model.result import FAILING, Status
 from farm.model.spelling import counted
+from farm.model.verdict import Flag, Verdict
 
-__all__ = ["ISSUE_COLUMNS", "IssueReport", "cause_of_failure", "covered"]
+__all__ = [
+    "ISSUE_COLUMNS",
+    "IssueReport",
+    "cause_of_failure",
+    "covered",
+    "waive_flags",
+    "waived_rows",
+]
 
 ISSUE_COLUMNS = (
     *Case._fields,
-    *("suite", "kernel", "device_name", "driver_version", "library_version", "library_package"),
+    *(
+        "job",
+        "suite",
+        "kernel",
+        "device_name",
+        "driver_version",
+        "library_version",
+        "library_package",
+    ),
 )
+
+# What a known issue calls these flags: a case that was broken yesterday is failing today.
+_WAIVED_AS = {Flag.FAILING.value: Flag.BROKEN.value, Flag.NOT_RUN.value: Flag.MISSING.value}
 
 
 @dataclass(frozen=True)
@@ -41,9 +61,48 @@ def cause_of_failure(rows: pd.DataFrame) -> "pd.Series[str]":
     return rows["failed_check"].fillna(rows["status"])
 
 
+def waived_rows(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Those that failed or were refused in a way that it waives."""
+    named = cause_of_failure(rows).isin(issue.waives)
+    if Flag.BROKEN in issue.waives:
+        named |= rows["status"].isin(FAILING)
+    return named & covered(issue, rows)
+
+
+def waive_flags(
+    cases: pd.DataFrame, flags: pd.DataFrame, issues: Sequence[KnownIssue]
+) -> tuple[pd.DataFrame, list[IssueReport]]:
+    """Each flag of a comparison gets the reason of the first `known_issue` that waives it."""
+    reasons, reports = pd.Series(None, flags.index, dtype=str), []
+    names = flags["flag"].replace(_WAIVED_AS)
+    failure = flags["pair"].map(cases["failure"]).where(names == Flag.BROKEN)
+    verified = (cases["status"] == Status.PASS) & cases["verified"].fillna(False)
+    # Where each fault would have shown, had it been there.
+    looked_for: dict[str, pd.Series[bool]] = {
+        Flag.SLOWER: cases["time_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
+        Flag.HOST_SLOWER: cases["host_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
+        Flag.LESS_ACCURATE: verified & cases["base_frobenius_error"].notna(),
+        Flag.BITS_CHANGED: cases["bits_compared"],
+    }
+    for issue in issues:
+        scope = covered(issue, cases)
+        named = names.isin(issue.waives) | failure.isin(issue.waives)
+        waived = named & flags["pair"].isin(cases.index[scope])
+        reasons[waived & reasons.isna()] = issue.reason
+        pairs = flags["pair"][waived].unique()
+        clean = scope & ~cases.index.isin(pairs)
+        for name in issue.waives:
+            clean &= looked_for.get(name, verified)
+        if len(pairs) or clean.any():
+            reports.append(IssueReport(issue, len(pairs), int(clean.sum())))
+    return flags.assign(known_issue=reasons), reports
+
+
 def covered(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
     """Whatever became of the cases. What is not known of one, such as its kernel, is no match."""
     found = rows["suite"].isin(issue.suites) if issue.suites else pd.Series(True, rows.index)
+    if issue.job is not None:
+        found &= rows["job"] == issue.job
     for axis, values in issue.axes.items():
         found &= _has(rows, axis, values)
     if issue.skus:

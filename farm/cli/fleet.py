@@ -17,7 +17,7 @@ def command(
     runs: Annotated[int, typer.Option(metavar="N", min=1, help="Take the newest N.")] = 10,
     output: ListFormat = "table",
 ) -> None:
-    """Hold each card against the others of its SKU. Exits 1 if one is slow or gives other bits."""
+    """Hold each card against the others of its SKU. Exits 1 if one is slow or wrong."""
     from farm.workflows.trends import fleet
 
     cards = fleet(selector, store=store, most_runs=runs)
@@ -30,9 +30,7 @@ def command(
                 (
                     *(card.sku, card.host, card.uuid, card.shared_cases),
                     *(f"{r - 1:+.1%}" if r else None for r in (card.ratio, card.calibration_ratio)),
-                    "; ".join(
-                        card.remarks if card.calibration_ratio or card.ratio else ["no peer"]
-                    ),
+                    "; ".join(card.remarks) or ("" if card.calibration_ratio else "no peer"),
                 )
                 for card in cards
             ),

@@ -46,6 +46,11 @@ def command(
         f"{counted(len(found.events), 'change')} in {counted(found.traced)}, "
         f"over {counted(len(found.runs), 'run')}."
     ]
+    if found.out_of_line:
+        closing.append(
+            f"The newest time alone is out of line in {counted(found.out_of_line)}: "
+            "`farm compare latest~1 latest` judges that."
+        )
     if found.too_short:
         closing.append(
             f"Not traced: {counted(found.too_short)} with under {FEWEST_RUNS} timed runs."

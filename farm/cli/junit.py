@@ -14,7 +14,7 @@ __all__ = ["Test", "completeness", "junit_xml", "tests_of"]
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
-_UNJUDGED = (Flag.MISSING, Flag.INCONCLUSIVE, Flag.NOT_RUN, Flag.NEW)
+_UNJUDGED = (Flag.MISSING, Flag.INCONCLUSIVE, Flag.NOT_RUN, Flag.UNSUPPORTED, Flag.NEW)
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 

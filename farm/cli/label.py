@@ -7,6 +7,8 @@ import typer
 
 from farm.cli.options import StorePath, parse_labels
 from farm.model.errors import UserError
+from farm.model.manifest import PIN
+from farm.model.spelling import listed
 
 EXAMPLE = "farm runs label latest baseline=approved"
 
@@ -21,7 +23,7 @@ def command(
     store: StorePath = None,
 ) -> None:
     """Label a stored run, to pin it as a baseline for one."""
-    from farm.workflows.results import label_run
+    from farm.workflows.results import label_run, later_pins
 
     if not labels and not remove:
         raise UserError("give a label as KEY=VALUE, or one to take off as --remove KEY")
@@ -30,5 +32,7 @@ def command(
     labelled = label_run(run, parse_labels(labels or []), remove or [], store=store)
     pairs = ", ".join(f"{key}={value}" for key, value in labelled.labels.items())
     print(f"Run {labelled.run_id} has {pairs or 'no labels'}.", file=sys.stderr)
-    if not labelled.whole:
+    if later := later_pins(labelled, store=store):
+        print(f"These have that pin too, and count instead: {listed(later)}.", file=sys.stderr)
+    if PIN in labelled.labels and not labelled.whole:
         print("It is not a complete, unfiltered run, so it is a poor baseline.", file=sys.stderr)

@@ -21,12 +21,14 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     """All but the headline."""
     # With one SKU, it is named once.
     skus = comparison.cases["device_name"].unique()
+    thresholds = sorted(comparison.cases["threshold"].unique())
     start = 0 if len(skus) > 1 else 1
     yield Lines(
         [
             f"Baseline: {_title(comparison.base)}",
             f"Candidate: {_title(comparison.candidate)}",
             f"On: {listed(skus)}",
+            f"Threshold: {listed(f'{each * 100:g}%' for each in thresholds) or 'none'}",
             *comparison.notes,
             *([] if comparison.differences else ["No difference between the fingerprints."]),
         ]

@@ -13,6 +13,9 @@ if __name__ == "__main__":
     assert spec and spec.loader
     spec.loader.exec_module(sys.modules.setdefault("farm", module_from_spec(spec)))
 
-    from farm.measure.child import main
+    try:
+        from farm.measure.child import main
+    except ImportError as error:
+        sys.exit(str(error))
 
     main(*map(int, sys.argv[1:]))

@@ -13,7 +13,7 @@ WAIVABLE = tuple(
         str,
         (
             *Check,
-            *(Status.CRASH, Status.TIMEOUT, Status.UNSUPPORTED),
+            *(Status.CRASH, Status.TIMEOUT, Flag.UNSUPPORTED),
             *(Flag.BROKEN, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER),
             *(Flag.BITS_CHANGED, Flag.MISSING),
         ),
@@ -42,3 +42,5 @@ class KnownIssue:
     driver: str | None = None
     library: str | None = None
     kernel: str | None = None
+    job: str | None = None
+    """The one whose file holds it, where the runs of several are judged together."""

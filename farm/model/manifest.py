@@ -11,7 +11,10 @@ from farm.model.plan import SuiteCount
 from farm.model.settings import Settings
 from farm.model.verdict import Criteria
 
-__all__ = ["Manifest", "criteria_of", "known_issues_of"]
+__all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of"]
+
+# The label that pins a baseline. Of the runs that have one value of it, the newest counts.
+PIN = "baseline"
 
 
 @dataclass(frozen=True)
@@ -54,17 +57,27 @@ class Manifest:
 
 def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:
     """Each job's newest run speaks for it. `runs` are oldest first."""
-    return [issue for run in _newest_of_each_job(runs) for issue in run.known_issues]
+    newest = _newest_of_each_job(runs)
+    return [replace(issue, job=run.job) for run in newest for issue in run.known_issues]
 
 
 def criteria_of(runs: Sequence[Manifest]) -> Criteria:
-    """The newest run's, with each job's own thresholds for its suites."""
-    thresholds = {
-        suite.name: run.criteria.suite_thresholds.get(suite.name, run.criteria.threshold)
-        for run in _newest_of_each_job(runs)
-        for suite in run.suites
-    }
-    return replace(runs[-1].criteria, suite_thresholds=thresholds)
+    """Each job's own thresholds for its suites, and of the other limits the strictest."""
+    newest = _newest_of_each_job(runs)
+    limits = [run.criteria for run in newest]
+    shares = [each.max_inconclusive for each in limits if each.max_inconclusive is not None]
+    return replace(
+        runs[-1].criteria,
+        job_thresholds={
+            run.job: {
+                each.name: run.criteria.threshold_of(run.job, each.name) for each in run.suites
+            }
+            for run in newest
+        },
+        host_threshold=min(each.host_threshold for each in limits),
+        gate_bits=any(each.gate_bits for each in limits),
+        max_inconclusive=min(shares, default=None),
+    )
 
 
 def _newest_of_each_job(runs: Sequence[Manifest]) -> list[Manifest]:

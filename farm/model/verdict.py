@@ -35,6 +35,8 @@ class Flag(StrEnum):
     INCONCLUSIVE = "inconclusive"
     NOT_RUN = "not_run"
     """On either side."""
+    UNSUPPORTED = "unsupported"
+    """By the candidate, where the baseline did not pass either."""
     NEW = "new"
     FIXED = "fixed"
     FASTER = "faster"
@@ -45,6 +47,8 @@ class Criteria:
     threshold: float = 0.02
     """The smallest change in time that counts."""
     suite_thresholds: Mapping[str, float] = field(default_factory=dict)
+    job_thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """By job and suite, where the runs of several jobs are judged together."""
     host_threshold: float = 0.25
     """Host time wanders by a tenth from one second to the next."""
     card_offset: float = 0.03
@@ -54,3 +58,6 @@ class Criteria:
     """The share of cases above which a comparison is incomplete."""
     budget_s: float | None = None
     """For measuring suspects again. None: it follows the length of the run."""
+
+    def threshold_of(self, job: str, suite: str) -> float:
+        return self.job_thresholds.get(job, self.suite_thresholds).get(suite, self.threshold)

@@ -8,11 +8,15 @@ from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.policy import Policy
 from farm.model.settings import DeviceKind
+from farm.model.verdict import Criteria
 from farm.spec import values
 from farm.spec.rules import CompareTable, KnownIssueTable
 from farm.spec.tables import Name, OneOrMore, Table, read_tables
 
 __all__ = ["read_policy"]
+
+# A gate needs a limit. An unchanged H100 stays below this one.
+_MOST_INCONCLUSIVE = 0.1
 
 
 class _PolicyFile(Table):
@@ -34,13 +38,13 @@ class _PolicyFile(Table):
 
 def read_policy(path: Path, backends: Mapping[str, DeviceKind]) -> Policy:
     policy, _ = read_tables(path, _PolicyFile, backends)
+    limits = {"max_inconclusive": _MOST_INCONCLUSIVE, **policy.compare.written()}
     return Policy(
         policy.name,
         policy.baseline,
         policy.candidate,
         tuple(dict.fromkeys(policy.skus)),
         tuple(dict.fromkeys(policy.suites)),
-        policy.compare.written(),
-        policy.thresholds,
+        Criteria(suite_thresholds=policy.thresholds, **limits),
         tuple(table.known_issue() for table in policy.known_issue),
     )

@@ -14,7 +14,7 @@ from farm.spec.tables import Name, OneOrMore, Table
 
 __all__ = ["CompareTable", "KnownIssueTable"]
 
-_Share = Annotated[float | None, PlainValidator(values.share)]
+_Share = Annotated[float | None, PlainValidator(values.part)]
 _Threshold = Annotated[float | None, PlainValidator(values.threshold)]
 
 

@@ -16,9 +16,9 @@ __all__ = [
     "layout",
     "mask",
     "name",
+    "part",
     "scalar",
     "shape",
-    "share",
     "threshold",
     "transpose",
     "weight",
@@ -97,7 +97,7 @@ def scalar(value: object) -> float:
     return value + 0.0
 
 
-def share(value: object) -> float:
+def _share(value: object) -> float:
     """Written "2%" or 0.02. A bare 2 could mean either, and is refused."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+|\de-\d+)\s*(%?)", str(value).strip())
     if not found or (not found[2] and float(found[1]) >= 1):
@@ -105,10 +105,16 @@ def share(value: object) -> float:
     return float(found[1]) / (100 if found[2] else 1)
 
 
+def part(value: object) -> float:
+    if _share(value) > 1:
+        raise ValueError(f"{quoted(value)} is above 100%")
+    return _share(value)
+
+
 def threshold(value: object) -> float:
-    if not share(value):
+    if not _share(value):
         raise ValueError("a threshold is above 0: no two times are the same")
-    return share(value)
+    return _share(value)
 
 
 def weight(value: object) -> float:

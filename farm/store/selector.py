@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import Manifest
+from farm.model.manifest import PIN, Manifest
 from farm.model.patterns import full_version
 from farm.model.result import Check, Status
 from farm.model.spelling import is_one_line, listed, quoted, unknown
@@ -41,6 +41,7 @@ class Selection:
     """Oldest first."""
     equal: dict[str, Any]
     """The values that the selected rows of these runs have, by column."""
+    pinned: bool = False
 
     @property
     def run_ids(self) -> list[str]:
@@ -74,7 +75,7 @@ def select(
     runs = list_runs(store) if runs is None else runs
     if not runs:
         raise NoMatch(f"the store {store.root} has no runs; `farm submit` makes one")
-    known = {key for run in runs for key in run.labels}
+    known = {PIN, *(key for run in runs for key in run.labels)}
     picks, labels, equal = _parse(selector, known, spellings or {})
     _resolve_wheel(equal, runs)
     if sku and equal.setdefault("device_name", sku) != sku:
@@ -97,7 +98,7 @@ def select(
     # Only an outcome may be absent. A slip in any other term would read as "no failures".
     for column in (column for column in late if column not in _CHOICES):
         _runs_with(store, runs, {}, column, equal[column])
-    return Selection(runs, equal)
+    return Selection(runs, equal, pinned=PIN in labels)
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
@@ -159,7 +160,12 @@ def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
 
 def _stacks(run: Manifest) -> list[dict[str, Any]]:
     found = [each.columns() for each in run.fingerprints]
-    own = {"job": run.job, "run_id": run.run_id, "cache": run.settings.cache}
+    own = {
+        "job": run.job,
+        "run_id": run.run_id,
+        "cache": run.settings.cache,
+        "seed": run.settings.seed,
+    }
     bare = [{"environment": name} for name in run.environments]
     return [stack | own for stack in found or bare]
 

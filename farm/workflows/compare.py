@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from farm.analysis.across import check_axis
 from farm.analysis.comparison import Comparison, compare_sides
-from farm.analysis.pairing import check_axis
 from farm.model.manifest import criteria_of, known_issues_of
 from farm.store.location import locate_store
 from farm.workflows.sides import Chooser, check_comparable
@@ -33,6 +33,6 @@ def compare(
     check_comparable(old.stacks, new.stacks)
     criteria = criteria_of(new.runs)
     if threshold is not None:
-        criteria = replace(criteria, threshold=threshold, suite_thresholds={})
+        criteria = replace(criteria, threshold=threshold, suite_thresholds={}, job_thresholds={})
     criteria = replace(criteria, gate_bits=gate_bits or criteria.gate_bits)
     return compare_sides(old, new, criteria, known_issues_of(new.runs), across=across)

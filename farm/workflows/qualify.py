@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from farm import backends
-from farm.analysis.comparison import compare_sides
+from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.qualification import Qualification, SkuVerdict, did_not_run, judge_sku
 from farm.analysis.sides import Side
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import criteria_of, known_issues_of
+from farm.model.manifest import known_issues_of
 from farm.model.patterns import sku_matches
 from farm.model.policy import Policy
 from farm.model.spelling import listed, unknown
@@ -18,7 +18,7 @@ from farm.spec.policy import read_policy
 from farm.store.location import Store, locate_store
 from farm.store.reader import read_plan
 from farm.store.selector import Selection
-from farm.workflows.sides import Chooser, load_side
+from farm.workflows.sides import Chooser, check_comparable, load_side
 
 __all__ = ["qualify"]
 
@@ -41,52 +41,55 @@ def qualify(
     chooser = Chooser(target)
     sides, absent = _candidates(chooser, policy)
     _check_suites(Path(path), policy, list(sides.values()))
-    verdicts = [_judge(target, chooser, policy, sku, sides) for sku in sides]
+    compared = {sku: _compare(target, chooser, policy, sku, sides) for sku in sides}
+    by_age = sorted(compared.values(), key=lambda each: each[0].candidate.runs[-1].started_at)
+    verdicts = [
+        judge_sku(sku, found, policy.suites, _planned(target, found.candidate), by_age[-1][0], gaps)
+        for sku, (found, gaps) in compared.items()
+    ]
     return Qualification(policy, verdicts + absent)
 
 
 def _candidates(chooser: Chooser, policy: Policy) -> tuple[dict[str, Side], list[SkuVerdict]]:
-    """By SKU, and the verdicts of the patterns for which the candidate never ran."""
+    """By SKU, and the verdicts of the SKUs and patterns for which the candidate never ran."""
     known = sorted({sku for run in chooser.runs for sku in run.skus})
+    matches = {each: [sku for sku in known if sku_matches(each, sku)] for each in policy.skus}
     sides, absent = {}, []
-    for pattern in policy.skus:
-        skus = [sku for sku in known if sku_matches(pattern, sku)]
-        why = f"the store has {listed(known) or 'no runs'}"
-        for sku in (sku for sku in skus if sku not in sides):
-            try:
-                sides[sku] = chooser.candidate(policy.candidate, sku)
-            except NoMatch as error:
-                why = str(error)
-        if not any(sku in sides for sku in skus):
-            absent.append(did_not_run(pattern, why))
-    return sides, absent
+    for sku in dict.fromkeys(sku for skus in matches.values() for sku in skus):
+        try:
+            sides[sku] = chooser.candidate(policy.candidate, sku)
+        except NoMatch as error:
+            absent.append(did_not_run(sku, str(error)))
+    why = f"the store has {listed(known) or 'no run on any device'}"
+    return sides, absent + [did_not_run(each, why) for each, skus in matches.items() if not skus]
 
 
 def _check_suites(path: Path, policy: Policy, sides: list[Side]) -> None:
-    """A misspelt suite would quietly get the default threshold."""
+    """A misspelt suite would quietly get the default threshold, or no waiver."""
     names = {suite.name for side in sides for run in side.runs for suite in run.suites}
-    for name in policy.suite_thresholds if names else ():
-        if name not in names and name not in policy.suites:
-            raise UserError(f"{path}: thresholds: {unknown('suite', name, sorted(names))}")
+    named = {
+        "thresholds": list(policy.criteria.suite_thresholds),
+        "known_issue": [name for issue in policy.known_issues for name in issue.suites],
+    }
+    for key, written in named.items():
+        if names and (strays := [name for name in written if name not in {*names, *policy.suites}]):
+            raise UserError(f"{path}: {key}: {unknown('suite', strays[0], sorted(names))}")
 
 
-def _judge(
+def _compare(
     store: Store, chooser: Chooser, policy: Policy, sku: str, sides: dict[str, Side]
-) -> SkuVerdict:
+) -> tuple[Comparison, list[str]]:
+    """With no baseline to be had, the candidate's own failures still count."""
     new, gaps = sides[sku], []
     try:
         old = chooser.baseline(policy.baseline, new, sku)
+        check_comparable(old.stacks, new.stacks)
     except NoMatch as error:
-        # The candidate's own failures still count.
         old = load_side(store, policy.baseline, Selection([], {}))
         gaps.append(f"there is no baseline: {error}")
-    comparison = compare_sides(
-        old,
-        new,
-        policy.criteria(criteria_of(new.runs)),
-        [*policy.known_issues, *known_issues_of(new.runs)],
-        among=len(sides),
-    )
-    planned = pd.concat(read_plan(store, run.run_id, ["case_id", "suite"]) for run in new.runs)
-    newest = max(sides.values(), key=lambda side: side.runs[-1].started_at)
-    return judge_sku(sku, comparison, policy.suites, planned, newest, gaps)
+    issues = [*policy.known_issues, *known_issues_of(new.runs)]
+    return compare_sides(old, new, policy.criteria, issues, among=len(sides)), gaps
+
+
+def _planned(store: Store, side: Side) -> pd.DataFrame:
+    return pd.concat(read_plan(store, run.run_id, ["case_id", "suite"]) for run in side.runs)

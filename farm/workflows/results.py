@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.analysis.summary import status_counts
 from farm.model.errors import UserError
-from farm.model.manifest import Manifest
+from farm.model.manifest import PIN, Manifest
 from farm.model.spelling import listed, quoted
 from farm.spec.values import SPELLINGS
 from farm.store.location import locate_store
@@ -16,7 +16,7 @@ from farm.store.manifests import list_runs, write_manifest
 from farm.store.reader import read_rows
 from farm.store.selector import check_labels, select
 
-__all__ = ["label_run", "load_results", "load_runs"]
+__all__ = ["label_run", "later_pins", "load_results", "load_runs"]
 
 
 def load_results(
@@ -62,3 +62,14 @@ def label_run(
     labelled = replace(run, labels={**kept, **labels})
     write_manifest(target, labelled)
     return labelled
+
+
+def later_pins(run: Manifest, *, store: str | Path | None = None) -> list[str]:
+    """The ids of newer runs that are pinned as this one is, and so take its place."""
+    return [
+        other.run_id
+        for other in list_runs(locate_store(store))
+        if PIN in run.labels
+        and (other.job, other.skus, other.labels.get(PIN)) == (run.job, run.skus, run.labels[PIN])
+        and other.started_at > run.started_at
+    ]

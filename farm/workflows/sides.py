@@ -65,6 +65,9 @@ class Chooser:
         return self._side(selector, selection, runs)
 
     def _side(self, selector: str, selection: Selection, runs: list[Manifest]) -> Side:
+        if selection.pinned:
+            newest = {(run.job, run.skus): run.run_id for run in runs}
+            runs = [run for run in runs if run.run_id in newest.values()]
         _refuse_mixture(selector, stacks_of(selection, runs))
         pooled = _pooled(selection, runs)
         notes = []
@@ -95,7 +98,7 @@ def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
             listed(sorted("{} ({} cache, method {:.0f})".format(*mode) for mode in modes))
             for modes in (old, new)
         )
-        raise UserError(
+        raise NoMatch(
             "times compare only within one SKU and one timing mode; the baseline has "
             f"{had or 'no device'}, and the candidate {has or 'no device'}"
         )

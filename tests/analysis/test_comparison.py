@@ -1,5 +1,7 @@
 """Verdicts, findings and differences, from rows in a real store."""
 
+from dataclasses import replace
+
 import pytest
 
 from farm.analysis.findings import span
@@ -7,8 +9,11 @@ from farm.analysis.kernel_names import short_name
 from farm.model.errors import UserError
 from farm.model.settings import Settings
 from farm.model.verdict import Criteria
+from farm.store.location import Store
+from farm.store.writer import write_run
 from farm.workflows.compare import compare
 from tests.support.comparisons import add_run, compared, on, result, verdicts
+from tests.support.rows import make_manifest
 
 STEADY = result(1)
 
@@ -22,6 +27,7 @@ STEADY = result(1)
         ("unsupported", "pass", "fixed", 0),
         ("exact", "crash", "same", 1),
         ("unsupported", "unsupported", "same", 0),
+        ("exact", "unsupported", "same", 0),
         ("pass", None, "missing", 3),
         ("pass", "no_memory", "missing", 3),
         ("exact", "skipped", "missing", 3),
@@ -37,7 +43,7 @@ def test_every_change_of_status_has_its_verdict_and_exit_code(
     sides = ([STEADY, result(2, outcome=each)] if each else [STEADY] for each in (before, after))
     comparison = compared(tmp_path, *sides)
     assert (verdicts(comparison), comparison.exit_code) == ({1: "same", 2: verdict}, code)
-    assert bool(comparison.findings) == (not before == after == "unsupported")
+    assert comparison.findings and comparison.suites.at[0, "same"] == 1
 
 
 def test_a_time_is_the_same_only_if_its_interval_is_inside_the_threshold(tmp_path):
@@ -77,6 +83,40 @@ def test_a_comparison_in_which_nothing_passed_on_both_sides_is_incomplete(tmp_pa
     assert compared(tmp_path, refused, refused).exit_code == 3
 
 
+def test_a_gpu_comparison_that_could_judge_no_time_is_incomplete(tmp_path):
+    before, doubtful = list(map(result, (1, 2, 3))), [result(m, 10.19) for m in (1, 2, 3)]
+    assert compared(tmp_path, before, doubtful).exit_code == 3
+    mostly = compared(tmp_path, before, [before[0], *doubtful[1:]])
+    assert mostly.exit_code == 0 and mostly.headline.startswith("Mostly inconclusive")
+
+
+def test_one_odd_set_up_raises_no_alarm(tmp_path):
+    def lone(*times):
+        found = [result(*each) for each in enumerate(times, 1)]
+        return [replace(each, replicates=each.replicates[:1]) for each in found]
+
+    assert verdicts(compared(tmp_path, lone(10, 10), lone(10.8, 30))) == {
+        1: "inconclusive",
+        2: "slower",
+    }
+
+
+def test_a_confirmation_that_was_cut_short_does_not_overrule_the_first_visit(tmp_path):
+    def visit(old, new):
+        return on([result(us=old)], "a") + on([result(us=new)], "b")
+
+    stacks = [each.fingerprint for each in visit(1, 1)]
+    run = make_manifest(environments=("a", "b"), fingerprints=stacks)
+    with write_run(Store(tmp_path), run, []) as writer:
+        writer.append(visit(12, 10))
+        seen = []
+        for number in range(1, 5):
+            writer.amend(visit(10, 12), number)
+            writer.flush()
+            seen += verdicts(compare("environment=a", "environment=b", store=tmp_path)).values()
+    assert seen == ["inconclusive"] * 3 + ["slower"]
+
+
 def test_host_time_has_a_wider_threshold(tmp_path):
     after = [result(1, host=14), result(2, host=17), result(3, host=60)]
     comparison = compared(tmp_path, [result(m) for m in (1, 2, 3)], after)
@@ -100,7 +140,8 @@ def test_other_bits_are_reported_and_gate_on_request_unless_the_operands_differ(
     assert shown.exit_code == 0 and "1 same; 1 with other bits" in shown.headline
     assert compared(tmp_path, *sides, {"gate_bits": True}).exit_code == 1
     assert compared(tmp_path, *sides, criteria=Criteria(gate_bits=True)).exit_code == 1
-    assert not compared(tmp_path, *sides, {"gate_bits": True}, settings=Settings(seed=9)).findings
+    reseeded = compared(tmp_path, *sides, {"gate_bits": True}, settings=Settings(seed=9))
+    assert (reseeded.findings, reseeded.exit_code, reseeded.differences[0].field) == ([], 3, "seed")
 
 
 def test_flagged_cases_become_a_few_findings_worst_first(tmp_path):

@@ -70,6 +70,17 @@ def test_anything_else_in_the_case_still_gates(tmp_path, issues, waives, change,
     assert compared(tmp_path, *sides, known_issues=issues("m = 64", waives)).exit_code == code
 
 
+def test_what_was_waived_when_it_broke_is_waived_the_night_after(tmp_path, issues):
+    failing, known = [result(1), result(outcome="exact")], issues("m = 64", '"broken"')
+    assert compared(tmp_path, failing, failing, known_issues=known).exit_code == 0
+    assert summarize(load_results(store=tmp_path), 0, known).exit_code == 0
+
+
+def test_a_case_with_no_row_is_matched_by_the_candidates_versions(tmp_path, issues):
+    known = issues('m = 64\ndriver = "580"\nlibrary = "13.1"', '"missing"')
+    assert compared(tmp_path, [result(1), result()], [result(1)], known_issues=known).exit_code == 0
+
+
 def test_one_that_now_passes_is_reported_only_if_its_fault_was_looked_for(tmp_path, issues):
     def reports(after, waives):
         comparison = compared(tmp_path, [result()], [after], known_issues=issues("m = 64", waives))

@@ -5,6 +5,7 @@ import pytest
 
 from farm.model.errors import UserError
 from farm.model.plan import FILTERED, MASKED, SuiteCount
+from farm.model.settings import Settings
 from farm.model.verdict import Criteria
 from farm.store.location import Store
 from farm.store.writer import write_run
@@ -52,7 +53,19 @@ def changed(count=1, **change):
         (CASES, changed(verified=False), "incomplete", "1 required case not verified"),
         (CASES, changed(3, us=10.19), "incomplete", "3 of 20 cases inconclusive, over 10%"),
         (CASES, changed(us=10.33), "incomplete", "1 required case probably slower"),
-        (*[changed(20, outcome="unsupported")] * 2, "incomplete", "no required case passed"),
+        (*[changed(20, outcome="unsupported")] * 2, "incomplete", 'nothing passed in "dense"'),
+        (
+            changed(verified=False),
+            CASES,
+            "incomplete",
+            "1 required case not verified in the baseline",
+        ),
+        (
+            changed(20, outcome="exact"),
+            CASES,
+            "incomplete",
+            "no required case passed on both sides",
+        ),
     ],
 )
 def test_a_skus_verdict(tmp_path, gate, before, after, verdict, reason):
@@ -73,7 +86,7 @@ def test_every_required_sku_gets_a_verdict_and_the_worst_is_the_gates(tmp_path, 
     found = gate('skus = ["H100", "A100", "L4", "A10"]')
     assert [(sku.sku, sku.verdict) for sku in found.skus] == [
         *(("NVIDIA H100 PCIe", "pass"), ("NVIDIA A100", "pass")),
-        *(("L4", "incomplete"), ("A10", "incomplete")),
+        *(("NVIDIA L4", "incomplete"), ("A10", "incomplete")),
     ]
     assert found.verdict == "incomplete" and "the store has NVIDIA A100" in found.skus[2].reasons[0]
     both(tmp_path, after=changed(outcome="crash"), sku="NVIDIA H100 NVL")
@@ -122,18 +135,50 @@ def test_a_sku_that_last_ran_an_earlier_release_is_not_a_pass(tmp_path, gate):
         add_run(tmp_path, on(CASES, "a", sku) + on(CASES, "b", sku, library=release))
     selectors = {"baseline": "latest,environment=a", "candidate": "latest,environment=b"}
     stale, fresh = gate('skus = ["A100", "H100"]', **selectors).skus
-    assert stale.reasons == ["its candidate is 13.4.0.1, but the newest run's is 13.6.0.2"]
+    assert stale.reasons == ["its candidate's cuBLAS is 13.4.0.1, but the newest run's is 13.6.0.2"]
     assert fresh.verdict == "pass"
 
 
-def test_the_policys_thresholds_and_known_issues_go_before_the_jobs(tmp_path, gate):
-    both(tmp_path, after=changed(us=11), criteria=Criteria(suite_thresholds={"dense": 0.5}))
-    strict = 'skus = "H100"\ncompare.threshold = "2%"\n'
-    assert (gate().verdict, gate(strict).verdict) == ("pass", "fail")
-    assert gate(strict + 'thresholds.dense = "20%"').verdict == "pass"
-    assert (
-        gate(strict + 'known_issue = { reason = "r", waives = "slower", m = 1 }').verdict == "pass"
+def test_a_sku_that_last_ran_an_earlier_driver_is_not_a_pass(tmp_path, gate):
+    for sku, driver in (("A100", "570.1"), ("A100", "570.2"), ("H100", "580.1"), ("H100", "580.2")):
+        add_run(tmp_path, on(CASES, sku=sku, driver=driver))
+    stale, fresh = gate('skus = ["A100", "H100"]', baseline="latest~1", candidate="latest").skus
+    assert "driver is 570.2" in stale.reasons[0] and fresh.verdict == "pass"
+
+
+def test_one_sku_of_a_pattern_does_not_stand_for_another(tmp_path, gate):
+    both(tmp_path)
+    add_run(tmp_path, on(CASES, sku="NVIDIA H100 NVL"))
+    assert [sku.verdict for sku in gate().skus] == ["pass", "incomplete"]
+
+
+def test_a_required_suite_that_is_all_unsupported_needs_a_known_issue(tmp_path, gate):
+    cases = [*CASES, result(99, outcome="unsupported", suite="fp8")]
+    both(tmp_path, cases, cases)
+    assert 'nothing passed in "fp8"' in gate('skus = "H100"').skus[0].reasons[0]
+    known = 'known_issue = { reason = "r", waives = "unsupported", suite = "fp8" }'
+    assert gate(f'skus = "H100"\n{known}').verdict == "pass"
+
+
+def test_bits_that_gate_must_have_been_compared_and_modes_must_agree(tmp_path, gate):
+    both(tmp_path, settings=Settings(seed=9))
+    assert gate().verdict == "pass"
+    assert "bits of 20 cases" in gate('skus = "H100"\ncompare.gate_bits = true').skus[0].reasons[0]
+    add_run(
+        tmp_path, on(CASES, sku="NVIDIA H100 PCIe", driver="590"), settings=Settings(cache="hot")
     )
+    assert "hot cache" in gate().skus[0].reasons[0]
+
+
+def test_a_job_cannot_widen_the_gate_and_the_policy_can(tmp_path, gate):
+    both(tmp_path, after=changed(us=11), criteria=Criteria(0.5, {"dense": 0.5}))
+    assert gate().verdict == "fail"
+    for line in (
+        'compare.threshold = "20%"',
+        'thresholds.dense = "20%"',
+        'known_issue = { reason = "r", waives = "slower", m = 1 }',
+    ):
+        assert gate(f'skus = "H100"\n{line}').verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -144,6 +189,11 @@ def test_the_policys_thresholds_and_known_issues_go_before_the_jobs(tmp_path, ga
         ('sku = "H100"', 'did you mean "skus"'),
         ('skus = "H100"\nthresholds.dens = "5%"', 'thresholds: unknown suite "dens"; did you mean'),
         ('skus = "H100"\ncompare.budget_s = 5', "belongs in the job"),
+        ('skus = "H100"\ncompare.max_inconclusive = "500%"', "is above 100%"),
+        (
+            'skus = "H100"\nknown_issue = {reason = "r", waives = "exact", suite = "dens"}',
+            'unknown suite "dens"',
+        ),
     ],
 )
 def test_a_bad_policy_is_refused(tmp_path, gate, lines, message):

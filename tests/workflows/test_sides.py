@@ -3,10 +3,12 @@
 import pytest
 
 from farm.model.errors import UserError
+from farm.model.known_issue import KnownIssue
 from farm.model.settings import Settings
+from farm.model.verdict import Criteria
 from farm.store.location import Store
 from farm.workflows.compare import compare
-from farm.workflows.results import label_run, load_results
+from farm.workflows.results import label_run, later_pins, load_results
 from farm.workflows.sides import Chooser
 from tests.support.comparisons import add_run, on, result, verdicts
 from tests.support.rows import make_manifest
@@ -94,6 +96,52 @@ def test_the_card_that_measured_both_sides_is_heard_alone(tmp_path):
     add_run(tmp_path, on([result(1, 9), result(2, 9)], card="GPU-fast"))
     add_run(tmp_path, on(CASES, driver="590"))
     assert verdicts(compare("driver=580.1", "driver=590", store=tmp_path)) == {1: "same", 2: "same"}
+
+
+def drivers(folder, **options):
+    return compare("driver=580.1", "driver=590", store=folder, **options)
+
+
+def test_a_slowdown_on_any_card_that_measured_both_sides_counts(tmp_path):
+    for card, us in (("GPU-0", 15), ("GPU-1", 10)):
+        add_run(tmp_path, on(CASES, card=card))
+        add_run(tmp_path, on([result(1, us), result(2)], card=card, driver="590"))
+    assert verdicts(drivers(tmp_path)) == {1: "slower", 2: "same"}
+
+
+def test_one_run_of_a_side_never_hides_what_another_shows(tmp_path):
+    add_run(tmp_path, [result(m) for m in (1, 2, 3, 4)])
+    add_run(tmp_path, [result(1, outcome="timeout")])
+    first = [result(1, 50), result(2, outcome="crash"), result(3, error=1e-3), result(4, digest=2)]
+    add_run(tmp_path, on(first, driver="590"))
+    second = [result(1, 50), result(2, outcome="exact"), result(3), result(4)]
+    waiver = KnownIssue("r", ("exact",), suites=("dense",))
+    add_run(tmp_path, on(second, driver="590"), known_issues=(waiver,))
+    gating = [each.flag for each in drivers(tmp_path, gate_bits=True).findings if each.gates]
+    assert gating == ["broken", "less_accurate", "slower", "bits_changed"]
+
+
+def test_a_jobs_thresholds_and_known_issues_stay_its_own(tmp_path):
+    waiver = KnownIssue("r", ("exact",), suites=("dense",))
+    loose = {"criteria": Criteria(0.3), "known_issues": (waiver,)}
+    for job, m, fields in (("a", 1, {}), ("b", 3, loose)):
+        add_run(tmp_path, [result(m), result(m + 1)], job=job)
+        after = [result(m, 12), result(m + 1, outcome="exact")]
+        add_run(tmp_path, on(after, driver="590"), job=job, **fields)
+    assert drivers(tmp_path).cases["gates"].tolist() == [True, True, False, False]
+
+
+def test_the_newest_pin_counts_and_a_baseline_from_later_is_a_warning(tmp_path):
+    with pytest.raises(UserError, match='nothing matches "baseline=approved"'):
+        compare("baseline=approved", add_run(tmp_path, CASES), store=tmp_path)
+    newer = add_run(tmp_path, on(CASES, library="13.6.0.2"), labels={"baseline": "approved"})
+    older = label_run("latest~1", {"baseline": "approved"}, store=tmp_path)
+    assert later_pins(older, store=tmp_path) == [newer]
+    add_run(tmp_path, CASES)
+    assert run_ids(compare("baseline=approved", "latest", store=tmp_path).base) == [newer]
+    assert compare("latest~1", older.run_id, store=tmp_path).warnings == [
+        "The baseline ran after the candidate."
+    ]
 
 
 def test_only_the_runs_that_are_compared_are_read(tmp_path):

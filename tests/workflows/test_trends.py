@@ -104,3 +104,17 @@ def test_cards_on_other_stacks_or_of_other_skus_are_no_peers(tmp_path):
     add_run(tmp_path, on(other, card="GPU-1", driver="590"))
     add_run(tmp_path, on(other, card="GPU-2", sku="L4"))
     assert [card.remarks for card in fleet(store=tmp_path)] == [[], [], []]
+
+
+def test_a_card_that_fails_what_another_passes_is_pointed_out(tmp_path):
+    for card, outcome in (("GPU-0", "pass"), ("GPU-1", "exact")):
+        add_run(tmp_path, on([result(1, outcome=outcome), result(2, outcome="crash")], card=card))
+    remarks = {card.uuid: card.remarks for card in fleet(store=tmp_path)}
+    assert remarks == {"GPU-0": [], "GPU-1": ["fails 1 case that another passes"]}
+
+
+def test_a_change_in_the_newest_run_alone_is_counted_and_no_step(tmp_path):
+    for us in (10, 10, 10, 10, 15):
+        add_run(tmp_path, [result(1, us), result(2)])
+    found = history(store=tmp_path)
+    assert (found.events, found.out_of_line) == ([], 1)
