@@ -73,12 +73,12 @@ def main() -> None:
             seconds = []
             for _ in range(3):
                 began = time.perf_counter()
-                done = subprocess.run(command, capture_output=True, text=True)
+                done = subprocess.run(command, capture_output=True)
                 seconds.append(time.perf_counter() - began)
-                assert done.returncode == 1, done.stderr
+                assert done.returncode == 1, done.stderr.decode()
             print(f"{output}: {', '.join(f'{each:.1f}' for each in seconds)} s")
             if output == "table":
-                print(done.stdout.splitlines()[-1])
+                print(done.stdout.decode().splitlines()[-1])
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def report(title: str, trials: Sequence[tuple[Comparison, dict[str, float]]]) ->
     print(f"\n{title}: {len(trials)} comparisons of {len(frames[0])} cases")
     print(f"  unchanged cases: {len(wrong)} of {len(others)} flagged", *wrong["name"])
     print(f"  inconclusive: mean {undecided.mean():.1%}, worst {undecided.max():.1%}")
-    bars = cases["detectable"].quantile([0.5, 0.95])
+    # A case that looked the same was not measured again, and its bar is higher than it need be.
+    bars = (slowed if len(slowed) else cases)["detectable"].quantile([0.5, 0.95])
     print("  slowdown that would be flagged: median {:.1%}, p95 {:.1%}".format(*bars))
     if len(slowed):
         hits = (slowed["verdict"] == "slower").sum()

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import ruptures
-from scipy.ndimage import median_filter
 
 from farm.model.arrays import Array
 
 __all__ = ["FEWEST_RUNS", "Change", "find_changes"]
 
-# A level must hold for two runs. One odd run is for `farm compare` to judge.
+# The first and the last level must hold for two runs. One odd run is for `farm compare` to judge.
 _SHORTEST_LEVEL = 2
 FEWEST_RUNS = 2 * _SHORTEST_LEVEL
 
@@ -35,7 +34,7 @@ def find_changes(logs: Array, least_noise: float, threshold: float, chance: floa
     count = len(logs)
     if count < FEWEST_RUNS:
         return []
-    smooth = median_filter(logs, size=3, mode="mirror")
+    smooth = _smoothed(logs)
     if np.ptp(smooth) < threshold:
         return []
     noise = max(least_noise, np.median(np.abs(np.diff(logs))) / _MEDIAN_DIFFERENCE)
@@ -60,3 +59,10 @@ def find_changes(logs: Array, least_noise: float, threshold: float, chance: floa
             return [Change(*span, float(size)) for span, size in zip(spans, sizes, strict=True)]
         del spans[int(np.where(doubted, evidence, np.inf).argmin())]
     return []
+
+
+def _smoothed(logs: Array) -> Array:
+    """Medians of five runs, which two odd ones do not move, and at each end of the last three."""
+    windows = np.median([logs[start : len(logs) - 4 + start] for start in range(5)], axis=0)
+    first, last = ([np.median(end)] * _SHORTEST_LEVEL for end in (logs[:3], logs[-3:]))
+    return np.concatenate([first, windows, last])

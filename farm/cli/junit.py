@@ -1,11 +1,11 @@
 """Comparisons as JUnit XML: a test suite for each SKU and suite, and a test for each case."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
-
-import pandas as pd
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import NamedTuple
 
 from farm.analysis.comparison import Comparison
 from farm.model.verdict import Flag
@@ -33,16 +33,14 @@ def tests_of(comparison: Comparison) -> Iterator[Test]:
     words += (" (known issue: " + flags["known_issue"] + ")").fillna("")
     skipped = set(flags.loc[flags["flag"].isin(_UNJUDGED) | flags["known_issue"].notna(), "pair"])
     said: dict[int, list[str]] = {}
-    for pair, text in zip(flags["pair"], words, strict=True):
+    for pair, text in zip(flags["pair"].tolist(), words.tolist(), strict=True):
         said.setdefault(pair, []).append(text)
-    columns = ["device_name", "suite", "name", "gates", "ratio", "low", "high"]
-    case: Any
-    for case in comparison.cases[columns].astype(object).itertuples():
-        parts = said.get(case.Index, [])
-        if pd.notna(case.ratio):
-            parts = [*parts, f"ratio {case.ratio:.3f} ({case.low:.3f} to {case.high:.3f})"]
-        outcome = "failure" if case.gates else "skipped" if case.Index in skipped else None
-        yield Test(f"{case.device_name}.{case.suite}", case.name, outcome, "; ".join(parts))
+    names = ("device_name", "suite", "name", "gates", "ratio", "low", "high")
+    columns = (comparison.cases[name].tolist() for name in names)
+    for pair, (sku, suite, name, gates, ratio, low, high) in enumerate(zip(*columns, strict=True)):
+        size = [] if math.isnan(ratio) else [f"ratio {ratio:.3f} ({low:.3f} to {high:.3f})"]
+        outcome = "failure" if gates else "skipped" if pair in skipped else None
+        yield Test(f"{sku}.{suite}", name, outcome, "; ".join(said.get(pair, []) + size))
 
 
 def completeness(suite: str, gaps: Sequence[str]) -> Test:
@@ -50,20 +48,29 @@ def completeness(suite: str, gaps: Sequence[str]) -> Test:
     return Test(suite, "is complete", "error" if gaps else None, "; ".join(gaps))
 
 
-def junit_xml(name: str, tests: Iterable[Test]) -> str:
-    root = Element("testsuites", name=name)
-    suites: dict[str, Element] = {}
+def junit_xml(name: str, tests: Sequence[Test]) -> str:
+    """Written as text: a tree of elements takes longer to build than the comparison does."""
+    suites: defaultdict[str, list[Test]] = defaultdict(list)
     for test in tests:
-        if test.suite not in suites:
-            suites[test.suite] = SubElement(root, "testsuite", name=test.suite)
-        element = SubElement(suites[test.suite], "testcase", classname=test.suite, name=test.name)
-        if test.outcome:
-            SubElement(element, test.outcome, message=test.message)
-        elif test.message:
-            SubElement(element, "system-out").text = test.message
-    for element in (root, *root):
-        for count, tag in {"tests": "testcase", **_COUNTS}.items():
-            element.set(count, str(len(list(element.iter(tag)))))
-    indent(root)
-    text = _NOT_XML.sub("\ufffd", tostring(root, encoding="unicode"))
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}'
+        suites[test.suite].append(test)
+    lines = ['<?xml version="1.0" encoding="utf-8"?>', _opening("testsuites", name, tests)]
+    for suite, members in suites.items():
+        start = f'<testcase classname="{escape(suite)}"'
+        lines.append(_opening("testsuite", suite, members))
+        lines += (
+            f'{start} name="{escape(test.name)}">{_body(test)}</testcase>' for test in members
+        )
+        lines.append("</testsuite>")
+    return _NOT_XML.sub("\ufffd", "\n".join([*lines, "</testsuites>"]))
+
+
+def _opening(tag: str, name: str, tests: Sequence[Test]) -> str:
+    outcomes = Counter(test.outcome for test in tests)
+    counts = "".join(f' {count}="{outcomes[outcome]}"' for count, outcome in _COUNTS.items())
+    return f'<{tag} name="{escape(name)}" tests="{len(tests)}"{counts}>'
+
+
+def _body(test: Test) -> str:
+    if test.outcome:
+        return f'<{test.outcome} message="{escape(test.message)}"/>'
+    return test.message and f"<system-out>{escape(test.message)}</system-out>"

@@ -14,10 +14,8 @@ from farm.model.verdict import Flag
 __all__ = ["comparison_json", "json_object"]
 
 _CASE_COLUMNS = [
-    *("case_id", "base_case_id", "name", "suite", "device_name", "verdict", "gates"),
-    *("ratio", "low", "high", "threshold", "detectable", "base_us", "candidate_us"),
-    *("paired", "visits", "host_ratio", "host_low", "host_high"),
-    *("base_status", "status", "failed_check", "base_kernel", "kernel"),
+    *("case_id", "base_case_id", "name", "suite", "device_name", "status", "verdict", "gates"),
+    *("ratio", "low", "high", "detectable", "base_us", "candidate_us", "host_ratio"),
 ]
 
 
@@ -61,6 +59,4 @@ def _cases(comparison: Comparison) -> pd.DataFrame:
     held = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
     lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in held.unique()}
     worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
-    return (
-        cases[_CASE_COLUMNS].astype({"visits": "Int64"}).assign(flags=held.map(lists)).join(worst)
-    )
+    return cases[_CASE_COLUMNS].assign(flags=held.map(lists)).join(worst)

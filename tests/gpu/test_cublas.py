@@ -114,7 +114,7 @@ def test_the_shipped_probes_tell_f16_sums_from_f32_sums(bench):
     job = read_job(Path(__file__).parents[2] / "jobs" / "nightly.toml", backends.catalogue())
     probes = make_plan(job, "gpu", keywords="accumulation-probes/ not out_dtype").entries
     assert probes
-    for _, case in probes:
+    for case in (entry.case for entry in probes):
         assert measure(tampered(bench, compute="f16"), case).setback.check == Check.ACCURACY
 
 

@@ -16,9 +16,8 @@ def changes(signal, seed):
     return find_changes(signal + noise, 0.003, threshold=0.02, chance=0.005 / 300)
 
 
-def test_noise_with_heavy_tails_and_odd_runs_has_no_change():
-    odd_runs = 0.5 * np.isin(DAYS, (0, 20, 59))
-    assert not any(changes(odd_runs, seed) for seed in range(1000))
+def test_noise_with_heavy_tails_and_one_odd_run_anywhere_has_no_change():
+    assert not any(changes(0.5 * (seed % len(DAYS) == DAYS), seed) for seed in range(1000))
 
 
 @pytest.mark.parametrize(
