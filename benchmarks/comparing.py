@@ -71,7 +71,7 @@ def main() -> None:
             command = [sys.executable, "-m", "farm", "compare", "driver=580.3", "driver=580.4"]
             command += ["--store", str(store.root), "--format", output]
             seconds = []
-            for _ in range(3):
+            for _ in range(5):
                 began = time.perf_counter()
                 done = subprocess.run(command, capture_output=True)
                 seconds.append(time.perf_counter() - began)
