@@ -12,12 +12,12 @@ from farm.model.verdict import Flag
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 
-_OF_BOTH = ("status", "message", "kernel", "grid", "sm_clock_mhz", "timed")
+_OF_BOTH = ("status", "message", "kernel", "grid", "sm_clock_mhz")
 CAUSE_COLUMNS = [
     *_OF_BOTH,
     *(f"base_{column}" for column in _OF_BOTH),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
-    *("allowance", "threshold", "low", "time_verdict"),
+    *("allowance", "threshold", "low", "time_verdict", "timed"),
 ]
 
 # The clock or the calibration is named when it accounts for this much of a change.

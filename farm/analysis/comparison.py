@@ -83,7 +83,7 @@ class Comparison:
         missing = self.unwaived(Flag.MISSING)
         if lacking := len(missing[missing["status"].notna()] if self.partial else missing):
             gaps.append(f"the candidate lacks {lacking:,} of the baseline's cases")
-        if not self._passing_twice.any():
+        if not cases["both_pass"].any():
             gaps.append("no case passed on both sides")
         # A CPU's times seldom settle between runs, and its comparisons would never be complete.
         timed = cases["time_verdict"][
@@ -98,7 +98,7 @@ class Comparison:
 
     @property
     def bit_gaps(self) -> list[str]:
-        unseen = (self._passing_twice & ~self.cases["bits_compared"]).sum()
+        unseen = (self.cases["both_pass"] & ~self.cases["bits_compared"]).sum()
         if not (self.criteria.gate_bits and unseen):
             return []
         return [f"the bits of {counted(unseen)} were not compared: unverified, or other operands"]
@@ -114,7 +114,7 @@ class Comparison:
         word = _WORDS[self.exit_code]
         if (
             not self.exit_code
-            and 2 * len(self.unwaived(Flag.INCONCLUSIVE)) > self._passing_twice.sum()
+            and 2 * len(self.unwaived(Flag.INCONCLUSIVE)) > self.cases["both_pass"].sum()
         ):
             word = "Mostly inconclusive"
         return f"{word}: {'; '.join([self.tally, *self.gaps])}."
@@ -130,16 +130,12 @@ class Comparison:
             notes.append(f"{changed:,} with other bits")
         if waived := flags.loc[flags["known_issue"].notna(), "pair"].nunique():
             notes.append(f"{waived:,} with a known issue")
-        verified = (cases["verified"] & cases["base_verified"])[self._passing_twice]
+        verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]
         if unverified := len(verified) - verified.sum():
             notes.append(f"{unverified:,} not verified on both sides")
         if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
             notes.append("on a CPU, not a GPU")
         return "; ".join(notes)
-
-    @cached_property
-    def _passing_twice(self) -> "pd.Series[bool]":
-        return (self.cases["status"] == Status.PASS) & (self.cases["base_status"] == Status.PASS)
 
     @cached_property
     def _outcomes(self) -> "pd.Series[str]":
@@ -166,7 +162,11 @@ def compare_sides(
     pairs, chance = pair_up(base, candidate, known_issues, across), FALSE_ALARMS / among
     evidence = gather(pairs, in_turns=across is None)
     cases = pairs.cases.join(judge_speed(pairs.cases, evidence, criteria, new_drivers, chance))
-    cases = cases.assign(failure=cause_of_failure(cases), bits_compared=bits_compared(cases))
+    cases = cases.assign(
+        failure=cause_of_failure(cases),
+        bits_compared=bits_compared(cases),
+        error_growth=error_growth(cases),
+    )
     raised = raise_flags(cases, criteria, chance)
     flags, issues = waive_flags(cases, _explained(cases, raised), known_issues)
     gating = (*_GATING, Flag.BITS_CHANGED) if criteria.gate_bits else _GATING
@@ -198,7 +198,7 @@ def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
         Flag.SLOWER: cases["ratio"],
         Flag.FASTER: 1 / cases["ratio"],
         Flag.HOST_SLOWER: cases["host_ratio"],
-        Flag.LESS_ACCURATE: error_growth(cases),
+        Flag.LESS_ACCURATE: cases["error_growth"],
     }
     records = []
     for flag in (flag for flag in Flag if raised[flag].any()):

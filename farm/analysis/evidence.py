@@ -6,7 +6,6 @@ import pandas as pd
 
 from farm.analysis.pairing import Pairs
 from farm.analysis.sides import CALIBRATIONS
-from farm.model.result import Status
 
 __all__ = ["CONFIRMING_VISITS", "Evidence", "gather"]
 
@@ -48,9 +47,7 @@ def gather(pairs: Pairs, in_turns: bool) -> Evidence:
 
 
 def _timed_rows(pairs: Pairs) -> pd.DataFrame:
-    cases = pairs.cases
-    passes = (cases["base_status"] == Status.PASS) & (cases["status"] == Status.PASS)
-    passed = cases.loc[passes, ["base_own", "own"]]
+    passed = pairs.cases.loc[pairs.cases["both_pass"], ["base_own", "own"]]
     timed = pd.concat(
         side.rows.loc[side.rows["timed"], ["own", "run_id", "device_uuid", *CALIBRATIONS]]
         .reset_index(names="row")

@@ -89,9 +89,7 @@ def group_findings(cases: pd.DataFrame, flags: pd.DataFrame) -> list[Finding]:
                         bool(worst["gates"]),
                         worst["known_issue"] if pd.notna(worst["known_issue"]) else None,
                         None if np.isnan(factors[1]) else factors,
-                        region.describe(pd.Index(group["pair"]))
-                        if len(group) > 1
-                        else worst["name"],
+                        region.describe(pd.Index(group["pair"])),
                         cause,
                         group["case_id"].tolist(),
                         worst["name"],

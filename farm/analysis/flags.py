@@ -29,7 +29,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
     refused, refuses = old == Status.UNSUPPORTED, new == Status.UNSUPPORTED
     ran, runs = passed | failed | refused, passes | fails | refuses
     verified = cases["verified"].fillna(False).astype(bool)
-    both = passed & passes
+    both = cases["both_pass"]
     time, host = cases["time_verdict"], cases["host_verdict"]
     doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
     flags = {
@@ -61,10 +61,10 @@ def verdicts_of(flags: pd.DataFrame) -> "pd.Series[str]":
 
 def bits_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
     """Where both sides passed the oracle on the same operands."""
-    found = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
+    found = cases["both_pass"] & cases["digest"].notna() & cases["base_digest"].notna()
     for column in PROBLEM:
         found &= (cases[column] == cases[f"base_{column}"]).fillna(False).astype(bool)
-    return found & cases["digest"].notna() & cases["base_digest"].notna()
+    return found
 
 
 def error_growth(cases: pd.DataFrame) -> "pd.Series[float]":
@@ -78,5 +78,5 @@ def _less_accurate(cases: pd.DataFrame, false_alarms: float) -> "pd.Series[bool]
     elements = cases["m"].astype(float) * cases["n"].astype(float)
     sizes, position = np.unique(elements.clip(upper=1e6), return_inverse=True)
     by_chance = np.sqrt(1 / fdtri(sizes, sizes, false_alarms / max(len(cases), 1)))[position]
-    grew: pd.Series[bool] = error_growth(cases) > _CLEAR_GROWTH * by_chance
+    grew: pd.Series[bool] = cases["error_growth"] > _CLEAR_GROWTH * by_chance
     return grew

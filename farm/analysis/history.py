@@ -20,7 +20,7 @@ from farm.model.verdict import Criteria
 __all__ = ["HISTORY_COLUMNS", "Event", "History", "trace_history"]
 
 HISTORY_COLUMNS = (
-    *("run_id", "job", "environment", "case_id", "name", *MODE, "device_kind", *REGION_COLUMNS),
+    *("run_id", "job", "environment", "case_id", *MODE, "device_kind", *REGION_COLUMNS),
     *("time_us", "noise", "kernel"),
 )
 
@@ -102,14 +102,12 @@ def _events(
 ) -> Iterator[Event]:
     sku, environment = rows.at[0, "device_name"], rows.at[0, "environment"]
     changes = _changes(rows, criteria, chance)
-    cases = rows.drop_duplicates("case_id", keep="last").set_index("case_id")
-    region = Region(cases)
+    region = Region(rows.drop_duplicates("case_id", keep="last").set_index("case_id"))
     stacks = stacks[(stacks["device_name"] == sku) & (stacks["environment"] == environment)]
     for _, alike in changes.groupby(["drift", "before", "after", "slower"]):
         alike = alike.sort_values("size", key=abs, ascending=False)
         worst = alike.iloc[0]
         old, new = (stacks[stacks["run_id"] == worst[end]] for end in ("before", "after"))
-        members = pd.Index(alike["case_id"])
         yield Event(
             str(sku),
             str(environment),
@@ -117,7 +115,7 @@ def _events(
             worst["before"],
             worst["after"],
             dict(zip(alike["case_id"], map(exp, alike["size"]), strict=True)),
-            region.describe(members) if len(members) > 1 else cases["name"][worst["case_id"]],
+            region.describe(pd.Index(alike["case_id"])),
             int(alike["other_kernel"].sum()),
             differences(old, new),
         )

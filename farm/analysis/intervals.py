@@ -73,8 +73,7 @@ def estimate(setups: pd.DataFrame, column: str, noise: Noise) -> pd.DataFrame:
         for part in (centres[centres.index % 3 == side] for side in (_BASE, _CANDIDATE))
     )
     in_turns = _visits(_differences(setups))
-    unpaired = own[own["trial"].isin(old.index.intersection(new.index))]
-    unpaired = unpaired[~unpaired["trial"].isin(in_turns["trial"])]
+    unpaired = own[~own["trial"].isin(in_turns["trial"])]
     found = pd.concat(
         _combine(visits, old, noise, paired)
         for visits, paired in ((in_turns, True), (unpaired, False))

@@ -25,7 +25,7 @@ _IDENTITY = [*MODE, "device_kind", "job", "case_id", "name", "suite", "weight", 
 _VERSIONS = ["driver_version", "library_version", "library_package"]
 
 _OF_BASE = [
-    *("own", "case_id", *PROBLEM, "status", "failed_check", "message", "timed", "verified"),
+    *("own", "case_id", *PROBLEM, "status", "failed_check", "message", "verified"),
     *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", "device_uuid"),
 ]
 
@@ -33,7 +33,7 @@ _OF_BASE = [
 @dataclass(frozen=True)
 class Pairs:
     cases: pd.DataFrame
-    """The candidate's columns, and some of the baseline's with `base_` before them."""
+    """The candidate's columns, some of the baseline's with `base_` before them, and `both_pass`."""
     sides: list[Side]
     """With the rows that take part. Those of one case share a number, `own`."""
     notes: list[str]
@@ -56,6 +56,7 @@ def pair_up(
         versions = new.dropna(subset="driver_version").drop_duplicates(stack).set_index(stack)
         lone = lone[_IDENTITY].join(lone[_OF_BASE].add_prefix("base_"))
         cases = pd.concat([cases, lone.join(versions[_VERSIONS], on=stack)], ignore_index=True)
+    cases["both_pass"] = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
     return Pairs(cases, [replace(base, rows=rows[0]), replace(candidate, rows=rows[1])], notes)
 
 

@@ -128,7 +128,7 @@ def _case_gaps(
     lacking = of_required(pd.concat(map(comparison.unwaived, (Flag.MISSING, Flag.NOT_RUN))))
     unseen = of_required(planned[~planned["case_id"].isin(comparison.cases["case_id"])])
     passing = cases[cases["status"] == Status.PASS]
-    both = passing[passing["base_status"] == Status.PASS]
+    both = cases[cases["both_pass"]]
     open_cases = of_required(comparison.unwaived(Flag.INCONCLUSIVE))
     counts = {
         "missing": lacking["status"].isna().sum() + unseen["case_id"].nunique(),

@@ -18,7 +18,9 @@ _NAMED = (
 )
 _SIZES = ("m", "n", "k")
 
-REGION_COLUMNS = (*_BARE, *_SIZES, *_NAMED, "suite")
+_AXES = (*_BARE, *_SIZES, *_NAMED, "suite")
+
+REGION_COLUMNS = ("name", *_AXES)
 
 _MOST_TERMS = 4
 _MOST_VALUES = 2
@@ -29,12 +31,14 @@ _LEAST_GAIN = 0.2
 class Region:
     def __init__(self, cases: pd.DataFrame) -> None:
         """`cases` is all that were compared, and a description sets some apart from the rest."""
-        self._index = cases.index
-        self._axes = {axis: pd.factorize(cases[axis], sort=True) for axis in REGION_COLUMNS}
+        self._names = cases["name"]
+        self._axes = {axis: pd.factorize(cases[axis], sort=True) for axis in _AXES}
 
     def describe(self, members: "pd.Index[Any]") -> str:
-        """Such as "bf16, TN, m ≤ 64". Every term holds for every member."""
-        inside = self._index.isin(members)
+        """Such as "bf16, TN, m ≤ 64". Every term holds for every member. One case is named."""
+        if len(members) == 1:
+            return str(self._names[members[0]])
+        inside = self._names.index.isin(members)
         terms = dict(self._terms(inside))
         chosen: set[str] = set()
         others = ~inside

@@ -31,7 +31,7 @@ _CALIBRATION_NOISE = 0.01
 
 _NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "allowance"]
 _COLUMNS: dict[str, Any] = {
-    **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio", "host_low", "host_high"], float),
+    **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio"], float),
     **{"time_verdict": str, "host_verdict": str, "paired": "boolean", "same_card": "boolean"},
 }
 
@@ -92,7 +92,7 @@ def _judge_mode(
     if kind == "cpu" or on_one_host.empty:
         return judged
     host = _judge(estimate(on_one_host, "host_us", _HOST_NOISE), criteria.host_threshold, chance)
-    return judged.join(host[["verdict", "ratio", "low", "high"]].add_prefix("host_"))
+    return judged.join(host[["verdict", "ratio"]].add_prefix("host_"))
 
 
 def _judge(

@@ -18,11 +18,12 @@ SUMMARY_COLUMNS = (
     *("verified", "timed", "exact_coverage", "device_kind"),
 )
 
+_WORDS = {ExitCode.OK: "Passed", ExitCode.FAILED: "Failed", ExitCode.INCOMPLETE: "Incomplete"}
+
 
 @dataclass(frozen=True)
 class Summary:
     exit_code: ExitCode
-    word: str
     tally: str
     by_suite: pd.DataFrame
     """Rows counted by suite and environment, with a column for each status that occurs."""
@@ -36,7 +37,7 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        return f"{self.word}: {self.tally}."
+        return f"{_WORDS[self.exit_code]}: {self.tally}."
 
 
 def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -69,14 +70,14 @@ def summarize(
     if missing:
         notes.append(f"{missing:,} planned results are missing")
     if (failing & ~waived).any():
-        code, word = ExitCode.FAILED, "Failed"
+        code = ExitCode.FAILED
     elif not complete:
-        code, word = ExitCode.INCOMPLETE, "Incomplete"
+        code = ExitCode.INCOMPLETE
         if idle:
             where = f" in {', '.join(idle)}" if passed.any() else ""
             notes.append(f"nothing was verified or timed{where}")
     else:
-        code, word = ExitCode.OK, "Passed"
+        code = ExitCode.OK
     for half in ("verified", "timed"):
         if passed.any() and not rows.loc[passed, half].any():
             notes.append(f"nothing was {half}")
@@ -86,7 +87,7 @@ def summarize(
         notes.append("run on a CPU, not a GPU")
     failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
     by_suite = status_counts(rows, ["suite", "environment"])
-    return Summary(code, word, "; ".join(notes), by_suite, failures, not_run, issues, complete)
+    return Summary(code, "; ".join(notes), by_suite, failures, not_run, issues, complete)
 
 
 def _waive(

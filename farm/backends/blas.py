@@ -12,7 +12,7 @@ from typing import Any
 from farm.model.backend import Call, Library
 from farm.model.case import Case
 from farm.model.errors import Unsupported, UserError
-from farm.model.loaded import file_at
+from farm.model.loaded import file_of
 from farm.model.matrix import Operands
 from farm.model.settings import DeviceKind
 
@@ -55,7 +55,7 @@ class Blas:
                 gemm.restype = None
                 self._gemms[compute] = gemm
         # A wrapper's GEMM may live in a library that it links to: both are under test.
-        homes = [file_at(ctypes.cast(gemm, c_void_p).value or 0) for gemm in self._gemms.values()]
+        homes = [file_of(gemm) for gemm in self._gemms.values()]
         files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *homes]))
         name, version = _identify(library) or (Path(files[0]).name, "unknown")
         self.library = Library(name, version, files, wheel="scipy_openblas32")

@@ -9,7 +9,7 @@ from farm.model.result import Calibration
 
 __all__ = ["Calibrator"]
 
-# A reading takes about 2 ms, so this costs under 1% of a run and still follows a device's moods.
+# A reading takes an H100 about 1 ms, so this costs under 1% of a run and still follows its moods.
 _STALE_SECONDS = 0.3
 
 _SAMPLES = 3

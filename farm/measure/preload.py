@@ -7,7 +7,7 @@ from pathlib import Path
 
 from farm.model.backend import Library
 from farm.model.errors import UserError
-from farm.model.loaded import file_at
+from farm.model.loaded import file_of
 from farm.model.packages import WHEELS, Package, Part
 
 __all__ = ["check_tested", "preload"]
@@ -42,7 +42,7 @@ def _load_part(package: Package, folder: Path, part: Part) -> ctypes.CDLL:
     call = getattr(process, f"scipy_{name}", None) or getattr(process, name, None)
     if call is None:
         raise UserError(f"{path} of {package} has no {name}")
-    _check_place(package, folder, file_at(ctypes.cast(call, ctypes.c_void_p).value or 0))
+    _check_place(package, folder, file_of(call))
     if name.endswith("GetProperty"):
         numbers = [ctypes.c_int() for _ in range(3)]
         for position, number in enumerate(numbers):

@@ -1,9 +1,11 @@
 """Which files this process has really loaded."""
 
+import ctypes
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-__all__ = ["file_at", "loaded_files"]
+__all__ = ["file_of", "loaded_files"]
 
 
 def loaded_files(prefix: str) -> list[str]:
@@ -11,8 +13,9 @@ def loaded_files(prefix: str) -> list[str]:
     return sorted({path for _, path in _mappings() if Path(path).name.startswith(prefix)})
 
 
-def file_at(address: int) -> str:
-    """The file that holds the code at this address."""
+def file_of(function: Any) -> str:
+    """The file that holds the code of this ctypes function."""
+    address = ctypes.cast(function, ctypes.c_void_p).value or 0
     return next(path for addresses, path in _mappings() if address in addresses)
 
 

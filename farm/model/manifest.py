@@ -42,9 +42,12 @@ class Manifest:
     @property
     def whole(self) -> bool:
         """A finished submit of all of its job, and so fit to be a baseline."""
-        unfiltered = self.param_mask is None and self.keywords is None
-        both_halves = self.settings.verify and self.settings.time
-        return self.command == "submit" and self.state == "complete" and unfiltered and both_halves
+        finished = self.command == "submit" and self.state == "complete"
+        return finished and not self.filtered and self.settings.verify and self.settings.time
+
+    @property
+    def filtered(self) -> bool:
+        return self.param_mask is not None or self.keywords is not None
 
     @property
     def skus(self) -> frozenset[str]:

@@ -35,6 +35,7 @@ class Judge:
         self._store, self._run, self._began = store, run, time.monotonic()
         self._baseline: Side | None = None
         self._unconfirmed = 0
+        self._final: list[Comparison] | None = None
         if baseline is not None:
             self._baseline = Chooser(store).baseline_before(baseline, run)
             check_comparable(self._baseline.stacks, stacks_of(Selection([run], {}), [run]))
@@ -60,6 +61,10 @@ class Judge:
             crew.add([entry], homes.get(entry.case.id))
 
     def comparisons(self) -> list[Comparison]:
+        """Those that `confirm` ended with or, if it did not end, those of what the store has."""
+        return self._compare() if self._final is None else self._final
+
+    def _compare(self) -> list[Comparison]:
         run = self._run
         if self._baseline is None and len(run.environments) == 1:
             return []
@@ -69,9 +74,10 @@ class Judge:
         )
         pairs = [(self._baseline, first)] if self._baseline else []
         pairs += [(first, other) for other in others]
-        partial = run.param_mask is not None or run.keywords is not None
         return [
-            compare_sides(*pair, run.criteria, run.known_issues, partial=partial, among=len(pairs))
+            compare_sides(
+                *pair, run.criteria, run.known_issues, partial=run.filtered, among=len(pairs)
+            )
             for pair in pairs
         ]
 
@@ -87,10 +93,12 @@ class Judge:
         visits: Counter[str] = Counter()
         by_id: dict[str, Entry] = {}
         for visit in count(1):
-            wanted = self._wanted(visits)
+            comparisons = self._compare()
+            wanted = self._wanted(comparisons, visits)
             chosen = _affordable(wanted, deadline - time.monotonic())
             self._unconfirmed = len(wanted) - len(chosen)
             if not chosen:
+                self._final = comparisons
                 return
             observer.revisiting(len(chosen), self._unconfirmed)
             by_id = by_id or {entry.case.id: entry for entry in entries}
@@ -102,9 +110,9 @@ class Judge:
             writer.flush()
             visits.update(chosen.keys())
 
-    def _wanted(self, visits: Counter[str]) -> pd.DataFrame:
+    def _wanted(self, comparisons: list[Comparison], visits: Counter[str]) -> pd.DataFrame:
         """Those that have begun go first, and then the worst, each with the `seconds` it needs."""
-        found = [suspects(each, visits) for each in self.comparisons()]
+        found = [suspects(each, visits) for each in comparisons]
         if not found:
             return pd.DataFrame()
         wanted = pd.concat(found).sort_values(["visits", "urgency"], ascending=[True, False])

@@ -127,13 +127,18 @@ def _same_mode(like: Sequence[Manifest]) -> Callable[[Manifest], bool]:
     return lambda run: bool(modes(run) & wanted)
 
 
+def _alike(like: Sequence[Manifest], runs: list[Manifest]) -> list[Manifest]:
+    """The runs of the same job; of those, the ones in the same SKU and mode, if there are any."""
+    return _preferring(list(filter(_same_job(like), runs)), _same_mode(like))
+
+
 def _places(stacks: pd.DataFrame) -> set[tuple[object, ...]]:
     return set(stacks[["run_id", "environment", "device_uuid"]].fillna("").itertuples(index=False))
 
 
 def _before_newest(like: Sequence[Manifest], runs: list[Manifest], back: int) -> list[Manifest]:
     """What `latest~N` counts as a baseline: the job's newest run, and its whole ones before."""
-    alike = _preferring(list(filter(_same_job(like), runs)), _same_mode(like))
+    alike = _alike(like, runs)
     if not back:
         return alike or runs
     return [*_whole(alike[:-1], back, like[-1].job, runs), alike[-1]]
@@ -141,7 +146,7 @@ def _before_newest(like: Sequence[Manifest], runs: list[Manifest], back: int) ->
 
 def _before_upcoming(run: Manifest, runs: list[Manifest], back: int) -> list[Manifest]:
     """To a run that is yet to be made, `latest` and `latest~1` both mean the one before it."""
-    alike = _preferring(list(filter(_same_job([run]), runs)), _same_mode([run]))
+    alike = _alike([run], runs)
     return _whole(alike, max(back, 1), run.job, runs) + ([run] if back else [])
 
 
