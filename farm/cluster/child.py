@@ -127,15 +127,28 @@ class Child:
         return reply, self._watch.seconds
 
     def stop(self) -> None:
-        """Whatever the library forked is in the actor's process group, and ends with the actor."""
         if self._process is None:
             return
         self._process.kill()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
         self._process = None
+        self._end_forks()
         self._connection.close()
         self._output.close()
+
+    def _end_forks(self) -> None:
+        """What the library forked still writes to the child's output, which nothing else does.
+
+        Ray ends an actor's whole process group too, but on a busy machine it misses some.
+        """
+        ours = Path(f"/proc/self/fd/{self._output.fileno()}")
+        for process in Path("/proc").glob("[0-9]*"):
+            theirs = process / "fd/1"
+            with suppress(OSError):
+                # By name first: looking at another's file could hang on its file system.
+                if theirs.readlink() == ours.readlink() and ours.samefile(theirs):
+                    os.kill(int(process.name), signal.SIGKILL)
 
     def _refusal(self, reason: str) -> Exception:
         place = f"environment {quoted(self.environment)} on {socket.gethostname()}"

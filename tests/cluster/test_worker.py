@@ -120,6 +120,13 @@ def test_a_child_that_died_while_idle_is_not_blamed_on_the_next_case():
     assert worker.run(chunk(1))[0].status == "pass"
 
 
+def test_what_a_crashed_library_forked_ends_with_it(faulty_library):
+    marker = str(uuid.uuid4())
+    forking = Environment("e", (str(faulty_library),), {"FAULT": "forks", "MARKER": marker})
+    assert start_worker(forking).run(chunk(1))[0].status == "crash"
+    assert wait_until(lambda: not processes_with(marker))
+
+
 def test_a_hung_child_dies_with_its_actor(faulty_library):
     marker = str(uuid.uuid4())
     script = f"""if True:
