@@ -8,7 +8,7 @@ run: $(VENV)/.installed
 	[ $$status -gt 1 ] || { printf 'Dashboard: ' && $(BIN)/farm dashboard; } && exit $$status
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

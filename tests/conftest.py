@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -17,10 +18,21 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 
+# Otherwise the AWS client asks a metadata address for whatever it lacks.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Ray renames its processes, and would overwrite the variables by which tests find them.
+os.environ["SPT_NOENV"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--namespaces", action="store_true", help="A network namespace for each node.")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and local_kind() != "gpu":
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("namespaces") and not item.config.getoption("--namespaces"):
+        pytest.skip("needs --namespaces")
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,10 @@
 /* A plain CBLAS GEMM with one fault, named by the variable FAULT. With none it is right.
- * If FAULT_M is set, only calls with that m are struck. */
+ * If FAULT_M is set, only calls with that m are struck. NODE_FAULT, which a test gives to one node
+ * of a cluster, strikes all its calls and takes precedence. */
 
+#include <fcntl.h>
 #include <math.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +18,23 @@ static unsigned long calls;
 
 static const char *fault_for(int m) {
     const char *fault = getenv("FAULT"), *only = getenv("FAULT_M");
+    if (getenv("NODE_FAULT")) return getenv("NODE_FAULT");
     return fault && (!only || atoi(only) == m) ? fault : "";
+}
+
+/* Until FAULT_FILE exists. A file beside it, named for this process, shows that it is waiting. */
+static void wait_at_gate(void) {
+    char mark[4096];
+    const char *gate = getenv("FAULT_FILE");
+    if (!access(gate, F_OK)) return;
+    snprintf(mark, sizeof mark, "%s-%d", gate, getpid());
+    close(creat(mark, 0600));
+    while (access(gate, F_OK)) usleep(20000);
+}
+
+/* True for the one call, in any process, that gets to create FAULT_FILE. */
+static int is_first(void) {
+    return open(getenv("FAULT_FILE"), O_CREAT | O_EXCL, 0600) >= 0;
 }
 
 static float rounded(float value, int kept_bits) {
@@ -43,6 +62,11 @@ static float rounded(float value, int kept_bits) {
             fputs("about to \033[31mfall over\n", stderr);                                        \
             *(volatile int *)0 = 1;                                                               \
         }                                                                                         \
+        if (IS("tells")) fprintf(stderr, "%s%*s", getenv("SECRET"), n, "."), abort();             \
+        if (IS("waits")) wait_at_gate();                                                          \
+        if (IS("kills_parent")) kill(getppid(), SIGKILL), pause();                                \
+        if (IS("is_killed")) raise(SIGKILL);                                                      \
+        if (IS("forks_and_hangs")) for (fork(), alarm(300);;) pause();                            \
         if (IS("exits")) exit(0);                                                                 \
         if (IS("hangs")) for (volatile int spin = 1; spin;) {}                                    \
         if (IS("slow")) nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);                  \
@@ -64,6 +88,7 @@ static float rounded(float value, int kept_bits) {
         real *last = &AT(c, c_rows, ldc, m - 1, n - 1);                                           \
         int fractional = *last != rint(*last);                                                    \
         if (IS("one_wrong")) AT(c, c_rows, ldc, m / 2, n / 3) += 1;                               \
+        if (IS("wrong_once") && is_first()) *last += 1;                                           \
         if (IS("one_inaccurate") && fractional) *last += 0.01;                                    \
         if (IS("past_end")) last[1] = 7;                                                          \
         if (IS("one_line_too_far")) last[ldc] = 7;                                                \

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from farm.analysis.kernel_names import short_name
+from farm.model.attempt import RECURRENCE_WORDS, Recurrence
 from farm.model.result import Status
 from farm.model.verdict import Flag
 
@@ -17,7 +18,7 @@ CAUSE_COLUMNS = [
     *_OF_BOTH,
     *(f"base_{column}" for column in _OF_BOTH),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
-    *("allowance", "threshold", "low", "time_verdict", "timed"),
+    *("allowance", "threshold", "low", "time_verdict", "timed", "recurrence", "device_uuid"),
 ]
 
 # The clock or the calibration is named when it accounts for this much of a change.
@@ -42,7 +43,13 @@ def _plain(text: str) -> Cause:
 
 
 def _failure(case: Any) -> Cause:
-    return Cause(case.failure, f"{case.failure}: {case.message}")
+    """What the retries did not lay at the library's door is a finding of its own."""
+    kind = case.failure
+    if case.recurrence == Recurrence.FLAKY:
+        kind += f" ({RECURRENCE_WORDS[case.recurrence]})"
+    elif case.recurrence in (Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD):
+        kind += f" (on {case.device_uuid}; it passes on another card)"
+    return Cause(kind, f"{kind}: {case.message}")
 
 
 def _other_code(case: Any) -> Cause | None:

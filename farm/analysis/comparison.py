@@ -51,6 +51,8 @@ class Comparison:
     notes: list[str]
     partial: bool = False
     """The candidate was meant to lack cases, so those that it lacks leave it complete."""
+    of_canary: bool = False
+    """It holds two drivers of one run against each other."""
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -94,7 +96,11 @@ class Comparison:
             gaps.append("no time could be judged")
         elif limit is not None and open_cases > limit * (cases["status"] == Status.PASS).sum():
             gaps.append(f"more than {limit * 100:g}% are inconclusive")
-        return gaps + self.bit_gaps
+        return gaps + self.bit_gaps + self.store_gaps
+
+    @property
+    def store_gaps(self) -> list[str]:
+        return list(dict.fromkeys([*self.base.gaps, *self.candidate.gaps]))
 
     @property
     def bit_gaps(self) -> list[str]:
@@ -190,6 +196,9 @@ def _warnings(
     warnings = list(filter(None, [surprise(found, asked)]))
     if base.runs and base.runs[0].started_at > candidate.runs[-1].started_at:
         warnings.append("The baseline ran after the candidate.")
+    for name, side in (("baseline", base), ("candidate", candidate)):
+        if shared := int((side.rows["other_processes"] > 0).sum()):
+            warnings.append(f"Another process was on the GPU in {counted(shared)} of the {name}.")
     return warnings
 
 

@@ -18,7 +18,7 @@ class Evidence:
     """A pair has a trial on each card that timed both its sides, or else one over all its cards."""
 
     trials: pd.DataFrame
-    """`pair`, `same_card`, and each side's `card` and calibrations."""
+    """`pair`, `same_card`, and each side's `card`, `device_uuid` and calibrations."""
     setups: pd.DataFrame
     """`trial`, `side` (0 is the baseline), `run`, `visit`, `number` and the times."""
 
@@ -32,10 +32,10 @@ def gather(pairs: Pairs, in_turns: bool) -> Evidence:
         same_card | ~timed["pair"].isin(timed["pair"][same_card])
     ]
     timed["trial"] = timed.groupby(["pair", timed["card"].where(timed["same_card"], -1)]).ngroup()
-    if not in_turns:
-        timed["run"] = 2 * timed["run"] + timed["side"]
+    # Sides that were not measured in turns count as separate runs.
+    timed["run"] = 2 * timed["run"] + timed["side"] * ~(timed["same_card"] & in_turns)
     sides = [timed[timed["side"] == side] for side in (0, 1)]
-    summed = {"card": "last", **dict.fromkeys(CALIBRATIONS, "mean")}
+    summed = {"card": "last", "device_uuid": "last", **dict.fromkeys(CALIBRATIONS, "mean")}
     old, new = (
         rows.groupby("trial").agg({"pair": "last", "same_card": "last", **summed}) for rows in sides
     )
@@ -56,7 +56,7 @@ def _timed_rows(pairs: Pairs) -> pd.DataFrame:
         for number, (side, own) in enumerate(zip(pairs.sides, ("base_own", "own"), strict=True))
     ).reset_index(drop=True)
     return timed.assign(
-        run=pd.factorize(timed.pop("run_id"))[0], card=pd.factorize(timed.pop("device_uuid"))[0]
+        run=pd.factorize(timed.pop("run_id"))[0], card=pd.factorize(timed["device_uuid"])[0]
     )
 
 

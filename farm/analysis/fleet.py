@@ -8,6 +8,7 @@ import pandas as pd
 
 from farm.analysis.sides import CALIBRATIONS, MODE
 from farm.analysis.speed import DEVICE_NOISE
+from farm.model.attempt import Recurrence
 from farm.model.result import FAILING, Status
 from farm.model.spelling import counted
 from farm.model.verdict import Criteria
@@ -21,7 +22,7 @@ _CARD = "device_uuid"
 
 FLEET_COLUMNS = (
     *(*_CASE, _CARD, "host", "device_kind"),
-    *("status", "seed", "time_us", "digest", *CALIBRATIONS),
+    *("status", "seed", "time_us", "digest", "recurrence", *CALIBRATIONS),
 )
 
 # With fewer cards, their median is no typical card, and their spread is not known.
@@ -65,8 +66,9 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[Card]:
     cards = rows.dropna(subset=_CARD).drop_duplicates(_CARD, keep="last").set_index(_CARD)
     rows = rows.fillna({"variables": ""})
     failing, rows = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
+    retried = failing[failing["recurrence"].isin([Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD])]
     failing = failing.merge(rows[[*_CASE, _CARD]].drop_duplicates(), on=_CASE, suffixes=("", "_ok"))
-    failing = failing[failing[_CARD] != failing[f"{_CARD}_ok"]]
+    failing = pd.concat([retried, failing[failing[_CARD] != failing[f"{_CARD}_ok"]]])
     by_case = _offsets(rows, _CASE, "time_us")
     fixed = pd.concat([_offsets(rows, _STACK, each)["median"] for each in CALIBRATIONS], axis=1)
     cards = cards.assign(cases=by_case["size"], by_cases=by_case["median"], fixed=fixed.max(axis=1))

@@ -7,6 +7,7 @@ from math import exp, hypot, log1p
 import numpy as np
 import pandas as pd
 
+from farm.analysis.canary import is_canary
 from farm.analysis.changes import FEWEST_RUNS, find_changes
 from farm.analysis.differences import Difference, differences
 from farm.analysis.findings import span
@@ -21,7 +22,7 @@ __all__ = ["HISTORY_COLUMNS", "Event", "History", "trace_history"]
 
 HISTORY_COLUMNS = (
     *("run_id", "job", "environment", "case_id", *MODE, "device_kind", *REGION_COLUMNS),
-    *("time_us", "noise", "kernel"),
+    *("time_us", "noise", "kernel", "driver_version"),
 )
 
 # The median of three set-ups has this much of their standard deviation.
@@ -75,7 +76,8 @@ class History:
 def trace_history(
     runs: Sequence[Manifest], rows: pd.DataFrame, stacks: pd.DataFrame, criteria: Criteria
 ) -> History:
-    """`runs` and their timed `rows` are oldest first."""
+    """`runs` and their timed `rows` are oldest first. A canary's rows are left out."""
+    rows, stacks = _one_a_run(rows[~is_canary(rows, stacks)]), stacks[~is_canary(stacks, stacks)]
     lengths = rows.groupby([*MODE, "environment", "case_id"]).size()
     traced = int((lengths >= FEWEST_RUNS).sum())
     chance = FALSE_ALARMS / max(traced, 1)
@@ -87,6 +89,14 @@ def trace_history(
     order = {run.run_id: position for position, run in enumerate(runs)}
     events.sort(key=lambda event: (order[event.after], not event.slower))
     return History(runs, events, traced, len(lengths) - traced, _out_of_line(rows, criteria))
+
+
+def _one_a_run(rows: pd.DataFrame) -> pd.DataFrame:
+    """A case that ran on every card has their median time."""
+    point = ["run_id", *MODE, "environment", "case_id"]
+    return rows.assign(time_us=rows.groupby(point)["time_us"].transform("median")).drop_duplicates(
+        point
+    )
 
 
 def _out_of_line(rows: pd.DataFrame, criteria: Criteria) -> int:

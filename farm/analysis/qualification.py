@@ -81,7 +81,8 @@ def judge_sku(
     """
     runs = [*comparison.base.runs, *comparison.candidate.runs]
     required = suites or list(dict.fromkeys(suite.name for run in runs for suite in run.suites))
-    found = [*gaps, *_stack_gaps(comparison, newest), *_suite_gaps(comparison.candidate, required)]
+    found = [*gaps, *comparison.store_gaps, *_stack_gaps(comparison, newest)]
+    found += _suite_gaps(comparison.candidate, required)
     if comparison.base.runs:
         found += _case_gaps(comparison, required, planned)
     return SkuVerdict(sku, found, comparison)

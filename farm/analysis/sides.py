@@ -1,7 +1,7 @@
 """One side of a comparison."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -22,7 +22,7 @@ SIDE_COLUMNS = (
     *("run_id", "job", "case_id", "name", "suite", "weight", "seed", *Case._fields),
     *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *MODE, "device_kind", "device_uuid"),
-    *("driver_version", "library_version", "library_package"),
+    *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),
 )
 
 
@@ -39,3 +39,11 @@ class Side:
     asked: frozenset[str] = frozenset()
     """The columns that the selector names."""
     notes: Sequence[str] = ()
+    gaps: Sequence[str] = ()
+    """What it lacks that no pairing of cases would show."""
+
+    def only(self, keep: Callable[[pd.DataFrame], "pd.Series[bool]"], selector: str) -> "Side":
+        """`keep` picks among the rows and among the stacks."""
+        rows, stacks = self.rows[keep(self.rows)], self.stacks[keep(self.stacks)]
+        setups = self.setups[self.setups["row"].isin(rows.index)]
+        return replace(self, selector=selector, rows=rows, setups=setups, stacks=stacks)

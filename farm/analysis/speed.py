@@ -33,6 +33,7 @@ _NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detect
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio"], float),
     **{"time_verdict": str, "host_verdict": str, "paired": "boolean", "same_card": "boolean"},
+    "timed_on": str,
 }
 
 
@@ -84,6 +85,7 @@ def _judge_mode(
     judged = judged.rename(columns={"verdict": "time_verdict"}).assign(
         **times[["base_us", "candidate_us", "visits", "paired"]],
         **trials[["pair", "same_card"]],
+        timed_on=trials["device_uuid"],
         allowance=np.expm1(np.maximum(slowing, quickening)),
         calibration=np.exp(upper.where(times["change"] > 0, lower)),
     )

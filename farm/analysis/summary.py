@@ -15,8 +15,11 @@ __all__ = ["SUMMARY_COLUMNS", "Summary", "status_counts", "summarize"]
 
 SUMMARY_COLUMNS = (
     *("case_id", "name", "suite", "environment", "status", "failed_check", "message"),
-    *("verified", "timed", "exact_coverage", "device_kind"),
+    *("verified", "timed", "exact_coverage", "device_kind", "device_name", "driver_version"),
+    *("host", "device_uuid", "recurrence", "other_processes"),
 )
+
+_SKU = ("device_name", "driver_version")
 
 _WORDS = {ExitCode.OK: "Passed", ExitCode.FAILED: "Failed", ExitCode.INCOMPLETE: "Incomplete"}
 
@@ -27,13 +30,15 @@ class Summary:
     tally: str
     by_suite: pd.DataFrame
     """Rows counted by suite and environment, with a column for each status that occurs."""
+    by_sku: pd.DataFrame
+    """The same, by SKU and driver."""
     failures: pd.DataFrame
     """The failing rows that no known issue waives, each with its `cause`."""
     not_run: pd.DataFrame
     """Suite, status, an example of the message, and how many `cases`."""
     issues: list[IssueReport]
     complete: bool
-    """Every planned row came, and something passed in every environment."""
+    """Every planned row came, and something passed in every environment on every SKU."""
 
     @property
     def headline(self) -> str:
@@ -58,7 +63,7 @@ def summarize(
         .agg(message="first", cases="size")
         .reset_index()
     )
-    idle = sorted(set(rows["environment"]) - set(rows.loc[passed, "environment"]))
+    idle = _idle(rows, passed)
 
     tally = rows["status"].value_counts()
     counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
@@ -83,11 +88,24 @@ def summarize(
             notes.append(f"nothing was {half}")
     if partial := (rows.loc[passed, "exact_coverage"] < 1).sum():
         notes.append(f"in {partial:,}, k is too long for the exact pass to cover")
+    if shared := (rows["other_processes"] > 0).sum():
+        notes.append(f"{shared:,} shared the GPU with another process")
     if set(rows["device_kind"].dropna()) == {"cpu"}:
         notes.append("run on a CPU, not a GPU")
     failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
     by_suite = status_counts(rows, ["suite", "environment"])
-    return Summary(code, "; ".join(notes), by_suite, failures, not_run, issues, complete)
+    by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
+    return Summary(code, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete)
+
+
+def _idle(rows: pd.DataFrame, passed: "pd.Series[bool]") -> list[str]:
+    """The environments in which nothing passed, at all or else on one SKU."""
+    if idle := sorted(set(rows["environment"]) - set(rows.loc[passed, "environment"])):
+        return idle
+    places = (
+        rows[["environment", *_SKU]].assign(passed=passed).groupby(["environment", *_SKU]).any()
+    )
+    return ["{} on {}, driver {}".format(*place) for place in places.index[~places["passed"]]]
 
 
 def _waive(

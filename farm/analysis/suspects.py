@@ -16,14 +16,16 @@ __all__ = ["suspects"]
 _MOST_VISITS = 12
 
 
-def suspects(comparison: Comparison, visits: Mapping[str, int]) -> pd.DataFrame:
+def suspects(comparison: Comparison, visits: Mapping[tuple[str, str], int]) -> pd.DataFrame:
     """`case_id`, `device_uuid`, the `visits` that it still needs at least, and its `urgency`.
 
-    `visits` counts those that each case id has had since its first measurement.
+    `visits` counts those that each case id has had on each card since its first measurement.
     """
     cases, criteria = comparison.cases, comparison.criteria
     cases = cases[cases["ratio"].notna()]
-    had = cases["case_id"].map(dict(visits)).fillna(0).astype(int)
+    cases = cases.assign(device_uuid=cases["timed_on"])
+    places = zip(cases["case_id"].tolist(), cases["device_uuid"].tolist(), strict=True)
+    had = pd.Series([visits.get(place, 0) for place in places], cases.index, int)
     change = np.log(cases["ratio"])
     counts, allowance = np.log1p(cases["threshold"]), np.log1p(cases["allowance"])
     slow_host = cases["host_ratio"] > 1 + criteria.host_threshold

@@ -12,6 +12,7 @@ from farm import __version__
 from farm.cli import (
     compare,
     dashboard,
+    detached,
     devices,
     fleet,
     history,
@@ -40,6 +41,7 @@ for module in (init, plan, submit, results, compare, qualify, history, fleet, da
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
         module.command
     )
+app.command("detached", hidden=True)(detached.command)
 _runs = typer.Typer(rich_markup_mode=None)
 _runs.callback(invoke_without_command=True, epilog=f"Example: {runs.EXAMPLE}")(runs.command)
 _runs.command("label", epilog=f"Example: {label.EXAMPLE}")(label.command)

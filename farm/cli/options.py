@@ -31,11 +31,13 @@ _T = TypeVar("_T")
 JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="A job file (TOML).")]
 StorePath = Annotated[
     str | None,
-    typer.Option("--store", metavar="DIR", help="Default: $FARM_STORE, else ./farm-results."),
+    typer.Option("--store", metavar="DIR|URL", help="Default: $FARM_STORE, else ./farm-results."),
 ]
 Address = Annotated[
     str | None,
-    typer.Option("--address", metavar="HOST:PORT", help="A Ray cluster. Default: a private one."),
+    typer.Option(
+        "--address", metavar="RAY", help="A cluster: HOST:PORT, or auto. Default: a private one."
+    ),
 ]
 CpuWorkers = Annotated[
     int | None,

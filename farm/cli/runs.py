@@ -1,13 +1,17 @@
 """`farm runs`"""
 
 import sys
+from dataclasses import asdict
 
 import typer
 
 from farm.cli.options import ListFormat, StorePath
 from farm.cli.output import print_json, print_table
+from farm.model.manifest import Manifest
 
 EXAMPLE = "farm runs --store /data/farm"
+
+_INCIDENTS = 3
 
 
 def command(
@@ -33,6 +37,10 @@ def command(
                 "planned_rows": run.planned_rows,
                 "counts": counts,
                 "labels": run.labels,
+                "targets": [target.name for target in run.coverage.targets],
+                "waiting_for": run.waiting_for,
+                "stopped_by": run.stopped_by,
+                "incidents": [asdict(incident) for incident in run.incidents],
             }
             for run, counts in runs
         )
@@ -40,7 +48,7 @@ def command(
         print("The store has no runs; `farm submit` makes one.", file=sys.stderr)
     else:
         print_table(
-            ("run", "job", "state", "rows", "results", "devices", "labels"),
+            ("run", "job", "state", "rows", "results", "devices", "labels", "remarks"),
             (
                 (
                     *(run.run_id, run.job, run.state),
@@ -48,7 +56,15 @@ def command(
                     ", ".join(f"{count:,} {status}" for status, count in counts.items()),
                     ", ".join(sorted({each.device.device_name for each in run.fingerprints})),
                     ",".join(f"{key}={value}" for key, value in run.labels.items()),
+                    _remarks(run),
                 )
                 for run, counts in runs
             ),
         )
+
+
+def _remarks(run: Manifest) -> str:
+    remarks = [f"waiting for {what}" for what in run.waiting_for]
+    remarks += run.stopped_by.splitlines()[:1] if run.stopped_by else []
+    remarks += (f"{each.kind}: {each.card or each.host}" for each in run.incidents[:_INCIDENTS])
+    return "; ".join(remarks) + ("; ..." if run.incidents[_INCIDENTS:] else "")

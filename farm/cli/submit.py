@@ -1,12 +1,12 @@
 """`farm submit`"""
 
+import shlex
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import Block, Lines, Table, print_document
+from farm.cli.document import print_document
 from farm.cli.options import (
     Address,
     CpuWorkers,
@@ -20,11 +20,9 @@ from farm.cli.options import (
 from farm.model.errors import Incomplete
 
 if TYPE_CHECKING:
-    from farm.workflows.submit import Run
+    from farm.workflows.order import Order
 
 EXAMPLE = "farm submit nightly.toml --label ticket=rollout-42"
-
-_LISTED_FAILURES = 20
 
 
 def command(
@@ -43,59 +41,79 @@ def command(
     keywords: Keywords = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Only time.")] = False,
     no_time: Annotated[bool, typer.Option("--no-time", help="Only verify.")] = False,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Finish a run of this job that was cut short.")
+    ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Leave the run to the cluster, and print its id.")
+    ] = False,
 ) -> None:
     """Verify and time a job's cases, store the results, and compare its environments.
 
     Exit codes: 0 all good, 1 a failure or regression, 2 bad input, 3 incomplete.
     """
-    from farm.cli.progress import progress
-    from farm.workflows.submit import submit
+    from farm.workflows.order import Order
 
-    try:
-        with progress() as observer:
-            run = submit(
-                job_path,
-                store=store,
-                address=address,
-                cpu_workers=cpu_workers,
-                labels=parse_labels(label or []),
-                param_mask=parse_mask(param_mask),
-                keywords=keywords,
-                verify=not no_verify,
-                time=not no_time,
-                observer=observer,
-                baseline=baseline,
-            )
-    except KeyboardInterrupt:
-        raise Incomplete("interrupted") from None
+    order = Order(
+        job_path,
+        store=store,
+        address=address,
+        cpu_workers=cpu_workers,
+        labels=parse_labels(label or []),
+        param_mask=parse_mask(param_mask),
+        keywords=keywords,
+        verify=not no_verify,
+        time=not no_time,
+        baseline=baseline,
+        resume=resume,
+    )
+    if detach:
+        _hand_over(order)
+    else:
+        attend(order)
+
+
+def attend(order: "Order") -> None:
+    """Carry the order out in this process, and exit with its code."""
+    from farm.cli.progress import progress
+    from farm.workflows.submit import carry_out
+
+    with progress() as observer:
+        try:
+            run = carry_out(order, observer)
+        except (KeyboardInterrupt, Incomplete) as stop:
+            advice = f"\n{_resuming(order, observer.run_id)}" if observer.run_id else ""
+            raise Incomplete(f"{str(stop) or 'interrupted'}{advice}") from None
+    from farm.cli.outcome import run_blocks
+
     if run.stopped_by:
         print(f"The run stopped early: {run.stopped_by}", file=sys.stderr)
-    print_document(_report(run))
+        print(_resuming(order, run.run_id), file=sys.stderr)
+    print_document(run_blocks(run))
     raise typer.Exit(run.exit_code)
 
 
-def _report(run: "Run") -> Iterator[Block]:
-    from farm.cli.report import comparison_blocks
+def _resuming(order: "Order", run_id: str) -> str:
+    words = ["farm", "submit", str(order.job_path), "--resume", run_id]
+    places = {
+        "--store": order.store,
+        "--address": order.address,
+        "--cpu-workers": order.cpu_workers,
+    }
+    words += (word for option, value in places.items() if value for word in (option, str(value)))
+    return f"To finish it: {shlex.join(words)}"
 
-    summary = run.summary
-    by_suite = summary.by_suite.reset_index()
-    yield Table(list(by_suite.columns), list(by_suite.itertuples(index=False)))
-    not_run = summary.not_run[["suite", "cases", "status", "message"]]
-    yield Table(
-        ("not run", "cases", "status", "for example"), list(not_run.itertuples(index=False))
+
+def _hand_over(order: "Order") -> None:
+    from farm.workflows.detach import detach
+
+    try:
+        detached = detach(order)
+    except KeyboardInterrupt:
+        raise Incomplete("interrupted; `ray job list` shows whether the run was sent") from None
+    print(detached.run_id)
+    print(
+        f"The run has begun, as Ray job {detached.ray_job}. `farm runs` shows its progress, and "
+        "`ray job logs` its report.",
+        file=sys.stderr,
     )
-    for row in summary.failures.head(_LISTED_FAILURES).to_dict("records"):
-        yield Lines(
-            ["{cause}: {suite}/{name} in {environment}".format_map(row), f"  {row['message']}"]
-        )
-    if (more := len(summary.failures) - _LISTED_FAILURES) > 0:
-        yield Lines([f"{more:,} more failures: `farm results {run.run_id}` lists them."])
-    place = f"Run {run.run_id} is in {run.store.root}."
-    if not run.comparisons:
-        yield Lines([report.text for report in summary.issues])
-        yield Lines([summary.headline, place])
-        return
-    yield Lines([f"Rows: {summary.tally}."])
-    for comparison in run.comparisons:
-        yield from comparison_blocks(comparison)
-    yield Lines([*run.notes, *run.headlines, place])

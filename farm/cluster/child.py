@@ -1,6 +1,7 @@
 """The actor's end of a child process: start it, ask it, and outlive it."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,16 +13,18 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from farm.cluster.group import ProcessGroup
 from farm.cluster.wheels import install
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.fingerprint import Fingerprint
+from farm.model.host import host_name
 from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Start
 from farm.model.result import Setback, Status
-from farm.model.settings import Environment
+from farm.model.settings import HIDDEN, Environment
 from farm.model.spelling import quoted
 from farm.model.watch import Watch
 
-__all__ = ["Child"]
+__all__ = ["MOST_KILLS", "Child", "Killed"]
 
 _LAUNCHER = Path(__file__).parents[1] / "measure" / "launch.py"
 
@@ -41,6 +44,13 @@ _KILL_SECONDS = 30
 _EXIT_SECONDS = 5
 
 _LAST_WORDS_BYTES = 400
+# Hiding shorter values of `env` would garble the text, and keep no secret.
+_SHORTEST_SECRET = 4
+
+# No fault of a library raises these: they come from a person, a scheduler or the kernel.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# So many at one place are no chance: the library is likely to be eating the host's memory.
+MOST_KILLS = 3
 
 _PYTHON_NEEDS = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)"
 
@@ -48,6 +58,10 @@ _PYTHON_NEEDS = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1"
 )
+
+
+class Killed(Exception):
+    """The process was ended from outside, which says nothing about its case."""
 
 
 class Child:
@@ -58,6 +72,10 @@ class Child:
         self.fingerprints: dict[str, Fingerprint] = {}
         self._start, self._watch = start, Watch()
         self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
 
     def install(self) -> None:
         """The environment's packages, unless this node has them already."""
@@ -73,6 +91,7 @@ class Child:
         environment = self._start.environment
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by `stop`)
+        self._group = ProcessGroup()
         with theirs:
             shared = theirs.fileno(), self._watch.descriptor
             arguments = map(str, (*shared, os.getpid()))
@@ -86,41 +105,49 @@ class Child:
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
                     pass_fds=shared,
+                    process_group=self._group.id,
                 )
             except OSError as error:
+                self._group.end()
                 raise self._refusal(f"{python} cannot be run: {error.strerror}") from None
         self._connection: Connection = Connection(ours.detach())
         with suppress(OSError):  # If it has died already, `await_ready` says how.
             self._connection.send(self._start)
 
-    def await_ready(self) -> None:
+    def await_ready(self, kills: int = 0) -> None:
         try:
             answer = self._receive(_START_SECONDS)
         except (EOFError, OSError):
             words = f"its process {self._cause_of_death()} while loading{self._last_words()}"
+            if self._was_killed() and kills + 1 < MOST_KILLS:
+                self.stop()
+                self.spawn()
+                return self.await_ready(kills + 1)
             answer = Refused(words + (_PYTHON_NEEDS if self._start.environment.python else ""))
         if not isinstance(answer, Ready):
             self.stop()
             reason = answer.reason if isinstance(answer, Refused) else "loading it did not end"
             raise self._refusal(reason)
-        if any(
-            old.library != answer.fingerprints[b].library for b, old in self.fingerprints.items()
-        ):
-            raise Incomplete(f"environment {quoted(self.environment)} changed during the run")
+        if self.fingerprints and _builds(self.fingerprints) != _builds(answer.fingerprints):
+            self.stop()
+            raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints = answer.fingerprints
 
     def ask(self, request: Request, seconds: float) -> tuple[Reply, float]:
-        """The reply, and how many of the `seconds` that the case has left it used."""
+        """The reply, and how many of the case's remaining `seconds` it used. Raises Killed."""
         if self._process is None or not self._accepts(request):
             self.stop()
             self.spawn()
             self.await_ready()
             if not self._accepts(request):
-                raise Incomplete(f"environment {quoted(self.environment)} takes no more cases")
+                raise Unfit(f"environment {quoted(self.environment)} takes no more cases")
         try:
             reply = self._await_reply(seconds)
         except (EOFError, OSError):
             cause = f"the process {self._cause_of_death()} during {self._watch.stage}"
+            if self._was_killed():
+                self.stop()
+                raise Killed(cause) from None
             reply = Reply(Setback(Status.CRASH, cause + self._last_words()))
         if reply.setback and reply.setback.status in (Status.CRASH, Status.TIMEOUT):
             self.stop()
@@ -130,30 +157,18 @@ class Child:
         if self._process is None:
             return
         self._process.kill()
+        self._group.end()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
         self._process = None
-        self._end_forks()
         self._connection.close()
         self._output.close()
 
-    def _end_forks(self) -> None:
-        """What the library forked still writes to the child's output, which nothing else does.
-
-        Ray ends an actor's whole process group too, but on a busy machine it misses some.
-        """
-        ours = Path(f"/proc/self/fd/{self._output.fileno()}")
-        for process in Path("/proc").glob("[0-9]*"):
-            theirs = process / "fd/1"
-            with suppress(OSError):
-                # By name first: looking at another's file could hang on its file system.
-                if theirs.readlink() == ours.readlink() and ours.samefile(theirs):
-                    os.kill(int(process.name), signal.SIGKILL)
-
     def _refusal(self, reason: str) -> Exception:
-        place = f"environment {quoted(self.environment)} on {socket.gethostname()}"
+        place = f"environment {quoted(self.environment)} on {host_name()}"
+        reason = self._hidden(reason)
         if self.fingerprints:
-            return Incomplete(f"{place} does not start again: {reason}")
+            return Unfit(f"{place} does not start again: {reason}")
         return UserError(f"{place}: {reason}")
 
     def _accepts(self, request: Request) -> bool:
@@ -189,8 +204,13 @@ class Child:
         message = self._connection.recv()
         if isinstance(message, Aborted):
             self.stop()
-            raise Incomplete(f"gemm-farm itself failed, not the library:\n{message.traceback}")
+            trace = self._hidden(message.traceback)
+            raise Incomplete(f"gemm-farm itself failed, not the library:\n{trace}")
         return message
+
+    def _was_killed(self) -> bool:
+        assert self._process is not None
+        return -(self._process.returncode or 0) in _FROM_OUTSIDE
 
     def _cause_of_death(self) -> str:
         assert self._process is not None
@@ -204,10 +224,35 @@ class Child:
         return f"was killed by {names.get(-code, f'signal {-code}')}"
 
     def _last_words(self) -> str:
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+        # Read from further back, or the cut could leave the end of a secret to be seen.
+        spare = sum(len(value.encode()) for value in self._start.environment.env.values())
+        size = self._output.seek(0, os.SEEK_END)
+        self._output.seek(start := max(0, size - _LAST_WORDS_BYTES - spare))
         text = self._output.read().decode(errors="replace")
+        text = self._hidden(text, cut=spare if start else 0)
         words = "".join(each if each.isprintable() else " " for each in text).split()
         return f"; its last output: {' '.join(words)}" if words else ""
+
+    def _hidden(self, text: str, cut: int = 0) -> str:
+        """The text from `cut` on, without the values of `env`. A file's path is no secret."""
+        values = (
+            each
+            for each in self._start.environment.env.values()
+            if len(each) >= _SHORTEST_SECRET and not _is_path(each)
+        )
+        marks = list(text)
+        for value in values:
+            for found in re.finditer(re.escape(value), text):
+                marks[found.start() : found.end()] = "\0" * len(value)
+        return re.sub("\0+", HIDDEN, "".join(marks[cut:]))
+
+
+def _is_path(value: str) -> bool:
+    return value.startswith("/") and os.path.exists(value)  # noqa: PTH110 (never raises)
+
+
+def _builds(fingerprints: dict[str, Fingerprint]) -> list[object]:
+    return [(each.library, each.device.driver_version) for each in fingerprints.values()]
 
 
 def _variables(environment: Environment) -> dict[str, str]:

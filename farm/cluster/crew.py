@@ -1,154 +1,257 @@
-"""One actor a device, fed from one queue."""
+"""The workers of a run and their work, kept going through whatever befalls them."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import ray
-from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
+from ray.exceptions import RayError
 
-from farm.cluster.queue import WorkQueue
-from farm.cluster.session import Capacity
-from farm.cluster.worker import Worker
+from farm.cluster.backlog import Backlog, Chunk
+from farm.cluster.calls import Calls
+from farm.cluster.coverage import coverage_of, replaced_cards
+from farm.cluster.pools import Pool
+from farm.cluster.retries import Retry
+from farm.cluster.roster import Member, Roster, Stage
+from farm.cluster.waits import Waits
+from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import Unfit, UserError
 from farm.model.fingerprint import Fingerprint
+from farm.model.fleet import Coverage, FleetRules, Health, Incident, Target, Wait
 from farm.model.result import Result
-from farm.model.settings import Environment, Settings
+from farm.model.spelling import counted, listed
 
-__all__ = ["Crew", "hire"]
+__all__ = ["Crew"]
 
-# For a device to come free, and as long again for its environments to load.
-_HIRING_SECONDS = 360
-
-# The caller hears from `results` at least this often, to flush rows and show progress.
+# The caller hears from `results` at least this often, and the nodes are looked at as often.
 _HEARTBEAT_SECONDS = 0.5
 
-_RESOURCES = {"gpu": {"num_gpus": 1, "num_cpus": 0}, "cpu": {"num_cpus": 1}}
+# Twice what one case can cost before it is given up, so that a case does not get a card blamed.
+_MOST_LOSSES = 8
 
-
-class _Member(NamedTuple):
-    actor: Any
-    device: str | None
-    """Its UUID. None if no case of the job can run, so that nothing was loaded."""
-
-
-class _Assignment(NamedTuple):
-    member: _Member
-    chunk: list[Entry]
-    owed: list[Entry]
-    began: float
+# Two runs may each hold a SKU that the other is waiting for. After this, one that is idle lets go.
+_HOLD_SECONDS = 60.0
 
 
 class Crew:
     def __init__(
-        self, capacity: Capacity, actors: Sequence[Any], found: Sequence[list[Fingerprint]]
+        self,
+        calls: Calls,
+        roster: Roster,
+        backlog: Backlog,
+        waits: Waits,
+        rules: FleetRules,
+        revisits: bool,
+        earlier: Coverage | None,
     ) -> None:
-        """`found` has each actor's fingerprints."""
-        self.fingerprints = [each for its_own in found for each in its_own]
-        self._queue = WorkQueue(capacity.kind)
-        self._idle = [
-            _Member(actor, its_own[0].device.device_uuid if its_own else None)
-            for actor, its_own in zip(actors, found, strict=True)
-        ]
-        self._devices = {member.device for member in self._idle}
-        self._busy: dict[Any, _Assignment] = {}
-        self._visit = 0
+        """`revisits`: cards are kept when their target is done, to measure suspects again."""
+        self._calls, self._roster, self._backlog, self._waits = calls, roster, backlog, waits
+        self._rules, self._revisits, self._earlier = rules, revisits, earlier
+        self.coverage = coverage_of(roster, rules)
+        self.shortfall: list[str] = []
+        """Why cases were left without a row."""
+        self._told: object = None
+        self._announced: set[Target] = set()
+        self._arrived: list[Result] = []
+        self._losses: Counter[Target] = Counter()
+        self._aside: set[Target] = set()
+        self._tended, self._worked = 0.0, time.monotonic()
 
-    def add(self, entries: Iterable[Entry], device: str | None = None) -> None:
-        """For the device with this UUID if the crew has it, else for any.
+    @property
+    def fingerprints(self) -> list[Fingerprint]:
+        return list(self._roster.fingerprints)
 
-        May be called while `results` is being read, with cases that are not waiting already.
+    @property
+    def cards(self) -> dict[str, Target]:
+        """Those that have worked or can, by the UUID of each device that rows name for them."""
+        return {each.device.device_uuid: card for each, card in self._roster.fingerprints.items()}
+
+    @property
+    def incidents(self) -> list[Incident]:
+        return self._roster.incidents
+
+    @property
+    def pending(self) -> int:
+        """The workers that have been asked for, and are not ready."""
+        return len(self._roster.at(Stage.ASKED, Stage.LOADING))
+
+    @property
+    def waiting(self) -> list[Wait]:
+        return self._waits.shown
+
+    def has_news(self) -> bool:
+        """Whether any of the above, or the coverage, has changed since this was last asked."""
+        waits = [wait.what for wait in self.waiting]
+        told, self._told = (
+            self._told,
+            (len(self._roster.fingerprints), len(self.incidents), self.coverage, waits),
+        )
+        return told != self._told
+
+    def add(self, entries: Iterable[Entry], lane: Target) -> None:
+        """For any card of a shared target, or for one card. They must not be waiting already."""
+        self._backlog.queue.add(entries, lane)
+        if lane.card and (lane in self._aside or lane not in self._roster.ready):
+            self._backlog.share_out(lane)
+
+    def skip(self, cases: Iterable[tuple[Entry, str]], target: Target) -> None:
+        self._backlog.skip(cases, target)
+
+    def retry(self, entry: Entry, environment: str, target: Target, card: Target) -> None:
+        """A failure that an earlier submitter stored, and did not get to try again."""
+        self._backlog.retries.add([Retry(entry, environment, target, card)])
+
+    def next_visit(self, visit: int) -> None:
+        """Once all results are in: later cases get new processes, and no card but their own."""
+        self._backlog.visit = visit
+
+    def results(self, assign: Callable[[Target], None] = lambda _: None) -> Iterator[list[Result]]:
+        """Batches, some of them empty, until nothing more can be done.
+
+        `assign` is called once for each target, those that join included, to add its cases.
         """
-        if device in self._devices or not self._visit:
-            self._queue.add(entries, device if device in self._devices else None)
-
-    def next_visit(self) -> None:
-        """Once all results are in: later cases get new processes, and no device but their own."""
-        self._visit += 1
-
-    def results(self) -> Iterator[list[Result]]:
-        """Batches, some of them empty, until no work is left."""
-        while self._queue or self._busy:
+        while True:
+            idle = not self._hand_out()
+            if idle or time.monotonic() - self._tended >= _HEARTBEAT_SECONDS:
+                self._tend(assign)
+                idle = not self._hand_out()
+            if idle and not (self._waits.hopeful or self._backlog.has_skips):
+                break
+            self._calls.attend(0 if self._backlog.has_skips else _HEARTBEAT_SECONDS)
+            # The cards go on working while the caller stores the batch.
             self._hand_out()
-            if not self._busy:
-                raise Incomplete(f"every worker was lost, with {len(self._queue):,} cases to go")
-            done, _ = ray.wait(list(self._busy), timeout=_HEARTBEAT_SECONDS)
-            batch = self._collect(done[0]) if done else []
-            # The device goes on working while the caller stores the batch.
-            self._hand_out()
-            yield batch
+            batch, self._arrived = self._arrived, []
+            yield batch + self._backlog.skipped()
+        self._close_pass()
+        yield []
 
-    def _hand_out(self) -> None:
-        workers = len(self._idle) + len(self._busy)
-        for member in list(self._idle):
-            if chunk := self._queue.take(workers, member.device):
-                self._idle.remove(member)
-                reference = member.actor.run.remote(chunk, self._visit)
-                self._busy[reference] = _Assignment(member, chunk, chunk, time.monotonic())
+    def _close_pass(self) -> None:
+        if self._roster.admission.is_open:
+            self._roster.admission.is_open = False
+            self.shortfall = self._waits.unmet
+            if given_up := self._backlog.given_up:
+                names = listed((entry.case.name for entry in given_up), 3)
+                self.shortfall.append(f"every worker that took {names} was lost")
+            if self.coverage.unknown:
+                self.shortfall.append(f"the SKU of {listed(self.coverage.unknown)} is not known")
+            if unreached := self.coverage.unreached:
+                self.shortfall.append(f"{counted(unreached, 'card')} could not be screened")
+        self._backlog.clear()
 
-    def _collect(self, reference: Any) -> list[Result]:
-        assignment = self._busy.pop(reference)
-        actor, device = assignment.member
-        try:
-            with _own_errors():
-                batch: list[Result] = ray.get(reference)
-        except RayActorError:
-            # No library runs in an actor, so its cases are not to blame: others take them.
-            self._devices.discard(device)
-            self.add(assignment.owed + (self._queue.withdraw(device) if device else []))
-            return []
-        delivered = {result.entry for result in batch}
-        if owed := [entry for entry in assignment.owed if entry not in delivered]:
-            self._busy[actor.run.remote()] = assignment._replace(owed=owed)
-        else:
-            self._queue.record(assignment.chunk, time.monotonic() - assignment.began)
-            self._idle.append(assignment.member)
-        return batch
+    def _tend(self, assign: Callable[[Target], None]) -> None:
+        roster, backlog = self._roster, self._backlog
+        first_pass = roster.admission.is_open
+        screening = first_pass and bool(self._rules.screened)
+        before = set(roster.ready)
+        roster.survey()
+        roster.admit()
+        for card in roster.ready if screening else ():
+            roster.admission.enrol(card)
+        for target in [each for each in roster.admission.targets if each not in self._announced]:
+            self._announced.add(target)
+            assign(target)
+        for card in self._aside:
+            backlog.abandon(card, "its card was set aside")
+            if card in roster.ready:
+                roster.ready[card].aside = True
+        for card in replaced_cards(roster, self._earlier) if screening else ():
+            backlog.abandon(card, "its card was replaced before the run was resumed")
+        lanes, retry_lanes = backlog.queue.lanes, backlog.retries.lanes
+        self._staff({lane.shared for lane in (*lanes, *retry_lanes)}, screening)
+        for card in before - roster.ready.keys():
+            backlog.share_out(card)
+        served = {*roster.ready, *(card.shared for card in roster.ready if card not in self._aside)}
+        required = [lane for lane in backlog.queue.lanes if lane not in served and first_pass]
+        optional = {*lanes, *retry_lanes} - served - set(required)
+        self._waits.update(required, optional, screening)
+        if first_pass:
+            self.coverage = coverage_of(roster, self._rules)
+        if not roster.fingerprints and not self.pending:
+            roster.refuse()
+        self._tended = time.monotonic()
 
+    def _staff(self, owed: Collection[Target], screening: bool) -> None:
+        roster = self._roster
+        working = {member.pool for member in roster.members if member.busy}
+        if working:
+            self._worked = time.monotonic()
+        needed = {
+            pool
+            for pool in roster.pools
+            if screening or pool.target in owed or (not pool.target and roster.admission.is_open)
+        }
+        cap = self._rules.max_gpus
+        stuck = bool(roster.at(Stage.ASKED)) and time.monotonic() - self._worked > _HOLD_SECONDS
+        holding = self._revisits and not stuck and (cap or len(roster.pools)) >= len(roster.pools)
+        everything = holding or not (needed or working)
+        unknown = {pool for pool in roster.pools if not pool.target}
+        kept: Collection[Pool] = roster.pools if everything else working | unknown
+        roster.staff(needed, kept)
 
-@contextmanager
-def hire(
-    capacity: Capacity,
-    environments: Sequence[Environment],
-    settings: Settings,
-    backends: Iterable[str],
-) -> Iterator[Crew]:
-    """Start the actors and load every environment on each; stop them all afterwards."""
-    remote: Any = ray.remote(Worker)
-    sharers = capacity.workers if capacity.kind == "cpu" else 1
-    arguments = environments, settings, tuple(sorted(backends))
-    actors = [
-        remote.options(**_RESOURCES[capacity.kind]).remote(*arguments, slot, sharers)
-        for slot in range(capacity.workers)
-    ]
-    try:
-        try:
-            with _own_errors():
-                ray.get([a.__ray_ready__.remote() for a in actors], timeout=_HIRING_SECONDS)
-                # A download takes as long as it takes, and uv gives up on one that stalls.
-                ray.get([a.install.remote() for a in actors])
-                started = ray.get([a.start.remote() for a in actors], timeout=_HIRING_SECONDS)
-        except GetTimeoutError:
-            raise Incomplete(
-                f"not all {capacity.workers} workers started in {_HIRING_SECONDS} s; "
-                "is another job holding their devices?"
-            ) from None
-        except RayActorError as error:
-            raise Incomplete(f"a worker did not start: {error}") from None
-        yield Crew(capacity, actors, started)
-    finally:
-        for actor in actors:
-            ray.kill(actor)
+    def _hand_out(self) -> bool:
+        """Whether any worker is busy afterwards."""
+        ready, peers = self._roster.ready, None
+        for card, member in ready.items():
+            if member.busy:
+                continue
+            peers = peers or Counter(each.shared for each in ready if each not in self._aside)
+            if chunk := self._backlog.next_for(card, peers[card.shared], card in self._aside):
+                renew = chunk.purpose == Purpose.NEW_PROCESS
+                order = chunk.entries, self._backlog.visit, chunk.environment, renew
+                self._run(member, chunk, time.monotonic(), *order)
+        return any(member.busy for member in self._roster.members)
 
+    def _run(self, member: Member, chunk: Chunk, began: float, *order: Any) -> None:
+        member.busy = True
+        self._calls.expect(
+            member.actor.run.remote(*order),
+            partial(self._delivered, member, chunk, began),
+            partial(self._failed, member, chunk),
+        )
 
-@contextmanager
-def _own_errors() -> Iterator[None]:
-    """Take our errors out of Ray's wrapping, which would put a traceback in their messages."""
-    try:
-        yield
-    except RayTaskError as error:
-        if isinstance(error.cause, UserError | Incomplete):
-            raise error.cause from None
-        raise
+    def _delivered(self, member: Member, chunk: Chunk, began: float, found: list[Result]) -> None:
+        backlog, card = self._backlog, member.card
+        self._arrived += backlog.deliver(chunk, found)
+        if chunk.owed:
+            self._run(member, chunk, began)
+            return
+        member.busy = False
+        if not chunk.retries:
+            backlog.queue.record(card.shared, chunk.entries, time.monotonic() - began)
+        elif backlog.retries.is_bad(card) and card not in self._aside:
+            self._aside.add(card)
+            cases = counted(backlog.retries.strikes[card])
+            why = f"it failed {cases} twice that another card passed"
+            self._report(member, Incident("set aside", member.node.host, card.card, why))
+
+    def _failed(self, member: Member, chunk: Chunk, error: Exception) -> None:
+        if not isinstance(error, RayError | Unfit | UserError | OSError):
+            raise error
+        host, card, member.busy = member.node.host, member.card, False
+        reason = "its worker or node was lost" if isinstance(error, RayError) else str(error)
+        self._backlog.lose(chunk, host, reason)
+        if not isinstance(error, RayError):
+            self._roster.bench(member, error, report=False)
+            self._report(member, Incident("left out", host, card.card, reason))
+            return
+        self._roster.dismiss(member)
+        self._losses[card] += 1
+        self.incidents.append(Incident("lost", host, card.card, reason))
+        if self._losses[card] == _MOST_LOSSES:
+            self._aside.add(card)
+            why = f"its worker was lost {_MOST_LOSSES} times"
+            self.incidents.append(Incident("set aside", host, card.card, why))
+
+    def _report(self, member: Member, incident: Incident) -> None:
+        """With the card's health, if that can still be had."""
+
+        def record(answer: object) -> None:
+            member.busy = False
+            health = answer if isinstance(answer, Health) else None
+            self.incidents.append(replace(incident, health=health))
+
+        member.busy = True
+        self._calls.expect(member.actor.health.remote(), record, record)

@@ -6,9 +6,13 @@ from pathlib import Path
 import pynvml
 
 from farm.model.errors import UserError
+from farm.model.fleet import Target
 from farm.model.settings import DeviceKind
 
-__all__ = ["local_kind"]
+__all__ = ["default_cpu_workers", "local_cards", "local_kind"]
+
+# Each CPU worker has a core to itself, beside one for its actor; more would share memory channels.
+_MOST_DEFAULT_CPU_WORKERS = 4
 
 
 def local_kind() -> DeviceKind:
@@ -26,3 +30,20 @@ def local_kind() -> DeviceKind:
             f"this machine has an NVIDIA GPU or driver, but NVML says: {error}. Mend the driver, "
             "or pass --cpu-workers 1 to test the CPU instead"
         ) from None
+
+
+def local_cards() -> list[Target]:
+    """None if NVML has any trouble, which loading an environment will then explain."""
+    try:
+        pynvml.nvmlInit()
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [
+            Target(pynvml.nvmlDeviceGetName(g), driver, pynvml.nvmlDeviceGetUUID(g)) for g in gpus
+        ]
+    except pynvml.NVMLError:
+        return []
+
+
+def default_cpu_workers() -> int:
+    return max(1, min(len(os.sched_getaffinity(0)) // 2, _MOST_DEFAULT_CPU_WORKERS))

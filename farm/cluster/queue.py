@@ -1,13 +1,15 @@
 """The cases that are still to run, handed out in chunks."""
 
-from collections import defaultdict, deque
+import heapq
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from farm.model.case import Entry
+from farm.model.fleet import Target
 from farm.model.footprint import effort
 from farm.model.settings import DeviceKind
 
-__all__ = ["WorkQueue"]
+__all__ = ["WorkQueue", "longest_first"]
 
 # Long enough to make Ray's round trip negligible and to spread a case's set-ups in time; short
 # enough that rows reach the store every few seconds.
@@ -18,42 +20,64 @@ _MOST_CASES = 64
 _PACE_WEIGHT = 0.5
 
 
+def longest_first(entries: Iterable[Entry], kind: DeviceKind) -> list[Entry]:
+    """So that no card starts on a long case when the others are about to end."""
+    return sorted(entries, key=lambda entry: effort(entry.case, kind), reverse=True)
+
+
 class WorkQueue:
+    """A lane for each shared target, and one for each card."""
+
     def __init__(self, kind: DeviceKind) -> None:
         self._kind = kind
-        self._waiting: defaultdict[str | None, deque[Entry]] = defaultdict(deque)
-        """By the device that must run them. None: any."""
-        self._done = 0
-        self._pace: float | None = None
+        self._lanes: defaultdict[Target, deque[Entry]] = defaultdict(deque)
+        self._done: Counter[Target] = Counter()
+        self._paces: dict[Target, float] = {}
         """Seconds measured for each second of nominal effort."""
+        self.alone: set[Entry] = set()
+        """Cases that share their chunk with no other."""
 
-    def __len__(self) -> int:
-        return sum(map(len, self._waiting.values()))
+    @property
+    def lanes(self) -> list[Target]:
+        """Those that have cases."""
+        return [lane for lane, waiting in self._lanes.items() if waiting]
 
-    def add(self, entries: Iterable[Entry], device: str | None = None) -> None:
-        self._waiting[device].extend(entries)
+    def add(self, entries: Iterable[Entry], lane: Target) -> None:
+        self._lanes[lane].extend(entries)
 
-    def withdraw(self, device: str) -> list[Entry]:
-        """The cases that were waiting for this device."""
-        return list(self._waiting.pop(device, ()))
+    def put_back(self, entries: Sequence[Entry], lane: Target) -> None:
+        """Each in its place by length. Only the head of the lane that is longer is touched."""
+        if not entries:
+            return
+        waiting, entries = self._lanes[lane], longest_first(entries, self._kind)
+        shortest, longer = effort(entries[-1].case, self._kind), []
+        while waiting and effort(waiting[0].case, self._kind) > shortest:
+            longer.append(waiting.popleft())
+        merged = heapq.merge(entries, longer, key=lambda entry: -effort(entry.case, self._kind))
+        waiting.extendleft(reversed(list(merged)))
 
-    def take(self, workers: int, device: str | None = None) -> list[Entry]:
-        """The device's own cases first, then no more than its share of the rest. Maybe none."""
-        waiting, sharers = self._waiting[device], 1
-        if device is None or not waiting:
-            waiting, sharers = self._waiting[None], workers
+    def withdraw(self, lane: Target) -> list[Entry]:
+        return list(self._lanes.pop(lane, ()))
+
+    def take(self, card: Target, peers: int) -> list[Entry]:
+        """The card's own cases first, then no more than its share of its target's. Maybe none."""
+        waiting, sharers, target = self._lanes[card], 1, card.shared
+        if not waiting:
+            waiting, sharers = self._lanes[target], peers
         # Chunks start small and double, because the pace is a guess until some have been timed.
-        most = min(_MOST_CASES, self._done + 1, -(-len(waiting) // sharers))
+        most = min(_MOST_CASES, self._done[target] + 1, -(-len(waiting) // sharers))
         chunk: list[Entry] = []
-        seconds = 0.0
+        seconds, pace = 0.0, self._paces.get(target, 1.0)
         while len(chunk) < most:
-            seconds += effort(waiting[0].case, self._kind) * (self._pace or 1.0)
-            if chunk and seconds > _CHUNK_SECONDS:
+            seconds += effort(waiting[0].case, self._kind) * pace
+            lone = bool(self.alone) and not self.alone.isdisjoint([waiting[0], *chunk[:1]])
+            if chunk and (seconds > _CHUNK_SECONDS or lone):
                 break
             chunk.append(waiting.popleft())
         return chunk
 
-    def record(self, chunk: Sequence[Entry], seconds: float) -> None:
-        self._done += len(chunk)
+    def record(self, target: Target, chunk: Sequence[Entry], seconds: float) -> None:
+        self._done[target] += len(chunk)
         pace = seconds / sum(effort(entry.case, self._kind) for entry in chunk)
-        self._pace = _PACE_WEIGHT * pace + (1 - _PACE_WEIGHT) * (self._pace or pace)
+        before = self._paces.get(target, pace)
+        self._paces[target] = _PACE_WEIGHT * pace + (1 - _PACE_WEIGHT) * before

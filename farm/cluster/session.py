@@ -1,52 +1,86 @@
-"""Starting an embedded Ray, or joining a cluster, and counting its workers."""
+"""Starting an embedded Ray, or joining a cluster."""
 
 import logging
 import os
 import shutil
+import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import psutil
 import ray
-from ray._private import node, ray_constants, utils
+from ray._private import node, ray_constants, services, utils
+from ray.exceptions import AuthenticationError, RayError
 from ray.job_config import JobConfig
 
-from farm.cluster.local import local_kind
-from farm.model.errors import UserError
+from farm.cluster.local import default_cpu_workers, local_kind
+from farm.model.errors import Incomplete, UserError
 from farm.model.settings import DeviceKind
 
-__all__ = ["Capacity", "embedded_ray", "session"]
+__all__ = [
+    "TOKEN_ADVICE",
+    "Capacity",
+    "check_listening",
+    "embedded_ray",
+    "is_reachable",
+    "list_nodes",
+    "session",
+]
+
+TOKEN_ADVICE = (
+    "its token is missing or wrong. Run `ray get-auth-token` on the head node, and put the token "
+    "in RAY_AUTH_TOKEN or in ~/.ray/auth_token here"
+)
 
 # Results travel inside Ray's replies, so the object store is all but unused.
 _OBJECT_STORE_BYTES = 100 << 20
 
-# Each CPU worker has a core to itself, beside one for its actor; more would share memory channels.
-_MOST_DEFAULT_CPU_WORKERS = 4
-
 _CONNECT_SECONDS = 5
+
+# After a minute without its head, Ray ends this process with a code that means a regression.
+_HEAD_SECONDS = 30
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+_head_lost = threading.Event()
 
 
 @dataclass(frozen=True)
 class Capacity:
     kind: DeviceKind
-    workers: int
+    workers: int | None = None
+    """The most to take. None: every GPU, or on each node the usual number of CPU workers."""
+    is_private: bool = False
+    """This process started it, on this machine alone, so no node will join."""
 
 
 @contextmanager
-def session(address: str | None, cpu_workers: int | None) -> Iterator[Capacity]:
-    """A Ray that the caller has already started is used as it is, and left running."""
+def session(
+    address: str | None, cpu_workers: int | None, kind: DeviceKind | None = None
+) -> Iterator[Capacity]:
+    """Of this `kind` or, by default, of GPUs if the cluster has or has had any.
+
+    A Ray that the caller has already started is used as it is, and left running.
+    """
+    kind = "cpu" if cpu_workers else kind
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        is_private = not (address or ray.is_initialized())
         if not ray.is_initialized():
-            _start(stack, address, cpu_workers)
+            _start(stack, address, cpu_workers, kind)
         elif address:
             raise UserError("this process has already joined a Ray cluster; give no address")
-        yield _capacity(cpu_workers)
+        _head_lost.clear()
+        kind = kind or ("gpu" if _has_gpus() else "cpu")
+        yield Capacity(kind, cpu_workers, is_private)
 
 
 @contextmanager
@@ -63,29 +97,64 @@ def embedded_ray(cpus: int, gpus: int | None) -> Iterator[str]:
         # Directly under /tmp: Ray puts sockets there, whose paths may have only 107 bytes.
         folder = tempfile.mkdtemp(prefix="farm-", dir="/tmp")
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.callback(ray.shutdown)
-        ray.init(
-            address="local",
-            num_cpus=cpus,
-            num_gpus=gpus,
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=folder,
-            **_driver_options(),
-        )
+        stack.callback(_shut_down, folder)
+        # Told that it is a minimal install, it starts no metrics agent to compete with the timing.
+        with _uninterrupted(), patch.object(utils, "get_dashboard_dependency_error", ImportError):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=folder,
+                **_driver_options(),
+            )
         yield ray.get_runtime_context().gcs_address
 
 
-def _start(stack: ExitStack, address: str | None, cpu_workers: int | None) -> None:
+def list_nodes() -> list[dict[str, Any]]:
+    """Dead ones too. Raises Incomplete if the head does not answer."""
+    answer: Future[list[dict[str, Any]]] = Future()
+
+    def ask() -> None:
+        with suppress(RayError):
+            answer.set_result(ray.nodes())  # type: ignore[no-untyped-call]
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return answer.result(_HEAD_SECONDS)
+    except TimeoutError:
+        _head_lost.set()
+        raise Incomplete(f"the cluster's head has not answered for {_HEAD_SECONDS} s") from None
+
+
+def is_reachable() -> bool:
+    """If not, any call into Ray would hang."""
+    return not _head_lost.is_set()
+
+
+def check_listening(address: str) -> None:
+    """Ray itself retries a dead address for many minutes. Raises OSError or ValueError."""
+    place = urlsplit(address if "//" in address else f"//{address}")
+    port = place.port or {"http": 80, "https": 443}.get(place.scheme)
+    if not place.hostname or not port:
+        raise ValueError('write HOST:PORT, or "auto"')
+    socket.create_connection((place.hostname, port), _CONNECT_SECONDS).close()
+
+
+def _start(
+    stack: ExitStack, address: str | None, cpu_workers: int | None, kind: DeviceKind | None
+) -> None:
     # Ray would take SIGTERM for itself, and exit with a code that can mean a regression.
     stack.enter_context(patch.object(utils, "set_sigterm_handler"))
     if address:
         stack.enter_context(_joined(address))
-    elif cpu_workers or local_kind() == "cpu":
-        stack.enter_context(embedded_ray(cpu_workers or _default_cpu_workers(), gpus=0))
+    elif kind == "cpu" or local_kind() == "cpu":
+        stack.enter_context(embedded_ray(cpu_workers or default_cpu_workers(), gpus=0))
     else:
-        stack.enter_context(embedded_ray(cpus=1, gpus=None))
-        if not _resource("GPU"):
+        # The CPUs serve a job whose every backend runs on them.
+        stack.enter_context(embedded_ray(default_cpu_workers(), gpus=None))
+        if not _has_gpus():
             raise UserError("this machine has a GPU that Ray does not see")
 
 
@@ -101,33 +170,57 @@ def _driver_options() -> dict[str, Any]:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
+        if "://" in address:
+            raise ValueError("write HOST:PORT; a URL is for --detach")
         if address != "auto":
-            # Ray itself retries a dead address for many minutes.
-            place = urlsplit(address if "//" in address else f"//{address}")
-            if not place.hostname or not place.port:
-                raise ValueError('write HOST:PORT, or "auto"')
-            socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+            check_listening(address)
+        if not services.find_node_ids():  # type: ignore[no-untyped-call]
+            raise ValueError("this machine is none of its nodes; submit from one, or with --detach")
         ray.init(address=address, **_driver_options())
-    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+    except AuthenticationError:
+        raise UserError(f"cannot join the Ray cluster at {address}: {TOKEN_ADVICE}") from None
+    except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"cannot join the Ray cluster at {address}: {error}") from None
     try:
         yield
     finally:
-        ray.shutdown()
+        if is_reachable():
+            ray.shutdown()
 
 
-def _capacity(cpu_workers: int | None) -> Capacity:
-    if not cpu_workers and (gpus := _resource("GPU")):
-        return Capacity("gpu", gpus)
-    cpus = _resource("CPU")
-    if cpus < (cpu_workers or 1):
-        raise UserError(f"the cluster has {cpus} CPUs, too few for {cpu_workers or 1} CPU workers")
-    return Capacity("cpu", cpu_workers or min(cpus, _default_cpu_workers()))
+def _has_gpus() -> bool:
+    return any(each["Resources"].get("GPU") for each in list_nodes())
 
 
-def _resource(name: str) -> int:
-    return int(ray.cluster_resources().get(name, 0))
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A stop signal is put off until the end: a Ray that is half started cannot be shut down."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handled = [
+        each for each in _STOP_SIGNALS if signal.getsignal(each) is signal.default_int_handler
+    ]
+    for each in handled:
+        signal.signal(each, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        for each in handled:
+            signal.signal(each, signal.default_int_handler)
+        if caught:
+            raise KeyboardInterrupt
 
 
-def _default_cpu_workers() -> int:
-    return max(1, min(len(os.sched_getaffinity(0)) // 2, _MOST_DEFAULT_CPU_WORKERS))
+def _shut_down(folder: str) -> None:
+    """Ray's agents would outlive it by a minute if they were still starting."""
+    started = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(folder in word for word in child.cmdline()):
+                started += child.children(recursive=True)
+    ray.shutdown()
+    for process in started:
+        with suppress(psutil.Error):
+            process.kill()

@@ -1,15 +1,19 @@
-"""The actor that owns one device, and takes chunks of cases through every environment on it."""
+"""Taking chunks of cases through every environment on one device."""
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from farm.cluster.child import Child
+from farm.cluster.child import MOST_KILLS, Child, Killed
+from farm.cluster.health import Sentry
+from farm.model.attempt import LOST, Attempt, Purpose
 from farm.model.case import Entry
+from farm.model.errors import Unfit
 from farm.model.fingerprint import Fingerprint
-from farm.model.messages import Request, SetUp, Start, Verify
-from farm.model.result import Result
+from farm.model.fleet import Health
+from farm.model.messages import Reply, Request, SetUp, Start, Verify
+from farm.model.result import Result, Setback, Status
 from farm.model.settings import Environment, Settings
 
 __all__ = ["Worker"]
@@ -28,15 +32,15 @@ class _Trial:
     child: Child
     result: Result
     seconds_left: float
+    count_others: Callable[[], int | None]
 
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""
-        result = self.result
-        if result.setback:
+        if self.result.setback:
             return
         began = time.monotonic()
-        reply, used = self.child.ask(request, self.seconds_left)
-        self.seconds_left -= used
+        reply, result = self._ask(request), self.result
+        seen = [each for each in (result.other_processes, self.count_others()) if each is not None]
         self.result = replace(
             result,
             setback=reply.setback,
@@ -44,7 +48,25 @@ class _Trial:
             kernels=reply.kernels or result.kernels,
             replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
             wall_s=result.wall_s + time.monotonic() - began,
+            other_processes=max(seen, default=None),
         )
+
+    def _ask(self, request: Request) -> Reply:
+        while True:
+            try:
+                reply, used = self.child.ask(request, self.seconds_left)
+            except Killed as killed:
+                lost, stack = self.result.attempts, self.result.fingerprint
+                if len(lost) + 1 == MOST_KILLS:
+                    words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
+                    return Reply(Setback(Status.CRASH, words))
+                assert stack
+                place = stack.host, stack.device.device_uuid
+                attempt = Attempt(Purpose.FIRST, LOST, *place, str(killed))
+                self.result = replace(self.result, attempts=(*lost, attempt))
+            else:
+                self.seconds_left -= used
+                return reply
 
 
 class Worker:
@@ -66,6 +88,8 @@ class Worker:
         self._unfinished: deque[Iterator[list[Result]]] = deque()
         self._due = 0.0
         self._visit = 0
+        self._sentry: Sentry | None = None
+        self._unfit: Unfit | None = None
 
     def install(self) -> None:
         for child in self._children:
@@ -73,37 +97,67 @@ class Worker:
 
     def start(self) -> list[Fingerprint]:
         """A new process for each environment."""
+        self.stop()
         for child in self._children:
-            child.stop()
             child.spawn()
         for child in self._children:
             child.await_ready()
-        return [each for child in self._children for each in child.fingerprints.values()]
+        found = [each for child in self._children for each in child.fingerprints.values()]
+        for device in (each.device for each in found if each.device.device_kind == "gpu"):
+            self._sentry = self._sentry or Sentry(device.device_uuid)
+        return found
 
-    def run(self, chunk: Sequence[Entry] = (), visit: int = 0) -> list[Result]:
+    def stop(self) -> None:
+        for child in self._children:
+            child.stop()
+
+    def health(self) -> Health:
+        return self._sentry.health() if self._sentry else Health()
+
+    def run(
+        self,
+        chunk: Sequence[Entry] = (),
+        visit: int = 0,
+        environment: str | None = None,
+        renew: bool = False,
+    ) -> list[Result]:
         """The results of whole cases. If some are missing, call again with no chunk.
 
         The cases take turns, so that no one moment sways all the set-ups of one. Once the chunk is
         overdue, they are finished and handed back one at a time instead.
 
         Each `visit` has processes of its own, as a process can keep one offset for all its life.
+        A retry names its one `environment`, and may `renew` its process.
         """
+        if self._unfit:
+            raise self._unfit
         if chunk:
+            children = [c for c in self._children if environment in (None, c.environment)]
             if visit != self._visit:
                 self._visit = visit
                 self.start()
-            self._unfinished.extend(self._steps(*each) for each in enumerate(chunk))
+            elif renew:
+                children[0].stop()
+            self._unfinished.extend(self._steps(*each, children) for each in enumerate(chunk))
             self._due = time.monotonic() + _OVERDUE_SECONDS
         results: list[Result] = []
-        while self._unfinished and not (results and time.monotonic() > self._due):
-            if finished := next(self._unfinished[0]):
-                results += finished
-                self._unfinished.popleft()
-            elif time.monotonic() <= self._due:
-                self._unfinished.rotate(-1)
-        return results
+        try:
+            while self._unfinished and not (results and time.monotonic() > self._due):
+                if finished := next(self._unfinished[0]):
+                    results += finished
+                    self._unfinished.popleft()
+                elif time.monotonic() <= self._due:
+                    self._unfinished.rotate(-1)
+        except Unfit as error:
+            # The crash that has wrecked the card may be among the results, so they go first.
+            self._unfit = error
+        return results or (self.run() if self._unfit else [])
 
-    def _steps(self, position: int, entry: Entry) -> Iterator[list[Result]]:
+    def _count_others(self) -> int | None:
+        ours = sum(child.is_running for child in self._children)
+        return self._sentry.others(ours) if self._sentry else None
+
+    def _steps(self, position: int, entry: Entry, children: list[Child]) -> Iterator[list[Result]]:
         """Yields nothing between a case's steps, and at the end its result in each environment."""
         settings, case = self._settings, entry.case
         trials = [
@@ -111,8 +165,9 @@ class Worker:
                 child,
                 Result(entry, child.environment, child.fingerprints[case.backend]),
                 settings.timeout_s,
+                self._count_others,
             )
-            for child in self._children
+            for child in children
         ]
 
         def in_turn(number: int) -> list[_Trial]:

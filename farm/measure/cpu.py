@@ -2,14 +2,10 @@
 
 import mmap
 import os
-import platform
-import re
-import socket
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +14,7 @@ from farm.model.arrays import Array, as_bits, host_buffers, host_bytes, inside
 from farm.model.backend import Call
 from farm.model.device import Allocation, Comparison, Deviation, Digest
 from farm.model.fingerprint import DeviceInfo
+from farm.model.host import cpu_card
 from farm.model.matrix import Matrix, Pattern
 from farm.model.result import LISTED_ELEMENTS, Kernel, Telemetry
 from farm.model.settings import DeviceKind
@@ -63,14 +60,8 @@ class Cpu:
         self._square = np.ones((_CHURN_SIDE, _CHURN_SIDE))
 
     def describe(self) -> DeviceInfo:
-        model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M)
-        return DeviceInfo(
-            device_kind=self.kind,
-            device_name=f"CPU {model[1].strip() if model else platform.machine()}",
-            device_uuid=f"CPU-{socket.gethostname()}-{self._slot}",
-            device_memory=self._memory,
-            driver_version=f"linux-{platform.release()}",
-        )
+        sku, driver, uuid = cpu_card(self._slot)
+        return DeviceInfo(self.kind, sku, str(uuid), self._memory, driver)
 
     def allocate(self, size: int) -> Allocation:
         # A mapping of its own, so that a long overrun cannot reach the heap.

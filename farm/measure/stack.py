@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-import socket
 from importlib.util import find_spec
 
 from farm import __version__, backends
@@ -15,6 +14,7 @@ from farm.measure.provenance import describe_library
 from farm.model.device import Device
 from farm.model.errors import LibraryError, UserError
 from farm.model.fingerprint import METHOD_VERSION, Fingerprint
+from farm.model.host import host_name
 from farm.model.messages import Start
 from farm.model.settings import DeviceKind, Environment
 from farm.model.watch import Watch
@@ -59,7 +59,7 @@ def fingerprint(environment: Environment, backend: str, bench: Bench) -> Fingerp
     return Fingerprint(
         environment=environment.name,
         backend=backend,
-        host=socket.gethostname(),
+        host=host_name(),
         device=bench.device.describe(),
         library=describe_library(bench.backend.library),
         farm_version=__version__,

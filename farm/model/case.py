@@ -70,15 +70,21 @@ class Case(NamedTuple):
 
     @property
     def id(self) -> str:
-        axes = "".join(f",{axis}={value}" for axis, value in sorted(self.departures().items()))
-        text = f"{self.backend},{self.dtype},{self.shape}{axes}"
-        return hashlib.blake2b(text.encode(), digest_size=_ID_BYTES).hexdigest()
+        return self.id_and_name()[0]
 
     @property
     def name(self) -> str:
         """For people, such as `f16-TN-16x32x64-beta=0.5-cublas`."""
-        axes = [f"{key}={value}" for key, value in self.departures().items() if key != "transpose"]
-        return "-".join([self.dtype, self.transpose, self.shape, *axes, self.backend])
+        return self.id_and_name()[1]
+
+    def id_and_name(self) -> tuple[str, str]:
+        """Both for the price of one."""
+        shape = self.shape
+        axes = {axis: f"{axis}={value}" for axis, value in self.departures().items()}
+        text = ",".join([self.backend, self.dtype, shape, *map(axes.__getitem__, sorted(axes))])
+        axes.pop("transpose", None)
+        name = "-".join([self.dtype, self.transpose, shape, *axes.values(), self.backend])
+        return hashlib.blake2b(text.encode(), digest_size=_ID_BYTES).hexdigest(), name
 
     @property
     def flops(self) -> int:

@@ -8,6 +8,7 @@ __all__ = [
     "Incomplete",
     "LibraryError",
     "NoMatch",
+    "Unfit",
     "Unsupported",
     "UserError",
 ]
@@ -30,6 +31,10 @@ class NoMatch(UserError):
 
 class Incomplete(Exception):
     """The run cannot go on, through no fault of the job or of the library under test."""
+
+
+class Unfit(Incomplete):
+    """One worker cannot go on. Others may."""
 
 
 class Unsupported(Exception):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from farm.model.case import Case, row_major_operands
 from farm.model.formats import FORMATS
-from farm.model.matrix import ALIGNMENT, Matrix, Operands, aligned
+from farm.model.matrix import ALIGNMENT, Matrix, Operands, aligned, buffer_bytes
 from farm.model.settings import DeviceKind
 
 __all__ = ["effort", "graph_launches", "memory_needed", "place", "place_graph", "spare_output"]
@@ -52,9 +52,7 @@ def effort(case: Case, kind: DeviceKind) -> float:
 
 def graph_launches(case: Case, kind: DeviceKind) -> int:
     """How many calls the timed graph holds."""
-    by_time = int(_GRAPH_SECONDS / _nominal_seconds(case, kind))
-    by_memory = _MOST_COPIED_BYTES // sum(matrix.stride for matrix in _matrices(case))
-    return max(1, min(by_time, by_memory, _MOST_LAUNCHES))
+    return _launches(case, kind, sum(_buffers(case)))
 
 
 def place(
@@ -75,10 +73,7 @@ def place(
 
 def place_graph(case: Case, kind: DeviceKind, base: int, cache: str, setup: int) -> Operands:
     """The operands of all the calls in a set-up's graph."""
-    launches = graph_launches(case, kind)
-    inputs = launches if cache == "cold" else 1
-    # Calls that read one C would each feed the next, and could drive it to infinity.
-    outputs = launches if case.beta else inputs
+    inputs, outputs = _copies(case, cache, graph_launches(case, kind))
     return place(case, kind, base + setup % _SETUP_PLACES * _SETUP_SHIFT, (inputs, inputs, outputs))
 
 
@@ -90,7 +85,33 @@ def spare_output(operands: Operands) -> Operands:
 
 def memory_needed(case: Case, kind: DeviceKind, cache: str) -> int:
     """Bytes of the pool that verifying and timing the case use."""
-    return spare_output(place_graph(case, kind, 0, cache, setup=_SETUP_PLACES - 1)).c.end
+    a, b, c = _buffers(case)
+    inputs, outputs = _copies(case, cache, _launches(case, kind, a + b + c))
+    workspace = aligned(case.workspace) if kind == "gpu" else 0
+    return (_SETUP_PLACES - 1) * _SETUP_SHIFT + workspace + inputs * (a + b) + (outputs + 1) * c
+
+
+def _launches(case: Case, kind: DeviceKind, bytes_a_copy: int) -> int:
+    by_time = int(_GRAPH_SECONDS / _nominal_seconds(case, kind))
+    return min(by_time, _MOST_COPIED_BYTES // bytes_a_copy, _MOST_LAUNCHES) or 1
+
+
+def _copies(case: Case, cache: str, launches: int) -> tuple[int, int]:
+    """Of the inputs and of the output."""
+    inputs = launches if cache == "cold" else 1
+    # Calls that read one C would each feed the next, and could drive it to infinity.
+    return inputs, launches if case.beta else inputs
+
+
+def _buffers(case: Case) -> tuple[int, int, int]:
+    """The strides of `_matrices`, without building them."""
+    a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
+    operand, output = FORMATS[case.dtype].size, FORMATS[case.out_dtype].size
+    return (
+        buffer_bytes(operand, case.m if a_by_rows else case.k, case.lda, case.offset_a),
+        buffer_bytes(operand, case.k if b_by_rows else case.n, case.ldb, case.offset_b),
+        buffer_bytes(output, case.m if c_by_rows else case.n, case.ldc, case.offset_c),
+    )
 
 
 def _matrices(case: Case) -> tuple[Matrix, Matrix, Matrix]:

@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Literal
 
 from farm.model.fingerprint import Fingerprint
+from farm.model.fleet import Coverage, Incident
 from farm.model.known_issue import KnownIssue
 from farm.model.plan import SuiteCount
-from farm.model.settings import Settings
+from farm.model.settings import DeviceKind, Settings
 from farm.model.verdict import Criteria
 
 __all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of"]
@@ -24,6 +25,7 @@ class Manifest:
     job: str
     job_path: str
     job_text: str
+    """Its tables, without the values of `env`."""
     settings: Settings
     environments: tuple[str, ...]
     suites: list[SuiteCount]
@@ -38,6 +40,13 @@ class Manifest:
     command: str = "submit"
     criteria: Criteria = field(default_factory=Criteria)
     known_issues: tuple[KnownIssue, ...] = ()
+    kind: DeviceKind | None = None
+    """What it was planned for. None in schema 1, whose runs cannot be resumed."""
+    baseline: str | None = None
+    coverage: Coverage = field(default_factory=Coverage)
+    incidents: tuple[Incident, ...] = ()
+    waiting_for: tuple[str, ...] = ()
+    stopped_by: str | None = None
 
     @property
     def whole(self) -> bool:
@@ -55,7 +64,9 @@ class Manifest:
 
     @property
     def planned_rows(self) -> int:
-        return sum(suite.kept + suite.skipped for suite in self.suites) * len(self.environments)
+        counts = {screened: self.coverage.count(screened) for screened in (False, True)}
+        rows = sum((suite.kept + suite.skipped) * counts[suite.every_gpu] for suite in self.suites)
+        return rows * len(self.environments)
 
 
 def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:

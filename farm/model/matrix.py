@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from farm.model.formats import Format
 
-__all__ = ["ALIGNMENT", "Fill", "Matrix", "Operands", "Pattern", "aligned"]
+__all__ = ["ALIGNMENT", "Fill", "Matrix", "Operands", "Pattern", "aligned", "buffer_bytes"]
 
 # Libraries choose kernels by alignment up to 256 bytes, so all placements look alike to them.
 ALIGNMENT = 1024
@@ -20,6 +21,17 @@ _MOST_LINE_GUARD_BYTES = 16 << 20
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _guard_bytes(element: int, ld: int) -> int:
+    return _GUARD_BYTES + aligned(min(_GUARD_LINES * ld * element, _MOST_LINE_GUARD_BYTES))
+
+
+# A plan asks for millions, and its cases share most of their matrices.
+@lru_cache(1 << 16)
+def buffer_bytes(element: int, lines: int, ld: int, offset: int) -> int:
+    """Of a matrix with its guards. `element` is the bytes in one."""
+    return aligned((offset + lines * ld) * element) + 2 * _guard_bytes(element, ld)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +64,7 @@ class Matrix:
     @property
     def guard(self) -> int:
         """Bytes."""
-        lines = min(_GUARD_LINES * self.ld * self.format.size, _MOST_LINE_GUARD_BYTES)
-        return _GUARD_BYTES + aligned(lines)
+        return _guard_bytes(self.format.size, self.ld)
 
     @property
     def lead(self) -> int:
@@ -63,7 +74,7 @@ class Matrix:
     @property
     def stride(self) -> int:
         """Bytes in one buffer."""
-        return aligned((self.lead + self.outer * self.ld) * self.format.size + self.guard)
+        return buffer_bytes(self.format.size, self.outer, self.ld, self.offset)
 
     @property
     def length(self) -> int:

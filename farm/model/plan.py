@@ -23,6 +23,7 @@ class SuiteCount:
     skipped: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     """By reason."""
+    every_gpu: bool = False
 
     @property
     def masked(self) -> int:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean, median, stdev
 
+from farm.model.attempt import Attempt, Purpose
 from farm.model.case import Entry
 from farm.model.fingerprint import Fingerprint
+from farm.model.fleet import Target
 
 __all__ = [
     "FAILING",
@@ -162,6 +164,13 @@ class Result:
     kernels: tuple[Kernel, ...] = ()
     replicates: tuple[Replicate, ...] = ()
     wall_s: float = 0.0
+    target: Target | None = None
+    """That of its row, which a retry on another card keeps."""
+    purpose: Purpose = Purpose.FIRST
+    attempts: tuple[Attempt, ...] = ()
+    """Those that were lost before this one."""
+    other_processes: int | None = None
+    """The most that were seen on the GPU besides the run's own."""
 
     @property
     def status(self) -> Status:

@@ -6,11 +6,14 @@ from typing import Literal
 
 from farm.model.packages import Package
 
-__all__ = ["DEFAULT_BACKENDS", "DeviceKind", "Environment", "Settings"]
+__all__ = ["DEFAULT_BACKENDS", "HIDDEN", "DeviceKind", "Environment", "Settings"]
 
 DeviceKind = Literal["cpu", "gpu"]
 
 DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
+
+# Stands for a value of `env`, which may be a secret, in whatever is stored.
+HIDDEN = "<hidden>"
 
 
 @dataclass(frozen=True)

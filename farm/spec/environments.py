@@ -20,6 +20,8 @@ __all__ = ["EnvironmentTable", "check_paths"]
 def _variable_name(name: str) -> str:
     if not name or "=" in name or not name.isprintable():
         raise ValueError(f"{quoted(name)} cannot name an environment variable")
+    if name == "CUDA_VISIBLE_DEVICES":
+        raise ValueError(f"{name} would send every worker to one GPU; choose GPUs under [fleet]")
     return name
 
 

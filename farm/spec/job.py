@@ -1,19 +1,23 @@
 """A job file."""
 
+import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
+import tomli_w
 from pydantic import Field, PlainValidator, model_validator
 
+from farm.model.fleet import FleetRules
 from farm.model.known_issue import KnownIssue
-from farm.model.settings import DeviceKind, Environment, Settings
+from farm.model.settings import HIDDEN, DeviceKind, Environment, Settings
 from farm.model.spelling import quoted, unknown
 from farm.model.verdict import Criteria
 from farm.spec import values
 from farm.spec.environments import EnvironmentTable
+from farm.spec.fleet import FleetTable
 from farm.spec.rules import CompareTable, KnownIssueTable
 from farm.spec.suite import Suite
 from farm.spec.tables import Name, OneOrMore, Table, read_tables
@@ -43,6 +47,16 @@ class Job:
     criteria: Criteria
     known_issues: tuple[KnownIssue, ...]
     setups_written: bool
+    fleet: FleetRules
+
+    @property
+    def public_text(self) -> str:
+        """Without the values of `env` and without comments, as either may hold a secret."""
+        tables = tomllib.loads(self.text)
+        for environment in tables.get("environments", {}).values():
+            if "env" in environment:
+                environment["env"] = dict.fromkeys(environment["env"], HIDDEN)
+        return tomli_w.dumps(tables)
 
     def settings_on(self, kind: DeviceKind) -> Settings:
         alone = kind == "gpu" and len(self.environments) == 1 and not self.setups_written
@@ -63,6 +77,7 @@ class _JobFile(Table):
     environments: dict[Name, EnvironmentTable] = {}
     timing: _Timing = _Timing()
     compare: CompareTable = CompareTable()
+    fleet: FleetTable = FleetTable()
     suite: OneOrMore[Suite] = []
     known_issue: OneOrMore[KnownIssueTable] = []
 
@@ -77,11 +92,15 @@ class _JobFile(Table):
         for number, issue in enumerate(self.known_issue, 1):
             if strays := [name for name in issue.suite if name not in names]:
                 raise ValueError(f"known issue {number}: {unknown('suite', strays[0], names)}")
+        screened = [suite.name for suite in self.suite if suite.every_gpu]
+        if screened and self.fleet.max_gpus:
+            raise ValueError(f"suite {quoted(screened[0])} asks for every GPU; remove max_gpus")
         return self
 
 
-def read_job(path: Path, backends: Mapping[str, DeviceKind]) -> Job:
-    job, text = read_tables(path, _JobFile, backends)
+def read_job(path: Path, backends: Mapping[str, DeviceKind], text: str | None = None) -> Job:
+    """`text` stands for the file's, where that lies on another machine."""
+    job, text = read_tables(path, _JobFile, backends, text)
     environments = tuple(table.environment(name, path) for name, table in job.environments.items())
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
     return Job(
@@ -95,4 +114,5 @@ def read_job(path: Path, backends: Mapping[str, DeviceKind]) -> Job:
         Criteria(suite_thresholds=thresholds, **job.compare.written()),
         tuple(table.known_issue() for table in job.known_issue),
         setups_written="setups" in job.timing.model_fields_set,
+        fleet=job.fleet.rules(suite.name for suite in job.suite if suite.every_gpu),
     )

@@ -1,5 +1,9 @@
 """From a job to its plan: masks, filters, duplicates and limits."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from farm.model.case import Case, Entry
 from farm.model.errors import UserError
 from farm.model.plan import FILTERED, Plan, SuiteCount
@@ -15,32 +19,49 @@ __all__ = ["MOST_CASES", "make_plan"]
 MOST_CASES = 5_000_000
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A plan has no cycles, and looking for them takes half the time of building a large one."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collection()
 def make_plan(
     job: Job, kind: DeviceKind, param_mask: int | None = None, keywords: str | None = None
 ) -> Plan:
     """`param_mask` takes the place of the suites' own."""
     matches = None if keywords is None else keyword_filter(keywords)
     products = _products(job, kind, param_mask)
-    counts = [SuiteCount(s.name, p.written) for s, p in zip(job.suites, products, strict=True)]
+    counts = [
+        SuiteCount(suite.name, product.written, every_gpu=suite.every_gpu)
+        for suite, product in zip(job.suites, products, strict=True)
+    ]
     plan = Plan(kind, [], [], counts)
     homes: dict[Case, str] = {}
-    # Suites that can run go first, so that a case they share with a skipped one is not lost.
+    # A case in two suites stays in the one that runs it: at all, and then on the most cards.
     for suite, cases, count in sorted(
         zip(job.suites, products, counts, strict=True),
-        key=lambda each: kind == "cpu" and each[0].needs_gpu,
+        key=lambda each: (kind == "cpu" and each[0].needs_gpu, not each[0].every_gpu),
     ):
         built, weights = 0, suite.weights()
+        name, usual, lacks_gpu = suite.name, suite.weight[0], kind == "cpu"
         for case in cases.cases(count.dropped):
             built += 1
-            if matches and not matches(f"{suite.name}/{case.name}"):
+            if matches and not matches(f"{name}/{case.name}"):
                 count.dropped[FILTERED] += 1
             elif case in homes:
                 count.dropped[f"already in suite {quoted(homes[case])}"] += 1
             else:
-                homes[case] = suite.name
-                weight = weights.get((case.m, case.n, case.k), suite.weight[0])
-                entry = Entry(suite.name, case, weight)
-                if kind == "cpu" and (suite.needs_gpu or job.backends[case.backend] == "gpu"):
+                homes[case] = name
+                weight = weights.get((case.m, case.n, case.k), usual) if weights else usual
+                entry = Entry(name, case, weight)
+                if lacks_gpu and (suite.needs_gpu or job.backends[case.backend] == "gpu"):
                     plan.skipped.append((entry, "needs a GPU"))
                     count.skipped += 1
                 else:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from farm.model.case import Case, tight_dimensions
+from farm.model.case import Case, row_major_operands, tight_dimensions
 from farm.model.formats import FORMATS, TYPE_COMBINATIONS, USUAL_COMPUTE, accumulator
 from farm.model.plan import MASKED
 from farm.spec.axes import Axis
@@ -64,14 +64,14 @@ class Product:
         for types in self._types.keys() - TYPE_COMBINATIONS if self.shapes_kept else ():
             reason = "no GEMM takes {} to {} with {} compute".format(*types)
             dropped[reason] += self._types[types] * self.shapes_kept * self._variants
-        if not valid:
+        if not (valid and self.shapes_kept):
             return
         rules = [rule.written() for rule in self._suite.exclude]
-        for index in self._kept:
-            shape = self._shape(index)
-            for types, variant in product(valid, product(*self._axes)):
-                case, flaw = _build(types, shape, variant)
-                if why := flaw or _exclusion(rules, case):
+        variants = [_variant(*each) for each in product(valid, product(*self._axes))]
+        for shape in map(self._shape, self._kept):
+            for variant in variants:
+                case, flaw = _build(shape, variant)
+                if why := flaw or (rules and _exclusion(rules, case)):
                     dropped[why] += 1
                 else:
                     yield case
@@ -98,42 +98,53 @@ def _types(
     return combinations
 
 
-def _build(
-    types: tuple[str, str, str], shape: tuple[int, int, int], variant: tuple[Any, ...]
-) -> tuple[Case, str | None]:
-    """The case, and why it means nothing if it does."""
-    kind, backend, transpose, layout, alpha, beta, pad, lda, ldb, ldc, *rest = variant
+class _Variant(NamedTuple):
+    """All of a case that does not depend on its shape, worked out once."""
+
+    before: tuple[Any, ...]
+    """The fields of `Case` before the shape."""
+    after: tuple[Any, ...]
+    """Those after the leading dimensions."""
+    by_rows: tuple[bool, bool, bool]
+    pad: int
+    leading: tuple[int | None, int | None, int | None]
+    flaw: str | None
+
+
+def _variant(types: tuple[str, str, str], axes: tuple[Any, ...]) -> _Variant:
+    kind, backend, transpose, layout, alpha, beta, pad, lda, ldb, ldc, *rest = axes
     offset, *offsets, workspace, init = rest
-    tight = tight_dimensions(*shape, transpose, layout)
-    leading = lda or tight[0] + pad, ldb or tight[1] + pad, ldc or tight[2] + pad
-    a, b, c = (offset if each is None else each for each in offsets)
-    case = Case(
-        backend,
-        *types,
-        *shape,
-        *leading,
-        transpose,
-        layout,
-        alpha,
-        beta,
-        a,
-        b,
-        c,
-        workspace,
-        init,
-        kind,
-    )
-    for axis, length, least in zip(("lda", "ldb", "ldc"), leading, tight, strict=True):
-        if length < least:
-            return case, f"{axis} is shorter than the matrix"
-        if length > LARGEST_DIMENSION:
-            return case, f"{axis} is above {LARGEST_DIMENSION:,}"
-    if case.out_dtype == "f16":
-        smallest = accumulator(case.compute).smallest_normal
+    offsets = [offset if each is None else each for each in offsets]
+    batch = Case._field_defaults["batch"]
+    after = transpose, layout, alpha, beta, *offsets, workspace, init, kind, batch
+    by_rows, flaw = row_major_operands(transpose, layout), _scalar_flaw(types, alpha, beta)
+    return _Variant((backend, *types), after, by_rows, pad, (lda, ldb, ldc), flaw)
+
+
+def _scalar_flaw(types: tuple[str, str, str], alpha: float, beta: float) -> str | None:
+    _, out_dtype, compute = types
+    if out_dtype == "f16":
+        smallest = accumulator(compute).smallest_normal
         for axis, scalar in (("alpha", alpha), ("beta", beta)):
             if scalar and not smallest <= abs(scalar) <= FORMATS["f16"].largest:
-                return case, f"{axis} is outside the range of f16"
-    return case, None
+                return f"{axis} is outside the range of f16"
+    return None
+
+
+def _build(shape: tuple[int, int, int], variant: _Variant) -> tuple[Case, str | None]:
+    """The case, and why it means nothing if it does. Spelt out, since it runs a million times."""
+    before, after, (a_by_rows, b_by_rows, c_by_rows), pad, (lda, ldb, ldc), flaw = variant
+    m, n, k = shape
+    a, b, c = k if a_by_rows else m, n if b_by_rows else k, n if c_by_rows else m
+    lda, ldb, ldc = leading = lda or a + pad, ldb or b + pad, ldc or c + pad
+    case = tuple.__new__(Case, before + shape + leading + after)
+    if lda < a or ldb < b or ldc < c or max(leading) > LARGEST_DIMENSION:
+        for axis, length, least in zip(("lda", "ldb", "ldc"), leading, (a, b, c), strict=True):
+            if length < least:
+                return case, f"{axis} is shorter than the matrix"
+            if length > LARGEST_DIMENSION:
+                return case, f"{axis} is above {LARGEST_DIMENSION:,}"
+    return case, flaw
 
 
 def _exclusion(rules: list[dict[str, Axis]], case: Case) -> str | None:

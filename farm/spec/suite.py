@@ -71,6 +71,7 @@ def _not_empty(rule: Axes) -> Axes:
 class Suite(Axes):
     name: Name
     needs_gpu: bool = False
+    every_gpu: bool = False
     param_mask: Annotated[int | None, PlainValidator(values.mask)] = None
     exclude: OneOrMore[Annotated[Axes, AfterValidator(_not_empty)]] = []
     threshold: Annotated[float | None, PlainValidator(values.threshold)] = None

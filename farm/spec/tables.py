@@ -58,10 +58,10 @@ _File = TypeVar("_File", bound=Table)
 
 
 def read_tables(
-    path: Path, kind: type[_File], backends: Mapping[str, DeviceKind]
+    path: Path, kind: type[_File], backends: Mapping[str, DeviceKind], text: str | None = None
 ) -> tuple[_File, str]:
-    """The file's tables and its text. Its `name` defaults to the file's."""
-    text = _read_text(path)
+    """The file's tables and its text, unless that is given. Its `name` defaults to the file's."""
+    text = _read_text(path) if text is None else text
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -11,7 +11,8 @@ import pyarrow.dataset as ds
 
 from farm.model.errors import UserError
 from farm.store.location import Store
-from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA
+from farm.store.parts import scan, scan_runs
+from farm.store.schema import PLAN_SCHEMA
 
 __all__ = ["read_plan", "read_rows", "read_timed_rows"]
 
@@ -49,10 +50,11 @@ def read_timed_rows(
 
 
 def read_plan(store: Store, run_id: str, columns: Sequence[str]) -> pd.DataFrame:
+    path = store.plan(run_id)
     try:
-        return _frame(ds.dataset(store.plan(run_id), PLAN_SCHEMA).to_table(list(columns)))
-    except (pa.ArrowInvalid, OSError) as error:
-        raise UserError(f"the plan {store.plan(run_id)} is lost or damaged: {error}") from None
+        return _frame(scan(store, [path], PLAN_SCHEMA, columns=list(columns)))
+    except (ValueError, OSError) as error:
+        raise UserError(f"the plan {store.shown(path)} is lost or damaged: {error}") from None
 
 
 def _read(
@@ -61,14 +63,9 @@ def _read(
     columns: Sequence[str] | None,
     equal: Mapping[str, Any] | None,
 ) -> pa.Table:
-    parts = [str(part) for run_id in run_ids for part in store.parts(run_id)]
     tests = [ds.field(column) == value for column, value in (equal or {}).items()]
-    try:
-        return ds.dataset(parts, schema=RESULT_SCHEMA, format="parquet").to_table(
-            columns=columns and list(columns), filter=reduce(and_, tests) if tests else None
-        )
-    except (pa.ArrowInvalid, OSError) as error:
-        raise UserError(f"the store {store.root} has a damaged part: {error}") from None
+    test = reduce(and_, tests) if tests else None
+    return scan_runs(store, run_ids, columns=columns and list(columns), filter=test)
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:

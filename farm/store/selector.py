@@ -17,7 +17,7 @@ from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
 from farm.store.schema import RESULT_SCHEMA
 
-__all__ = ["Selection", "check_labels", "select"]
+__all__ = ["Selection", "check_labels", "select", "select_one"]
 
 _KEYS = {
     "driver": "driver_version",
@@ -99,6 +99,13 @@ def select(
     for column in (column for column in late if column not in _CHOICES):
         _runs_with(store, runs, {}, column, equal[column])
     return Selection(runs, equal, pinned=PIN in labels)
+
+
+def select_one(store: Store, selector: str) -> Manifest:
+    selection = select(store, selector)
+    if len(selection.runs) > 1:
+        raise UserError(f"{quoted(selector)} matches several runs: {listed(selection.run_ids)}")
+    return selection.runs[0]
 
 
 def check_labels(labels: Mapping[str, str]) -> None:

@@ -1,17 +1,32 @@
 """Listing a cluster's devices."""
 
-from farm.cluster.crew import hire
+import logging
+
+from farm.cluster.hiring import hire
 from farm.cluster.session import session
+from farm.model.errors import Incomplete
 from farm.model.fingerprint import Fingerprint
 from farm.model.settings import DEFAULT_BACKENDS, Environment, Settings
+from farm.model.spelling import counted
 
 __all__ = ["list_devices"]
 
+_LOG = logging.getLogger("farm")
+
 
 def list_devices(address: str | None = None, cpu_workers: int | None = None) -> list[Fingerprint]:
-    """Each device as a run would find it, with its default library loaded."""
+    """Each device as a run would find it, with its default library loaded.
+
+    Those that are busy or that do not load are named in the log.
+    """
     with (
         session(address, cpu_workers) as capacity,
         hire(capacity, [Environment()], Settings(), [DEFAULT_BACKENDS[capacity.kind]]) as crew,
     ):
+        for incident in crew.incidents:
+            _LOG.warning(incident.text)
+        if not crew.fingerprints:
+            raise Incomplete("the cluster has no device that is free")
+        if crew.pending:
+            _LOG.warning("%s busy, and not listed", counted(crew.pending, "device"))
         return crew.fingerprints

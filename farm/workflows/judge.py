@@ -3,15 +3,18 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
+from farm.analysis.canary import canaries, is_canary
 from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.sides import Side
 from farm.analysis.suspects import suspects
 from farm.cluster.crew import Crew
 from farm.model.case import Entry
+from farm.model.fleet import Target
 from farm.model.manifest import Manifest
 from farm.model.spelling import counted
 from farm.store.location import Store
@@ -26,19 +29,27 @@ __all__ = ["Judge"]
 # Unless the job says otherwise, suspects get as long as the first pass took, and at least this.
 _LEAST_BUDGET_SECONDS = 30.0
 
+# A case on a card.
+_PLACE = ["case_id", "device_uuid"]
+_Place = tuple[str, str]
+
 
 class Judge:
-    """Holds each environment against the first, and the first against a baseline from the store."""
+    """Holds each environment against the first, and the first against a baseline from the store.
 
-    def __init__(self, store: Store, run: Manifest, baseline: str | None) -> None:
-        """Raises UserError if the baseline will not do."""
-        self._store, self._run, self._began = store, run, time.monotonic()
+    A canary's rows are kept apart from those, and held against the rest of their SKU.
+    """
+
+    def __init__(self, store: Store, run: Manifest) -> None:
+        """Raises UserError if the run's baseline will not do."""
+        self._store, self._began = store, time.monotonic()
         self._baseline: Side | None = None
         self._unconfirmed = 0
         self._final: list[Comparison] | None = None
-        if baseline is not None:
-            self._baseline = Chooser(store).baseline_before(baseline, run)
-            check_comparable(self._baseline.stacks, stacks_of(Selection([run], {}), [run]))
+        if run.baseline is not None:
+            self._baseline = Chooser(store, before=run).baseline_before(run.baseline, run)
+            if run.fingerprints:
+                check_comparable(self._baseline.stacks, stacks_of(Selection([run], {}), [run]))
 
     @property
     def notes(self) -> list[str]:
@@ -49,84 +60,129 @@ class Judge:
             "`budget_s` under [compare] raises it."
         ]
 
-    def assign(self, crew: Crew, entries: Sequence[Entry]) -> None:
+    def assign(self, crew: Crew, entries: Sequence[Entry], target: Target) -> None:
         """A case returns to the card that measured it for the baseline."""
-        if self._baseline is None:
-            crew.add(entries)
+        if self._baseline is None or target.card:
+            crew.add(entries, target)
             return
-        rows = self._baseline.rows
-        rows = rows[rows["device_uuid"].isin([f.device.device_uuid for f in crew.fingerprints])]
-        homes = dict(zip(rows["case_id"], rows["device_uuid"], strict=True))
+        cards = {uuid: card for uuid, card in crew.cards.items() if card.shared == target}
+        rows = self._baseline.rows[self._baseline.rows["device_uuid"].isin(list(cards))]
+        homes = dict(zip(rows["case_id"], map(cards.get, rows["device_uuid"]), strict=True))
+        lanes = defaultdict(list)
         for entry in entries:
-            crew.add([entry], homes.get(entry.case.id))
+            lanes[homes.get(entry.case.id) or target].append(entry)
+        for lane, own in lanes.items():
+            crew.add(own, lane)
 
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self, run: Manifest) -> list[Comparison]:
         """Those that `confirm` ended with or, if it did not end, those of what the store has."""
-        return self._compare() if self._final is None else self._final
-
-    def _compare(self) -> list[Comparison]:
-        run = self._run
-        if self._baseline is None and len(run.environments) == 1:
-            return []
-        first, *others = (
-            load_side(self._store, f"environment={name}", Selection([run], {"environment": name}))
-            for name in run.environments
-        )
-        pairs = [(self._baseline, first)] if self._baseline else []
-        pairs += [(first, other) for other in others]
-        return [
-            compare_sides(
-                *pair, run.criteria, run.known_issues, partial=run.filtered, among=len(pairs)
-            )
-            for pair in pairs
-        ]
+        return self._compare(run) if self._final is None else self._final
 
     def confirm(
         self, crew: Crew, writer: RunWriter, entries: Sequence[Entry], observer: Observer
     ) -> None:
         """Once every case has its row. Ends when no suspect is left that the budget can pay for."""
         writer.flush()
-        budget = self._run.criteria.budget_s
+        run, comparisons = writer.manifest, self._compare(writer.manifest)
+        budget = run.criteria.budget_s
         if budget is None:
             budget = max(_LEAST_BUDGET_SECONDS, time.monotonic() - self._began)
         deadline = time.monotonic() + budget
-        visits: Counter[str] = Counter()
+        visits, visit = _visits_made(comparisons)
         by_id: dict[str, Entry] = {}
-        for visit in count(1):
-            comparisons = self._compare()
-            wanted = self._wanted(comparisons, visits)
+        while True:
+            wanted = self._wanted(run, comparisons, visits)
             chosen = _affordable(wanted, deadline - time.monotonic())
             self._unconfirmed = len(wanted) - len(chosen)
             if not chosen:
                 self._final = comparisons
                 return
             observer.revisiting(len(chosen), self._unconfirmed)
-            by_id = by_id or {entry.case.id: entry for entry in entries}
-            crew.next_visit()
-            for case_id, device in chosen.items():
-                crew.add([by_id[case_id]], device)
+            by_id, cards = by_id or {entry.case.id: entry for entry in entries}, crew.cards
+            crew.next_visit(visit := visit + 1)
+            for case_id, uuid in chosen:
+                if uuid in cards:
+                    crew.add([by_id[case_id]], cards[uuid])
             for results in crew.results():
-                writer.amend(results, visit)
+                writer.append(results, visit)
             writer.flush()
-            visits.update(chosen.keys())
+            visits.update(chosen)
+            comparisons = self._compare(run)
 
-    def _wanted(self, comparisons: list[Comparison], visits: Counter[str]) -> pd.DataFrame:
+    def _compare(self, run: Manifest) -> list[Comparison]:
+        stacks = stacks_of(Selection([run], {}), [run])
+        odd = canaries(stacks)
+        if not run.fingerprints or not (self._baseline or odd or run.environments[1:]):
+            return []
+        sides = [
+            load_side(self._store, f"environment={name}", Selection([run], {"environment": name}))
+            for name in run.environments
+        ]
+        first, *others = (
+            side.only(lambda rows: ~is_canary(rows, stacks), side.selector) if odd else side
+            for side in sides
+        )
+        pairs = [(_without_canaries(self._baseline), first)] if self._baseline else []
+        pairs += [(first, other) for other in others]
+        of_drivers = []
+        for sku, usual, driver in odd:
+            own_first, *own_others = (_on(side, sku, driver) for side in sides)
+            pairs += [(own_first, other) for other in own_others]
+            of_drivers.append((_on(sides[0], sku, usual), own_first))
+        options: Any = {"partial": run.filtered, "among": len(pairs) + len(of_drivers)}
+        # Cards differ by more than most thresholds, so between them much must stay inconclusive.
+        lenient = replace(run.criteria, max_inconclusive=1.0)
+        return [
+            *(compare_sides(*pair, run.criteria, run.known_issues, **options) for pair in pairs),
+            *(
+                replace(compare_sides(*pair, lenient, run.known_issues, **options), of_canary=True)
+                for pair in of_drivers
+            ),
+        ]
+
+    def _wanted(
+        self, run: Manifest, comparisons: list[Comparison], visits: Counter[_Place]
+    ) -> pd.DataFrame:
         """Those that have begun go first, and then the worst, each with the `seconds` it needs."""
         found = [suspects(each, visits) for each in comparisons]
-        if not found:
+        if not any(map(len, found)):
             return pd.DataFrame()
         wanted = pd.concat(found).sort_values(["visits", "urgency"], ascending=[True, False])
-        rows = read_rows(self._store, [self._run.run_id], ["case_id", "wall_s"])
-        seconds = wanted["case_id"].map(rows.groupby("case_id")["wall_s"].sum()) * wanted["visits"]
-        return wanted.assign(seconds=seconds).drop_duplicates("case_id")
+        rows = read_rows(self._store, [run.run_id], [*_PLACE, "wall_s"])
+        wanted = wanted.drop_duplicates(_PLACE).join(rows.groupby(_PLACE).sum(), on=_PLACE)
+        return wanted.assign(seconds=wanted["wall_s"] * wanted["visits"])
 
 
-def _affordable(wanted: pd.DataFrame, seconds: float) -> dict[str, str]:
-    """The device of each case id that fits. The devices work side by side."""
+def _on(side: Side, sku: str, driver: str) -> Side:
+    def keep(rows: pd.DataFrame) -> "pd.Series[bool]":
+        return (rows["device_name"] == sku) & (rows["driver_version"] == driver)
+
+    narrowed = side.only(keep, f"{side.selector},device={sku},driver={driver}")
+    # A canary is another node, and that its card is another too is no surprise.
+    return replace(narrowed, asked=side.asked | {"driver_version", "device_uuid"})
+
+
+def _without_canaries(side: Side) -> Side:
+    return side.only(lambda rows: ~is_canary(rows, side.stacks), side.selector)
+
+
+def _visits_made(comparisons: list[Comparison]) -> tuple[Counter[_Place], int]:
+    """Before the run was resumed: how many each case has had, and the number of the last."""
+    visits: Counter[_Place] = Counter()
+    last = 0
+    for side in (each.candidate for each in comparisons):
+        made = side.setups[(side.setups["visit"] > 0) & (side.setups["number"] == 0)]
+        visits |= Counter(side.rows.loc[made["row"], _PLACE].itertuples(index=False, name=None))
+        last = max(last, *made["visit"], 0)
+    return visits, last
+
+
+def _affordable(wanted: pd.DataFrame, seconds: float) -> list[_Place]:
+    """Those that fit. The cards work side by side."""
     spent: defaultdict[str, float] = defaultdict(float)
-    chosen = {}
+    chosen = []
     for case in wanted.to_dict("records"):
         if spent[case["device_uuid"]] + case["seconds"] <= seconds:
             spent[case["device_uuid"]] += case["seconds"]
-            chosen[case["case_id"]] = case["device_uuid"]
+            chosen.append((case["case_id"], case["device_uuid"]))
     return chosen

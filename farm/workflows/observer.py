@@ -1,10 +1,12 @@
 """How a caller follows a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from farm.model.case import Entry
+from farm.model.fleet import Wait
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
-from farm.model.result import Result
+from farm.model.result import Result, Status
 from farm.model.settings import Environment
 
 __all__ = ["Observer"]
@@ -18,6 +20,18 @@ class Observer:
 
     def started(self, manifest: Manifest, plan: Plan) -> None:
         pass
+
+    def resumed(self, counts: Mapping[Status, int]) -> None:
+        """The rows that the run had already."""
+
+    def assigned(self, entries: Sequence[Entry]) -> None:
+        """One target is to run these."""
+
+    def changed(self, manifest: Manifest) -> None:
+        """It may have other cards, targets or incidents."""
+
+    def waiting(self, waits: Sequence[Wait]) -> None:
+        """Called as often as `received`, and mostly with none."""
 
     def received(self, results: Sequence[Result]) -> None:
         """Called about twice a second or more, with no results if none have come."""

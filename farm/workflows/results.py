@@ -9,12 +9,13 @@ import pandas as pd
 from farm.analysis.summary import status_counts
 from farm.model.errors import UserError
 from farm.model.manifest import PIN, Manifest
-from farm.model.spelling import listed, quoted
+from farm.model.spelling import quoted
 from farm.spec.values import SPELLINGS
+from farm.store.lease import is_alive
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs, write_manifest
 from farm.store.reader import read_rows
-from farm.store.selector import check_labels, select
+from farm.store.selector import check_labels, select, select_one
 
 __all__ = ["label_run", "later_pins", "load_results", "load_runs"]
 
@@ -31,9 +32,17 @@ def load_results(
 
 
 def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str, int]]]:
-    """Newest first, each with its rows counted by status."""
+    """Newest first, each with its rows counted by status.
+
+    A run whose submitter was killed is stored as `running`, and is `incomplete` here.
+    """
     target = locate_store(store)
-    runs = list_runs(target)[::-1]
+    runs = [
+        replace(run, state="incomplete", stopped_by="its submitter is gone", waiting_for=())
+        if run.state == "running" and not is_alive(target, run.run_id)
+        else run
+        for run in reversed(list_runs(target))
+    ]
     rows = read_rows(target, [run.run_id for run in runs], ["run_id", "status"])
     counts = status_counts(rows, ["run_id"]).to_dict("index")
     return [
@@ -52,10 +61,7 @@ def label_run(
     """Set and remove labels of the one run that the selector finds."""
     check_labels(labels)
     target = locate_store(store)
-    selection = select(target, selector)
-    if len(selection.runs) > 1:
-        raise UserError(f"{quoted(selector)} matches several runs: {listed(selection.run_ids)}")
-    (run,) = selection.runs
+    run = select_one(target, selector)
     if absent := [key for key in remove if key not in run.labels]:
         raise UserError(f"run {run.run_id} has no label {quoted(absent[0])}")
     kept = {key: value for key, value in run.labels.items() if key not in remove}

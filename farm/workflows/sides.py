@@ -26,13 +26,16 @@ _MOST_RUNS = 5
 
 
 class Chooser:
-    def __init__(self, store: Store) -> None:
-        self._store, self.runs = store, list_runs(store)
+    def __init__(self, store: Store, before: Manifest | None = None) -> None:
+        """Among the store's runs, or those that began `before` this one."""
+        self._store = store
+        self.runs = [r for r in list_runs(store) if not before or r.started_at < before.started_at]
         self._select = partial(select, store, runs=self.runs, spellings=SPELLINGS)
 
     def candidate(self, selector: str, sku: str | None = None) -> Side:
         selection = self._select(selector, sku=sku)
-        return self._side(selector, selection, _submits(selection))
+        side = self._side(selector, selection, _submits(selection))
+        return replace(side, gaps=[*side.gaps, *_unfinished(side)])
 
     def baseline(
         self, selector: str, candidate: Side, sku: str | None = None, *, across: bool = False
@@ -82,7 +85,10 @@ class Chooser:
 def load_side(store: Store, selector: str, selection: Selection, notes: Sequence[str] = ()) -> Side:
     rows, setups = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
     stacks = stacks_of(selection, selection.runs)
-    return Side(selector, selection.runs, rows, setups, stacks, frozenset(selection.equal), notes)
+    damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
+    gaps = [f"{store.shown(part)} is damaged" for part in damaged]
+    asked = frozenset(selection.equal)
+    return Side(selector, selection.runs, rows, setups, stacks, asked, notes, gaps)
 
 
 def stacks_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
@@ -102,6 +108,17 @@ def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
             "times compare only within one SKU and one timing mode; the baseline has "
             f"{had or 'no device'}, and the candidate {has or 'no device'}"
         )
+
+
+def _unfinished(side: Side) -> list[str]:
+    """Where a SKU has several targets, the rows of one hide those that another lacks."""
+    gaps = []
+    for run in {(run.job, run.skus): run for run in side.runs}.values():
+        skus = set(side.stacks.loc[side.stacks["run_id"] == run.run_id, "device_name"])
+        targets = [target.sku for target in run.coverage.targets if target.sku in skus]
+        if run.state != "complete" and len(targets) > len(set(targets)):
+            gaps.append(f"run {run.run_id}, over several drivers or every card, is not complete")
+    return gaps
 
 
 def _submits(selection: Selection) -> list[Manifest]:

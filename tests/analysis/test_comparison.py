@@ -6,6 +6,7 @@ import pytest
 
 from farm.analysis.findings import span
 from farm.analysis.kernel_names import short_name
+from farm.model.attempt import Purpose
 from farm.model.errors import UserError
 from farm.model.settings import Settings
 from farm.model.verdict import Criteria
@@ -111,7 +112,7 @@ def test_a_confirmation_that_was_cut_short_does_not_overrule_the_first_visit(tmp
         writer.append(visit(12, 10))
         seen = []
         for number in range(1, 5):
-            writer.amend(visit(10, 12), number)
+            writer.append([replace(r, purpose=Purpose.VISIT) for r in visit(10, 12)], number)
             writer.flush()
             seen += verdicts(compare("environment=a", "environment=b", store=tmp_path)).values()
     assert seen == ["inconclusive"] * 3 + ["slower"]

@@ -6,7 +6,7 @@ from farm.analysis.summary import SUMMARY_COLUMNS, summarize
 
 def rows(*statuses, **columns):
     plain = dict.fromkeys(SUMMARY_COLUMNS, "x") | {"verified": True, "timed": True}
-    plain["exact_coverage"] = 1.0
+    plain |= {"exact_coverage": 1.0, "other_processes": 0}
     return pd.DataFrame(plain | {"status": pd.Series(statuses, dtype=str)} | columns)
 
 
@@ -52,3 +52,13 @@ def test_each_suite_keeps_its_own_counts():
 def test_the_headline_owns_up_to_partial_coverage():
     summary = summarize(rows("pass", "pass", exact_coverage=[1.0, 0.25]))
     assert "in 1, k is too long" in summary.headline
+
+
+def test_a_sku_on_which_nothing_ran_makes_the_run_incomplete():
+    summary = summarize(rows("pass", "no_memory", device_name=["H100", "T4"]))
+    assert summary.exit_code == 3 and "nothing was verified or timed in x on T4" in summary.headline
+
+
+def test_the_headline_owns_up_to_a_gpu_that_was_shared():
+    summary = summarize(rows("pass", "pass", other_processes=[0, 2]))
+    assert "1 shared the GPU with another process" in summary.headline

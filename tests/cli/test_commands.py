@@ -38,7 +38,7 @@ def test_help_loads_nothing_heavy():
         (SUITE, ["--param-mask", "0x4"], "keeps nothing"),
         (SUITE, ["--param-mask", "09"], "is not a mask"),
         (SUITE, ["--label", "plain"], "write KEY=VALUE"),
-        (SUITE, ["--store", "s3://bucket"], "not a URL"),
+        (SUITE, ["--store", "ftp://127.0.0.1/a"], "an s3:// or gs:// URL"),
         (SUITE + '[environments.rc]\nlibraries = ["gone.so"]', [], "there is no file"),
         (SUITE + '[environments.rc]\npython = "gone/python"', [], "there is no program"),
     ],

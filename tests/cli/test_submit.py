@@ -115,7 +115,7 @@ def test_rows_are_on_disk_during_a_run_and_stopping_it_keeps_them(
     write_job, faulty_library, tmp_path, stop
 ):
     suite = '[[suite]]\nname = "s"\nm = {start = 1, stop = 9}\nn = 8\nk = 8'
-    job = write_job(environment(faulty_library, "hangs", 9) + "[timing]\ntimeout_s = 500\n" + suite)
+    job = write_job(environment(faulty_library, "hangs", 1) + "[timing]\ntimeout_s = 500\n" + suite)
     terminal, stderr = pty.openpty()
     process = subprocess.Popen(
         [*FARM, "submit", job, "--store", tmp_path, "--cpu-workers", "1"],
@@ -134,10 +134,11 @@ def test_rows_are_on_disk_during_a_run_and_stopping_it_keeps_them(
     finally:
         process.send_signal(stop)
         with suppress(OSError):
-            while os.read(terminal, 4096):
-                pass
+            while more := os.read(terminal, 4096):
+                shown += more
         output, _ = process.communicate(timeout=120)
     assert "━".encode() in shown
     assert process.returncode == 3 and b"planned results are missing" in output
+    assert b"--resume" in shown
     assert farm_json("runs", "--store", tmp_path)[0]["state"] == "incomplete"
     assert wait_until(lambda: not processes_with(f"MARKER={tmp_path}"))

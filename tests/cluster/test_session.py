@@ -3,19 +3,19 @@
 import os
 import signal
 import socket
+import subprocess
 from importlib.util import find_spec
 
 import pytest
 import ray
 
-from farm.cluster.crew import hire
+from farm.cluster.hiring import hire
 from farm.cluster.session import Capacity, embedded_ray
 from farm.model.case import Entry
-from farm.model.errors import Incomplete
 from farm.model.settings import Environment, Settings
 from farm.workflows.submit import submit
 from tests.support.benches import make_case
-from tests.support.commands import farm, farm_json, parent_of, processes_with
+from tests.support.commands import FARM, farm, farm_json, parent_of, processes_with, wait_until
 
 JOB = '[[suite]]\nname = "s"\nm = {start = 1, stop = 12}\nn = 8\nk = 8'
 
@@ -41,31 +41,43 @@ def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluste
 def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster):
     work, results = entries(20), []
     with hire(Capacity("cpu", 2), [Environment()], Settings(), ["blas"]) as crew:
-        crew.add(work[:15])
+        (target,) = crew.coverage.targets
+        crew.add(work[:15], target)
         for batch in crew.results():
             if batch and not results:
-                crew.add(work[15:])
+                crew.add(work[15:], target)
             results += batch
     assert sorted(result.entry for result in results) == work
     assert len({result.fingerprint.device.device_uuid for result in results}) == 2
 
 
-def test_a_lost_actors_cases_go_to_the_others_until_none_is_left(cluster, tmp_path):
-    def kill_an_actor():
-        os.kill(parent_of(max(processes_with(f"MARKER={tmp_path}"))), signal.SIGKILL)
+def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(cluster, tmp_path):
+    def children():
+        return set(processes_with(f"MARKER={tmp_path}"))
 
     marked = Environment(env={"MARKER": str(tmp_path)})
     with hire(Capacity("cpu", 2), [marked], Settings(), ["blas"]) as crew:
-        kill_an_actor()
-        # Some of them wait for the device that is lost.
-        for number, entry in enumerate(entries(10)):
-            crew.add([entry], crew.fingerprints[number % 2].device.device_uuid)
-        results = [result for batch in crew.results() for result in batch]
-        assert sorted((r.entry, r.status) for r in results) == [(e, "pass") for e in entries(10)]
-        kill_an_actor()
-        crew.add(entries(3))
-        with pytest.raises(Incomplete, match="every worker was lost, with 3 cases"):
-            list(crew.results())
+        for killed in ([max(children())], None):
+            for child in killed or children():
+                os.kill(parent_of(child), signal.SIGKILL)
+            for number, entry in enumerate(entries(10)):
+                crew.add([entry], list(crew.cards.values())[number % 2])
+            results = [result for batch in crew.results() for result in batch]
+            assert sorted((r.entry, r.status) for r in results) == [
+                (e, "pass") for e in entries(10)
+            ]
+        assert {incident.kind for incident in crew.incidents} == {"lost"}
+
+
+def test_a_stop_signal_while_ray_starts_leaves_no_process(write_job, tmp_path):
+    marker = f"MARKER={tmp_path}"
+    command = [*FARM, "submit", write_job(JOB), "--store", tmp_path, "--cpu-workers", "1"]
+    with subprocess.Popen(command, env=os.environ | {"MARKER": str(tmp_path)}) as process:
+        wait_until(lambda: any("raylet/raylet" in line for line in processes_with(marker).values()))
+        process.terminate()
+    assert process.returncode == 3
+    # Left alone, Ray's agents would stay for a minute.
+    assert wait_until(lambda: not processes_with(marker), seconds=30)
 
 
 def test_a_program_that_has_its_own_ray_keeps_it(cluster, write_job, tmp_path):

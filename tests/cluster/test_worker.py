@@ -14,7 +14,7 @@ import pytest
 from farm.cluster.child import Child
 from farm.cluster.worker import Worker
 from farm.model.case import Entry
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.messages import SetUp
 from farm.model.settings import Environment, Settings
 from tests.support.benches import make_case
@@ -120,6 +120,33 @@ def test_a_child_that_died_while_idle_is_not_blamed_on_the_next_case():
     assert worker.run(chunk(1))[0].status == "pass"
 
 
+def test_a_child_that_is_killed_again_and_again_at_one_case_has_crashed(faulty_library):
+    killed = Environment("e", (str(faulty_library),), {"FAULT": "is_killed"})
+    (result,) = start_worker(killed).run(chunk(1))
+    assert result.status == "crash" and "SIGKILL" in result.setback.message
+    assert [each.status for each in result.attempts] == ["lost"] * 2
+
+
+def test_a_child_that_is_killed_while_it_loads_is_started_again(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os\nif os.path.isdir({str(tmp_path / 'once')!r}):\n"
+        f"    os.rmdir({str(tmp_path / 'once')!r})\n    os.kill(os.getpid(), 15)\n"
+    )
+    (tmp_path / "once").mkdir()
+    worker = start_worker(Environment(env={"PYTHONPATH": str(tmp_path)}))
+    assert worker.run(chunk(1))[0].status == "pass" and not (tmp_path / "once").exists()
+
+
+def test_a_retry_runs_in_its_one_environment_and_may_renew_its_process():
+    marker = str(uuid.uuid4())
+    worker = start_worker(Environment("a"), Environment("b", env={"MARKER": marker}))
+    seen = list(processes_with(marker))
+    for renew in (False, True):
+        assert [result.environment for result in worker.run(chunk(1), 0, "b", renew)] == ["b"]
+        seen += processes_with(marker)
+    assert seen[0] == seen[1] != seen[2]
+
+
 def test_what_a_crashed_library_forked_ends_with_it(faulty_library):
     marker = str(uuid.uuid4())
     forking = Environment("e", (str(faulty_library),), {"FAULT": "forks", "MARKER": marker})
@@ -127,11 +154,11 @@ def test_what_a_crashed_library_forked_ends_with_it(faulty_library):
     assert wait_until(lambda: not processes_with(marker))
 
 
-def test_a_hung_child_dies_with_its_actor(faulty_library):
+def test_a_hung_child_and_its_forks_die_with_their_actor(faulty_library):
     marker = str(uuid.uuid4())
     script = f"""if True:
         from tests.cluster.test_worker import *
-        variables = {{"FAULT": "hangs", "MARKER": "{marker}"}}
+        variables = {{"FAULT": "forks_and_hangs", "MARKER": "{marker}"}}
         hanging = Environment("e", ("{faulty_library}",), variables)
         worker = Worker([hanging], Settings(), ("blas",), 0, 1)
         worker.start()
@@ -142,12 +169,13 @@ def test_a_hung_child_dies_with_its_actor(faulty_library):
     assert wait_until(lambda: not processes_with(marker))
 
 
-def test_a_library_that_changes_during_the_run_stops_it(compile_library):
+def test_a_library_that_changes_during_the_run_ends_the_worker_after_its_results(compile_library):
     library = compile_library("faulty_cblas.c", "libchanging.so")
     worker = start_worker(Environment("e", (str(library),), {"FAULT": "exits", "FAULT_M": "1"}))
     shutil.move(compile_library("faulty_cblas.c", "libother.so", "-O0"), library)
-    with pytest.raises(Incomplete, match="changed during the run"):
-        run_all(worker, chunk(1, 2))
+    assert [result.status for result in worker.run(chunk(1, 2))] == ["crash"]
+    with pytest.raises(Unfit, match="changed during the run"):
+        worker.run()
 
 
 def test_a_fault_of_ours_is_an_error_and_no_verdict_on_the_library():

@@ -12,10 +12,15 @@ from tests.support.benches import make_case
     pad=st.integers(0, 10**6),
     offset=st.integers(0, 5000),
     setup=st.integers(0, 99),
+    transpose=st.sampled_from(["NN", "NT", "TN", "TT"]),
+    layout=st.sampled_from(["col", "row"]),
     cache=st.sampled_from(["cold", "hot"]),
 )
-def test_operands_never_overlap_or_leave_the_memory_asked_for(shape, pad, offset, setup, cache):
-    case = make_case(shape, "f16", pad=pad, offset_c=offset, out_dtype="f32", workspace=1001)
+def test_operands_never_overlap_or_leave_the_memory_asked_for(
+    shape, pad, offset, setup, transpose, layout, cache
+):
+    axes = {"transpose": transpose, "layout": layout, "pad": pad}
+    case = make_case(shape, "f16", **axes, offset_c=offset, out_dtype="f32", workspace=1001)
     case = case._replace(beta=setup % 2)
     operands = place_graph(case, "gpu", 0, cache, setup)
     buffers = [each.copy(i) for each in operands[:3] for i in range(each.copies)]
@@ -23,6 +28,7 @@ def test_operands_never_overlap_or_leave_the_memory_asked_for(shape, pad, offset
     assert 0 <= operands.workspace <= operands.workspace + case.workspace <= buffers[0].start
     assert all(first.end <= second.start for first, second in pairwise(buffers))
     assert buffers[-1].end <= memory_needed(case, "gpu", cache)
+    assert (buffers[-1].end == memory_needed(case, "gpu", cache)) == (setup % 8 == 7)
     for each in buffers:
         assert each.start < each.pointer <= each.address_of(each.rows - 1, each.cols - 1) < each.end
 

@@ -1,17 +1,30 @@
 import json
 import math
+import shutil
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
+from farm.model.attempt import Attempt, Purpose
 from farm.model.errors import Incomplete, UserError
 from farm.model.result import Check, Setback, Status, WrongElement
+from farm.store import parts as parts_module
 from farm.store import writer as writer_module
+from farm.store.files import check_writable
 from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
-from farm.store.reader import read_rows
-from farm.store.writer import check_writable, write_run
-from farm.workflows.results import label_run
+from farm.store.reader import read_plan, read_timed_rows
+from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
+from farm.store.writer import write_run
+from farm.workflows.compare import compare
+from farm.workflows.results import label_run, load_results
+from tests.support.commands import wait_until
 from tests.support.rows import make_manifest, make_result, store_run
 
 CONTRACT = """run_id case_id suite environment kind backend dtype compute transpose m n k batch
@@ -27,7 +40,7 @@ def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp
 
     rows = pd.read_parquet(tmp_path / "results").set_index("status", drop=False)
     assert set(CONTRACT.split()) <= set(rows.columns)
-    assert rows["schema_version"].tolist() == [1, 1, 1]
+    assert rows["schema_version"].tolist() == [2, 2, 2]
     passed, failed = rows.loc["pass"], rows.loc["fail"]
     assert (passed.time_us, passed.noise, passed.host_us) == (2.0, 0.5, 5.0)
     assert passed.tflops == pytest.approx(2 * 1000 * 32 * 64 / 2e-6 / 1e12)
@@ -55,34 +68,39 @@ def test_waiting_rows_are_flushed_when_their_time_comes_though_no_more_arrive(
     tmp_path, monkeypatch
 ):
     now = [100.0]
-    monkeypatch.setattr(writer_module.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(writer_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     with write_run(Store(tmp_path), make_manifest(rows=2), []) as writer:
         writer.append([make_result(1)])
+        wait_until(lambda: Store(tmp_path).parts(writer.manifest.run_id))
         writer.append([make_result(2)])
         assert len(pd.read_parquet(tmp_path / "results")) == 1
         now[0] += 3
-        writer.append([])
-        assert len(pd.read_parquet(tmp_path / "results")) == 2
+        wait_until(lambda: writer.append([]) or len(load_results(store=tmp_path)) == 2)
         assert list_runs(Store(tmp_path))[0].state == "running"
 
 
-def test_an_interrupted_part_is_never_seen_and_no_row_is_lost_or_doubled(tmp_path, monkeypatch):
-    def half_write(table, file, **options):
-        monkeypatch.undo()
-        file.write(b"PAR1 half")
-        file.flush()
-        assert len(pd.read_parquet(tmp_path / "results")) == 1
-        raise KeyboardInterrupt
+def test_a_part_is_not_seen_half_written_and_ctrl_c_loses_and_doubles_no_row(tmp_path, monkeypatch):
+    real, halfway, go_on = pq.ParquetWriter.write_table, threading.Event(), threading.Event()
+
+    def slowly(*arguments):
+        real(*arguments)
+        halfway.set()
+        go_on.wait()
 
     with (
         pytest.raises(KeyboardInterrupt),
         write_run(Store(tmp_path), make_manifest(rows=3), []) as writer,
     ):
         writer.append([make_result(1)])
-        monkeypatch.setattr(writer_module.pq, "write_table", half_write)
-        writer.append([make_result(2)])
         writer.flush()
-    assert pd.read_parquet(tmp_path / "results")["m"].tolist() == [1, 2]
+        monkeypatch.setattr(pq.ParquetWriter, "write_table", slowly)
+        monkeypatch.setattr(writer_module, "_PART_ROWS", 1)
+        writer.append([make_result(2)])
+        halfway.wait()
+        seen = len(pd.read_parquet(tmp_path / "results"))
+        go_on.set()
+        raise KeyboardInterrupt
+    assert seen == 1 and pd.read_parquet(tmp_path / "results")["m"].tolist() == [1, 2]
     assert list_runs(Store(tmp_path))[0].state == "incomplete"
 
 
@@ -94,36 +112,120 @@ def test_a_store_that_cannot_be_written_says_so(tmp_path):
         store_run(tmp_path, [make_result()])
 
 
-def test_damage_and_newer_schemas_are_named(tmp_path):
+def test_a_damaged_manifest_and_a_newer_schema_are_refused_by_name(tmp_path):
     store, run = Store(tmp_path), store_run(tmp_path, [make_result()])
-    store.parts(run.run_id)[0].write_bytes(b"junk")
-    with pytest.raises(UserError, match=r"part-000000\.parquet"):
-        read_rows(store, [run.run_id])
     for text, message in (
         ("{", "manifest.json is damaged"),
-        (json.dumps({"schema_version": 2}), "upgrade"),
+        (json.dumps({"schema_version": SCHEMA_VERSION + 1}), "upgrade"),
     ):
         store.manifest(run.run_id).write_text(text)
         with pytest.raises(UserError, match=message):
             list_runs(store)
 
 
+def test_a_store_of_each_schema_opens_whole_and_they_merge_by_copying(tmp_path):
+    versions = range(1, SCHEMA_VERSION + 1)
+    for version in versions:
+        shutil.copytree(Path(__file__).with_name(f"schema-{version}"), tmp_path, dirs_exist_ok=True)
+    store = Store(tmp_path)
+    for version, run in zip(versions, list_runs(store), strict=True):
+        assert (run.state, run.planned_rows, run.skus) == ("complete", 3, {"Made-up GPU"})
+        assert run.known_issues[0].waives == ("exact",)
+        rows = load_results(f"schema={version}", store=tmp_path)
+        written = pd.read_parquet(store.parts(run.run_id)[0])
+        assert list(rows) == RESULT_SCHEMA.names and set(written) <= set(rows)
+        assert rows[list(written)].count().equals(written.count())
+        assert rows["status"].tolist() == ["pass", "fail", "skipped"]
+        assert (rows["schema_version"] == version).all() and rows["time_us"][0] == 2.0
+        assert rows["wrong_elements"][1][0]["got"] == 4.0
+        _, setups = read_timed_rows(store, [run.run_id], ["m"], {"m": 1})
+        assert setups["visit"].tolist() == [0, 0, 0, 1, 1, 1]
+        assert read_plan(store, run.run_id, ["case_id"])["case_id"].equals(rows["case_id"])
+    assert len(pd.read_parquet(tmp_path / "results")) == 3 * SCHEMA_VERSION
+    assert compare("schema=1", "latest", store=tmp_path).cases["both_pass"].sum() == 1
+
+
 def test_the_store_is_the_option_else_the_variable_else_the_default(monkeypatch):
     assert str(locate_store().root) == "farm-results"
     monkeypatch.setenv("FARM_STORE", "/from/variable")
     assert (str(locate_store().root), str(locate_store("x").root)) == ("/from/variable", "x")
-    with pytest.raises(UserError, match="not a URL"):
-        locate_store("s3://bucket")
 
 
-def test_parts_grow_so_that_many_flushes_make_few_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer_module, "_PART_ROWS", 4)
-    with write_run(Store(tmp_path), make_manifest(rows=10), []) as writer:
+def test_a_url_is_never_taken_for_a_folder_and_holds_no_password():
+    for written in ("s3://bucket/a", "S3://bucket/a", Path("s3://bucket/a")):
+        assert locate_store(written).root == "s3://bucket/a"
+    for written, words in (
+        ("https://host/a", 'not "https"'),
+        ("gs://", "names no bucket"),
+        ("s3://key:hunter/2@bucket/a", "holds a password"),
+    ):
+        with pytest.raises(UserError, match=words) as refusal:
+            locate_store(written)
+        assert "hunter" not in str(refusal.value)
+
+
+def test_parts_grow_and_a_finished_run_is_compacted(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "_PART_ROWS", 2)
+    monkeypatch.setattr(parts_module, "_COMPACTED_ROWS", 6)
+    store, seen, remove = Store(tmp_path), [], parts_module.remove
+
+    def watching(*arguments):
+        seen.append(load_results(store=tmp_path)["m"].tolist())
+        remove(*arguments)
+
+    monkeypatch.setattr(parts_module, "remove", watching)
+    with write_run(store, make_manifest(rows=10), []) as writer:
         for m in range(1, 11):
             writer.append([make_result(m)])
             writer.flush()
             assert pd.read_parquet(tmp_path / "results")["m"].tolist() == list(range(1, m + 1))
-    assert len(list(tmp_path.glob("results/*/*"))) == 3
+        assert len(list(tmp_path.glob("results/*/*"))) == 5
+    names = sorted(path.name for path in tmp_path.glob("results/*/*"))
+    assert names == ["part-000000-000002.parquet", "part-000003-000004.parquet"]
+    assert seen == [pd.read_parquet(tmp_path / "results")["m"].tolist()] * 5
+    assert seen[0] == list(range(1, 11))
+
+
+@pytest.mark.parametrize("damage", ["junk", "empty", "one bit"])
+def test_a_damaged_part_is_named_and_the_rest_opens(tmp_path, monkeypatch, caplog, damage):
+    monkeypatch.setattr(writer_module, "_PART_ROWS", 1)
+    monkeypatch.setattr(parts_module, "_COMPACTED_ROWS", 1)
+    stacks = [make_result().fingerprint]
+    with write_run(Store(tmp_path), make_manifest(rows=3, fingerprints=stacks), []) as writer:
+        for m in (1, 2, 3):
+            writer.append([make_result(m)])
+            writer.flush()
+    part = Store(tmp_path).parts(writer.manifest.run_id)[1]
+    flipped = bytearray(part.read_bytes())
+    flipped[flipped.index(b"pass")] ^= 1
+    part.write_bytes({"junk": b"junk", "empty": b"", "one bit": flipped}[damage])
+    assert load_results(store=tmp_path)["m"].tolist() == [1, 3]
+    assert f"{part} is damaged" in caplog.text
+
+    # To the comparison, case 2 is only new.
+    store_run(tmp_path, [make_result(m) for m in (1, 2, 3)], "20260102-000000-bbbbbb")
+    comparison = compare("20260101", "latest", store=tmp_path)
+    assert comparison.exit_code == 3 and f"{part} is damaged" in comparison.headline
+
+
+def test_attempts_nest_in_their_row_and_no_pass_clears_a_failure(tmp_path):
+    wrong, lost = Setback(Status.FAIL, "bad", Check.EXACT), Attempt("first", "lost", "h", "GPU-9")
+    failed = make_result(setback=wrong, attempts=(lost,))
+    other = replace(failed.fingerprint.device, device_uuid="GPU-1")
+    elsewhere = replace(failed.fingerprint, device=other)
+    later = [
+        (make_result(purpose=Purpose.OTHER_CARD, fingerprint=elsewhere), "flaky_or_card"),
+        (make_result(purpose=Purpose.NEW_PROCESS, setback=wrong), "this_card"),
+    ]
+    with write_run(Store(tmp_path), make_manifest(rows=2), []) as writer:
+        writer.append([failed, make_result(driver="590.1")])
+        for result, recurrence in later:
+            writer.append([result])
+            writer.flush()
+            row, on_other_driver = pd.read_parquet(tmp_path / "results").to_dict("records")
+            assert (row["status"], row["device_uuid"]) == ("fail", "GPU-0")
+            assert row["recurrence"] == recurrence and len(on_other_driver["attempts"]) == 1
+    assert [each["status"] for each in row["attempts"]] == ["lost", "fail", "pass", "fail"]
 
 
 def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, monkeypatch):
@@ -133,10 +235,11 @@ def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, m
         for m in range(1, 6):
             writer.append([make_result(m)])
             writer.flush()
-        no_room = make_result(4, setback=full, replicates=())
-        writer.amend([make_result(5), make_result(2, setback=crash), no_room], visit=1)
+        again = partial(make_result, purpose=Purpose.VISIT)
+        no_room = again(4, setback=full, replicates=())
+        writer.append([again(5), again(2, setback=crash), no_room], visit=1)
         writer.flush()
-        writer.amend([make_result(5), make_result(2)], visit=2)
+        writer.append([again(5), again(2)], visit=2)
     rows = pd.read_parquet(tmp_path / "results").set_index("m")
     assert rows["status"].to_dict() == {1: "pass", 2: "crash", 3: "pass", 4: "pass", 5: "pass"}
     assert rows.at[2, "message"] == "died (it had passed in another process)"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from farm.model.case import Entry
 from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.fleet import Target
 from farm.model.plan import SuiteCount
 from farm.model.result import (
     Accuracy,
@@ -69,7 +70,10 @@ def on(
     stack = Fingerprint(environment, "blas", "node", info, build, "0", 1)
     return [
         replace(
-            each, environment=environment, fingerprint=None if each.status == "skipped" else stack
+            each,
+            environment=environment,
+            fingerprint=None if each.status == "skipped" else stack,
+            target=Target(sku, driver),
         )
         for each in results
     ]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from farm.model.case import Entry
 from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.fleet import Target
 from farm.model.manifest import Manifest
 from farm.model.plan import SuiteCount
 from farm.model.result import Replicate, Result, Telemetry, Verification
@@ -33,7 +34,7 @@ def make_result(m=16, suite="dense", environment="default", driver="580.1", setb
     )
     entry = Entry(suite, make_case((m, 32, 64)))
     plain = Result(entry, environment, fingerprint, setback, Verification(1.0, 1), (), replicates)
-    return replace(plain, **fields)
+    return replace(plain, **{"target": Target(device.device_name, driver)} | fields)
 
 
 def store_run(folder, results, run_id="20260101-000000-aaaaaa", **fields):

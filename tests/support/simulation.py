@@ -7,8 +7,10 @@ from itertools import product
 
 import numpy as np
 
+from farm.model.attempt import Purpose
 from farm.model.case import Entry
 from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.fleet import Target
 from farm.model.result import Calibration, Kernel, Replicate, Result, Telemetry, Verification
 from farm.model.verdict import Criteria
 from farm.store.location import Store
@@ -70,15 +72,16 @@ class Farm:
             environments=tuple(factors),
             fingerprints=crew.fingerprints,
             criteria=Criteria(**{"budget_s": 1e6} | criteria),
+            baseline=baseline,
         )
-        judge = Judge(self.store, run, baseline)
+        judge = Judge(self.store, run)
         with write_run(self.store, run, self.entries) as writer:
-            judge.assign(crew, self.entries)
+            judge.assign(crew, self.entries, crew.card.shared)
             for results in crew.results():
                 writer.append(results)
             judge.confirm(crew, writer, self.entries, Observer())
         self.crew, self.judge = crew, judge
-        return judge.comparisons()
+        return judge.comparisons(run)
 
 
 class _Crew:
@@ -87,15 +90,17 @@ class _Crew:
         self.fingerprints = [
             Fingerprint(e, "blas", "node", device, library, "0", 1) for e in factors
         ]
+        self.card = Target(device.device_name, device.driver_version, device.device_uuid)
+        self.cards = {device.device_uuid: self.card}
         self.farm, self.factors, self.speed = farm, factors, speed
         self.waiting, self.visits, self.clock = [], [[]], farm.random.uniform(0, 1000)
         self.of_run = defaultdict(lambda: self.draw(farm.noise.run))
 
-    def add(self, entries, device=None):
+    def add(self, entries, lane):
         self.waiting += entries
         self.visits[-1] += entries
 
-    def next_visit(self):
+    def next_visit(self, visit):
         self.visits.append([])
 
     def results(self):
@@ -132,6 +137,8 @@ class _Crew:
                 (kernel,),
                 replicates,
                 1.0,
+                self.card.shared,
+                Purpose.VISIT if self.visits[1:] else Purpose.FIRST,
             )
 
 

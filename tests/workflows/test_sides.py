@@ -144,7 +144,7 @@ def test_the_newest_pin_counts_and_a_baseline_from_later_is_a_warning(tmp_path):
     ]
 
 
-def test_only_the_runs_that_are_compared_are_read(tmp_path):
+def test_only_the_runs_that_are_compared_are_read(tmp_path, caplog):
     unread = add_run(tmp_path, on(CASES, driver="570"))
     add_run(tmp_path, CASES)
     add_run(tmp_path, on(CASES, driver="590"))
@@ -152,8 +152,8 @@ def test_only_the_runs_that_are_compared_are_read(tmp_path):
     assert compare("driver=580.1", "job=job,driver=590", store=tmp_path).exit_code == 0
     with pytest.raises(UserError, match=r"the store has 570, 580\.1, 590"):
         compare("driver=470", "latest", store=tmp_path)
-    with pytest.raises(UserError, match="damaged"):
-        load_results(unread, store=tmp_path)
+    assert not caplog.text
+    assert load_results(unread, store=tmp_path).empty and "is damaged" in caplog.text
 
 
 def test_a_side_with_no_rows_is_incomplete(tmp_path):

@@ -1,0 +1,113 @@
+"""What a run is waiting for, and for how much longer."""
+
+import time
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from farm.cluster.pools import Pool
+from farm.cluster.roster import Roster, Stage
+from farm.model.fleet import ANY_SKU, Target, Wait
+from farm.model.spelling import quoted
+
+__all__ = ["Waits"]
+
+# Ray does not say whether a worker is on its way or its card is busy. So however short the wait,
+# one that has been asked for gets this long. Retries and further visits wait no longer.
+_START_SECONDS = 20.0
+
+# A worker that merely starts is no news.
+_QUIET_SECONDS = 5.0
+
+
+class _Lack(NamedTuple):
+    what: str
+    """It has one clock, whatever its state."""
+    state: str = ""
+    coming: bool = False
+    """A worker has been asked for, or a node for its SKU."""
+    paused: bool = False
+    """A worker is loading, which takes as long as its downloads do."""
+    required: bool = True
+
+    @property
+    def text(self) -> str:
+        return f"{self.what} ({self.state})" if self.state else self.what
+
+
+class Waits:
+    def __init__(self, roster: Roster, seconds: float, nodes_may_join: bool) -> None:
+        self._roster, self._seconds, self._nodes_may_join = roster, seconds, nodes_may_join
+        self._waited: dict[str, float] = {}
+        self._lacks: list[_Lack] = []
+        self._updated = time.monotonic()
+
+    def update(
+        self, required: Collection[Target], optional: Collection[Target], screening: bool
+    ) -> None:
+        """The targets and cards that have work and no worker."""
+        now = time.monotonic()
+        self._lacks = list(self._find(required, optional, screening))
+        before, self._waited = self._waited, {}
+        for lack in self._lacks:
+            running = lack.what in before and not lack.paused
+            self._waited[lack.what] = before.get(lack.what, 0.0) + running * (now - self._updated)
+        self._updated = now
+
+    @property
+    def hopeful(self) -> bool:
+        return any(lack.paused or self._left(lack) > 0 for lack in self._lacks)
+
+    @property
+    def shown(self) -> list[Wait]:
+        return [
+            Wait(lack.text, self._left(lack))
+            for lack in self._lacks
+            if lack.required
+            and self._left(lack) > 0
+            and not lack.paused
+            and (not lack.coming or self._waited[lack.what] > _QUIET_SECONDS)
+        ]
+
+    @property
+    def unmet(self) -> list[str]:
+        return [
+            f"waited {limit:g} s for {lack.text}" if limit else f"it needs {lack.text}"
+            for lack in self._lacks
+            if lack.required
+            for limit in [self._limit(lack)]
+        ]
+
+    def _left(self, lack: _Lack) -> float:
+        return self._limit(lack) - self._waited[lack.what]
+
+    def _limit(self, lack: _Lack) -> float:
+        patient = lack.required and (lack.coming or self._nodes_may_join)
+        return max(self._seconds * patient, _START_SECONDS * lack.coming)
+
+    def _find(
+        self, required: Collection[Target], optional: Collection[Target], screening: bool
+    ) -> Iterator[_Lack]:
+        roster = self._roster
+        asked = {member.pool for member in roster.at(Stage.ASKED)}
+        loading = {member.pool for member in roster.at(Stage.LOADING, Stage.LOADED)}
+        unknown = {pool for pool in roster.pools if pool.target is None}
+
+        def lack(what: str, state: str, pools: set[Pool], required: bool = True) -> _Lack:
+            paused = bool(pools & (loading | roster.rationed))
+            return _Lack(what, state, bool(pools & asked), paused, required)
+
+        present = roster.census.cards() if optional else set()
+        for target in (*required, *(t for t in optional if t.card is None or t in present)):
+            pools = {Pool(target.shared), *unknown}
+            state = "busy" if pools & asked else "gone or unfit"
+            yield lack(target.name, state, pools, target in required)
+        if not roster.admission.is_open:
+            return
+        for pattern in roster.admission.absent:
+            matching = "" if pattern == ANY_SKU else f" that matches {quoted(pattern)}"
+            yield lack(f"a {roster.kind.upper()}{matching}", "absent", unknown)
+        for host in roster.census.silent.values():
+            yield _Lack(f"an answer from {host}", coming=True)
+        for pool in (asked | loading) & (roster.pools.keys() if screening else unknown):
+            name = pool.target.name if pool.target else roster.pools[pool][0].host
+            yield lack(f"every card of {name}", "some are busy", {pool})

@@ -1,0 +1,121 @@
+"""The Parquet files that hold a run's rows: writing, reading, compacting and discarding them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from farm.model.errors import Incomplete, UserError
+from farm.store.files import atomic, read_file, remove, remove_drafts
+from farm.store.location import Store, part_numbers
+from farm.store.schema import RESULT_SCHEMA
+
+__all__ = ["compact", "count_rows", "parquet_file", "read_part", "repair", "scan", "scan_runs"]
+
+_LOG = logging.getLogger("farm")
+
+_FORMAT = ds.ParquetFileFormat(page_checksum_verification=True)
+
+# Some tens of megabytes a file.
+_COMPACTED_ROWS = 250_000
+
+# A part can be replaced, or compacted away, between the listing and the reading.
+_TRIES = 3
+
+
+@contextmanager
+def parquet_file(store: Store, path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    """Without checksums, a flipped bit could turn a failure into a pass."""
+    options = {"compression": "zstd", "write_page_checksum": True, "store_schema": False}
+    with atomic(store, path) as file, pq.ParquetWriter(file, schema, **options) as writer:
+        yield writer
+
+
+def scan(store: Store, paths: Sequence[Path], schema: pa.Schema, **options: Any) -> pa.Table:
+    """Raises OSError or ValueError. Columns that an older schema lacks are null."""
+    files = list(map(str, paths))
+    return ds.dataset(files, schema, _FORMAT, store.files).to_table(**options)
+
+
+def scan_runs(store: Store, run_ids: Sequence[str], **options: Any) -> pa.Table:
+    """A damaged part is named in the log and in `store.damaged`, and passed over."""
+    for _ in range(_TRIES):
+        parts = [part for run_id in run_ids for part in store.parts(run_id)]
+        parts = [part for part in parts if part not in store.damaged]
+        try:
+            return scan(store, parts, RESULT_SCHEMA, **options)
+        except (OSError, ValueError) as error:
+            failure = error
+        for part in parts:
+            _check(store, part)
+    raise UserError(f"cannot read the store {store.root}: {failure}")
+
+
+def read_part(store: Store, part: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    """For the run's own writer, which cannot go on without it."""
+    try:
+        return scan(store, [part], RESULT_SCHEMA, columns=columns and list(columns))
+    except (OSError, ValueError) as error:
+        raise Incomplete(f"cannot read {store.shown(part)}: {error}") from None
+
+
+def count_rows(store: Store, run_id: str) -> int:
+    return int(scan_runs(store, [run_id], columns=[]).num_rows)
+
+
+def repair(store: Store, run_id: str) -> None:
+    """Clear what a killed writer left, and move damaged parts to where no reader looks."""
+    remove_drafts(store, store.part(run_id, 0).parent)
+    for part in store.parts(run_id):
+        _check(store, part)
+        if store.damaged.pop(part, None):
+            with atomic(store, store.run_file(run_id, f"damaged-{part.name}")) as file:
+                file.write(_contents(store, part) or b"")
+            remove(store, part)
+    for part in store.parts(run_id, absorbed=True):
+        remove(store, part)
+
+
+def compact(store: Store, run_id: str) -> None:
+    """A new part's name says which it stands for, so readers see each row once throughout."""
+    groups: list[list[Path]] = []
+    rows = _COMPACTED_ROWS
+    for part in store.parts(run_id):
+        size = read_part(store, part, ["run_id"]).num_rows
+        if rows + size > _COMPACTED_ROWS:
+            groups.append([])
+            rows = 0
+        groups[-1].append(part)
+        rows += size
+    for group in (group for group in groups if len(group) > 1):
+        path = store.part(run_id, part_numbers(group[0])[0], part_numbers(group[-1])[-1])
+        with parquet_file(store, path, RESULT_SCHEMA) as writer:
+            for part in group:
+                writer.write_table(read_part(store, part))
+        for part in group:
+            remove(store, part)
+
+
+def _check(store: Store, part: Path) -> None:
+    """Fetched whole before it is parsed, so that a fault of the network is not taken for damage."""
+    contents = _contents(store, part)
+    if contents is None or part in store.damaged:
+        return
+    try:
+        for _ in _FORMAT.make_fragment(pa.py_buffer(contents)).to_batches(RESULT_SCHEMA):
+            pass
+    except (OSError, ValueError) as error:
+        store.damaged[part] = cause = str(error).partition("\n")[0].rpartition("': ")[2]
+        _LOG.warning("%s is damaged, and its rows are left out: %s", store.shown(part), cause)
+
+
+def _contents(store: Store, part: Path) -> bytes | None:
+    try:
+        return read_file(store, part)
+    except OSError as error:
+        raise UserError(f"cannot read {store.shown(part)}: {error}") from None

@@ -1,0 +1,127 @@
+"""From results to rows."""
+
+from typing import Any
+
+from farm.model.attempt import Purpose, recurrence
+from farm.model.columns import case_columns
+from farm.model.manifest import Manifest
+from farm.model.result import FAILING, Kernel, Replicate, Result, Status
+from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
+
+__all__ = ["KEY", "amended_row", "key_of", "result_row"]
+
+# No two rows of a run agree in all of these.
+KEY = ("case_id", "environment", "target")
+
+_RETRIES = (Purpose.OTHER_CARD, Purpose.NEW_PROCESS)
+
+
+def key_of(result: Result) -> tuple[Any, ...]:
+    return result.entry.case.id, result.environment, result.target and result.target.name
+
+
+def result_row(run: Manifest, result: Result) -> dict[str, Any]:
+    """Columns that it leaves out are null."""
+    row = case_columns(result.entry) | {
+        "run_id": run.run_id,
+        "job": run.job,
+        "environment": result.environment,
+        "status": result.status.value,
+        "verified": result.verification is not None,
+        "timed": result.timing is not None,
+        "cache": run.settings.cache,
+        "replicates": [_replicate(each) for each in result.replicates],
+        "confirmations": [],
+        "grid": " + ".join(_grid(kernel) for kernel in result.kernels if kernel.grid) or None,
+        "kernel": " + ".join(kernel.name for kernel in result.kernels) or None,
+        "kernels": [_fields(kernel) for kernel in result.kernels],
+        "schema_version": SCHEMA_VERSION,
+        "seed": run.settings.seed,
+        "started_at": run.started_at,
+        "wall_s": result.wall_s,
+        "attempts": _attempts(result),
+        "other_processes": result.other_processes,
+    }
+    if target := result.target:
+        # A fingerprint has the last word, if the case reached a device.
+        row |= {"target": target.name, "device_name": target.sku, "driver_version": target.driver}
+    if setback := result.setback:
+        row["failed_check"] = setback.check and setback.check.value
+        row["message"] = setback.message
+        row["wrong_count"] = setback.wrong_count
+        row["wrong_elements"] = [_fields(element) for element in setback.wrong_elements]
+    elif not run.settings.verify:
+        row["message"] = "not verified (--no-verify)"
+    elif not run.settings.time:
+        row["message"] = "not timed (--no-time)"
+    if found := result.verification:
+        row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches
+        row["digest"] = None if found.digest is None else f"{found.digest:016x}"
+        row |= _fields(found.accuracy) if found.accuracy else {}
+    if timing := result.timing:
+        row |= vars(timing) | {"throttle_reasons": ",".join(timing.throttle_reasons)}
+    if fingerprint := result.fingerprint:
+        row |= fingerprint.columns()
+    return row
+
+
+def amended_row(run: Manifest, row: dict[str, Any], again: Result, visit: int) -> dict[str, Any]:
+    """A failure on a later visit takes the place of a pass, and a pass never clears a failure."""
+    attempts = row["attempts"] + _attempts(again)
+    if again.purpose in _RETRIES or row["status"] != Status.PASS:
+        return row | {"attempts": attempts, "recurrence": _recurrence(attempts)}
+    if again.status in FAILING:
+        kept = {key: row[key] for key in ("replicates", "confirmations")} | {"attempts": attempts}
+        failed = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, again) | kept
+        message = f"{failed['message']} (it had passed in another process)"
+        return failed | {"message": message, "recurrence": _recurrence(attempts)}
+    earlier = [each for each in row["confirmations"] if each["visit"] != visit]
+    later = [{"visit": visit, **_replicate(each)} for each in again.replicates]
+    others = max(row["other_processes"] or 0, again.other_processes or 0) or row["other_processes"]
+    return row | {"confirmations": earlier + later, "other_processes": others}
+
+
+def _attempts(result: Result) -> list[dict[str, Any]]:
+    """Those that were lost, and then the one that gave the result."""
+    attempts = [_fields(each) for each in result.attempts]
+    if stack := result.fingerprint:
+        own = {
+            "purpose": result.purpose.value,
+            "status": result.status.value,
+            "host": stack.host,
+            "device_uuid": stack.device.device_uuid,
+            "message": result.setback and result.setback.message,
+        }
+        attempts.append(own)
+    return attempts
+
+
+def _recurrence(attempts: list[dict[str, Any]]) -> str | None:
+    judged = [each for each in attempts if each["status"] in (Status.PASS, *FAILING)]
+    failure = next((each for each in judged if each["status"] in FAILING), None)
+    if failure is None:
+        return None
+    passed: dict[bool, list[bool]] = {True: [], False: []}
+    for each in (each for each in judged if each is not failure):
+        passed[each["device_uuid"] == failure["device_uuid"]].append(each["status"] == Status.PASS)
+    return recurrence(passed[True], passed[False])
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """Of a flat dataclass with slots. `asdict` would take half of a row's time."""
+    return {name: getattr(record, name) for name in record.__slots__}
+
+
+def _grid(kernel: Kernel) -> str:
+    return " of ".join("x".join(map(str, sizes)) for sizes in (kernel.grid, kernel.block))
+
+
+def _replicate(replicate: Replicate) -> dict[str, Any]:
+    return {
+        "time_us": replicate.time_us,
+        "host_us": replicate.host_us,
+        "unix_time": replicate.unix_time,
+        "samples_us": replicate.samples_us,
+        "launches": replicate.launches,
+        **_fields(replicate.telemetry),
+    }

@@ -1,0 +1,187 @@
+"""A checked job's way through the cluster and into the store."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import chain
+
+from farm import __version__
+from farm.analysis.summary import SUMMARY_COLUMNS, summarize
+from farm.analysis.waivers import ISSUE_COLUMNS
+from farm.cluster.crew import Crew
+from farm.cluster.hiring import hire
+from farm.cluster.session import session
+from farm.model.errors import Incomplete, UserError
+from farm.model.manifest import Manifest
+from farm.model.plan import Plan
+from farm.model.settings import DeviceKind
+from farm.spec.job import Job
+from farm.spec.planner import make_plan
+from farm.store.files import check_writable
+from farm.store.location import Store
+from farm.store.reader import read_rows
+from farm.store.selector import check_labels
+from farm.store.writer import RunWriter, continue_run, write_run
+from farm.workflows.assignment import Assigner
+from farm.workflows.judge import Judge
+from farm.workflows.observer import Observer
+from farm.workflows.order import Order
+from farm.workflows.resume import Earlier, take_over
+from farm.workflows.run import Run
+from farm.workflows.sides import Chooser
+
+__all__ = ["conduct"]
+
+
+def conduct(order: Order, job: Job, plan: Plan, store: Store, observer: Observer) -> Run:
+    check_labels(order.labels)
+    check_writable(store)
+    writer = None
+    try:
+        # The cards are freed first, since closing a large run takes a while.
+        with ExitStack() as storing, ExitStack() as cluster:
+            earlier = (
+                storing.enter_context(take_over(store, order.run_id)) if order.resume else None
+            )
+            run = earlier.run if earlier else _manifest(order, job, plan)
+            if earlier and earlier.is_finished:
+                return _conclude(store, run, Judge(store, run), None)
+            if run.baseline is not None:
+                Chooser(store, before=run).runs_before(run.baseline, run)
+            plan, crew = _muster(cluster, order, job, plan, earlier, observer)
+            run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), crew)
+            judge = Judge(store, run)
+            planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
+            opening = (
+                continue_run(earlier.lease, run) if earlier else write_run(store, run, planned)
+            )
+            writer = storing.enter_context(opening)
+            observer.started(run, plan)
+            if earlier:
+                observer.resumed(earlier.counts)
+            _work(plan, crew, judge, writer, earlier, observer)
+        stopped_by = writer.manifest.stopped_by
+    except Incomplete as error:
+        if writer is None:
+            raise
+        stopped_by = str(error)
+    return _conclude(store, writer.manifest, judge, stopped_by)
+
+
+def _muster(
+    cluster: ExitStack,
+    order: Order,
+    job: Job,
+    plan: Plan,
+    earlier: Earlier | None,
+    observer: Observer,
+) -> tuple[Plan, Crew]:
+    """The plan for the kind of device that the cluster has, and those devices, loaded."""
+    kind = plan.kind if earlier else _kind_named(order, job)
+    capacity = cluster.enter_context(session(order.address, order.cpu_workers, kind))
+    if capacity.kind != plan.kind:
+        plan = make_plan(job, capacity.kind, order.param_mask, order.keywords)
+    if earlier:
+        earlier.check_plan(plan)
+    backends = {entry.case.backend for entry in plan.entries}
+    if all(job.backends[backend] == "cpu" for backend in backends):
+        capacity = replace(capacity, kind="cpu")
+    observer.loading(job.environments)
+    hiring = hire(
+        capacity,
+        job.environments,
+        (earlier.run if earlier else _manifest(order, job, plan)).settings,
+        backends,
+        job.fleet,
+        revisits=order.baseline is not None or len(job.environments) > 1,
+        earlier=earlier.run.coverage if earlier else None,
+        owed=earlier.owed if earlier else (),
+    )
+    return plan, cluster.enter_context(hiring)
+
+
+def _work(
+    plan: Plan,
+    crew: Crew,
+    judge: Judge,
+    writer: RunWriter,
+    earlier: Earlier | None,
+    observer: Observer,
+) -> None:
+    def keep_up() -> None:
+        writer.revise(_with_crew(writer.manifest, crew))
+        observer.changed(writer.manifest)
+
+    stopped_by = None
+    try:
+        for results in crew.results(Assigner(plan, crew, judge, earlier, observer).assign):
+            if crew.has_news():
+                keep_up()
+            writer.append(results)
+            observer.waiting(crew.waiting)
+            observer.received(results)
+        judge.confirm(crew, writer, plan.entries, observer)
+        keep_up()
+        stopped_by = "; ".join(crew.shortfall) or None
+    except (KeyboardInterrupt, Incomplete, UserError) as stop:
+        stopped_by = str(stop) or "interrupted"
+        if isinstance(stop, UserError) and not crew.fingerprints:
+            raise
+    finally:
+        writer.revise(replace(_with_crew(writer.manifest, crew), stopped_by=stopped_by))
+    writer.flush()
+
+
+def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None) -> Run:
+    columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
+    try:
+        rows = read_rows(store, [run.run_id], list(columns))
+        comparisons = judge.comparisons(run)
+    except UserError as error:
+        raise Incomplete(stopped_by or str(error)) from None
+    places = {suite.name: place for place, suite in enumerate(run.suites)}
+    rows = rows.sort_values("suite", key=lambda suites: suites.map(places), kind="stable")
+    summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
+    return Run(run.run_id, store, summary, stopped_by, comparisons, judge.notes, run.incidents)
+
+
+def _kind_named(order: Order, job: Job) -> DeviceKind | None:
+    """A cluster whose GPUs are yet to join must not turn a job that names them into a CPU run."""
+    of_gpus = any(not pattern.upper().startswith("CPU") for pattern in job.fleet.skus)
+    return "gpu" if order.address and of_gpus else None
+
+
+def _manifest(order: Order, job: Job, plan: Plan) -> Manifest:
+    return Manifest(
+        run_id=order.run_id,
+        started_at=datetime.now(UTC),
+        job=job.name,
+        job_path=str(job.path.absolute()),
+        job_text=job.public_text,
+        settings=replace(job.settings_on(plan.kind), verify=order.verify, time=order.time),
+        environments=tuple(environment.name for environment in job.environments),
+        suites=plan.suites,
+        fingerprints=[],
+        farm_version=__version__,
+        param_mask=None if order.param_mask is None else hex(order.param_mask),
+        keywords=order.keywords,
+        labels=order.labels,
+        criteria=job.criteria,
+        known_issues=job.known_issues,
+        kind=plan.kind,
+        baseline=order.baseline,
+    )
+
+
+def _reopened(run: Manifest) -> Manifest:
+    return replace(run, state="running", finished_at=None, stopped_by=None)
+
+
+def _with_crew(run: Manifest, crew: Crew) -> Manifest:
+    return replace(
+        run,
+        fingerprints=list(dict.fromkeys([*run.fingerprints, *crew.fingerprints])),
+        coverage=crew.coverage,
+        incidents=tuple(dict.fromkeys([*run.incidents, *crew.incidents])),
+        waiting_for=tuple(wait.what for wait in crew.waiting),
+    )

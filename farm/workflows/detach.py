@@ -1,0 +1,68 @@
+"""Leaving a run to the cluster's head, so that the caller can disconnect."""
+
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from farm.cluster.build import build
+from farm.model.errors import UserError
+from farm.spec.planner import make_plan
+from farm.store.location import locate_store
+from farm.workflows.order import Order
+
+__all__ = ["BEGUN", "Detached", "detach", "read_order"]
+
+# The head's output has this at the start of a line once the run is in the store.
+BEGUN = "Run "
+
+_ADAPTER = TypeAdapter(Order)
+
+
+@dataclass(frozen=True)
+class Detached:
+    run_id: str
+    ray_job: str
+    """Its name for `ray job logs` and `ray job stop`."""
+
+
+def detach(order: Order) -> Detached:
+    """Returns when the run has begun, so that what only the cluster can refuse is heard too."""
+    job, store = order.job(), locate_store(order.store)
+    if not order.address:
+        raise UserError("--detach needs the --address of a cluster, such as http://HEAD:8265")
+    if isinstance(store.root, Path) and not store.root.is_absolute():
+        raise UserError(
+            "with --detach the head writes the store, so give --store a URL, or an absolute path "
+            "that the head has"
+        )
+    make_plan(job, "cpu" if order.cpu_workers else "gpu", order.param_mask, order.keywords)
+    from farm.cluster.jobs import launch
+
+    sent = replace(
+        order,
+        job_path=job.path.absolute(),
+        job_text=job.text,
+        store=str(store.root),
+        address="auto",
+    )
+    # One run may be resumed many times, and Ray takes a name only once.
+    name = f"farm-{secrets.token_hex(6)}" if order.resume else f"farm-{order.run_id}"
+    files = {"order.json": _ADAPTER.dump_json(sent)}
+    remote = launch(order.address, name, f"farm detached order.json {build()}", files)
+    for output in remote.follow():
+        for line in output.splitlines():
+            if line.startswith(BEGUN):
+                return Detached(line.split()[1].rstrip(":"), name)
+    raise remote.failure()
+
+
+def read_order(path: Path, sender: str) -> Order:
+    """On the head. `sender` is the build that wrote it."""
+    if sender != build():
+        raise UserError(
+            f"the head has gemm-farm {build()}, and the submitter has {sender}; install the same "
+            "one on both"
+        )
+    return _ADAPTER.validate_json(path.read_bytes())

@@ -1,0 +1,119 @@
+"""Taking up a run that was cut short."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from farm.model.attempt import Recurrence
+from farm.model.errors import UserError
+from farm.model.fleet import Target
+from farm.model.manifest import Manifest
+from farm.model.plan import Plan
+from farm.model.result import FAILING, Status
+from farm.model.spelling import listed, quoted
+from farm.spec.job import Job
+from farm.store.lease import Lease, take_lease
+from farm.store.location import Store
+from farm.store.manifests import read_manifest
+from farm.store.parts import repair
+from farm.store.reader import read_rows
+from farm.store.selector import select_one
+from farm.workflows.order import Order
+
+__all__ = ["Earlier", "as_begun", "take_over"]
+
+_COLUMNS = ("case_id", "environment", "target", "status", "recurrence", "device_uuid")
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the store has of the run."""
+
+    run: Manifest
+    lease: Lease
+    done: dict[str, set[str]]
+    """Case ids by the name of their target. A case's rows are stored all together or not at all."""
+    untried: pd.DataFrame
+    """The failures that are still to be tried again."""
+    counts: Counter[Status]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.run.state == "complete" and self.counts.total() == self.run.planned_rows
+
+    @property
+    def owed(self) -> set[Target]:
+        """The shared targets that lack rows."""
+        cases: Counter[bool] = Counter()
+        for suite in self.run.suites:
+            cases[suite.every_gpu] += suite.kept + suite.skipped
+        return {
+            target.shared
+            for target in self.run.coverage.targets
+            if len(self.done.get(target.name, ())) < cases[target.card is not None]
+        }
+
+    def check_plan(self, plan: Plan) -> None:
+        if plan.suites != self.run.suites:
+            raise UserError(f"cannot resume {self.run.run_id}: this gemm-farm plans other cases")
+
+
+def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
+    """The order with the options that the run began with, and the run. Raises UserError."""
+    run = select_one(store, str(order.resume))
+    refusal = f"cannot resume {run.run_id}"
+    if run.kind is None:
+        raise UserError(f"{refusal}: an earlier gemm-farm made it, which recorded no targets")
+    old, new = ({"name": n, **tomllib.loads(t)} for n, t in _texts(run, job))
+    if changed := [key for key in old | new if key != "fleet" and old.get(key) != new.get(key)]:
+        raise UserError(f"{refusal}: {job.path} has changed, in: {listed(changed)}")
+    if _patterns(old) != _patterns(new):
+        raise UserError(f"{refusal}: {job.path} has changed, in: fleet.skus")
+    if order.cpu_workers and run.kind == "gpu":
+        raise UserError(f"{refusal} with --cpu-workers: it ran on GPUs")
+    mask = None if run.param_mask is None else int(run.param_mask, 16)
+    given = {
+        "--param-mask": order.param_mask not in (None, mask),
+        "-k": order.keywords not in (None, run.keywords),
+        "--baseline": order.baseline not in (None, run.baseline),
+        "--no-verify": run.settings.verify and not order.verify,
+        "--no-time": run.settings.time and not order.time,
+        **{f"--label {quoted(k)}": run.labels.get(k) != v for k, v in order.labels.items()},
+    }
+    if other := [option for option, differs in given.items() if differs]:
+        raise UserError(f"{refusal}: it began without this {other[0]}; leave the option out")
+    kept = replace(order, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
+    settings = run.settings
+    return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run
+
+
+@contextmanager
+def take_over(store: Store, run_id: str) -> Iterator[Earlier]:
+    """The cases of a damaged part count as not run."""
+    with take_lease(store, run_id) as lease:
+        repair(store, run_id)
+        rows = read_rows(store, [run_id], _COLUMNS)
+        settled = rows["recurrence"].notna() & (rows["recurrence"] != Recurrence.FLAKY_OR_CARD)
+        yield Earlier(
+            read_manifest(store, run_id),
+            lease,
+            {str(target): set(ids) for target, ids in rows.groupby("target")["case_id"]},
+            rows[rows["status"].isin(FAILING) & ~settled],
+            Counter(
+                {Status(str(status)): n for status, n in rows["status"].value_counts().items()}
+            ),
+        )
+
+
+def _texts(run: Manifest, job: Job) -> list[tuple[str, str]]:
+    """The values of `env` are in neither. The fingerprints have a hash of them."""
+    return [(run.job, run.job_text), (job.name, job.public_text)]
+
+
+def _patterns(tables: dict[str, dict[str, object]]) -> object:
+    """The rest of [fleet] changes no row, and a longer wait may be just what the run needs."""
+    return tables.get("fleet", {}).get("skus")

@@ -1,0 +1,29 @@
+# Has the head of cluster.yaml run the nightly against the one before. The Kubernetes Job fails
+# unless `farm submit` exits 0, and its log is the report.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: gemm-farm-nightly
+spec:
+  schedule: "0 2 * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      # A regression is a result, and a second try must not turn it green.
+      backoffLimit: 0
+      template:
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: submit
+              image: registry.example.com/gemm-farm:0.1.0
+              command: [ray, job, submit, --]
+              args: [farm, submit, /jobs/nightly.toml, --address, auto, --baseline, latest~1]
+              env:
+                - name: RAY_API_SERVER_ADDRESS
+                  value: http://gemm-farm-head-svc:8265
+                - name: RAY_AUTH_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: gemm-farm-token, key: auth_token}
+              resources:
+                limits: {cpu: "1", memory: 1Gi}

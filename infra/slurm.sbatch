@@ -1,0 +1,56 @@
+#!/bin/bash
+# Starts Ray on the nodes of an allocation, runs one job, and exits with the code of `farm submit`.
+# `farm` and `ray` must be on the PATH of every node.
+#
+#   sbatch --nodes 4 --gpus-per-node 8 infra/slurm.sbatch nightly.toml --store s3://bucket/farm
+#
+#SBATCH --job-name=gemm-farm
+#SBATCH --exclusive
+#SBATCH --time=2:00:00
+# A node that fails does not end the job, and a job that is requeued resumes its run.
+#SBATCH --no-kill
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# Time for the submitter to store its rows.
+#SBATCH --signal=B:TERM@120
+set -euo pipefail
+: "${1:?usage: sbatch slurm.sbatch JOB.toml [options of farm submit]}"
+
+RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
+
+# The submitter has to be on a node of the cluster, so the head is where this script runs.
+port=$((20000 + SLURM_JOB_ID % 10000))
+address=$SLURMD_NODENAME:$port
+
+start_ray() {
+    srun --nodelist="$1" --nodes=1 --ntasks=1 --cpus-per-task="${2}" --overlap \
+        ray start --block "${@:3}" >"ray-$SLURM_JOB_ID-$1.log" 2>&1 &
+}
+
+await_nodes() {
+    for _ in $(seq 300); do
+        alive=$(cat "ray-$SLURM_JOB_ID"-*.log 2>/dev/null | grep -c 'Ray runtime started' || true)
+        ((alive >= $1)) && return
+        sleep 1
+    done
+    echo "Ray started on only $alive of $1 nodes; see ray-$SLURM_JOB_ID-*.log" >&2
+    exit 3
+}
+
+cores() { scontrol show node --oneliner "$1" | grep -oP 'CPUEfctv=\K\d+'; }
+
+rm -f "ray-$SLURM_JOB_ID"-*.log
+start_ray "$SLURMD_NODENAME" "$(cores "$SLURMD_NODENAME")" \
+    --head --port="$port" --include-dashboard=false
+await_nodes 1
+for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
+    [[ $node == "$SLURMD_NODENAME" ]] || start_ray "$node" "$(cores "$node")" --address="$address"
+done
+# All of them, or a short job could end before a SKU has joined.
+await_nodes "$SLURM_JOB_NUM_NODES"
+
+label=slurm=$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
+begun=farm-$SLURM_JOB_ID.log
+if grep -qs '^Run ' "$begun"; then how=--resume; else how=--label; fi
+exec farm submit "$@" --address "$address" "$how" "$label" 2> >(tee -a "$begun" >&2)

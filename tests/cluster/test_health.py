@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+from farm.cluster.health import Sentry
+sentry = Sentry("GPU-0")
+print(sentry.others(ours=2), Sentry("GPU-0").others(ours=4), sentry.health().text)
+"""
+
+AILING = "1 None ECC errors: 41 corrected, 2 uncorrected; 3 Xid errors: 48, 63"
+
+
+@pytest.mark.parametrize(
+    "flags, said", [([], AILING), (["-DnvmlDeviceGetHandleByUUID=gone"], None)]
+)
+def test_other_processes_ecc_counts_and_xids_are_read_or_said_to_be_unknown(
+    compile_library, flags, said
+):
+    nvml = compile_library("fake_nvml.c", "libnvidia-ml.so.1", *flags)
+    variables = os.environ | {"LD_LIBRARY_PATH": str(nvml.parent)}
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=variables, text=True)
+    assert printed.strip() == (said or "None None no ECC counts; Xid errors cannot be read")

@@ -1,0 +1,39 @@
+"""What only a real GPU can show of the fleet's code."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from farm.cluster.health import Sentry
+from farm.cluster.local import local_cards
+from tests.support.commands import farm
+
+pytestmark = pytest.mark.gpu
+
+NEIGHBOUR = "import cupy; cupy.zeros(1); print(flush=True); input()"
+
+
+def test_nvml_gives_the_card_that_cuda_runs_on_and_its_health(bench):
+    device = bench.device.describe()
+    assert (device.device_name, device.driver_version, device.device_uuid) in local_cards()
+    health = Sentry(device.device_uuid).health()
+    assert health.xids == () and (health.ecc_corrected is not None) == bool(device.ecc_enabled)
+
+
+def test_another_process_on_the_gpu_is_counted_and_the_runs_own_are_not(bench, write_job, tmp_path):
+    job = write_job("""
+        compare.budget_s = 0
+        environments = { a = {}, b = {} }
+        fleet.max_gpus = 1
+        suite = [{ name = "s", shape = "256x256x256" }]
+    """)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], **pipes) as neighbour:
+        neighbour.stdout.readline()
+        done = farm("submit", job, "--store", tmp_path)
+        neighbour.kill()
+    assert "2 shared the GPU with another process" in done.stdout, done.stdout + done.stderr
+    # The neighbour, and these tests' own process.
+    assert pd.read_parquet(tmp_path / "results")["other_processes"].tolist() == [2, 2]

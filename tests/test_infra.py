@@ -1,0 +1,54 @@
+"""The deployment files, under their usual linters."""
+
+import copy
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.support.tools import program
+
+INFRA = Path(__file__).parents[1] / "infra"
+
+KUBERNETES = "1.35"
+
+
+@pytest.mark.parametrize(
+    "linter, files",
+    [
+        ("hadolint", ["Dockerfile"]),
+        ("shellcheck", ["install.sh", "slurm.sbatch", "../.ci/run"]),
+        ("actionlint", ["github/release-gate.yml"]),
+        ("yamllint --strict", ["kubernetes", "github"]),
+        ("systemd-analyze verify", ["systemd/gemm-farm-node.service"]),
+    ],
+)
+def test_a_linter_has_nothing_to_say(linter, files):
+    name, *options = linter.split()
+    command = [program(name), *options, *(INFRA / file for file in files)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=INFRA)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_the_schedule_and_the_clusters_pods_fit_the_schemas_of_kubernetes():
+    """The RayCluster's own schema comes with KubeRay, and is not checked."""
+    cluster, schedule = (
+        yaml.safe_load((INFRA / "kubernetes" / name).read_text())
+        for name in ("cluster.yaml", "nightly.yaml")
+    )
+    kubernetes_validate.validate(schedule, KUBERNETES, strict=True)
+    groups = cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]
+    for group in groups:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}}
+        kubernetes_validate.validate(
+            pod | copy.deepcopy(group["template"]), KUBERNETES, strict=True
+        )
+
+    (submitter,) = schedule["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    images = {group["template"]["spec"]["containers"][0]["image"] for group in groups}
+    assert images == {submitter["image"]}
+    (token,) = (each for each in submitter["env"] if each["name"] == "RAY_AUTH_TOKEN")
+    secret = token["valueFrom"]["secretKeyRef"]["name"]
+    assert cluster["spec"]["authOptions"] == {"mode": "token", "secretName": secret}

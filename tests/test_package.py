@@ -1,0 +1,28 @@
+"""The wheel, installed by itself and away from the checkout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[1]
+
+
+def test_the_wheel_runs_the_starter_nightly_and_writes_its_dashboard(tmp_path):
+    def run(*command):
+        variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    uv, python, farm = (sys.executable, "-m", "uv"), "venv/bin/python", "venv/bin/farm"
+    run(*uv, "build", "--quiet", "--out-dir", "dist", PROJECT)
+    run(*uv, "venv", "--quiet", "--python", sys.executable, "venv")
+    run(*uv, "pip", "install", "--quiet", "--python", python, *tmp_path.glob("dist/*.whl"))
+    assert run(python, "-c", "import farm; print(farm.__file__)").startswith(str(tmp_path))
+
+    run(farm, "init")
+    # One shape of each suite: on a CPU the whole job takes minutes.
+    assert "Passed: " in run(farm, "submit", "nightly.toml", "--param-mask", "1", "-k", "NN")
+    assert "Passed: " in Path(run(farm, "dashboard").strip()).read_text()

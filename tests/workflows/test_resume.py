@@ -1,0 +1,165 @@
+"""Resuming, a store that fails under a run, and what must not reach the store."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from farm.cluster.session import embedded_ray
+from farm.model.errors import UserError
+from farm.store import lease, writer
+from farm.store.location import Store
+from farm.workflows.dashboard import write_dashboard
+from farm.workflows.observer import Observer
+from farm.workflows.submit import submit
+from tests.support.commands import FARM
+from tests.support.fleet_jobs import CASES, FleetJob, attempts
+from tests.support.rows import make_manifest, make_result
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with embedded_ray(cpus=1, gpus=0) as address:
+        yield address
+
+
+class Interrupting(Observer):
+    def __init__(self, rows=0, visits=0):
+        self.rows, self.visits = rows, visits
+
+    def received(self, results):
+        if 0 < self.rows <= len(results):
+            raise KeyboardInterrupt
+        self.rows -= len(results)
+
+    def revisiting(self, cases, left_out):
+        self.visits -= 1
+        if not self.visits:
+            raise KeyboardInterrupt
+
+
+def run(job, **options):
+    return submit(job.path, store=job.store, cpu_workers=1, **options)
+
+
+def whole(job):
+    return job.whole_rows(*job.rows()["target"].unique()[:1])
+
+
+def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_library, tmp_path):
+    job = FleetJob(tmp_path, faulty_library, MODE="fast")
+    assert run(job, observer=Interrupting(rows=2), keywords="s/").exit_code == 3
+    text, before = job.path.read_text(), job.manifest()
+    for written, options, words in (
+        (text.replace("n = 4", "n = 5"), {}, "has changed, in: suite"),
+        (f"seed = 3\n{text}", {}, "has changed, in: seed"),
+        (f'fleet.skus = "CPU"\n{text}', {}, "has changed, in: fleet.skus"),
+        (text.replace("fast", "slow"), {}, "variables MODE .*where the run has"),
+        (text, {"keywords": "f32"}, "began without this -k"),
+        (text, {"verify": False}, "began without this --no-verify"),
+    ):
+        job.path.write_text(written)
+        with pytest.raises(UserError, match=words):
+            run(job, resume="latest", **options)
+    assert job.manifest() == before
+    job.path.write_text(f"# resumed\n{text}")
+    assert run(job, resume=before["run_id"]).exit_code == 0
+    rows, finished = whole(job), job.manifest()
+    assert run(job, resume="latest").summary.headline.startswith(f"Passed: {CASES} pass")
+    assert job.manifest() == finished and len(job.rows()) == len(rows)
+
+
+def test_a_stored_failure_is_tried_again_on_resuming_and_stands(faulty_library, tmp_path):
+    once = {"FAULT": "wrong_once", "FAULT_FILE": tmp_path / "struck"}
+    job = FleetJob(tmp_path, faulty_library, **once)
+    run(job, observer=Interrupting(rows=1))
+    assert attempts(job.rows(), CASES) == [("first", "fail")]
+    assert run(job, resume="latest").exit_code == 1
+    assert attempts(whole(job), CASES) == [("first", "fail"), ("new_process", "pass")]
+
+
+def test_resuming_runs_the_cases_of_a_damaged_part_again(faulty_library, tmp_path):
+    job = FleetJob(tmp_path, faulty_library)
+    done = run(job)
+    (part,) = done.store.parts(done.run_id)
+    part.write_bytes(part.read_bytes()[:-100])
+    assert run(job, resume="latest").exit_code == 0 and len(whole(job)) == CASES
+    assert done.store.run_file(done.run_id, f"damaged-{part.name}").exists()
+
+
+def test_a_run_that_is_stopped_while_it_confirms_goes_on_from_there(faulty_library, tmp_path):
+    options = "compare.budget_s = 600", 'threshold = "400%"'
+    run(FleetJob(tmp_path, faulty_library, *options, cases=1))
+    job = FleetJob(tmp_path, faulty_library, *options, cases=1, FAULT="slow")
+    assert run(job, baseline="latest", observer=Interrupting(visits=3)).stopped_by == "interrupted"
+    assert job.manifest()["state"] == "incomplete"
+    (comparison,) = run(job, resume="latest").comparisons
+    assert comparison.cases["verdict"].tolist() == ["slower"]
+    assert [each["visit"] for each in job.rows()["confirmations"][1]] == [1, 2, 3, 4]
+
+
+def test_a_submitter_that_was_taken_for_dead_writes_nothing_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_DEAD_SECONDS", 0)
+    store, manifest = Store(tmp_path), make_manifest(rows=2)
+    with pytest.raises(lease.Superseded), writer.write_run(store, manifest, []) as old:
+        with lease.take_lease(store, manifest.run_id) as taken:
+            with writer.continue_run(taken, replace(manifest, job="resumed")) as new:
+                new.append([make_result(1), make_result(2)])
+            files = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+        old.append([make_result(1)])
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == files
+
+
+def test_a_full_disk_stops_the_run_with_a_store_that_opens(cluster, faulty_library, tmp_path):
+    """The store is a small file system in a mount namespace, and is copied out at the end."""
+    job = FleetJob(tmp_path, faulty_library, gate=1)
+    script = """
+        mkdir small && mount -t tmpfs -o size=1m none small || exit 99
+        "$@" --store small &
+        until ls small/results/*/part-* gate-* >/dev/null 2>&1
+        do kill -0 $! && sleep 0.1 || exit; done
+        cat /dev/zero >small/filler 2>/dev/null
+        touch gate
+        wait $!; code=$?
+        cp -r small store && exit $code
+    """
+    submitting = *FARM, "submit", job.path, "--address", cluster
+    # Ray wants the user to be the one that started it, and root needs no user namespace.
+    private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    done = subprocess.run(
+        [*private, "sh", "-c", script, "sh", *submitting],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    if not os.environ.get("CI") and (done.returncode == 99 or done.stderr.startswith("unshare")):
+        pytest.skip("needs a mount namespace")
+    assert done.returncode == 3 and "Traceback" not in done.stderr, done.stderr
+    assert "No space left on device" in done.stderr and "--resume" in done.stderr
+    assert 0 < len(job.rows()) < CASES and not list(job.store.rglob(".*"))
+    shutil.rmtree(tmp_path / "small")
+    assert run(job, resume="latest").exit_code == 0 and len(whole(job)) == CASES
+
+
+def test_no_value_of_env_reaches_the_store_or_the_dashboard(faulty_library, write_job, tmp_path):
+    """The library prints the secret as it dies, and n moves it across the cut of its last words."""
+    secret = "tok-Zq7xK2mPv9wLr4Tn"
+    job = write_job(f"""
+        # env.SECRET = "{secret}"
+        [environments.e]
+        libraries = ["{faulty_library}"]
+        env = {{ FAULT = "tells", SECRET = "{secret}" }}
+        [[suite]]
+        name = "s"
+        shape = ["1x1x1", "1x390x1", "1x410x1"]
+    """)
+    done = submit(job, store=tmp_path / "store", cpu_workers=1)
+    assert "its last output: <hidden>." in " ".join(done.summary.failures["message"])
+    stored = [
+        write_dashboard(tmp_path / "site", store=done.store.root).read_text(),
+        done.store.manifest(done.run_id).read_text(),
+        FleetJob(tmp_path, faulty_library).rows().to_json(date_format="iso"),
+    ]
+    assert not any(end in text for text in stored for end in (secret[:8], secret[-8:]))
