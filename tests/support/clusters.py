@@ -137,7 +137,7 @@ class Cluster:
 def ended(process, code):
     """Its output."""
     with suppress(subprocess.TimeoutExpired):
-        process.wait(180)
+        process.wait(150)
     assert process.returncode == code, process.output()
     assert "Traceback" not in process.output()
     return process.output()

@@ -16,7 +16,7 @@ name_socket = node.Node._prepare_socket_file
 
 def start_with_jobs_alone(command, process_type, *arguments, **options):
     if process_type == "dashboard":
-        command = [*command, "--modules-to-load=JobHead"]
+        command = [*command, "--modules-to-load=JobHead,NodeHead"]
     return start_process(command, process_type, *arguments, **options)
 
 
