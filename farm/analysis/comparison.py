@@ -18,7 +18,7 @@ from farm.analysis.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.waivers import IssueReport, cause_of_failure, waive_flags
 from farm.model.errors import ExitCode
 from farm.model.known_issue import KnownIssue
-from farm.model.result import Status
+from farm.model.result import FAILING, Status
 from farm.model.spelling import counted
 from farm.model.verdict import Criteria, Flag, Verdict
 
@@ -161,6 +161,7 @@ def compare_sides(
     across: str | None = None,
     partial: bool = False,
     among: int = 1,
+    of_canary: bool = False,
 ) -> Comparison:
     """`among` is the number of comparisons that share the allowance for false alarms."""
     found = differences(base.stacks, candidate.stacks)
@@ -177,13 +178,17 @@ def compare_sides(
     flags, issues = waive_flags(cases, _explained(cases, raised), known_issues)
     gating = (*_GATING, Flag.BITS_CHANGED) if criteria.gate_bits else _GATING
     flags["gates"] = flags["flag"].isin(gating) & flags["known_issue"].isna()
+    if of_canary:
+        # What fails on both drivers is for the run's other verdicts to judge.
+        on_both = flags["pair"].map(cases["base_status"].isin(FAILING)).astype(bool)
+        flags["gates"] &= ~on_both
     cases["verdict"] = verdicts_of(raised)
     cases["gates"] = cases.index.isin(flags.loc[flags["gates"], "pair"])
     warnings = _warnings(base, candidate, found, across)
     notes = [*base.notes, *candidate.notes, *pairs.notes]
     partial = partial or across is not None
     return Comparison(
-        base, candidate, criteria, cases, flags, issues, found, warnings, notes, partial
+        base, candidate, criteria, cases, flags, issues, found, warnings, notes, partial, of_canary
     )
 
 

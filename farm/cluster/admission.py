@@ -33,6 +33,7 @@ class Admission:
         self._rules, self._earlier = rules, earlier
         self.targets = dict.fromkeys(earlier.targets if earlier else ())
         self.stacks = dict(earlier.stacks) if earlier else {}
+        self.widths = dict(earlier.widths) if earlier else {}
         self.is_open = True
         """Whether targets may still be added."""
 

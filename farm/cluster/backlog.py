@@ -101,12 +101,12 @@ class Backlog:
                 self._lost.pop((entry, result.target, chunk.environment), None)
         return placed
 
-    def lose(self, chunk: Chunk, host: str, reason: str) -> None:
+    def lose(self, chunk: Chunk, host: str, reason: str, counts: bool = True) -> None:
         """No library runs in an actor, so its cases are not to blame: they wait again."""
         attempt, again = Attempt(chunk.purpose, LOST, host, chunk.card.card, reason), []
         for entry in chunk.owed:
             key = entry, self._target(chunk, entry), chunk.environment
-            losses = self._lost[key] = (*self._lost.get(key, ()), attempt)
+            losses = self._lost[key] = (*self._lost.get(key, ()), *[attempt] * counts)
             if len(losses) >= _LOSSES_IN_COMPANY:
                 self.queue.alone.add(entry)
             if len(losses) < _MOST_LOSSES:

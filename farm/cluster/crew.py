@@ -1,5 +1,6 @@
 """The workers of a run and their work, kept going through whatever befalls them."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,14 +12,14 @@ from ray.exceptions import RayError
 
 from farm.cluster.backlog import Backlog, Chunk
 from farm.cluster.calls import Calls
-from farm.cluster.coverage import coverage_of, replaced_cards
+from farm.cluster.coverage import coverage_of, replaced_cards, targets_without_cards
 from farm.cluster.pools import Pool
 from farm.cluster.retries import Retry
 from farm.cluster.roster import Member, Roster, Stage
 from farm.cluster.waits import Waits
 from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.errors import Unfit, UserError
+from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.fingerprint import Fingerprint
 from farm.model.fleet import Coverage, FleetRules, Health, Incident, Target, Wait
 from farm.model.result import Result
@@ -31,6 +32,10 @@ _HEARTBEAT_SECONDS = 0.5
 
 # Twice what one case can cost before it is given up, so that a case does not get a card blamed.
 _MOST_LOSSES = 8
+
+# The idle workers of a dead node fail one after another as they are handed its work. To a case,
+# all that fail within this are one loss.
+_ONE_LOSS_SECONDS = 2.0
 
 # Two runs may each hold a SKU that the other is waiting for. After this, one that is idle lets go.
 _HOLD_SECONDS = 60.0
@@ -57,6 +62,8 @@ class Crew:
         self._announced: set[Target] = set()
         self._arrived: list[Result] = []
         self._losses: Counter[Target] = Counter()
+        self._peers: Counter[Target] = Counter()
+        self._host_lost: dict[str, float] = {}
         self._aside: set[Target] = set()
         self._tended, self._worked = 0.0, time.monotonic()
 
@@ -121,7 +128,6 @@ class Crew:
             if idle and not (self._waits.hopeful or self._backlog.has_skips):
                 break
             self._calls.attend(0 if self._backlog.has_skips else _HEARTBEAT_SECONDS)
-            # The cards go on working while the caller stores the batch.
             self._hand_out()
             batch, self._arrived = self._arrived, []
             yield batch + self._backlog.skipped()
@@ -148,6 +154,10 @@ class Crew:
         before = set(roster.ready)
         roster.survey()
         roster.admit()
+        for card in [card for card in roster.ready if self._losses[card] >= _MOST_LOSSES]:
+            roster.bench(
+                roster.ready[card], Incomplete(f"its worker was lost {_MOST_LOSSES} times")
+            )
         for card in roster.ready if screening else ():
             roster.admission.enrol(card)
         for target in [each for each in roster.admission.targets if each not in self._announced]:
@@ -165,6 +175,7 @@ class Crew:
             backlog.share_out(card)
         served = {*roster.ready, *(card.shared for card in roster.ready if card not in self._aside)}
         required = [lane for lane in backlog.queue.lanes if lane not in served and first_pass]
+        required += targets_without_cards(roster) - set(required) if screening else ()
         optional = {*lanes, *retry_lanes} - served - set(required)
         self._waits.update(required, optional, screening)
         if first_pass:
@@ -193,16 +204,19 @@ class Crew:
 
     def _hand_out(self) -> bool:
         """Whether any worker is busy afterwards."""
-        ready, peers = self._roster.ready, None
-        for card, member in ready.items():
-            if member.busy:
-                continue
-            peers = peers or Counter(each.shared for each in ready if each not in self._aside)
-            if chunk := self._backlog.next_for(card, peers[card.shared], card in self._aside):
-                renew = chunk.purpose == Purpose.NEW_PROCESS
-                order = chunk.entries, self._backlog.visit, chunk.environment, renew
-                self._run(member, chunk, time.monotonic(), *order)
+        ready = self._roster.ready
+        self._peers = Counter(each.shared for each in ready if each not in self._aside)
+        for member in ready.values():
+            if not member.busy:
+                self._feed(member)
         return any(member.busy for member in self._roster.members)
+
+    def _feed(self, member: Member) -> None:
+        card = member.card
+        if chunk := self._backlog.next_for(card, self._peers[card.shared], card in self._aside):
+            renew = chunk.purpose == Purpose.NEW_PROCESS
+            order = chunk.entries, self._backlog.visit, chunk.environment, renew
+            self._run(member, chunk, time.monotonic(), *order)
 
     def _run(self, member: Member, chunk: Chunk, began: float, *order: Any) -> None:
         member.busy = True
@@ -221,6 +235,8 @@ class Crew:
         member.busy = False
         if not chunk.retries:
             backlog.queue.record(card.shared, chunk.entries, time.monotonic() - began)
+            # At once: to wait until all that have ended are seen to would cost a sixth of the time.
+            self._feed(member)
         elif backlog.retries.is_bad(card) and card not in self._aside:
             self._aside.add(card)
             cases = counted(backlog.retries.strikes[card])
@@ -232,7 +248,10 @@ class Crew:
             raise error
         host, card, member.busy = member.node.host, member.card, False
         reason = "its worker or node was lost" if isinstance(error, RayError) else str(error)
-        self._backlog.lose(chunk, host, reason)
+        counts = time.monotonic() - self._host_lost.get(host, -math.inf) > _ONE_LOSS_SECONDS
+        if counts:
+            self._host_lost[host] = time.monotonic()
+        self._backlog.lose(chunk, host, reason, counts)
         if not isinstance(error, RayError):
             self._roster.bench(member, error, report=False)
             self._report(member, Incident("left out", host, card.card, reason))
@@ -240,10 +259,6 @@ class Crew:
         self._roster.dismiss(member)
         self._losses[card] += 1
         self.incidents.append(Incident("lost", host, card.card, reason))
-        if self._losses[card] == _MOST_LOSSES:
-            self._aside.add(card)
-            why = f"its worker was lost {_MOST_LOSSES} times"
-            self.incidents.append(Incident("set aside", host, card.card, why))
 
     def _report(self, member: Member, incident: Incident) -> None:
         """With the card's health, if that can still be had."""

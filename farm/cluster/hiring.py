@@ -49,6 +49,8 @@ def hire(
     roster = Roster(calls, capacity, admission, make_worker, cap)
     try:
         _survey(calls, roster)
+        if rules.screened and cap and cap < len(roster.pools):
+            raise UserError(f"to screen {len(roster.pools)} SKUs and drivers takes as many workers")
         if earlier:
             present = {target for node in roster.census.nodes.values() for target in node.targets}
             admission.check_resumable(owed, present)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 from itertools import count
@@ -28,6 +28,12 @@ _RESOURCES = {"gpu": {"num_gpus": 1, "num_cpus": 0}, "cpu": {"num_cpus": 1}}
 
 # A request names its nodes. If they have changed and it is still open after this, it is made anew.
 _STALE_SECONDS = 10.0
+
+# Under a tight cap, a request that is open this long makes way for a pool that has had no turn.
+_TURN_SECONDS = 20.0
+
+# For each of a node's seats. After so many deaths while loading, the node is left out.
+_MOST_DEATHS = 3
 
 
 class Stage(Enum):
@@ -87,6 +93,8 @@ class Roster:
         )
         self._actor: Any = ray.remote(Seat)
         self._reported: set[str] = set()
+        self._deaths: Counter[str] = Counter()
+        self._passed_over: dict[Pool, float] = {}
 
     def at(self, *stages: Stage) -> list[Member]:
         return [member for member in self.members if member.stage in stages]
@@ -113,8 +121,11 @@ class Roster:
         seats = Counter({pool: sum(n.seats for n in nodes) for pool, nodes in self.pools.items()})
         places = {pool: frozenset(n.id for n in nodes) for pool, nodes in self.pools.items()}
         for member in list(self.members):
-            moved = member.stage is Stage.ASKED and member.among != places.get(member.pool)
-            if moved and time.monotonic() - member.asked > _STALE_SECONDS:
+            waited = time.monotonic() - member.asked if member.stage is Stage.ASKED else 0.0
+            if waited > _STALE_SECONDS and member.among != places.get(member.pool):
+                self.dismiss(member)
+            elif waited > _TURN_SECONDS and self.rationed:
+                self._passed_over[member.pool] = time.monotonic()
                 self.dismiss(member)
             elif member.stage is Stage.BENCHED or member.aside:
                 seats[member.pool] -= 1
@@ -122,16 +133,15 @@ class Roster:
                 working[member.pool].append(member)
         free = {pool: max(0, seats[pool]) for pool in self.pools if pool in needed or pool in kept}
         # Those that have cards keep their turn, or a tight cap would pass its cards to and fro.
-        given = allot(dict(sorted(free.items(), key=lambda e: not working[e[0]])), self._cap)
+        turns = sorted(free, key=lambda pool: (not working[pool], self._passed_over.get(pool, 0.0)))
+        given = allot({pool: free[pool] for pool in turns}, self._cap)
         self.rationed = {pool for pool in needed if free.get(pool) and not given[pool]}
         for pool, members in working.items():
             spare = sorted((m for m in members if not m.busy), key=lambda m: m.stage.value)
             for member in spare[: max(0, len(members) - given.get(pool, 0))]:
                 self.dismiss(member)
                 members.remove(member)
-        room = (self._cap or sum(given.values())) - sum(map(len, working.values())) * bool(
-            self._cap
-        )
+        room = self._cap - sum(map(len, working.values())) if self._cap else sum(given.values())
         for pool in (pool for pool in given if pool in needed):
             for _ in range(min(room, given[pool] - len(working[pool]))):
                 self._ask(pool, places[pool])
@@ -155,6 +165,9 @@ class Roster:
                 self.admission.enrol(card.shared)
                 member.stage, self.ready[card] = Stage.READY, member
                 self.fingerprints.update(dict.fromkeys(member.fingerprints, card))
+        widths = self.admission.widths
+        for name, width in Counter(card.shared.name for card in self.ready).items():
+            widths[name] = max(width, widths.get(name, 0))
 
     def refuse(self) -> None:
         """Raises the first fault of those that did not load, if there is one."""
@@ -215,8 +228,14 @@ class Roster:
         self._calls.expect(reference, arrived, partial(self._failed, member))
 
     def _failed(self, member: Member, error: Exception) -> None:
-        if isinstance(error, RayError) or member not in self.members:
+        if member not in self.members:
+            return
+        if isinstance(error, RayError):
             self.dismiss(member)
+            self._deaths[node := member.node.id] += 1
+            if node in self.census.nodes and self._deaths[node] >= _MOST_DEATHS * member.node.seats:
+                flaw = "its workers keep dying while they load"
+                self.census.nodes[node] = replace(member.node, flaw=flaw)
         elif isinstance(error, UserError | Incomplete | OSError):
             self.bench(member, error)
         else:

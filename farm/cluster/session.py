@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import ray
-from ray._private import node, ray_constants, services, utils
+from ray._private import node, ray_constants, services, utils, worker
 from ray.exceptions import AuthenticationError, RayError
 from ray.job_config import JobConfig
 
@@ -48,6 +49,10 @@ _CONNECT_SECONDS = 5
 # After a minute without its head, Ray ends this process with a code that means a regression.
 _HEAD_SECONDS = 30
 
+# Each call into Ray gives up Python's lock, and would wait the usual 5 ms to get it back from the
+# thread that writes rows.
+_SWITCH_SECONDS = 0.0005
+
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _head_lost = threading.Event()
@@ -73,6 +78,8 @@ def session(
     kind = "cpu" if cpu_workers else kind
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
         is_private = not (address or ray.is_initialized())
         if not ray.is_initialized():
             _start(stack, address, cpu_workers, kind)
@@ -147,6 +154,8 @@ def _start(
 ) -> None:
     # Ray would take SIGTERM for itself, and exit with a code that can mean a regression.
     stack.enter_context(patch.object(utils, "set_sigterm_handler"))
+    # Its remarks on lost nodes and many actors would go to standard output, among the data.
+    stack.enter_context(patch.object(worker, "print_to_stdstream", lambda *_, **__: None))
     if address:
         stack.enter_context(_joined(address))
     elif kind == "cpu" or local_kind() == "cpu":

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from farm.cluster.coverage import new_cards_coming
 from farm.cluster.pools import Pool
 from farm.cluster.roster import Roster, Stage
 from farm.model.fleet import ANY_SKU, Target, Wait
@@ -24,7 +25,7 @@ class _Lack(NamedTuple):
     """It has one clock, whatever its state."""
     state: str = ""
     coming: bool = False
-    """A worker has been asked for, or a node for its SKU."""
+    """A worker has been asked for, or will be when the cap allows."""
     paused: bool = False
     """A worker is loading, which takes as long as its downloads do."""
     required: bool = True
@@ -90,16 +91,18 @@ class Waits:
         roster = self._roster
         asked = {member.pool for member in roster.at(Stage.ASKED)}
         loading = {member.pool for member in roster.at(Stage.LOADING, Stage.LOADED)}
+        at_work = bool(loading) or any(member.busy for member in roster.members)
         unknown = {pool for pool in roster.pools if pool.target is None}
 
         def lack(what: str, state: str, pools: set[Pool], required: bool = True) -> _Lack:
-            paused = bool(pools & (loading | roster.rationed))
-            return _Lack(what, state, bool(pools & asked), paused, required)
+            its_turn_will_come = bool(pools & roster.rationed) and at_work
+            paused = bool(pools & loading) or its_turn_will_come
+            return _Lack(what, state, bool(pools & (asked | roster.rationed)), paused, required)
 
         present = roster.census.cards() if optional else set()
         for target in (*required, *(t for t in optional if t.card is None or t in present)):
             pools = {Pool(target.shared), *unknown}
-            state = "busy" if pools & asked else "gone or unfit"
+            state = "busy" if pools & (asked | roster.rationed) else "gone or unfit"
             yield lack(target.name, state, pools, target in required)
         if not roster.admission.is_open:
             return
@@ -108,6 +111,7 @@ class Waits:
             yield lack(f"a {roster.kind.upper()}{matching}", "absent", unknown)
         for host in roster.census.silent.values():
             yield _Lack(f"an answer from {host}", coming=True)
+        screening = screening and new_cards_coming(roster) > 0
         for pool in (asked | loading) & (roster.pools.keys() if screening else unknown):
             name = pool.target.name if pool.target else roster.pools[pool][0].host
             yield lack(f"every card of {name}", "some are busy", {pool})

@@ -1,7 +1,5 @@
 """Loading an environment into this process: its libraries, then the devices and the backends."""
 
-import hashlib
-import json
 import platform
 from importlib.util import find_spec
 
@@ -66,16 +64,8 @@ def fingerprint(environment: Environment, backend: str, bench: Bench) -> Fingerp
         method_version=METHOD_VERSION,
         python_version=platform.python_version(),
         packages=", ".join(map(str, environment.packages)) or None,
-        variables=_variables(environment),
+        variables=environment.variables,
     )
-
-
-def _variables(environment: Environment) -> str | None:
-    if not environment.env:
-        return None
-    values = json.dumps(dict(environment.env), sort_keys=True).encode()
-    digest = hashlib.blake2b(values, digest_size=4).hexdigest()
-    return f"{', '.join(sorted(environment.env))} ({digest})"
 
 
 def _open_device(kind: DeviceKind, slot: int) -> Device:

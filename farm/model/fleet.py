@@ -52,6 +52,8 @@ class Coverage:
     """Cards that were to be screened, and could not be had."""
     stacks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By a shared target's name: the library builds that all its cards must have."""
+    widths: Mapping[str, int] = field(default_factory=dict)
+    """By the same: the most cards that it had at once."""
 
     def count(self, screened: bool) -> int:
         """The rows that a case should have in one environment. What is lacking counts too."""

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from statistics import fmean, median, stdev
+from math import sqrt
+from statistics import fmean, median
+from typing import Any
 
 from farm.model.attempt import Attempt, Purpose
 from farm.model.case import Entry
@@ -57,6 +59,15 @@ class Check(StrEnum):
     LIBRARY_STATUS = "library_status"
 
 
+class _Travelling:
+    """Pickled as a call of its class, in a third of the time that a dataclass takes by itself."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple([getattr(self, name) for name in self.__slots__])
+
+
 @dataclass(frozen=True, slots=True)
 class WrongElement:
     matrix: str
@@ -78,14 +89,14 @@ class Setback:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class Kernel(_Travelling):
     name: str
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Accuracy:
+class Accuracy(_Travelling):
     """Errors relative to the size of the terms, beside their bounds."""
 
     max_error: float
@@ -95,7 +106,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True, slots=True)
-class Verification:
+class Verification(_Travelling):
     """What the oracle measured, as far as it came."""
 
     exact_coverage: float | None = None
@@ -105,14 +116,14 @@ class Verification:
 
 
 @dataclass(frozen=True, slots=True)
-class Telemetry:
+class Telemetry(_Travelling):
     sm_clock_mhz: int | None = None
     temperature_c: int | None = None
     throttle_reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Calibration:
+class Calibration(_Travelling):
     """The times of two fixed kernels of our own, which no library under test has a part in."""
 
     arithmetic_us: float
@@ -120,7 +131,7 @@ class Calibration:
 
 
 @dataclass(frozen=True, slots=True)
-class Replicate:
+class Replicate(_Travelling):
     """The timing of one set-up: one placement of the operands and one graph."""
 
     samples_us: tuple[float, ...]
@@ -154,7 +165,7 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Result(_Travelling):
     entry: Entry
     environment: str
     fingerprint: Fingerprint | None
@@ -189,7 +200,7 @@ class Result:
             time_us=time_us,
             tflops=self.entry.case.flops / time_us / 1e6,
             gbps=self.entry.case.traffic / time_us / 1e3,
-            noise=stdev(times) / fmean(times) if len(times) > 1 else None,
+            noise=_spread(times) if len(times) > 1 else None,
             host_us=median(replicate.host_us for replicate in self.replicates),
             sm_clock_mhz=min((r.sm_clock_mhz for r in readings if r.sm_clock_mhz), default=None),
             temperature_c=max((r.temperature_c for r in readings if r.temperature_c), default=None),
@@ -197,3 +208,9 @@ class Result:
             calibration_arithmetic_us=median(c.arithmetic_us for c in fixed) if fixed else None,
             calibration_memory_us=median(c.memory_us for c in fixed) if fixed else None,
         )
+
+
+def _spread(times: list[float]) -> float:
+    """`statistics.stdev` works in exact fractions, and would take a third of a row's time."""
+    mean = fmean(times)
+    return sqrt(sum((time - mean) ** 2 for time in times) / (len(times) - 1)) / mean

@@ -1,5 +1,7 @@
 """What a run holds constant over its cases."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -29,6 +31,15 @@ class Environment:
     """A folder to install the packages from, in place of an index."""
     python: str | None = None
     """Another interpreter than the actor's."""
+
+    @property
+    def variables(self) -> str | None:
+        """The names in `env`, and a hash of the values."""
+        if not self.env:
+            return None
+        values = json.dumps(dict(self.env), sort_keys=True).encode()
+        digest = hashlib.blake2b(values, digest_size=4).hexdigest()
+        return f"{', '.join(sorted(self.env))} ({digest})"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -18,12 +18,18 @@ _DRAFT = ".draft-"
 
 
 @contextmanager
-def atomic(store: Store, path: Path) -> Iterator[BinaryIO]:
-    """An object store gets a draft too, as closing a stream commits it however little it holds."""
+def atomic(
+    store: Store, path: Path, guard: Callable[[], None] = lambda: None
+) -> Iterator[BinaryIO]:
+    """An object store gets a draft too, as closing a stream commits it however little it holds.
+
+    `guard` may still raise when the draft is written, which can have taken long.
+    """
     draft = path.with_name(_DRAFT + secrets.token_hex(8))
     try:
         with _create(store, draft) as file:
             yield file
+        guard()
         store.files.move(str(draft), str(path))
     except BaseException as error:
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """The Parquet files that hold a run's rows: writing, reading, compacting and discarding them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,12 @@ _TRIES = 3
 
 
 @contextmanager
-def parquet_file(store: Store, path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+def parquet_file(
+    store: Store, path: Path, schema: pa.Schema, guard: Callable[[], None] = lambda: None
+) -> Iterator[pq.ParquetWriter]:
     """Without checksums, a flipped bit could turn a failure into a pass."""
     options = {"compression": "zstd", "write_page_checksum": True, "store_schema": False}
-    with atomic(store, path) as file, pq.ParquetWriter(file, schema, **options) as writer:
+    with atomic(store, path, guard) as file, pq.ParquetWriter(file, schema, **options) as writer:
         yield writer
 
 

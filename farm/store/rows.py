@@ -22,13 +22,14 @@ def key_of(result: Result) -> tuple[Any, ...]:
 
 def result_row(run: Manifest, result: Result) -> dict[str, Any]:
     """Columns that it leaves out are null."""
+    timing = result.timing
     row = case_columns(result.entry) | {
         "run_id": run.run_id,
         "job": run.job,
         "environment": result.environment,
         "status": result.status.value,
         "verified": result.verification is not None,
-        "timed": result.timing is not None,
+        "timed": timing is not None,
         "cache": run.settings.cache,
         "replicates": [_replicate(each) for each in result.replicates],
         "confirmations": [],
@@ -58,7 +59,7 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches
         row["digest"] = None if found.digest is None else f"{found.digest:016x}"
         row |= _fields(found.accuracy) if found.accuracy else {}
-    if timing := result.timing:
+    if timing:
         row |= vars(timing) | {"throttle_reasons": ",".join(timing.throttle_reasons)}
     if fingerprint := result.fingerprint:
         row |= fingerprint.columns()

@@ -153,8 +153,7 @@ class RunWriter:
         return self._store.part(self.manifest.run_id, self._part)
 
     def _write_part(self, part: Path, table: pa.Table) -> None:
-        self._lease.check()
-        with parquet_file(self._store, part, RESULT_SCHEMA) as writer:
+        with parquet_file(self._store, part, RESULT_SCHEMA, self._lease.check) as writer:
             writer.write_table(table)
         if part == self._open_part:
             self._table = table

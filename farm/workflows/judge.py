@@ -13,9 +13,11 @@ from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.sides import Side
 from farm.analysis.suspects import suspects
 from farm.cluster.crew import Crew
+from farm.model.attempt import Purpose
 from farm.model.case import Entry
 from farm.model.fleet import Target
 from farm.model.manifest import Manifest
+from farm.model.result import Result
 from farm.model.spelling import counted
 from farm.store.location import Store
 from farm.store.reader import read_rows
@@ -45,6 +47,8 @@ class Judge:
         self._store, self._began = store, time.monotonic()
         self._baseline: Side | None = None
         self._unconfirmed = 0
+        self._stranded: set[_Place] = set()
+        """Suspects whose card could not be had again."""
         self._final: list[Comparison] | None = None
         if run.baseline is not None:
             self._baseline = Chooser(store, before=run).baseline_before(run.baseline, run)
@@ -53,12 +57,13 @@ class Judge:
 
     @property
     def notes(self) -> list[str]:
-        if not self._unconfirmed:
-            return []
-        return [
+        notes = {
             f"The budget left {counted(self._unconfirmed, 'suspect')} short of fresh set-ups; "
-            "`budget_s` under [compare] raises it."
-        ]
+            "`budget_s` under [compare] raises it.": self._unconfirmed,
+            f"{counted(len(self._stranded), 'suspect')} could not be measured again: the card was "
+            "gone or busy.": self._stranded,
+        }
+        return [note for note, holds in notes.items() if holds]
 
     def assign(self, crew: Crew, entries: Sequence[Entry], target: Target) -> None:
         """A case returns to the card that measured it for the baseline."""
@@ -103,10 +108,13 @@ class Judge:
             for case_id, uuid in chosen:
                 if uuid in cards:
                     crew.add([by_id[case_id]], cards[uuid])
+            came = set()
             for results in crew.results():
                 writer.append(results, visit)
+                came |= {_place(each) for each in results if each.purpose == Purpose.VISIT}
             writer.flush()
-            visits.update(chosen)
+            visits.update(came)
+            self._stranded |= set(chosen) - came
             comparisons = self._compare(run)
 
     def _compare(self, run: Manifest) -> list[Comparison]:
@@ -135,7 +143,7 @@ class Judge:
         return [
             *(compare_sides(*pair, run.criteria, run.known_issues, **options) for pair in pairs),
             *(
-                replace(compare_sides(*pair, lenient, run.known_issues, **options), of_canary=True)
+                compare_sides(*pair, lenient, run.known_issues, of_canary=True, **options)
                 for pair in of_drivers
             ),
         ]
@@ -148,9 +156,15 @@ class Judge:
         if not any(map(len, found)):
             return pd.DataFrame()
         wanted = pd.concat(found).sort_values(["visits", "urgency"], ascending=[True, False])
+        wanted = wanted[~wanted.set_index(_PLACE).index.isin(self._stranded)]
         rows = read_rows(self._store, [run.run_id], [*_PLACE, "wall_s"])
         wanted = wanted.drop_duplicates(_PLACE).join(rows.groupby(_PLACE).sum(), on=_PLACE)
         return wanted.assign(seconds=wanted["wall_s"] * wanted["visits"])
+
+
+def _place(result: Result) -> _Place:
+    assert result.fingerprint
+    return result.entry.case.id, result.fingerprint.device.device_uuid
 
 
 def _on(side: Side, sku: str, driver: str) -> Side:

@@ -73,6 +73,9 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
         raise UserError(f"{refusal}: {job.path} has changed, in: {listed(changed)}")
     if _patterns(old) != _patterns(new):
         raise UserError(f"{refusal}: {job.path} has changed, in: fleet.skus")
+    variables = {environment.name: environment.variables for environment in job.environments}
+    if any(each.variables != variables[each.environment] for each in run.fingerprints):
+        raise UserError(f"{refusal}: {job.path} has changed, in: a value of env")
     if order.cpu_workers and run.kind == "gpu":
         raise UserError(f"{refusal} with --cpu-workers: it ran on GPUs")
     mask = None if run.param_mask is None else int(run.param_mask, 16)

@@ -71,3 +71,10 @@ def test_the_history_has_one_point_a_run_and_none_of_a_canary(tmp_path):
     (event,) = history(store=tmp_path).events
     assert event.after.startswith("20260107")
     assert event.text.startswith("1 case became slower by 30")
+
+
+def test_a_failure_on_both_drivers_is_not_the_canarys(tmp_path):
+    cases = [result(1), result(2, outcome="exact")]
+    results = on(cases, driver="580.9") + on(cases, card="GPU-1", driver="580.10")
+    add_run(tmp_path, results, coverage=COVERAGE)
+    assert [each.exit_code for each in judged(tmp_path)] == [0]

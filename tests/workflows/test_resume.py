@@ -56,7 +56,7 @@ def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_li
         (text.replace("n = 4", "n = 5"), {}, "has changed, in: suite"),
         (f"seed = 3\n{text}", {}, "has changed, in: seed"),
         (f'fleet.skus = "CPU"\n{text}', {}, "has changed, in: fleet.skus"),
-        (text.replace("fast", "slow"), {}, "variables MODE .*where the run has"),
+        (text.replace("fast", "slow"), {}, "has changed, in: a value of env"),
         (text, {"keywords": "f32"}, "began without this -k"),
         (text, {"verify": False}, "began without this --no-verify"),
     ):
