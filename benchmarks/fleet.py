@@ -142,7 +142,7 @@ def rate(folder, options):
 
 def sleep(folder, options):
     workers, seconds = options.workers or 64, options.case_ms / 1000
-    meter = run(folder, round(workers * 60 / seconds), workers, seconds)
+    meter = run(folder, round(workers * options.seconds / seconds), workers, seconds)
     print(f"Efficiency: {meter.rows * seconds / workers / meter.seconds:.1%}", end="; ")
     print(f"{meter.available:,} of {megabytes('meminfo', 'MemTotal'):,} MiB were left.")
 
@@ -154,6 +154,7 @@ def main():
     parser.add_argument("--cases", type=int, default=1_000_000)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--case-ms", type=float, default=100)
+    parser.add_argument("--seconds", type=float, default=60, help="Of sleep, for each worker.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         parts[options.part](folder, options)

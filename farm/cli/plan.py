@@ -1,5 +1,6 @@
 """`farm plan`"""
 
+import gc
 from itertools import chain
 from typing import Annotated, Literal
 
@@ -26,6 +27,8 @@ def command(
     from farm.model.columns import case_columns
     from farm.workflows.plan import memory_by_suite, plan_job
 
+    # The process ends with the plan, and collecting among a million cases takes seconds.
+    gc.disable()
     job, plan = plan_job(
         job_path, kind=device, param_mask=parse_mask(param_mask), keywords=keywords
     )

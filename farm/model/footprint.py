@@ -4,6 +4,7 @@ All of it follows from the case alone, never from a measurement, so that every e
 every run lays a case out alike and times the same graph.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from farm.model.case import Case, row_major_operands
@@ -11,7 +12,15 @@ from farm.model.formats import FORMATS
 from farm.model.matrix import ALIGNMENT, Matrix, Operands, aligned, buffer_bytes
 from farm.model.settings import DeviceKind
 
-__all__ = ["effort", "graph_launches", "memory_needed", "place", "place_graph", "spare_output"]
+__all__ = [
+    "effort",
+    "graph_launches",
+    "memory_needed",
+    "most_memory",
+    "place",
+    "place_graph",
+    "spare_output",
+]
 
 # Round figures for a current data-centre GPU and for one CPU core.
 _FLOPS = {"gpu": 5e13, "cpu": 3e10}
@@ -89,6 +98,17 @@ def memory_needed(case: Case, kind: DeviceKind, cache: str) -> int:
     inputs, outputs = _copies(case, cache, _launches(case, kind, a + b + c))
     workspace = aligned(case.workspace) if kind == "gpu" else 0
     return (_SETUP_PLACES - 1) * _SETUP_SHIFT + workspace + inputs * (a + b) + (outputs + 1) * c
+
+
+def most_memory(cases: Iterable[Case], kinds: Mapping[str, DeviceKind], cache: str) -> int:
+    """The most that one of them needs. `kinds` are by backend. Quickest if the large come first."""
+    most, fixed = 0, (_SETUP_PLACES - 1) * _SETUP_SHIFT + ALIGNMENT
+    for case in cases:
+        a, b, c = _buffers(case)
+        workspace = case.workspace if kinds[case.backend] == "gpu" else 0
+        if fixed + workspace + _MOST_LAUNCHES * (a + b + c) + c > most:
+            most = max(most, memory_needed(case, kinds[case.backend], cache))
+    return most
 
 
 def _launches(case: Case, kind: DeviceKind, bytes_a_copy: int) -> int:

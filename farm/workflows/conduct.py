@@ -1,5 +1,6 @@
 """A checked job's way through the cluster and into the store."""
 
+import gc
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -113,6 +114,8 @@ def _work(
         observer.changed(writer.manifest)
 
     stopped_by = None
+    # A collection that went through the plan and every module would keep all cards waiting.
+    gc.freeze()
     try:
         for results in crew.results(Assigner(plan, crew, judge, earlier, observer).assign):
             if crew.has_news():
@@ -128,6 +131,7 @@ def _work(
         if isinstance(stop, UserError) and not crew.fingerprints:
             raise
     finally:
+        gc.unfreeze()
         writer.revise(replace(_with_crew(writer.manifest, crew), stopped_by=stopped_by))
     writer.flush()
 

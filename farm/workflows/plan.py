@@ -1,10 +1,12 @@
 """Planning a job without running it."""
 
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from farm import backends
 from farm.cluster.local import local_kind
-from farm.model.footprint import memory_needed
+from farm.model.footprint import most_memory
 from farm.model.plan import Plan
 from farm.model.settings import DeviceKind
 from farm.spec.job import Job, read_job
@@ -27,8 +29,7 @@ def plan_job(
 
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
     """Bytes that each suite's largest case needs, in each environment."""
-    largest: dict[str, int] = {}
-    for suite, case, _ in plan.entries:
-        needed = memory_needed(case, job.backends[case.backend], job.settings.cache)
-        largest[suite] = max(needed, largest.get(suite, 0))
-    return largest
+    return {
+        suite: most_memory(map(attrgetter("case"), entries), job.backends, job.settings.cache)
+        for suite, entries in groupby(reversed(plan.entries), attrgetter("suite"))
+    }

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.model.footprint import memory_needed, place_graph, spare_output
+from farm.model.footprint import memory_needed, most_memory, place_graph, spare_output
 from tests.support.benches import make_case
 
 
@@ -31,6 +31,15 @@ def test_operands_never_overlap_or_leave_the_memory_asked_for(
     assert (buffers[-1].end == memory_needed(case, "gpu", cache)) == (setup % 8 == 7)
     for each in buffers:
         assert each.start < each.pointer <= each.address_of(each.rows - 1, each.cols - 1) < each.end
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(1, 9000)] * 3), min_size=1), st.sampled_from(["cpu", "gpu"])
+)
+def test_the_most_memory_is_that_of_the_neediest_case(shapes, kind):
+    cases = [make_case(shape) for shape in shapes]
+    neediest = max(memory_needed(case, kind, "cold") for case in cases)
+    assert most_memory(cases, {"blas": kind}, "cold") == neediest
 
 
 def test_each_set_up_moves_the_workspace_too():
