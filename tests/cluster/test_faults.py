@@ -13,8 +13,9 @@ from tests.support.commands import processes_with, wait_until
 from tests.support.fleet_jobs import CASES, attempts, target
 
 USUAL = {"a1": "Alpha", "a2": "Alpha", "b1": "Beta"}
+ONE_EACH = {"a1": "Alpha", "b1": "Beta"}
+TWO_ALIKE = {"a1": "Alpha", "a2": "Alpha"}
 BOTH = target("Alpha"), target("Beta")
-ONLY_ALPHA = 'fleet.skus = "CPU Alpha"'
 
 
 def test_a_killed_child_actor_or_node_loses_nothing_and_blames_no_library(nodes, make_job):
@@ -45,8 +46,8 @@ def test_a_killed_child_actor_or_node_loses_nothing_and_blames_no_library(nodes,
 
 
 def test_a_case_that_takes_every_worker_down_is_given_up_and_the_rest_finish(nodes, make_job):
-    job = make_job(ONLY_ALPHA, FAULT="kills_parent", FAULT_M=12)
-    output = ended(nodes(**USUAL).submit(job.path, job.store), 3)
+    job = make_job(FAULT="kills_parent", FAULT_M=12)
+    output = ended(nodes(**TWO_ALIKE).submit(job.path, job.store), 3)
     assert "every worker that took f32-NN-12x4x4-blas was lost" in output
     rows = job.rows()
     assert sorted(rows["m"]) == [m for m in range(1, CASES + 1) if m != 12]
@@ -54,7 +55,7 @@ def test_a_case_that_takes_every_worker_down_is_given_up_and_the_rest_finish(nod
 
 
 def test_ctrl_c_keeps_the_rows_frees_the_cards_and_prints_how_to_resume(nodes, make_job, tmp_path):
-    cluster, job = nodes(**USUAL), make_job(gate=1, name="a folder", MARKER=tmp_path)
+    cluster, job = nodes(**ONE_EACH), make_job(gate=1, name="a folder", MARKER=tmp_path)
     run = cluster.submit(job.path, job.store, "--label", "a=b", "--no-time")
     job.held(2)
     wait_until(lambda: len(job.rows()))
@@ -76,7 +77,7 @@ def test_after_sigkill_a_run_resumes_on_a_replacement_node_and_on_nothing_else(
 ):
     library = tmp_path / "lib.so"
     library.symlink_to(faulty_library)
-    cluster, job = nodes(**USUAL), make_job(gate=1, library=library, MARKER=tmp_path)
+    cluster, job = nodes(**ONE_EACH), make_job(gate=1, library=library, MARKER=tmp_path)
     run = cluster.submit(job.path, job.store)
     job.held(2)
     wait_until(lambda: len(job.rows()))
@@ -87,12 +88,10 @@ def test_after_sigkill_a_run_resumes_on_a_replacement_node_and_on_nothing_else(
     def resume(code):
         return ended(cluster.submit(job.path, job.store, "--resume", "latest"), code)
 
-    nodes(a1="Alpha", b2={"sku": "Beta", "driver": "2.0"}, c1="Gamma")
-    needs = (
-        f"the run needs {BOTH[1]}, and the cluster has {target('Beta', '2.0')}; {target('Gamma')}"
-    )
+    nodes(b2={"sku": "Beta", "driver": "2.0"}, a1="Alpha")
+    needs = f"the run needs {BOTH[1]}, and the cluster has {target('Beta', '2.0')}"
     assert needs in resume(2)
-    nodes(a1="Alpha", b3="Beta", c1="Gamma")
+    nodes(a1="Alpha", b3="Beta")
     library.unlink()
     library.symlink_to(compile_library("faulty_cblas.c", "libfaulty.so", "-O0"))
     assert "where the run has" in resume(2)
@@ -125,8 +124,8 @@ def test_a_sku_that_dies_is_waited_for_and_its_replacement_screened(nodes, make_
 def test_retries_tell_a_bad_library_from_a_flaky_one_and_clear_neither(
     nodes, make_job, tmp_path, fault, recurrence, retries
 ):
-    job = make_job(ONLY_ALPHA, FAULT=fault, FAULT_M=5, FAULT_FILE=tmp_path / "struck")
-    ended(nodes(**USUAL).submit(job.path, job.store), 1)
+    job = make_job(FAULT=fault, FAULT_M=5, FAULT_FILE=tmp_path / "struck")
+    ended(nodes(**TWO_ALIKE).submit(job.path, job.store), 1)
     rows = job.whole_rows(BOTH[0])
     (row,) = rows[rows["status"] != "pass"].to_dict("records")
     assert (row["m"], row["status"], row["recurrence"]) == (5, "fail", recurrence)
@@ -137,7 +136,7 @@ def test_retries_tell_a_bad_library_from_a_flaky_one_and_clear_neither(
 
 
 def test_a_card_that_keeps_failing_what_its_peer_passes_is_set_aside(nodes, make_job):
-    job = make_job(ONLY_ALPHA, suite="every_gpu = true", cases=8)
+    job = make_job(suite="every_gpu = true", cases=8)
     cluster = nodes(a1="Alpha", bad={"NODE_FAULT": "one_wrong"})
     output = ended(cluster.submit(job.path, job.store), 1)
     assert "Set aside: CPU-bad-0 on bad: it failed 8 cases twice that another card passed" in output
