@@ -49,7 +49,7 @@ def changed(count=1, **change):
         (CASES[1:], CASES, "incomplete", "1 required case without a result in the baseline"),
         (CASES, changed(outcome="no_memory"), "incomplete", "out of memory"),
         (changed(outcome="no_memory"), changed(outcome="no_memory"), "incomplete", "out of memory"),
-        (changed(outcome="skipped"), changed(outcome="skipped"), "incomplete", "missing"),
+        (changed(outcome="skipped"), changed(outcome="skipped"), "incomplete", "skipped"),
         (CASES, changed(verified=False), "incomplete", "1 required case not verified"),
         (CASES, changed(3, us=10.19), "incomplete", "3 of 20 cases inconclusive, over 10%"),
         (CASES, changed(us=10.33), "incomplete", "1 required case probably slower"),
