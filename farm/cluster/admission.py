@@ -30,7 +30,7 @@ def stack_of(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
 class Admission:
     def __init__(self, rules: FleetRules, earlier: Coverage | None) -> None:
         """`earlier` is that of the run that is being resumed."""
-        self._rules, self._earlier = rules, earlier
+        self._patterns, self._earlier = rules.skus or (ANY_SKU,), earlier
         self.targets = dict.fromkeys(earlier.targets if earlier else ())
         self.stacks = dict(earlier.stacks) if earlier else {}
         self.widths = dict(earlier.widths) if earlier else {}
@@ -40,14 +40,15 @@ class Admission:
     @property
     def absent(self) -> tuple[str, ...]:
         skus = {target.sku for target in self.targets}
-        patterns = self._rules.skus or (ANY_SKU,)
-        return tuple(each for each in patterns if not any(sku_matches(each, sku) for sku in skus))
+        return tuple(
+            each for each in self._patterns if not any(sku_matches(each, sku) for sku in skus)
+        )
 
     def wants(self, target: Target) -> bool:
         """A resumed run takes on only what it lacked before."""
         if target in self.targets:
             return True
-        patterns = self._rules.skus or (ANY_SKU,)
+        patterns = self._patterns
         if self._earlier and not self._earlier.unknown:
             patterns = self._earlier.absent
         return self.is_open and any(sku_matches(each, target.sku) for each in patterns)
@@ -72,7 +73,7 @@ class Admission:
             target.name
             for target in sorted(present)
             if target not in self._earlier.targets
-            and any(sku_matches(each, target.sku) for each in self._rules.skus or (ANY_SKU,))
+            and any(sku_matches(each, target.sku) for each in self._patterns)
             and not any(sku_matches(each, target.sku) for each in self._earlier.absent)
         ]
         if strangers and (gone := [target.name for target in owed if target not in present]):

@@ -95,10 +95,10 @@ class Backlog:
                 self.retries.settle(chunk.retries[entry], chunk.purpose, result.status)
             elif result.status in FAILING:
                 self.retries.add([Retry(entry, result.environment, target, chunk.card)])
-        for result, entry in ((each, each.entry) for each in placed):
-            chunk.owed.pop(entry, None)
+        for result in placed:
+            chunk.owed.pop(result.entry, None)
             if self._lost and result.target:
-                self._lost.pop((entry, result.target, chunk.environment), None)
+                self._lost.pop((result.entry, result.target, chunk.environment), None)
         return placed
 
     def lose(self, chunk: Chunk, host: str, reason: str, counts: bool = True) -> None:

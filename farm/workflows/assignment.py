@@ -39,9 +39,10 @@ class Assigner:
 
     def _retry(self, earlier: Earlier, target: Target) -> None:
         failures = earlier.untried[earlier.untried["target"] == target.name]
+        cards = self._crew.cards
         for row in failures.to_dict("records"):
             uuid = row["device_uuid"]
-            card = self._crew.cards.get(uuid, target._replace(card=uuid))
+            card = cards.get(uuid, target._replace(card=uuid))
             self._crew.retry(self._by_id[row["case_id"]], row["environment"], target, card)
 
     @cached_property

@@ -15,7 +15,7 @@ from farm.cluster.session import session
 from farm.model.errors import Incomplete, UserError
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
-from farm.model.settings import DeviceKind
+from farm.model.settings import DeviceKind, Settings
 from farm.spec.job import Job
 from farm.spec.planner import make_plan
 from farm.store.files import check_writable
@@ -91,7 +91,7 @@ def _muster(
     hiring = hire(
         capacity,
         job.environments,
-        (earlier.run if earlier else _manifest(order, job, plan)).settings,
+        earlier.run.settings if earlier else _settings(order, job, plan),
         backends,
         job.fleet,
         revisits=order.baseline is not None or len(job.environments) > 1,
@@ -155,6 +155,10 @@ def _kind_named(order: Order, job: Job) -> DeviceKind | None:
     return "gpu" if order.address and of_gpus else None
 
 
+def _settings(order: Order, job: Job, plan: Plan) -> Settings:
+    return replace(job.settings_on(plan.kind), verify=order.verify, time=order.time)
+
+
 def _manifest(order: Order, job: Job, plan: Plan) -> Manifest:
     return Manifest(
         run_id=order.run_id,
@@ -162,7 +166,7 @@ def _manifest(order: Order, job: Job, plan: Plan) -> Manifest:
         job=job.name,
         job_path=str(job.path.absolute()),
         job_text=job.public_text,
-        settings=replace(job.settings_on(plan.kind), verify=order.verify, time=order.time),
+        settings=_settings(order, job, plan),
         environments=tuple(environment.name for environment in job.environments),
         suites=plan.suites,
         fingerprints=[],
