@@ -5,7 +5,7 @@ import pandas as pd
 from farm.analysis.axes import SHORTHANDS, with_pads
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.formats import USUAL_COMPUTE
+from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.spelling import listed, unknown
 
 __all__ = ["check_axis", "split_across"]
@@ -15,6 +15,7 @@ _PADS = dict(zip(("lda", "ldb", "ldc"), SHORTHANDS["pad"], strict=True))
 # The columns that each axis sets. A leading dimension goes by its padding, because a transpose
 # or a size changes the dimension and not the padding.
 _AXES = {axis: [_PADS.get(axis, axis)] for axis in Case._fields} | SHORTHANDS
+_AXES |= {scalar: [scalar, f"{scalar}_imag"] for scalar in ("alpha", "beta")}
 
 
 def check_axis(axis: str) -> None:
@@ -40,9 +41,9 @@ def split_across(old: pd.DataFrame, new: pd.DataFrame, axis: str) -> tuple[list[
     both = pd.concat([old, new])
     if axis == "dtype":
         # These follow the data type, unless they were set.
-        both["out_dtype"] = both["out_dtype"].mask(both["out_dtype"] == both["dtype"], "")
-        usual = both["dtype"].map(USUAL_COMPUTE)
-        both["compute"] = both["compute"].mask(both["compute"] == usual, "")
+        for column, usual in (("out_dtype", USUAL_OUTPUT), ("compute", USUAL_COMPUTE)):
+            both[column] = both[column].mask(both[column] == both["dtype"].map(usual), "")
+        both["b_dtype"] = both["b_dtype"].mask(both["dtype"] == "e5m2", "same")
     others = [_AXES[each][0] for each in Case._fields if _AXES[each][0] not in columns]
     match = both.groupby(others).ngroup().to_numpy()
     sides = [old.assign(match=match[: len(old)]), new.assign(match=match[len(old) :])]

@@ -32,6 +32,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
     both = cases["both_pass"]
     time, host = cases["time_verdict"], cases["host_verdict"]
     doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
+    untimed = time.isna() & (cases["kind"] != "contract")
     flags = {
         Flag.BROKEN: (passed & (fails | refuses)) | (refused & fails),
         Flag.FAILING: fails & ~passed & ~refused,
@@ -40,7 +41,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
         Flag.HOST_SLOWER: host == Verdict.SLOWER,
         Flag.BITS_CHANGED: cases["bits_compared"] & (cases["digest"] != cases["base_digest"]),
         Flag.MISSING: ran & ~runs,
-        Flag.INCONCLUSIVE: (both & (time.isna() | (time == Verdict.INCONCLUSIVE) | doubted_host))
+        Flag.INCONCLUSIVE: (both & (untimed | (time == Verdict.INCONCLUSIVE) | doubted_host))
         | (failed & passes & ~verified),
         Flag.NOT_RUN: ~ran & ~runs,
         Flag.UNSUPPORTED: refuses & ~passed,

@@ -80,7 +80,8 @@ def judge_sku(
     ran last.
     """
     runs = [*comparison.base.runs, *comparison.candidate.runs]
-    required = suites or list(dict.fromkeys(suite.name for run in runs for suite in run.suites))
+    enabled = (suite.name for run in runs for suite in run.suites if not suite.disabled)
+    required = suites or list(dict.fromkeys(enabled))
     found = [*gaps, *comparison.store_gaps, *_stack_gaps(comparison, newest)]
     found += _suite_gaps(comparison.candidate, required)
     if comparison.base.runs:
@@ -114,6 +115,9 @@ def _suite_gaps(candidate: Side, required: Sequence[str]) -> Iterator[str]:
         masked[suite.name] = min(suite.masked, masked.get(suite.name, suite.masked))
     if absent := [quoted(name) for name in required if name not in masked]:
         yield f"the candidate's job lacks the required suites {listed(absent)}"
+    enabled = {suite.name for run in candidate.runs for suite in run.suites if not suite.disabled}
+    if off := [quoted(name) for name in required if name in masked and name not in enabled]:
+        yield f"the required suites {listed(off)} are disabled"
     if cut := [name for name in required if masked.get(name)]:
         cases = counted(sum(masked[name] for name in cut), "required case")
         yield f"{cases} masked or filtered out, in {listed(map(quoted, cut))}"

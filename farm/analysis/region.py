@@ -14,7 +14,8 @@ __all__ = ["REGION_COLUMNS", "Region"]
 _BARE = ("dtype", "transpose")
 _NAMED = (
     *("backend", "out_dtype", "compute", "layout", "alpha", "beta", "workspace", "init"),
-    *("offset_a", "offset_b", "offset_c"),
+    *("offset_a", "offset_b", "offset_c", "kind", "batch", "batch_mode", "pointer_mode"),
+    *("b_dtype", "epilogue", "algo", "einsum", "probe"),
 )
 _SIZES = ("m", "n", "k")
 

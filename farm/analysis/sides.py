@@ -14,7 +14,11 @@ __all__ = ["CALIBRATIONS", "MODE", "PROBLEM", "SIDE_COLUMNS", "Side"]
 MODE = ["device_name", "cache", "method_version"]
 
 # Where these agree, so do the operands, and the right answer.
-PROBLEM = ["seed", "dtype", "out_dtype", "m", "n", "k", "alpha", "beta"]
+PROBLEM = [
+    *("seed", "kind", "dtype", "b_dtype", "out_dtype", "m", "n", "k", "batch"),
+    *("alpha", "beta", "alpha_imag", "beta_imag", "scale_a", "scale_b", "scale_d"),
+    *("stride_a", "stride_b", "epilogue", "d", "probe"),
+]
 
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 

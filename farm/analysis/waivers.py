@@ -121,8 +121,13 @@ def covered(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
 
 def _has(rows: pd.DataFrame, axis: str, values: Values) -> "pd.Series[bool]":
     if axis == "shape":
-        shapes = [tuple(map(int, str(each).split("x"))) for each in values.listed]
-        return pd.Series(pd.MultiIndex.from_frame(rows[["m", "n", "k"]]).isin(shapes), rows.index)
+        shapes = [tuple(map(int, str(e).split("x"))) for e in values.listed if "x" in str(e)]
+        sizes = pd.MultiIndex.from_frame(rows[["m", "n", "k"]])
+        return rows["modes"].isin(values.listed) | (sizes.isin(shapes) if shapes else False)
+    if axis in ("alpha", "beta"):
+        return (rows[axis] + 1j * rows[f"{axis}_imag"]).isin(list(map(complex, values.listed)))
+    if axis == "b_dtype":
+        return rows[axis].mask(rows[axis] == "same", rows["dtype"]).isin(values.listed)
     columns = (with_pads(rows) if axis == "pad" else rows)[SHORTHANDS.get(axis, [axis])]
     found = columns.isin(values.listed)
     for start, stop, step in values.ranges:

@@ -1,19 +1,21 @@
 """One module a library, found by its name.
 
 Each has `DEVICE`, the kind of device that it runs on, and `load(stream, libraries)`, which returns
-a `Backend`. A module imports its vendor's packages only when it is loaded.
+a `Backend`. A module imports NumPy and its vendor's packages only when it is loaded, since every
+plan asks for the catalogue. Those whose names begin with an underscore are helpers.
 """
 
 import importlib
 import pkgutil
 from collections.abc import Sequence
 from ctypes import CDLL
+from pathlib import Path
 from types import ModuleType
 
 from farm.model.backend import Backend
 from farm.model.settings import DeviceKind
 
-__all__ = ["catalogue", "load"]
+__all__ = ["catalogue", "load", "load_own"]
 
 
 def catalogue() -> dict[str, DeviceKind]:
@@ -26,6 +28,13 @@ def load(name: str, stream: int, libraries: Sequence[CDLL]) -> Backend:
     """`libraries` are the environment's, already loaded."""
     backend: Backend = _module(name).load(stream, libraries)
     return backend
+
+
+def load_own(name: str, shipped: Path, kind: DeviceKind, stream: int) -> Backend:
+    """A user's function, from the folder that holds the job's shipped files."""
+    from farm.backends._own import Own
+
+    return Own(name, shipped, kind, stream)
 
 
 def _module(name: str) -> ModuleType:

@@ -1,28 +1,49 @@
-"""`cblas_sgemm` and `cblas_dgemm` of any CBLAS with 32-bit integers, on the CPU."""
+"""`cblas_?gemm` of any CBLAS with 32-bit integers, on the CPU.
+
+What CBLAS lacks is built around that call: a batch is a loop, and NumPy does the epilogues.
+"""
 
 import ctypes
+import os
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from ctypes import CDLL, c_char_p, c_double, c_float, c_int, c_void_p
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, distribution
+from math import pi, sqrt
 from pathlib import Path
 from typing import Any
 
-from farm.model.backend import Call, Library
-from farm.model.case import Case
-from farm.model.errors import Unsupported, UserError
+from farm.backends._instances import instance_index
+from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.case import KINDS, Case
+from farm.model.errors import LibraryError, Unsupported, UserError
+from farm.model.formats import FORMATS, Format
 from farm.model.loaded import file_of
 from farm.model.matrix import Operands
+from farm.model.probes import null_arguments
 from farm.model.settings import DeviceKind
 
 __all__ = ["DEVICE", "Blas", "load"]
 
 DEVICE: DeviceKind = "cpu"
 
-_SYMBOLS = {"f32": ("cblas_sgemm", c_float), "f64": ("cblas_dgemm", c_double)}
+_SYMBOLS = {
+    "f32": ("cblas_sgemm", c_float),
+    "f64": ("cblas_dgemm", c_double),
+    "c64": ("cblas_cgemm", c_void_p),
+    "c128": ("cblas_zgemm", c_void_p),
+}
+# f64 holds every sum of integers that i32 does.
+_WIDE = {"f32": "f32", "f64": "f64", "i32": "f64"}
 _LAYOUTS = {"row": 101, "col": 102}
-_TRANSPOSES = {"N": 111, "T": 112}
+_TRANSPOSES = {"N": 111, "T": 112, "C": 113}
+
+# CBLAS returns nothing. Its error handler prints the number of the parameter that is invalid.
+_XERBLA = "a message from xerbla"
+_NO_ARGUMENT = re.compile(r"batch|handle|null_alpha|null_beta")
 
 
 def load(stream: int, libraries: Sequence[CDLL]) -> "Blas":
@@ -40,20 +61,24 @@ def load(stream: int, libraries: Sequence[CDLL]) -> "Blas":
     return Blas(CDLL(str(next(folder.glob("libscipy_openblas*.so")))))
 
 
-class Blas:
-    axes = frozenset(
-        {"out_dtype", "compute", "transpose", "layout", "alpha", "beta", "init"}
-        | {"lda", "ldb", "ldc", "offset_a", "offset_b", "offset_c"}
+class Blas(Backend):
+    axes = (
+        PLACEMENT_AXES
+        | SCALAR_AXES
+        | STRIDE_AXES
+        | {"out_dtype", "b_dtype", "compute", "scale_a", "scale_b", "scale_d"}
+        | {"batch", "batch_mode", "epilogue", "algo"}
     )
+    kinds = frozenset(KINDS)
 
     def __init__(self, library: CDLL) -> None:
         self._gemms: dict[str, Any] = {}
-        for compute, (symbol, scalar) in _SYMBOLS.items():
+        for dtype, (symbol, scalar) in _SYMBOLS.items():
             if gemm := _find(library, symbol):
                 matrix = [c_void_p, c_int]
                 gemm.argtypes = [*[c_int] * 6, scalar, *matrix, *matrix, scalar, *matrix]
                 gemm.restype = None
-                self._gemms[compute] = gemm
+                self._gemms[dtype] = gemm
         # A wrapper's GEMM may live in a library that it links to: both are under test.
         homes = [file_of(gemm) for gemm in self._gemms.values()]
         files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *homes]))
@@ -61,63 +86,129 @@ class Blas:
         self.library = Library(name, version, files, wheel="scipy_openblas32")
 
     def bind(self, case: Case, operands: Operands) -> Call:
-        if case.compute not in _SYMBOLS:
-            raise Unsupported(f"CBLAS has no {case.compute} compute type")
-        if case.compute not in self._gemms:
-            raise Unsupported(f"the library does not export {_SYMBOLS[case.compute][0]}")
-        if case.dtype != case.compute:
-            return self._bind_widened(case, operands)
-        return Call(self._launch(case, [m.pointer for m in operands[:3]]), self._symbol(case))
+        from farm.backends._widening import widened
 
-    def _bind_widened(self, case: Case, operands: Operands) -> Call:
-        """The guards travel with the matrices, both ways, so stray writes still show."""
+        instance_index(case, 1)
+        if case.compute not in _WIDE:
+            raise Unsupported(f"CBLAS has no {case.compute} compute type")
+        wide = FORMATS[case.dtype if case.dtype in _SYMBOLS else _WIDE[case.compute]]
+        if wide.name not in self._gemms:
+            raise Unsupported(f"the library does not export {_SYMBOLS[wide.name][0]}")
+        if case.kind == "contract" and _NO_ARGUMENT.search(case.probe):
+            raise Unsupported(f"CBLAS has no argument for {case.probe}")
+        bind = partial(self._bind_wide, case)
+        call = bind(operands) if case.dtype == wide.name else widened(operands, wide, bind)
+        if case.kind == "contract":
+            return replace(call, launch=partial(_listening, call.launch))
+        # CBLAS takes no compressed operand, so its sparse product is the dense one.
+        return replace(call, dense=call) if case.kind == "sparse" else call
+
+    def instances(self, case: Case, operands: Operands) -> int:
+        return 1
+
+    def prune(self, case: Case, operands: Operands) -> Call:
         import numpy as np
 
-        from farm.model.arrays import as_bits, host_buffers, inside
+        from farm.backends._arrays import array_of
 
-        matrices = operands[:3]
-        narrow = [host_buffers(matrix) for matrix in matrices]
-        wide = [np.empty(buffer.shape, np.float32) for buffer in narrow]
+        if case.k % 4:
+            raise Unsupported("2:4 sparsity needs a k that is a multiple of 4")
+        b = array_of(np, operands.b, operands.b.batch)
 
-        def widen() -> None:
-            for small, large in zip(narrow, wide, strict=True):
-                large[...] = small
+        def launch() -> None:
+            sizes = np.abs(b.astype(np.float64)).reshape(len(b), -1, 4, case.n)
+            b[(sizes.argsort(axis=2).argsort(axis=2) < 2).reshape(b.shape)] = 0
 
-        def narrow_again() -> None:
-            for matrix, small, large in zip(matrices, narrow, wide, strict=True):
-                with np.errstate(all="ignore"):
-                    rounded = large.astype(small.dtype)
-                    written = as_bits(large) != as_bits(small.astype(np.float32))
-                if matrix is operands.c:
-                    inside(matrix, written)[...] = False
-                # A stray write that rounding would undo must still change a bit.
-                as_bits(rounded)[written & (as_bits(rounded) == as_bits(small))] ^= 1
-                small[...] = rounded
+        return Call(launch, "prune")
 
-        pointers = [
-            buffer.ctypes.data + matrix.lead * buffer.itemsize
-            for buffer, matrix in zip(wide, matrices, strict=True)
-        ]
-        return Call(
-            self._launch(case, pointers),
-            f"{self._symbol(case)} (widened from {case.dtype})",
-            prepare=widen,
-            finish=narrow_again,
-        )
+    def refusal(self, probe: str) -> str | None:
+        return None if probe.startswith("null") else _XERBLA
 
-    def _symbol(self, case: Case) -> str:
-        return _SYMBOLS[case.compute][0]
+    def _bind_wide(self, case: Case, operands: Operands) -> Call:
+        import numpy as np
 
-    def _launch(self, case: Case, pointers: Sequence[int]) -> "partial[None]":
-        a, b, c = pointers
-        return partial(
-            self._gemms[case.compute],
+        from farm.backends._lowering import Lowering
+
+        if case.kind == "contraction":
+            return Lowering(np, case, operands).bind(self._bind_gemm)
+        return self._bind_gemm(case, operands)
+
+    def _bind_gemm(self, case: Case, operands: Operands) -> Call:
+        from farm.backends._arrays import member_pointers
+
+        wide, nulls = operands.c.format, null_arguments(case)
+        alpha, beta = case.scalars
+        alpha, beta = (_scalar(x, wide) for x in (alpha * case.scale_a * case.scale_b, beta))
+        gemm = partial(
+            self._gemms[wide.name],
             _LAYOUTS[case.layout],
             *(_TRANSPOSES[letter] for letter in case.transpose),
-            *(case.m, case.n, case.k),
-            *(case.alpha, a, case.lda, b, case.ldb),
-            *(case.beta, c, case.ldc),
+            *(case.m, case.n, case.k, alpha),
         )
+        pointers = (
+            (member_pointers(x, case.batch) * (name not in nulls)).tolist()
+            for name, x in zip("abc", operands[:3], strict=True)
+        )
+        members = [
+            (a, case.lda, b, case.ldb, beta, c, case.ldc) for a, b, c in zip(*pointers, strict=True)
+        ]
+        symbol = _SYMBOLS[wide.name][0]
+        if len(members) == 1 and case.epilogue == "none" and case.scale_d == 1:
+            return Call(partial(gemm, *members[0]), symbol)
+        epilogue = _epilogue(case, operands)
+
+        def launch() -> None:
+            for arguments in members:
+                gemm(*arguments)
+            epilogue()
+
+        return Call(launch, symbol)
+
+
+def _scalar(value: complex, wide: Format) -> Any:
+    """CBLAS takes a complex one by its address."""
+    if wide.parts == 1:
+        return value
+    part: Any = _SYMBOLS[wide.part.name][1]
+    return (part * 2)(value.real, value.imag)
+
+
+def _epilogue(case: Case, operands: Operands) -> Callable[[], None]:
+    import numpy as np
+
+    from farm.backends._arrays import array_of
+
+    c = array_of(np, operands.c, case.batch)
+    biases = [array_of(np, bias, 1) for bias in operands.extras]
+
+    def apply() -> None:
+        for bias in biases:
+            c[...] += bias.mT if operands.c.row_major else bias
+        if case.activation == "relu":
+            np.maximum(c, 0, out=c)
+        elif case.activation == "gelu":
+            c[...] *= (1 + np.tanh(sqrt(2 / pi) * c * (1 + 0.044715 * c * c))) / 2
+        if case.scale_d != 1:
+            c[...] *= case.scale_d
+
+    return apply
+
+
+def _listening(launch: Callable[[], None]) -> None:
+    """Make the call, and raise what the library's error handler prints."""
+    with tempfile.TemporaryFile() as heard:
+        saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        for descriptor in saved:
+            os.dup2(heard.fileno(), descriptor)
+        launch()
+        CDLL(None).fflush(None)
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+        heard.seek(0)
+        words = " ".join(heard.read().decode(errors="replace").split())
+    if "parameter" in words.lower():
+        raise LibraryError(f"the library printed: {words}", _XERBLA)
 
 
 def _find(library: CDLL, symbol: str) -> Any:

@@ -1,100 +1,125 @@
-"""`cublasGemmEx` with the default algorithm."""
+"""`cublasGemmEx`, and its strided-batched and pointer-array forms."""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from farm.model.backend import Call, Library
-from farm.model.case import Case
-from farm.model.errors import LibraryError, Unsupported, UserError
-from farm.model.formats import pack_scalar
-from farm.model.loaded import loaded_files
+from farm.backends import _nvidia as nvidia
+from farm.backends._instances import instance_index
+from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.case import KINDS, Case
+from farm.model.errors import Unsupported
+from farm.model.formats import FP8
 from farm.model.matrix import Operands
+from farm.model.probes import null_arguments
 from farm.model.settings import DeviceKind
 
 __all__ = ["DEVICE", "Cublas", "load"]
 
 DEVICE: DeviceKind = "gpu"
 
-# cudaDataType_t, cublasComputeType_t, cublasOperation_t and CUBLAS_GEMM_DEFAULT
-_DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}
-_COMPUTE_TYPES = {"f16": 64, "f32": 68, "f64": 70, "tf32": 77}
-_OPERATIONS = {"N": 0, "T": 1}
+# CUBLAS_GEMM_DEFAULT, and CUBLAS_GEMM_ALGO0_TENSOR_OP to CUBLAS_GEMM_ALGO15_TENSOR_OP
 _DEFAULT_ALGORITHM = -1
+_LEGACY_ALGORITHMS = range(100, 116)
 
-# Any other status is the library's failure: the call is valid.
-_ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FAILED": MemoryError}
+_POINTER_MODES = {"host": 0, "device": 1}
+
+# The manual's tables of return values say nothing of a null A or B. All else is an invalid value.
+_REFUSALS = {"null_handle": "CUBLAS_STATUS_NOT_INITIALIZED", "null_a": None, "null_b": None}
 
 
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "Cublas":
-    """The bindings take a cuBLAS that is already loaded before they look for an installed one."""
-    # A list with only libcuda or libcudart is meant for the installed cuBLAS; any other is a slip.
-    if libraries and not any(Path(each._name).name.startswith("libcu") for each in libraries):
-        raise UserError("none of its libraries is cuBLAS, or another of CUDA's")
+    nvidia.check_libraries(libraries)
     return Cublas(stream)
 
 
-class Cublas:
-    axes = frozenset(
-        {"out_dtype", "compute", "transpose", "layout", "alpha", "beta", "init", "workspace"}
-        | {"lda", "ldb", "ldc", "offset_a", "offset_b", "offset_c"}
+class Cublas(Backend):
+    axes = (
+        PLACEMENT_AXES
+        | SCALAR_AXES
+        | STRIDE_AXES
+        | {"out_dtype", "compute", "workspace", "batch", "batch_mode", "pointer_mode", "algo"}
     )
+    kinds = frozenset(KINDS) - {"sparse"}
 
     def __init__(self, stream: int) -> None:
         from nvmath.bindings import cublas
 
         self._api = cublas
-        version = ".".join(str(self._call(cublas.get_property, part)) for part in range(3))
-        files = (_only_copy("libcublas.so"), _only_copy("libcublasLt.so"))
+        version = nvidia.version_of(partial(self._call, cublas.get_property))
+        files = (nvidia.only_copy("libcublas.so"), nvidia.only_copy("libcublasLt.so"))
         self.library = Library("cuBLAS", version, files, wheel="nvidia_cublas")
         self._handle = self._call(cublas.create)
         # Setting the stream resets the workspace, so it is set this once.
         self._call(cublas.set_stream, self._handle, stream)
 
+    def instances(self, case: Case, operands: Operands) -> int:
+        # The legacy list allows cuBLAS to compute these in less precision than was asked for.
+        return 0 if case.dtype in ("f32", "c64") else len(_LEGACY_ALGORITHMS)
+
+    def refusal(self, probe: str) -> str | None:
+        return _REFUSALS.get(probe, "CUBLAS_STATUS_INVALID_VALUE")
+
     def bind(self, case: Case, operands: Operands) -> Call:
-        """The workspace belongs to the handle: binding another case outdates this call."""
+        """The workspace and the pointer mode are the handle's: another case outdates this call."""
+        if case.kind == "contraction":
+            import cupy
+
+            from farm.backends._lowering import Lowering
+
+            return Lowering(cupy, case, operands).bind(self.bind)
+        _check_rules(case, operands)
+        index = instance_index(case, self.instances(case, operands))
         # A size of 0 also keeps cuBLAS from using its own pool.
         self._call(self._api.set_workspace, self._handle, operands.workspace, case.workspace)
-        alpha, beta = (
-            ctypes.create_string_buffer(pack_scalar(value, case.compute)[0], 16)
-            for value in (case.alpha, case.beta)
+        self._call(self._api.set_pointer_mode, self._handle, _POINTER_MODES[case.pointer_mode])
+
+        held = nvidia.Held()
+        m, n, left, right = nvidia.column_major(case, operands)
+        given = dict(zip(("alpha", "beta"), held.scalars(case), strict=True))
+        given |= {name: held.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)}
+        given |= {"handle": self._handle} | dict.fromkeys(null_arguments(case), 0)
+        if case.batch_mode == "pointers":
+            function, symbol = self._api.gemm_batched_ex, "cublasGemmBatchedEx"
+        elif case.batch != 1:
+            function, symbol = self._api.gemm_strided_batched_ex, "cublasGemmStridedBatchedEx"
+        else:
+            function, symbol = self._api.gemm_ex, "cublasGemmEx"
+        a, b, c = (
+            (given[name], nvidia.DATA_TYPES[x.format.name], ld, *[x.step] * ("Strided" in symbol))
+            for name, x, _, ld in (left, right, ("c", operands.c, 0, case.ldc))
         )
-        left = (operands.a.pointer, _DATA_TYPES[case.dtype], case.lda)
-        right = (operands.b.pointer, _DATA_TYPES[case.dtype], case.ldb)
-        transposes, m, n = case.transpose, case.m, case.n
-        if case.layout == "row":
-            # cuBLAS is column-major, and a row-major C is the column-major op(B)' op(A)'.
-            left, right, transposes, m, n = right, left, transposes[::-1], n, m
         arguments = (
-            self._handle,
-            *(_OPERATIONS[letter] for letter in transposes),
-            *(m, n, case.k),
-            *(ctypes.addressof(alpha), *left, *right, ctypes.addressof(beta)),
-            *(operands.c.pointer, _DATA_TYPES[case.out_dtype], case.ldc),
-            *(_COMPUTE_TYPES[case.compute], _DEFAULT_ALGORITHM),
+            *(given["handle"], left.operation, right.operation, m, n, case.k),
+            *(given["alpha"], *a, *b, given["beta"], *c),
+            *[case.batch] * ("Batched" in symbol),
+            nvidia.COMPUTE_TYPES[case.compute],
+            _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index],
         )
 
-        def launch(keep_alive: object = (alpha, beta)) -> None:
-            self._call(self._api.gemm_ex, *arguments)
+        def launch(keep_alive: object = held) -> None:
+            self._call(function, *arguments)
 
-        return Call(launch, "cublasGemmEx")
+        return Call(launch, symbol)
 
     def _call(self, function: Callable[..., Any], *arguments: int) -> Any:
         try:
             return function(*arguments)
         except self._api.cuBLASError as error:
-            status = self._api.Status(error.status).name
-            raise _ERRORS.get(status, LibraryError)(
-                f"cuBLAS returned CUBLAS_STATUS_{status} from {function.__name__}"
-            ) from None
+            status = f"CUBLAS_STATUS_{self._api.Status(error.status).name}"
+            raise nvidia.error_for("cuBLAS", status, function.__name__) from None
 
 
-def _only_copy(name: str) -> str:
-    files = loaded_files(name)
-    if len(files) != 1:
-        raise UserError(
-            f"exactly one {name} must be loaded, so that it is clear which is tested; "
-            f"found: {', '.join(files) or 'none'}"
+def _check_rules(case: Case, operands: Operands) -> None:
+    """Those of the manual that cuBLAS cannot check itself, or words less clearly."""
+    if case.dtype in FP8:
+        raise Unsupported("cublasGemmEx takes no 8-bit floats; cublaslt does")
+    if case.dtype == "i8" and any(x.pointer % 4 or x.ld % 4 or x.step % 4 for x in operands[:2]):
+        raise Unsupported(
+            "cuBLAS needs each line of an i8 A and B to begin at a multiple of 4 bytes"
         )
-    return files[0]
+    # It cannot see the addresses in an array, and picks its kernel by k alone.
+    needed = 16 if case.k % 8 == 0 else 4 if case.k % 2 == 0 else 1
+    if case.batch_mode == "pointers" and any(x.pointer % needed for x in operands[:3]):
+        raise Unsupported(f"at this k, cuBLAS needs the pointers of an array aligned to {needed}")

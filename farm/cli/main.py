@@ -23,6 +23,7 @@ from farm.cli import (
     results,
     runs,
     submit,
+    tune,
 )
 from farm.model.errors import ExitCode, Incomplete, UserError
 
@@ -37,7 +38,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (init, plan, submit, results, compare, qualify, history, fleet, dashboard, devices):
+_RUNNING = init, plan, submit, tune
+for module in (*_RUNNING, results, compare, qualify, history, fleet, dashboard, devices):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
         module.command
     )

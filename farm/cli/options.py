@@ -13,6 +13,8 @@ from farm.spec.values import mask
 __all__ = [
     "Address",
     "CpuWorkers",
+    "IncludeDisabled",
+    "InstanceIndex",
     "JobPath",
     "Keywords",
     "ListFormat",
@@ -58,6 +60,15 @@ Keywords = Annotated[
     typer.Option(
         "-k", metavar="WORDS", help='Keep the cases whose suite/name has these: "bf16 and not TN".'
     ),
+]
+InstanceIndex = Annotated[
+    int | None,
+    typer.Option(
+        "--instance-index", metavar="N", help="Run this instance of each case, or with -1 all."
+    ),
+]
+IncludeDisabled = Annotated[
+    bool, typer.Option("--include-disabled", help="Also run the suites that are not enabled.")
 ]
 Selector = Annotated[
     str,

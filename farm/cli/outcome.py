@@ -23,11 +23,17 @@ def run_blocks(run: Run) -> Iterator[Block]:
     )
     for row in summary.failures.head(_LISTED).to_dict("records"):
         again = RECURRENCE_WORDS.get(row["recurrence"], "it was not tried again")
+        passing = row["passing_variants"]
         yield Lines(
             [
                 "{cause}: {suite}/{name} in {environment}".format_map(row),
                 f"  {row['message']}",
                 "  On {device_name}, {device_uuid} of {host}; ".format_map(row) + f"{again}.",
+                *(
+                    [f"  The same operands pass with {passing}."]
+                    if isinstance(passing, str)
+                    else []
+                ),
             ]
         )
     if (more := len(summary.failures) - _LISTED) > 0:

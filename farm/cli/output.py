@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TextIO
 
 __all__ = [
     "cell_text",
@@ -18,6 +18,8 @@ __all__ = [
     "print_table",
     "print_text",
     "size_text",
+    "write_csv",
+    "write_json",
 ]
 
 # A spreadsheet runs a cell that begins with one of these.
@@ -37,19 +39,27 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
-    """A list with one record a line, written as it is made."""
     end_with_reader()
+    write_json(sys.stdout, records)
+
+
+def write_json(file: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
+    """A list with one record a line, written as it is made."""
     opening = "["
     for record in records:
-        sys.stdout.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
+        file.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
         opening = ","
-    print("[]" if opening == "[" else "\n]")
+    print("[]" if opening == "[" else "\n]", file=file)
 
 
 def print_csv(header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
-    """Lists become JSON."""
     end_with_reader()
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    write_csv(sys.stdout, header, records)
+
+
+def write_csv(file: TextIO, header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
+    """Lists become JSON."""
+    writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     for record in records:
         writer.writerow(_csv_cell(plain(value)) for value in record.values())
@@ -86,6 +96,8 @@ def plain(value: Any, nested: bool = False) -> Any:
 
 
 def cell_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

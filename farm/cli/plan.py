@@ -6,7 +6,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from farm.cli.options import JobPath, Keywords, ParamMask, parse_mask
+from farm.cli.options import (
+    IncludeDisabled,
+    InstanceIndex,
+    JobPath,
+    Keywords,
+    ParamMask,
+    parse_mask,
+)
 from farm.cli.output import print_json, print_table, size_text
 
 EXAMPLE = "farm plan nightly.toml --device gpu -k bf16"
@@ -22,6 +29,8 @@ def command(
     output: Annotated[
         Literal["table", "json"], typer.Option("--format", help="json lists every case.")
     ] = "table",
+    instance_index: InstanceIndex = None,
+    include_disabled: IncludeDisabled = False,
 ) -> None:
     """Show what a job would run, what drops out, and the memory it needs."""
     from farm.model.columns import case_columns
@@ -30,7 +39,12 @@ def command(
     # The process ends with the plan, and collecting among a million cases takes seconds.
     gc.disable()
     job, plan = plan_job(
-        job_path, kind=device, param_mask=parse_mask(param_mask), keywords=keywords
+        job_path,
+        kind=device,
+        param_mask=parse_mask(param_mask),
+        keywords=keywords,
+        instance_index=instance_index,
+        include_disabled=include_disabled,
     )
     if output == "json":
         entries = chain(((entry, None) for entry in plan.entries), plan.skipped)

@@ -10,6 +10,8 @@ from farm.cli.document import print_document
 from farm.cli.options import (
     Address,
     CpuWorkers,
+    IncludeDisabled,
+    InstanceIndex,
     JobPath,
     Keywords,
     ParamMask,
@@ -47,6 +49,8 @@ def command(
     detach: Annotated[
         bool, typer.Option("--detach", help="Leave the run to the cluster, and print its id.")
     ] = False,
+    instance_index: InstanceIndex = None,
+    include_disabled: IncludeDisabled = False,
 ) -> None:
     """Verify and time a job's cases, store the results, and compare its environments.
 
@@ -66,6 +70,8 @@ def command(
         time=not no_time,
         baseline=baseline,
         resume=resume,
+        instance_index=instance_index,
+        include_disabled=include_disabled,
     )
     if detach:
         _hand_over(order)

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from farm.cluster.group import ProcessGroup
-from farm.cluster.wheels import install
+from farm.cluster.wheels import install, receive
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.fingerprint import Fingerprint
 from farm.model.host import host_name
@@ -67,10 +67,10 @@ class Killed(Exception):
 class Child:
     """One environment. After a crash or a hang, the next request starts a new process."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, shipment: bytes | None = None) -> None:
         self.environment = start.environment.name
         self.fingerprints: dict[str, Fingerprint] = {}
-        self._start, self._watch = start, Watch()
+        self._start, self._shipment, self._watch = start, shipment, Watch()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -78,13 +78,14 @@ class Child:
         return self._process is not None and self._process.poll() is None
 
     def install(self) -> None:
-        """The environment's packages, unless this node has them already."""
+        """The environment's packages and the job's own kernels, unless this node has them."""
         environment = self._start.environment
         try:
             installed = {each: install(each, environment.wheels) for each in environment.packages}
+            shipped = receive(self._shipment) if self._shipment else None
         except UserError as error:
             raise self._refusal(str(error)) from None
-        self._start = replace(self._start, installed=installed)
+        self._start = replace(self._start, installed=installed, shipped=shipped)
 
     def spawn(self) -> None:
         """Returns at once, so that several children can load together."""
@@ -149,6 +150,12 @@ class Child:
                 self.stop()
                 raise Killed(cause) from None
             reply = Reply(Setback(Status.CRASH, cause + self._last_words()))
+        if (
+            (setback := reply.setback)
+            and setback.status != Status.CRASH
+            and not setback.wrong_count
+        ):
+            reply = replace(reply, setback=replace(setback, message=self._hidden(setback.message)))
         if reply.setback and reply.setback.status in (Status.CRASH, Status.TIMEOUT):
             self.stop()
         return reply, self._watch.seconds

@@ -38,13 +38,17 @@ def hire(
     revisits: bool = False,
     earlier: Coverage | None = None,
     owed: Collection[Target] = (),
+    shipment: bytes | None = None,
 ) -> Iterator[Crew]:
     """Raises UserError if no card can load the environments, or a node has another gemm-farm.
 
     A run that is resumed gives its `earlier` coverage, and the shared targets that are `owed` rows.
     """
     calls, admission = Calls(), Admission(rules, earlier)
-    make_worker = partial(Worker, environments, settings, tuple(sorted(backends)))
+    names = tuple(sorted(backends))
+    make_worker = partial(
+        Worker, environments, settings, names, kind=capacity.kind, shipment=shipment
+    )
     cap = min(filter(None, (capacity.workers, rules.max_gpus)), default=None)
     roster = Roster(calls, capacity, admission, make_worker, cap)
     try:

@@ -1,4 +1,4 @@
-"""A node's cache of installed packages."""
+"""A node's cache of installed packages, and of users' own kernels."""
 
 import fcntl
 import hashlib
@@ -6,12 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from farm.model.errors import UserError
 from farm.model.packages import Package
+from farm.model.shipment import unpack
 
-__all__ = ["install"]
+__all__ = ["install", "receive"]
 
 
 def install(package: Package, wheels: str | None) -> str:
@@ -27,6 +29,23 @@ def install(package: Package, wheels: str | None) -> str:
                     _install(package, wheels, folder, lock.fileno())
     except OSError as error:
         raise UserError(f"cannot install {package} into {cache}: {error.strerror}") from None
+    return str(folder)
+
+
+def receive(shipment: bytes) -> str:
+    """The folder that holds its files, named for their hash."""
+    cache = _cache().with_name("kernels")
+    folder = cache / hashlib.blake2b(shipment, digest_size=20).hexdigest()
+    try:
+        if not folder.is_dir():
+            cache.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache, prefix=".") as draft:
+                unpack(shipment, Path(draft, "whole"))
+                Path(draft, "whole").rename(folder)
+    except OSError as error:
+        # Another worker may have been quicker.
+        if not folder.is_dir():
+            raise UserError(f"cannot put the kernels into {cache}: {error.strerror}") from None
     return str(folder)
 
 

@@ -2,19 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
-from farm.cluster.child import MOST_KILLS, Child, Killed
+from farm.cluster.child import Child
 from farm.cluster.health import Sentry
-from farm.model.attempt import LOST, Attempt, Purpose
-from farm.model.case import Entry
+from farm.cluster.sweep import sweep
+from farm.cluster.trial import Trial
+from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
 from farm.model.fingerprint import Fingerprint
 from farm.model.fleet import Health
-from farm.model.messages import Reply, Request, SetUp, Start, Verify
-from farm.model.result import Result, Setback, Status
-from farm.model.settings import Environment, Settings
+from farm.model.messages import SetUp, Start, Verify
+from farm.model.result import Result
+from farm.model.settings import DeviceKind, Environment, Settings
 
 __all__ = ["Worker"]
 
@@ -25,50 +25,6 @@ _OVERDUE_SECONDS = 3.0
 _REVISIT_SETUPS = 3
 
 
-@dataclass
-class _Trial:
-    """One case in one environment, on its way."""
-
-    child: Child
-    result: Result
-    seconds_left: float
-    count_others: Callable[[], int | None]
-
-    def advance(self, request: Request) -> None:
-        """Once a case has had a setback, nothing more is asked about it."""
-        if self.result.setback:
-            return
-        began = time.monotonic()
-        reply, result = self._ask(request), self.result
-        seen = [each for each in (result.other_processes, self.count_others()) if each is not None]
-        self.result = replace(
-            result,
-            setback=reply.setback,
-            verification=reply.verification or result.verification,
-            kernels=reply.kernels or result.kernels,
-            replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
-            wall_s=result.wall_s + time.monotonic() - began,
-            other_processes=max(seen, default=None),
-        )
-
-    def _ask(self, request: Request) -> Reply:
-        while True:
-            try:
-                reply, used = self.child.ask(request, self.seconds_left)
-            except Killed as killed:
-                lost, stack = self.result.attempts, self.result.fingerprint
-                if len(lost) + 1 == MOST_KILLS:
-                    words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
-                    return Reply(Setback(Status.CRASH, words))
-                assert stack
-                place = stack.host, stack.device.device_uuid
-                attempt = Attempt(Purpose.FIRST, LOST, *place, str(killed))
-                self.result = replace(self.result, attempts=(*lost, attempt))
-            else:
-                self.seconds_left -= used
-                return reply
-
-
 class Worker:
     def __init__(
         self,
@@ -77,12 +33,14 @@ class Worker:
         backends: tuple[str, ...],
         slot: int,
         sharers: int,
+        kind: DeviceKind = "cpu",
+        shipment: bytes | None = None,
     ) -> None:
         """`sharers` is the number of workers that draw on the same memory."""
         self._settings = settings
         share = 1 / (len(environments) * sharers)
         self._children = [
-            Child(Start(environment, settings, backends, slot, share))
+            Child(Start(environment, settings, backends, slot, share, kind=kind), shipment)
             for environment in environments
         ]
         self._unfinished: deque[Iterator[list[Result]]] = deque()
@@ -160,8 +118,11 @@ class Worker:
     def _steps(self, position: int, entry: Entry, children: list[Child]) -> Iterator[list[Result]]:
         """Yields nothing between a case's steps, and at the end its result in each environment."""
         settings, case = self._settings, entry.case
+        sweeps = case.algo == EVERY_ALGO
+        # The row of a sweep has the default's time, which compares from one version to the next.
+        case = case._replace(algo="default") if sweeps else case
         trials = [
-            _Trial(
+            Trial(
                 child,
                 Result(entry, child.environment, child.fingerprints[case.backend]),
                 settings.timeout_s,
@@ -170,23 +131,25 @@ class Worker:
             for child in children
         ]
 
-        def in_turn(number: int) -> list[_Trial]:
+        def in_turn(number: int) -> list[Trial]:
             """Each environment goes first as often as any other, and the order runs both ways."""
             turn, forwards = divmod(number + position, 2)
             shift = turn % len(trials) if len(trials) > 2 else 0
             order = trials[shift:] + trials[:shift]
             return order if forwards else order[::-1]
 
-        if settings.verify:
+        # A contract case has no time, and a sweep's instances are held against a verified default.
+        if settings.verify or sweeps or case.kind == "contract":
             for trial in in_turn(self._visit + 1):
                 trial.advance(Verify(case))
         setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
         start = self._visit and settings.setups + (self._visit - 1) * setups
         for number in range(start, start + (setups if settings.time else 1)):
-            if all(trial.result.setback for trial in trials):
+            if case.kind == "contract" or all(trial.result.setback for trial in trials):
                 break
             yield []
             for trial in in_turn(number):
-                verified = trial.result.verification
-                trial.advance(SetUp(case, number, verified.digest if verified else None))
+                trial.advance(SetUp(case, number, trial.digest))
+        for trial in trials if sweeps and not self._visit else ():
+            sweep(trial, case, settings)
         yield [trial.result for trial in trials]

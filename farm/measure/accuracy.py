@@ -9,9 +9,8 @@ from farm.measure.diagnosis import wrong_output
 from farm.measure.failures import CheckFailed
 from farm.measure.guards import guarded_run
 from farm.measure.operands import real_contents
+from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Comparison
-from farm.model.formats import pack_scalar
 from farm.model.matrix import Operands
 from farm.model.result import Accuracy, Check
 
@@ -19,17 +18,15 @@ __all__ = ["accuracy_pass"]
 
 
 def accuracy_pass(
-    bench: Bench, case: Case, operands: Operands
+    bench: Bench, case: Case, operands: Operands, call: Call
 ) -> tuple[Accuracy, int, CheckFailed | None]:
     """The errors, which are worth keeping pass or fail; the output's digest; and any failure."""
     contents = real_contents(bench.settings.seed, case)
-    call = bench.backend.bind(case, operands)
     contents.write(bench.device, operands)
     digest = guarded_run(bench, operands, contents, [call])
 
     bounds = bounds_for(case)
-    alpha, beta = (pack_scalar(scalar, case.compute)[1] for scalar in (case.alpha, case.beta))
-    comparison = Comparison(operands, contents.c, alpha, beta, bounds.floor, bounds.element)
+    comparison = contents.comparison(case, operands, bounds.floor, bounds.element)
     deviation = bench.device.compare(comparison)
     frobenius = sqrt(deviation.error_squares / deviation.scale_squares)
     accuracy = Accuracy(deviation.max_error, bounds.element, frobenius, bounds.frobenius)

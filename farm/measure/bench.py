@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from farm.measure.calibration import Calibrator
+from farm.measure.eager import Eager
 from farm.measure.pool import Pool
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
 from farm.model.device import Device, Graph
-from farm.model.footprint import memory_needed, place, place_graph
+from farm.model.footprint import graph_launches, memory_needed, place, place_graph
 from farm.model.matrix import Operands
 from farm.model.settings import Settings
 from farm.model.watch import Watch
 
 __all__ = ["Bench"]
+
+# The device waits while calls that no graph holds are queued, at up to a millisecond each.
+_MOST_EAGER_LAUNCHES = 4
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,20 @@ class Bench:
     def calibrator(self) -> Calibrator:
         return Calibrator(self.device)
 
+    def launches(self, case: Case) -> int:
+        """How many calls are timed together."""
+        launches = graph_launches(case, self.device.kind)
+        return launches if self.backend.capturable else min(launches, _MOST_EAGER_LAUNCHES)
+
     def place(self, case: Case, setup: int | None = None) -> Operands:
         """Room for one call or for a set-up's graph, and after it for `footprint.spare_output`."""
         kind, cache = self.device.kind, self.settings.cache
+        self.device.release()
         base = self.pool.reserve(memory_needed(case, kind, cache))
         return (
             place(case, kind, base)
             if setup is None
-            else place_graph(case, kind, base, cache, setup)
+            else place_graph(case, kind, base, cache, setup, self.launches(case))
         )
 
     def run(self, calls: Sequence[Call], graph: Graph | None = None) -> None:
@@ -44,6 +54,8 @@ class Bench:
         for call in calls:
             call.prepare()
         with self.watch.in_library():
+            for call in calls:
+                call.ingest()
             for launchable in [graph] if graph else calls:
                 launchable.launch()
             self.device.synchronize()
@@ -51,5 +63,7 @@ class Bench:
             call.finish()
 
     def capture(self, calls: Sequence[Call]) -> Graph:
+        if not self.backend.capturable:
+            return Eager(calls)
         with self.watch.in_library():
             return self.device.capture(calls)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import hypot, sqrt
 
 from farm.model.case import Case
-from farm.model.formats import FORMATS, accumulator
+from farm.model.formats import FORMATS, FP8, accumulator
 
 __all__ = ["Bounds", "bounds_for"]
 
@@ -27,6 +27,13 @@ _TF32_INPUT_ERROR = 1.6
 # its root. In roundoffs a term, that is 0.10 to 0.03.
 _TRUNCATION_BIAS = 1 / 16
 
+# With 8-bit operands, Hopper's matrix units keep 13 bits of a sum, and a library moves it into f32
+# every so often. This is the error that remains.
+_FP8_SUM_ERROR = 2.0**-12
+
+# The GPU's own tanh, from which libraries make GELU, is right to 2**-11, and half of that counts.
+_GELU_ERROR = 2.0**-13
+
 # In typical errors. An element's error has an exponential tail, as the size of its running sum is
 # random too: past 24 lie fewer than one element in 1e15.
 _ELEMENT_MARGIN = 24
@@ -43,10 +50,14 @@ class Bounds:
 
 
 def bounds_for(case: Case) -> Bounds:
-    output, sums = FORMATS[case.out_dtype], accumulator(case.compute)
-    k = case.k if case.alpha else 0
+    operand, output, sums = FORMATS[case.dtype], FORMATS[case.out_dtype], accumulator(case.compute)
+    if output.integer:
+        return Bounds(element=0.0, frobenius=0.0, floor=1.0)
+    k = case.k * operand.parts if case.reads_inputs else 0
     output_roundings = min(_OUTPUT_ROUNDINGS + k // _SHORTEST_SPLIT, _MOST_OUTPUT_ROUNDINGS)
-    on_matrix_units = case.compute == "tf32" or FORMATS[case.dtype].size == 2
+    # No partial sum is kept in 8 bits.
+    output_roundings = 1 if case.out_dtype in FP8 else output_roundings + len(case.d_operations)
+    on_matrix_units = case.compute == "tf32" or operand.size <= 2
     typical = hypot(
         _ONE_ROUNDING * sums.roundoff * sqrt(k + _EPILOGUE_ROUNDINGS),
         _ONE_ROUNDING * output.roundoff * sqrt(output_roundings),
@@ -54,6 +65,8 @@ def bounds_for(case: Case) -> Bounds:
         _ONE_ROUNDING * FORMATS["f64"].roundoff * sqrt(k + _EPILOGUE_ROUNDINGS),
         _TF32_INPUT_ERROR * FORMATS["tf32"].roundoff if case.compute == "tf32" else 0.0,
         _TRUNCATION_BIAS * FORMATS["f32"].roundoff * k if on_matrix_units else 0.0,
+        _FP8_SUM_ERROR if case.dtype in FP8 else 0.0,
+        _GELU_ERROR if case.activation == "gelu" else 0.0,
     )
     norm_margin = _NORM_MARGIN + (_ELEMENT_MARGIN - _NORM_MARGIN) / sqrt(case.m * case.n)
     # f32's floor serves f64 too, whose own would vanish when it is squared.
@@ -61,5 +74,5 @@ def bounds_for(case: Case) -> Bounds:
     return Bounds(
         element=_ELEMENT_MARGIN * typical,
         frobenius=norm_margin * typical,
-        floor=smallest * max(abs(case.alpha), 1.0),
+        floor=smallest * max(abs(case.scalars[0]), 1.0),
     )

@@ -4,19 +4,21 @@ import mmap
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
+from farm.measure.eager import Eager
 from farm.measure.generator import generate, hashed
-from farm.model.arrays import Array, as_bits, host_buffers, host_bytes, inside
+from farm.measure.reference import expected_values, logical_values, widest
+from farm.model.arrays import Array, arranged, as_bits, host_buffers, host_bytes, inside, parts_of
 from farm.model.backend import Call
 from farm.model.device import Allocation, Comparison, Deviation, Digest
 from farm.model.fingerprint import DeviceInfo
 from farm.model.host import cpu_card
 from farm.model.matrix import Matrix, Pattern
-from farm.model.result import LISTED_ELEMENTS, Kernel, Telemetry
+from farm.model.result import LISTED_ELEMENTS, Telemetry
 from farm.model.settings import DeviceKind
 
 __all__ = ["Cpu"]
@@ -34,18 +36,6 @@ _CHURN_SIDE = 64
 
 # Widened operands take twice as much again, and an overdraft ends in the kernel killing a process.
 _MEMORY_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class _Sequence:
-    calls: Sequence[Call]
-
-    def launch(self) -> None:
-        for call in self.calls:
-            call.launch()
-
-    def kernels(self) -> tuple[Kernel, ...]:
-        return (Kernel(self.calls[0].symbol),)
 
 
 class Cpu:
@@ -75,69 +65,68 @@ class Cpu:
         return host_bytes(address, size).copy()
 
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
-        for block, rows, cols in _inside_blocks(matrix):
-            block[...] = generate(inside, matrix.format, rows, cols, matrix.cols)
-        for block, positions in _outside_blocks(matrix):
-            block[...] = generate(outside, matrix.format, positions, np.zeros(1, np.uint64), 1)
+        for block, member, row, col in _inside_blocks(matrix):
+            values = logical_values(inside, matrix, member, row, col)
+            block[...] = values.conj() if matrix.conjugated else values
+        buffers, zero = host_buffers(matrix), np.zeros(1, np.uint64)
+        for positions in _outside_blocks(matrix):
+            buffers[:, positions] = generate(outside, matrix.format, positions, zero, 1)
 
     def digest(self, matrices: Sequence[Matrix]) -> list[Digest]:
-        return [
-            Digest(
-                sum(_hash_sum(block, i * matrix.cols + j) for block, i, j in _inside_blocks(matrix))
-                % 2**64,
-                sum(_hash_sum(*each) for each in _outside_blocks(matrix)) % 2**64,
-            )
-            for matrix in matrices
-        ]
+        return [_digest(matrix) for matrix in matrices]
 
     def weigh(self, matrix: Matrix, weights: Array) -> Array | None:
         sums = np.zeros(matrix.rows, np.uint64)
-        for block, rows, cols in _inside_blocks(matrix):
+        for block, _, rows, cols in _inside_blocks(matrix):
             with np.errstate(invalid="ignore"):
-                values = block[0].astype(np.float64)
+                values = block[0, 0].astype(np.float64)
                 if not ((values == np.rint(values)) & (np.abs(values) < 2.0**53)).all():
                     return None
-            sums[rows[:, 0]] += (values.astype(np.int64).view(np.uint64) * weights[cols]).sum(1)
+            terms = values.astype(np.int64).view(np.uint64) * weights[cols.ravel()]
+            sums[rows.ravel()] += terms.sum(1)
         return sums
 
     def compare(self, comparison: Comparison) -> Deviation:
         c = comparison.operands.c
-        a, b, got = (inside(each, host_buffers(each))[0] for each in comparison.operands[:3])
+        a, b, got = (arranged(each, host_buffers(each)) for each in comparison.operands[:3])
+        a, b = (np.broadcast_to(each, (c.batch, *each.shape[1:])) for each in (a, b))
         wrong_count = nan_count = 0
         first: list[int] = []
         worst = error_squares = scale_squares = 0.0
-        for rows, cols in _blocks(c.rows, c.cols, _REFERENCE_TILE, _REFERENCE_TILE):
-            i, j = _indices(rows, cols)
-            expected, scale = np.zeros((2, i.size, j.size))
+        tile = max(1, _BLOCK_ELEMENTS // (c.rows * c.cols)), _REFERENCE_TILE, _REFERENCE_TILE
+        for members, rows, cols in _blocks(got.shape, tile):
+            member, i, j = _indices(members, rows, cols)
             if comparison.alpha:
-                sums, squares = _products(a[rows], b[:, cols].T)
-                expected += comparison.alpha * sums
-                scale += abs(comparison.alpha) * np.sqrt(squares)
-            if comparison.beta:
-                c0 = generate(comparison.c0, c.format, i, j, c.cols).astype(np.float64)
-                expected += comparison.beta * c0
-                scale += np.abs(comparison.beta * c0)
-            scale += comparison.floor
+                sums, squares = _products(a[members, rows], b[members, :, cols].swapaxes(1, 2))
+            else:
+                sums = squares = np.zeros((member.size, i.size, j.size))
+            expected, scale = expected_values(comparison, sums, squares, member, i, j)
             with np.errstate(all="ignore"):
-                error = np.abs(got[rows, cols].astype(np.float64) - expected)
+                error = np.abs(widest(got[members, rows, cols]) - expected)
                 nan_count += int(np.isnan(error).sum())
                 error[np.isnan(error)] = np.inf
                 worst = max(worst, float((error / scale).max()))
                 error_squares += float(np.square(error).sum())
             scale_squares += float(np.square(scale).sum())
-            wrong = (i * c.cols + j)[error > comparison.limit * scale]
+            wrong = ((member * c.rows + i) * c.cols + j)[error > comparison.limit * scale]
             wrong_count += wrong.size
             first = sorted(first + wrong[:LISTED_ELEMENTS].tolist())[:LISTED_ELEMENTS]
         return Deviation(wrong_count, tuple(first), nan_count, worst, error_squares, scale_squares)
 
-    def capture(self, calls: Sequence[Call]) -> _Sequence:
-        return _Sequence(calls)
+    def capture(self, calls: Sequence[Call]) -> Eager:
+        return Eager(calls)
 
     def flush_cache(self) -> None:
         self._sweep.sum()
 
     def churn(self) -> None:
         np.einsum("ik,jk->ij", self._square, self._square, optimize=False)
+
+    def stall(self, microseconds: float) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
 
     def mark(self) -> int:
         return time.perf_counter_ns()
@@ -157,53 +146,72 @@ def _products(left: Array, right: Array) -> tuple[Array, Array]:
 
     Unlike `matmul`, `einsum` runs NumPy's own loops and never calls a BLAS.
     """
-    sums, squares = np.zeros((2, len(left), len(right)))
-    for start in range(0, left.shape[1], _REFERENCE_DEPTH):
-        x, y = (
-            side[:, start : start + _REFERENCE_DEPTH].astype(np.float64, order="C")
-            for side in (left, right)
-        )
-        sums += np.einsum("ik,jk->ij", x, y, optimize=False)
-        x, y = np.square(x).astype(np.float32), np.square(y).astype(np.float32)
-        squares += np.einsum("ik,jk->ij", x, y, optimize=False)
+    sums: Any = 0.0
+    squares: Any = np.float64(0)
+    for start in range(0, left.shape[2], _REFERENCE_DEPTH):
+        x, y = (widest(side[..., start : start + _REFERENCE_DEPTH]) for side in (left, right))
+        sums = sums + np.einsum("bik,bjk->bij", x, y, optimize=False)
+        x, y = (np.square(np.abs(side)).astype(np.float32) for side in (x, y))
+        squares = squares + np.einsum("bik,bjk->bij", x, y, optimize=False)
     return sums, squares
 
 
+def _digest(x: Matrix) -> Digest:
+    buffers = host_buffers(x)
+    within = (
+        _hash_sum(block, (b * x.rows + i) * x.cols + j) for block, b, i, j in _inside_blocks(x)
+    )
+    around = (_hash_sum(buffers[:, positions], positions) for positions in _outside_blocks(x))
+    return Digest(sum(within) % 2**64, sum(around) % 2**64)
+
+
 def _hash_sum(block: Array, index: Array) -> int:
-    return int(hashed(as_bits(block).astype(np.uint64), index).sum(dtype=np.uint64))
+    parts = parts_of(block)
+    return sum(
+        int(hashed(as_bits(part).astype(np.uint64), index * len(parts) + number).sum())
+        for number, part in enumerate(parts)
+    )
 
 
-def _blocks(rows: int, cols: int, height: int, width: int) -> Iterator[tuple[slice, slice]]:
-    for top, left in product(range(0, rows, height), range(0, cols, width)):
-        yield slice(top, min(top + height, rows)), slice(left, min(left + width, cols))
+def _blocks(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    return product(
+        *(
+            [slice(start, min(start + step, size)) for start in range(0, size, step)]
+            for size, step in zip(shape, block, strict=True)
+        )
+    )
 
 
-def _line_blocks(lines: int, length: int) -> Iterator[tuple[slice, slice]]:
-    """Blocks of whole lines, or of parts of one line."""
-    return _blocks(lines, length, max(1, _BLOCK_ELEMENTS // max(length, 1)), _BLOCK_ELEMENTS)
+def _indices(*parts: slice) -> tuple[Array, ...]:
+    return np.ix_(*(np.arange(part.start, part.stop, dtype=np.uint64) for part in parts))
 
 
-def _indices(rows: slice, cols: slice) -> tuple[Array, Array]:
-    i, j = (np.arange(part.start, part.stop, dtype=np.uint64) for part in (rows, cols))
-    return i[:, None], j[None, :]
+def _inside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Views indexed [copy, slot, row, col], with the member, row and column of each element.
 
-
-def _inside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array, Array]]:
-    """Views indexed [copy, row, col], with their row and column numbers."""
+    A block is whole members, whole lines, or a part of one line.
+    """
     elements = inside(matrix, host_buffers(matrix))
-    for lines, places in _line_blocks(matrix.outer, matrix.inner):
+    height = max(1, _BLOCK_ELEMENTS // matrix.inner)
+    block = max(1, height // matrix.outer), height, _BLOCK_ELEMENTS
+    for slots, lines, places in _blocks((matrix.batch, matrix.outer, matrix.inner), block):
         rows, cols = (lines, places) if matrix.row_major else (places, lines)
-        yield elements[:, rows, cols], *_indices(rows, cols)
+        slot, i, j = _indices(slots, rows, cols)
+        if matrix.modes:
+            line, place = (i, j) if matrix.row_major else (j, i)
+            member, i, j = matrix.locate(slot * matrix.step + line * matrix.ld + place)
+        else:
+            member = matrix.slot_of(slot)
+        yield elements[:, slots, rows, cols], member, i, j
 
 
-def _outside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array]]:
-    """Views of the guards and the padding, with their positions in the buffer."""
-    buffers = host_buffers(matrix)
-    end = matrix.lead + matrix.outer * matrix.ld
-    for start, stop in ((0, matrix.lead), (end, matrix.length)):
-        yield buffers[:, start:stop], np.arange(start, stop, dtype=np.uint64)
-    body = buffers[:, matrix.lead : end].reshape(-1, matrix.outer, matrix.ld)
-    padding = body[:, :, matrix.inner :]
-    for lines, places in _line_blocks(matrix.outer, matrix.ld - matrix.inner):
-        line, place = _indices(lines, places)
-        yield padding[:, lines, places], line * matrix.ld + place + (matrix.lead + matrix.inner)
+def _outside_blocks(matrix: Matrix) -> Iterator[Array]:
+    """The positions in the buffer of the guards, the padding and the gaps."""
+    body = (matrix.batch - 1) * matrix.step + matrix.span
+    for start, stop in ((0, matrix.lead), (matrix.lead + body, matrix.length)):
+        yield np.arange(start, stop, dtype=np.uint64)
+    for (part,) in _blocks([body], [_BLOCK_ELEMENTS]) if body > matrix.size else ():
+        (distances,) = _indices(part)
+        member, row, col = matrix.locate(distances)
+        outside = (member >= matrix.batch) | (row >= matrix.rows) | (col >= matrix.cols)
+        yield distances[outside] + matrix.lead

@@ -13,7 +13,7 @@ from farm.model.result import Check
 
 __all__ = ["wrong_output"]
 
-# Every format holds it, and the exact pass, whose results are integers, cannot produce it.
+# Every format that has a NaN holds it, and the exact pass cannot produce it.
 _MARKER = Pattern(Fill.CONSTANT, scale=0.375)
 
 _UNWRITTEN = Check.UNWRITTEN, "the output was left unwritten"
@@ -51,7 +51,7 @@ def wrong_output(
         bench.run([call])
         if digest() != first:
             what += ", and results differ between calls"
-        elif untouched and comparison.beta:
+        elif untouched and (comparison.beta or operands.c.format.integer):
             check, what = _UNWRITTEN
         elif deviation.nan_count:
             source = _source_of_nans(bench, call, contents, comparison, deviation.nan_count)
@@ -69,7 +69,7 @@ def _source_of_nans(
         other.write(device, operands)
         bench.run([call])
         found = device.compare(Comparison(operands, _MARKER, alpha=0, beta=1, floor=1, limit=0))
-        return _Counts(found.nan_count, operands.c.rows * operands.c.cols - found.wrong_count)
+        return _Counts(found.nan_count, operands.c.size - found.wrong_count)
 
     marked = contents if comparison.beta else replace(contents, c=_MARKER)
     counts = retry(marked)

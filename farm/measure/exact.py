@@ -13,7 +13,7 @@ from farm.measure.operands import Contents, random_contents
 from farm.model.arrays import Array
 from farm.model.case import Case
 from farm.model.device import Comparison, Device
-from farm.model.formats import FORMATS, accumulator
+from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Fill, Operands
 from farm.model.result import Check
 from farm.model.settings import DeviceKind
@@ -25,13 +25,16 @@ __all__ = ["ExactPlan", "exact_pass", "plan_exact"]
 _MOST_LAUNCHES = 4096
 _MOST_ELEMENTS = {"gpu": 1 << 34, "cpu": 1 << 27}
 
+# Hopper's matrix units keep 13 bits of a sum of 8-bit operands.
+_FP8_EXACT_COUNT = 1 << 12
+
 
 @dataclass(frozen=True)
 class ExactPlan:
     """Where k is too long to count, each row of A, or each column of B, keeps a share of it."""
 
     case: Case
-    """With alpha and beta made powers of two."""
+    """With its scalars and scales made powers of two."""
     terms: int
     """The most nonzero terms that an element may have."""
     rounds: int
@@ -43,7 +46,7 @@ class ExactPlan:
 
     @property
     def lines(self) -> int:
-        return max(self.case.m, self.case.n)
+        return _lines(self.case)
 
     @property
     def launches(self) -> int:
@@ -57,7 +60,7 @@ class ExactPlan:
     def contents(self, seed: int, launch: int) -> Contents:
         case = self.case
         dense = random_contents(seed, case, Fill.SIGNS)
-        thin_b = case.n > case.m
+        thin_b = self.lines > case.m
         thinned = replace(dense.b if thin_b else dense.a, k_is_row=thin_b)
         if launch < self.rounds:
             thinned = replace(thinned, groups=self.groups, phase=launch * self.lines)
@@ -69,14 +72,19 @@ class ExactPlan:
 
 def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
     # They differ from 1 and from each other, so that a scalar ignored or swapped shows.
-    alpha, beta = _power_of_two(case.alpha, 2.0), _power_of_two(case.beta, 4.0)
-    # Split-K may round partial sums to the output type, so that type is on the way too.
-    countable = min(FORMATS[case.out_dtype].exact_count, accumulator(case.compute).exact_count)
-    terms = (countable - int(abs(beta))) // int(abs(alpha)) if alpha else case.k
-    needed = -(-case.k // (terms * max(case.m, case.n)))
-    affordable = _MOST_ELEMENTS[kind] // ((case.m + case.n) * case.k)
-    rounds = max(1, min(needed, affordable, _MOST_LAUNCHES))
-    return ExactPlan(case._replace(alpha=alpha, beta=beta), terms, rounds)
+    case = case._replace(
+        alpha=_power_of_two(case.alpha, 2.0),
+        beta=_power_of_two(case.beta, 4.0),
+        alpha_imag=_power_of_two(case.alpha_imag, 4.0),
+        beta_imag=_power_of_two(case.beta_imag, 2.0),
+        scale_a=_power_of_two(case.scale_a, 2.0),
+        scale_b=_power_of_two(case.scale_b, 0.5),
+        scale_d=_power_of_two(case.scale_d, 0.5),
+    )
+    terms = _countable_terms(case) if case.reads_inputs else case.k
+    needed = -(-case.k // (terms * _lines(case)))
+    affordable = _MOST_ELEMENTS[kind] // ((case.m + case.n) * case.k * case.batch)
+    return ExactPlan(case, terms, rounds=max(1, min(needed, affordable, _MOST_LAUNCHES)))
 
 
 def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands) -> None:
@@ -87,31 +95,58 @@ def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands) -> None:
     for launch in range(plan.launches):
         contents = plan.contents(seed, launch)
         contents.write(device, operands)
-        expected = _expected_checksums(device, case, operands, weights)
+        comparison = contents.comparison(case, operands, floor=1, limit=0)
+        expected = _expected_checksums(device, comparison, weights)
         guarded_run(bench, operands, contents, [call])
-        got = device.weigh(operands.c, weights)
-        if got is None or not np.array_equal(got, expected):
-            comparison = Comparison(operands, contents.c, case.alpha, case.beta, floor=1, limit=0)
-            deviation = bench.device.compare(comparison)
-            if not deviation.wrong_count:
-                raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
+        got = None if expected is None else device.weigh(operands.c, weights)
+        if got is not None and expected is not None and np.array_equal(got, expected):
+            continue
+        deviation = device.compare(comparison)
+        if deviation.wrong_count:
             what = "integer operands did not give the exact result"
             raise wrong_output(bench, call, contents, comparison, deviation, Check.EXACT, what)
+        if expected is not None:
+            raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
+
+
+def _lines(case: Case) -> int:
+    """Those that share out k. A sparse B has no terms to spare."""
+    return case.m if case.kind == "sparse" else max(case.m, case.n)
 
 
 def _power_of_two(scalar: float, stand_in: float) -> float:
     return scalar if abs(scalar) in (0, 1) else copysign(stand_in, scalar)
 
 
-def _expected_checksums(device: Device, case: Case, operands: Operands, weights: Array) -> Array:
-    """alpha A (B r) + beta C r, modulo 2**64: Freivalds' check, in time linear in the operands."""
-    checksums = np.zeros(case.m, np.uint64)
-    for scalar, factors in ((case.alpha, (operands.b, operands.a)), (case.beta, (operands.c,))):
+def _countable_terms(case: Case) -> int:
+    # Split-K may round partial sums to the output type, so that type is on the way too.
+    countable = min(FORMATS[case.out_dtype].exact_count, accumulator(case.compute).exact_count)
+    if case.dtype in FP8:
+        countable = min(countable, _FP8_EXACT_COUNT)
+    if FORMATS[case.dtype].parts == 2:
+        # A complex term is two real ones, and each pair of factors ±1 ± i doubles a value.
+        countable >>= 1 + (case.d_operations.count("multiply") + 1) // 2
+    factor = (abs(case.alpha) + abs(case.alpha_imag)) * case.scale_a * case.scale_b
+    added = abs(case.beta) + abs(case.beta_imag) + case.has_bias + case.d_operations.count("add")
+    return int((countable * min(factor, 1) - added) / factor)
+
+
+def _expected_checksums(device: Device, comparison: Comparison, weights: Array) -> Array | None:
+    """alpha A (B r) + beta C r, modulo 2**64: Freivalds' check, in time linear in the operands.
+
+    None unless the case is one real product with whole scalars; the others get the full reference.
+    """
+    a, b, c = comparison.operands[:3]
+    plain = c.batch == 1 and c.format.parts == 1 and not (a.modes or b.modes or c.modes)
+    if not plain or comparison.steps or comparison.alpha.real % 1:
+        return None
+    checksums = np.zeros(c.rows, np.uint64)
+    for scalar, factors in ((comparison.alpha, (b, a)), (comparison.beta, (c,))):
         if scalar:
             vector: Array | None = weights
             for matrix in factors:
                 vector = None if vector is None else device.weigh(matrix, vector)
             if vector is None:
-                raise RuntimeError(f"the operands generated for {case.name} are not integers")
-            checksums += vector * np.uint64(int(scalar) % 2**64)
+                raise RuntimeError("the operands generated for the exact pass are not integers")
+            checksums += vector * np.uint64(int(scalar.real) % 2**64)
     return checksums

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import fsum
+from math import fsum, isnan
+from typing import Any
 
 import numpy as np
 
-from farm.measure.generator import generate
 from farm.measure.operands import Contents
+from farm.measure.reference import expected_values, logical_values, widest
 from farm.model.arrays import Array, as_buffers, numpy_type
 from farm.model.device import Comparison, Device
 from farm.model.errors import LibraryError, Unsupported
@@ -35,7 +36,7 @@ class CheckFailed(Exception):
         self, check: Check, what: str, count: int | None, elements: Sequence[WrongElement]
     ) -> None:
         quoted = "; ".join(
-            f"{each.matrix}[{each.row}, {each.col}] got {each.got!r}, expected {each.expected!r}"
+            f"{_place(each)} got {each.got!r}, expected {each.expected!r}"
             for each in elements[:_QUOTED_ELEMENTS]
         )
         plural = "" if count == 1 else "s"
@@ -69,9 +70,7 @@ def differences(
 ) -> list[WrongElement]:
     """The first few of these positions in two downloads of one buffer."""
     return [
-        WrongElement(
-            name, *matrix.index_at(position), float(got[position]), float(expected[position])
-        )
+        _wrong_element(name, matrix, matrix.index_at(position), got[position], expected[position])
         for position in positions[:LISTED_ELEMENTS].tolist()
     ]
 
@@ -80,19 +79,37 @@ def recomputed(
     device: Device, comparison: Comparison, contents: Contents, indices: Sequence[int]
 ) -> list[WrongElement]:
     """The expected values come from the host's generator, so they second the device's reference."""
-    a, b, c, _ = comparison.operands
+    a, b, c = comparison.operands[:3]
     along_k = np.arange(a.cols, dtype=np.uint64)
     elements = []
     for index in indices:
-        row, col = divmod(index, c.cols)
-        i, j = np.array([[row], [col]], np.uint64)
-        expected = 0.0
+        member, row, col = map(int, np.unravel_index(index, (c.batch, c.rows, c.cols)))
+        at, i, j = np.array([[member], [row], [col]], np.uint64)
+        sums = np.zeros(1)
         if comparison.alpha:
-            left = generate(contents.a, a.format, i, along_k, a.cols).astype(np.float64)
-            right = generate(contents.b, b.format, along_k, j, b.cols).astype(np.float64)
-            expected += comparison.alpha * fsum(left * right)
-        if comparison.beta:
-            expected += comparison.beta * float(generate(contents.c, c.format, i, j, c.cols)[0])
-        got = device.read(c.address_of(row, col), c.format.size).view(numpy_type(c.format))
-        elements.append(WrongElement("C", row, col, float(got[0]), expected))
+            terms = widest(logical_values(contents.a, a, at, i, along_k))
+            terms *= widest(logical_values(contents.b, b, at, along_k, j))
+            total = complex(fsum(terms.real), fsum(terms.imag))
+            sums = np.array([total if a.format.parts == 2 else total.real])
+        expected, _ = expected_values(comparison, sums, np.zeros(1), at, i, j)
+        got = device.read(c.address_of(row, col, member), c.format.size).view(numpy_type(c.format))
+        elements.append(_wrong_element("C", c, (member, row, col), got[0], expected[0]))
     return elements
+
+
+def _wrong_element(
+    name: str, matrix: Matrix, index: tuple[int, int, int], got: Any, expected: Any
+) -> WrongElement:
+    """Of a complex element, the part that is further off."""
+    if matrix.format.parts == 2:
+        error = complex(got) - complex(expected)
+        part = "imag" if isnan(error.imag) or abs(error.imag) > abs(error.real) else "real"
+        name, got, expected = f"{name}.{part}", getattr(got, part), getattr(expected, part)
+    member, row, col = index
+    in_batch = member if matrix.batch > 1 else None
+    return WrongElement(name, row, col, float(got), float(expected), in_batch)
+
+
+def _place(element: WrongElement) -> str:
+    member = "" if element.member is None else f"[{element.member}]"
+    return f"{element.matrix}{member}[{element.row}, {element.col}]"

@@ -22,8 +22,14 @@ _FIELD_MEAN = 2 * 65535
 _FIELD_SCALE = sqrt(3) / 65536
 NORMAL_PEAK = _FIELD_MEAN * _FIELD_SCALE
 
-# Every format counts this far exactly.
+# Every format of 16 bits or more counts this far exactly.
 _SEQUENCE_PERIOD = 256
+
+# The six ways to keep two of four, a hexadecimal digit each.
+_TWO_OF_FOUR = np.uint64(0xCA9653)
+
+# Integers have no NaN. These bits stand for it: a large number in any width.
+_INTEGER_POISON = 0x55555555
 
 
 def stream_key(seed: int, case: Case, stream: str) -> int:
@@ -42,15 +48,34 @@ def hashed(key: int | Array, counters: Array) -> Array:
     return bits
 
 
-def generate(pattern: Pattern, stored: Format, rows: Array, cols: Array, width: int) -> Array:
-    """The elements at these uint64 indices, which broadcast, of a matrix `width` columns wide."""
-    values = _unit_values(pattern, rows, cols, rows * np.uint64(width) + cols) * pattern.scale
-    # Narrow formats are rounded by way of f32, as on the GPU.
-    wide = values if stored.size == 8 else values.astype(np.float32)
-    return wide.astype(numpy_type(stored), copy=False)
+def generate(
+    pattern: Pattern, stored: Format, rows: Array, cols: Array, width: int, first: Array | int = 0
+) -> Array:
+    """The elements at these uint64 indices, which broadcast, of a matrix `width` columns wide.
+
+    `first` is the index at which their member of a batch begins.
+    """
+    index = rows * np.uint64(width) + cols + first
+    real, *imaginary = (
+        _unit_values(pattern, rows, cols, index, (pattern.key + part) % 2**64) * pattern.scale
+        for part in range(stored.parts)
+    )
+    values = real + 1j * imaginary[0] if imaginary else real
+    if pattern.pruned and pattern.fill != Fill.NAN:
+        choice = (hashed(pattern.key ^ 2**63, rows // 4 * np.uint64(width) + cols // 2) >> 32) % 6
+        values = np.where((_TWO_OF_FOUR >> 4 * choice + rows % 4 ^ cols) & 1, values, 0.0)
+    if stored.integer:
+        poison = _INTEGER_POISON % 2 ** (8 * stored.size)
+        limits = -stored.largest - 1, stored.largest
+        values = np.nan_to_num(np.clip(np.rint(values), *limits), nan=poison)
+    elif stored.size < 4:
+        # Narrow formats are rounded by way of f32, as on the GPU.
+        values = values.astype(np.float32)
+    rounded: Array = values.astype(numpy_type(stored), copy=False)
+    return rounded
 
 
-def _unit_values(pattern: Pattern, rows: Array, cols: Array, index: Array) -> Array:
+def _unit_values(pattern: Pattern, rows: Array, cols: Array, index: Array, key: int) -> Array:
     match pattern.fill:
         case Fill.NAN:
             return np.full(index.shape, np.nan)
@@ -59,14 +84,14 @@ def _unit_values(pattern: Pattern, rows: Array, cols: Array, index: Array) -> Ar
         case Fill.SEQUENTIAL:
             return (index % _SEQUENCE_PERIOD).astype(np.float64)
         case Fill.UNIFORM:
-            return (hashed(pattern.key, index) >> 11).view(np.int64) * 2.0**-52 - 1.0
+            return (hashed(key, index) >> 11).view(np.int64) * 2.0**-52 - 1.0
         case Fill.NORMAL:
-            bits = hashed(pattern.key, index)
+            bits = hashed(key, index)
             pairs = (bits & 0x0000FFFF0000FFFF) + (bits >> 16 & 0x0000FFFF0000FFFF)
             total = ((pairs & 0xFFFFFFFF) + (pairs >> 32)).view(np.int64)
             return (total - _FIELD_MEAN) * _FIELD_SCALE
         case Fill.SIGNS:
-            signs = 1.0 - 2.0 * (hashed(pattern.key, index) >> 63).view(np.int64)
+            signs = 1.0 - 2.0 * (hashed(key, index) >> 63).view(np.int64)
             along_k, line = (rows, cols) if pattern.k_is_row else (cols, rows)
             chosen = (along_k < pattern.gap[0]) | (along_k >= pattern.gap[1])
             if pattern.groups > 1:

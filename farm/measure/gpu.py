@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -12,8 +13,9 @@ from farm.measure.graphs import CudaGraph, cuda_faults
 from farm.measure.nvml import Monitor
 from farm.model.arrays import Array
 from farm.model.backend import Call
-from farm.model.device import Allocation, Comparison, Deviation, Digest
+from farm.model.device import Allocation, Comparison, Deviation, Digest, Step
 from farm.model.fingerprint import DeviceInfo
+from farm.model.formats import Format
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Pattern
 from farm.model.result import LISTED_ELEMENTS, Telemetry
@@ -22,7 +24,10 @@ from farm.model.settings import DeviceKind
 __all__ = ["Gpu"]
 
 # As in kernels.cu.
-_FORMAT_NUMBERS = {"f64": 0, "f32": 1, "f16": 2, "bf16": 3}
+_FORMAT_NUMBERS = {
+    name: number
+    for number, name in enumerate(("f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "i32"))
+}
 _DEVIATION = struct.Struct(f"2Q3d{LISTED_ELEMENTS}Q")
 _THREADS = 256
 _REFERENCE_TILE = 64
@@ -35,6 +40,10 @@ _FLUSH_FACTOR = 2
 
 # The rest is for the processes' contexts, loaded kernels and graphs.
 _MEMORY_SHARE = 0.9
+# Of what backends have allocated and dropped, this much is kept for the next case.
+_SPARE_BYTES = 256 << 20
+
+_LONGEST_STALL_US = 50_000
 
 
 class Gpu:
@@ -53,7 +62,7 @@ class Gpu:
         module = cupy.RawModule(
             code=files(__package__).joinpath("kernels.cu").read_text(), options=("-std=c++17",)
         )
-        names = ("fill", "digest", "weigh", "sweep", "churn", "compare")
+        names = ("fill", "digest", "weigh", "sweep", "churn", "stall", "compare")
         self._kernels = {name: module.get_function(name) for name in names}
         self._sweep = cupy.zeros(_FLUSH_FACTOR * properties["l2CacheSize"], np.uint8)
 
@@ -98,14 +107,15 @@ class Gpu:
 
     @cuda_faults
     def compare(self, comparison: Comparison) -> Deviation:
-        a, b, c, _ = comparison.operands
+        a, b, c = comparison.operands[:3]
         out = cupy.zeros(_DEVIATION.size, np.uint8)
-        scalars = struct.pack(
-            "4d", comparison.alpha, comparison.beta, comparison.floor, comparison.limit
-        )
-        tiles = -(-c.rows // _REFERENCE_TILE) * -(-c.cols // _REFERENCE_TILE)
-        arguments = *map(_matrix, (a, b, c)), _pattern(comparison.c0), _by_value(scalars)
-        self._run("compare", tiles, *arguments, out)
+        alpha, beta, steps = comparison.alpha, comparison.beta, comparison.steps
+        numbers = alpha.real, alpha.imag, beta.real, beta.imag, comparison.floor, comparison.limit
+        scalars = _by_value(struct.pack("6dQ", *numbers, len(steps)))
+        packed = np.frombuffer(b"".join(map(_step, steps)), np.uint8)
+        tiles = c.batch * -(-c.rows // _REFERENCE_TILE) * -(-c.cols // _REFERENCE_TILE)
+        arguments = *map(_matrix, (a, b, c)), _pattern(comparison.c0), scalars
+        self._run("compare", tiles, *arguments, cupy.asarray(packed) if steps else out, out)
         wrong, nans, worst, errors, scales, *first = _DEVIATION.unpack(out.get().tobytes())
         indices = tuple(index ^ (2**64 - 1) for index in first if index)
         return Deviation(wrong, indices, nans, worst, errors, scales)
@@ -119,6 +129,15 @@ class Gpu:
 
     def churn(self) -> None:
         self._run("churn", self._most_blocks, np.float32(0.5), self._sweep)
+
+    def stall(self, microseconds: float) -> None:
+        self._run("stall", 1, np.uint64(min(microseconds, _LONGEST_STALL_US) * 1000))
+
+    @cuda_faults
+    def release(self) -> None:
+        pool = cupy.get_default_memory_pool()
+        if pool.free_bytes() > _SPARE_BYTES:
+            pool.free_all_blocks()
 
     @cuda_faults
     def mark(self) -> Any:
@@ -145,12 +164,29 @@ class Gpu:
 
 def _matrix(x: Matrix) -> Array:
     shape = x.rows, x.cols, x.ld, x.row_major, x.lead, x.length, x.stride
-    return _by_value(struct.pack("9Q", x.start, _FORMAT_NUMBERS[x.format.name], *shape))
+    batch = x.batch, x.step, x.batch > 1 and x.step < x.span, x.scattered
+    modes = len(x.modes), _on_device(x.modes).data.ptr if x.modes else 0
+    fields = x.start, _number(x.format), x.format.parts, x.conjugated, *shape, *batch, *modes
+    return _by_value(struct.pack("17Q", *fields))
+
+
+@lru_cache(64)
+def _on_device(modes: tuple[tuple[int, int], ...]) -> Any:
+    return cupy.asarray(modes, np.uint64)
+
+
+def _number(number_format: Format) -> int:
+    return _FORMAT_NUMBERS[number_format.part.name]
 
 
 def _pattern(p: Pattern) -> Array:
-    thinning = p.groups, p.phase, p.k_is_row, *p.gap
-    return _by_value(struct.pack("2Qd5Q", p.fill, p.key, p.scale, *thinning))
+    thinning = p.groups, p.phase, p.k_is_row, *p.gap, p.pruned
+    return _by_value(struct.pack("2Qd6Q", p.fill, p.key, p.scale, *thinning))
+
+
+def _step(step: Step) -> bytes:
+    head = struct.pack("4Q", step.operation, _number(step.format), step.format.parts, step.along)
+    return head + _pattern(step.values).tobytes()
 
 
 def _by_value(packed: bytes) -> Array:

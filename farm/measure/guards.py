@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
 from farm.measure.operands import Contents
-from farm.model.arrays import Array, as_bits, inside
+from farm.model.arrays import Array, bits_differ, inside
 from farm.model.backend import Call
 from farm.model.device import Device, Graph
 from farm.model.matrix import Matrix, Operands, Pattern
@@ -23,18 +23,17 @@ def guarded_run(
 ) -> int:
     """Run the calls on operands that hold `contents`, and return the digest of the output."""
     device = bench.device
-    before = device.digest(operands[:3])
+    inputs = contents.inputs(operands)
+    matrices = [operands.c, *(matrix for _, matrix, _ in inputs)]
+    c_before, *before = device.digest(matrices)
     bench.run(calls, graph)
-    a, b, c = device.digest(operands[:3])
+    c, *after = device.digest(matrices)
     # C comes first, because a long overrun of it can reach a neighbouring input.
-    if c.outside != before[2].outside:
+    if c.outside != c_before.outside:
         with explaining(Check.OUT_OF_BOUNDS, "a write outside C"):
             raise _stray_write(device, operands.c, contents)
-    for name, matrix, pattern, changed in (
-        ("A", operands.a, contents.a, a != before[0]),
-        ("B", operands.b, contents.b, b != before[1]),
-    ):
-        if changed:
+    for (name, matrix, pattern), old, new in zip(inputs, before, after, strict=True):
+        if old != new:
             what = f"the input {name} was changed"
             with explaining(Check.INPUT_CHANGED, what):
                 got, expected, changes = _changes(device, matrix, pattern, contents.input_padding)
@@ -50,11 +49,13 @@ def _stray_write(device: Device, c: Matrix, contents: Contents) -> CheckFailed:
     copy, positions = first_changed_copy(changes)
     elements = differences("C", c, got[copy], expected[copy], positions)
     # A caller need not allocate the last line's padding, so a write there alone is past the end.
-    last_line = c.lead + (c.outer - 1) * c.ld
+    last_line = c.lead + (c.batch - 1) * c.step + (c.outer - 1) * c.ld
     if positions[0] < c.lead:
         check, where = Check.OUT_OF_BOUNDS, "before the start"
     elif positions[0] >= last_line or positions[-1] >= last_line + c.ld:
         check, where = Check.OUT_OF_BOUNDS, "past the end"
+    elif c.batch > 1 and c.step >= c.span and (positions[0] - c.lead) % c.step >= c.span:
+        check, where = Check.OUT_OF_BOUNDS, "between the matrices"
     else:
         check, where = Check.PADDING, "into the padding"
     return CheckFailed(check, f"a write {where} of C", positions.size, elements)
@@ -67,4 +68,4 @@ def _changes(
     got = download(device, matrix)
     device.fill(matrix, pattern, outside)
     expected = download(device, matrix)
-    return got, expected, as_bits(got) != as_bits(expected)
+    return got, expected, bits_differ(got, expected)

@@ -1,13 +1,14 @@
 """What A, B and C, and the memory around them, hold in each pass."""
 
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from math import floor, log2, sqrt
 
 from farm.measure.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
-from farm.model.device import Device
-from farm.model.formats import FORMATS
-from farm.model.matrix import Fill, Operands, Pattern
+from farm.model.device import Along, Comparison, Device, Operation, Step
+from farm.model.formats import FORMATS, pack_scalar
+from farm.model.matrix import Fill, Matrix, Operands, Pattern
 
 __all__ = ["Contents", "random_contents", "real_contents", "timed_contents"]
 
@@ -15,6 +16,9 @@ _NAN = Pattern(Fill.NAN)
 
 # No sum of random terms strays this many standard deviations.
 _FARTHEST_SUM = 16
+
+# Wide enough that a stray write of an integer is unlikely to equal what it replaces.
+_INTEGER_SPREAD = 2.0**20
 
 _TIMED_FILLS = {
     "uniform": (Fill.UNIFORM, 1.0),
@@ -33,10 +37,17 @@ class Contents:
     canary: Pattern
     """Around C. Finite, because a stray read-modify-write would leave a NaN as it was."""
     input_padding: Pattern = _NAN
+    extras: tuple[Pattern, ...] = ()
+
+    def inputs(self, operands: Operands) -> list[tuple[str, Matrix, Pattern]]:
+        """Each with its name."""
+        extras = enumerate(zip(operands.extras, self.extras, strict=True))
+        named = ((f"D{number}", *extra) for number, extra in extras)
+        return [("A", operands.a, self.a), ("B", operands.b, self.b), *named]
 
     def write(self, device: Device, operands: Operands) -> None:
-        device.fill(operands.a, self.a, self.input_padding)
-        device.fill(operands.b, self.b, self.input_padding)
+        for _, matrix, pattern in self.inputs(operands):
+            device.fill(matrix, pattern, self.input_padding)
         self.restore_output(device, operands)
 
     def restore_output(self, device: Device, operands: Operands) -> None:
@@ -44,27 +55,61 @@ class Contents:
 
     def poisoned(self, case: Case) -> "Contents":
         """With NaN in every operand that the call must not read."""
-        contents = self if case.alpha else replace(self, a=_NAN, b=_NAN)
-        return contents if case.beta else replace(contents, c=_NAN)
+        contents = self if case.reads_inputs else replace(self, a=_NAN, b=_NAN)
+        return contents if case.reads_output else replace(contents, c=_NAN)
+
+    def comparison(self, case: Case, operands: Operands, floor: float, limit: float) -> Comparison:
+        """With the right result of the case for these contents."""
+        (_, alpha), (_, beta) = case.packed_scalars()
+        scales = (case.scale_a, case.scale_b, case.scale_d)
+        of_a, of_b, of_d = (pack_scalar(each, "f32")[1].real for each in scales)
+        extras = zip(self.extras, (each.format for each in operands.extras), strict=True)
+        steps = [Step(Operation[name.upper()], *next(extras)) for name in case.d_operations]
+        if case.has_bias:
+            along = Along.COLS if operands.c.row_major else Along.ROWS
+            steps.append(Step(Operation.ADD, *next(extras), along))
+        if case.activation != "none":
+            steps.append(Step(Operation[case.activation.upper()], _NAN, FORMATS["f32"]))
+        if of_d != 1:
+            steps.append(Step(Operation.MULTIPLY, Pattern(Fill.CONSTANT, 0, of_d), FORMATS["f32"]))
+        return Comparison(operands, self.c, alpha * of_a * of_b, beta, floor, limit, tuple(steps))
 
 
 def random_contents(seed: int, case: Case, fill: Fill, scale: float = 1.0) -> Contents:
-    a, b, c = (Pattern(fill, stream_key(seed, case, stream), scale) for stream in "ABC")
-    return Contents(a, b, c, canary=Pattern(Fill.NORMAL, stream_key(seed, case, "canary")))
+    streams = *"ABC", *(f"D{number}" for number in range(len(case.d_operations) + case.has_bias))
+    a, b, c, *extras = (Pattern(fill, stream_key(seed, case, stream), scale) for stream in streams)
+    spread = _INTEGER_SPREAD if FORMATS[case.dtype].integer else 1.0
+    canary = Pattern(Fill.NORMAL, stream_key(seed, case, "canary"), spread)
+    return Contents(a, replace(b, pruned=case.kind == "sparse"), c, canary, extras=tuple(extras))
 
 
 def real_contents(seed: int, case: Case) -> Contents:
-    """For the accuracy and repeat passes: normal, and scaled down only if C could overflow."""
-    contents = random_contents(seed, case, Fill.NORMAL)
-    room = FORMATS[case.out_dtype].largest / 2
-    largest_sum = max(abs(case.alpha), 1.0) * _FARTHEST_SUM * sqrt(case.k)
-    input_scale = _power_of_two_within(sqrt(room / largest_sum))
-    output_scale = _power_of_two_within(room / (max(abs(case.beta), 1.0) * NORMAL_PEAK))
+    """For the accuracy and repeat passes: normal, and scaled down only if C could overflow.
+
+    Integers are uniform over their whole range.
+    """
+    operand = FORMATS[case.dtype]
+    contents = random_contents(seed, case, Fill.UNIFORM if operand.integer else Fill.NORMAL)
+    alpha, beta = case.scalars
+    factor = abs(alpha) * case.scale_a * case.scale_b
+    room = FORMATS[case.out_dtype].largest / 2 / operand.parts / max(case.scale_d, 1.0)
+    input_limit = sqrt(room / (max(factor, 1.0) * _FARTHEST_SUM * sqrt(case.k)))
+    if case.activation == "gelu" and factor:
+        # Only near 0 is there a curve to get wrong.
+        input_limit = min(input_limit, (factor * sqrt(case.k)) ** -0.5)
+    widths = (operand.exact_count, _INTEGER_SPREAD) if operand.integer else (1.0, 1.0)
+    input_scale = _power_of_two_within(input_limit, widths[0])
+    output_scale = _power_of_two_within(room / (max(abs(beta), 1.0) * NORMAL_PEAK), widths[1])
+    # Factors within 1 of 0 cannot drive a result to infinity, however many there are.
+    operations = zip_longest(contents.extras, case.d_operations)
     return replace(
         contents,
         a=replace(contents.a, scale=input_scale),
         b=replace(contents.b, scale=input_scale),
         c=replace(contents.c, scale=output_scale),
+        extras=tuple(
+            replace(d, fill=Fill.UNIFORM) if o == "multiply" else d for d, o in operations
+        ),
     ).poisoned(case)
 
 
@@ -74,5 +119,5 @@ def timed_contents(seed: int, case: Case) -> Contents:
     return random_contents(seed, case, *_TIMED_FILLS[case.init]).poisoned(case)
 
 
-def _power_of_two_within(limit: float) -> float:
-    return 1.0 if limit >= 1 else 2.0 ** floor(log2(limit))
+def _power_of_two_within(limit: float, most: float) -> float:
+    return float(most) if limit >= most else 2.0 ** floor(log2(limit))

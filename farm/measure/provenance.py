@@ -22,8 +22,8 @@ def describe_library(library: Library) -> LibraryInfo:
         library_name=library.name,
         library_version=library.version,
         library_path=library.files[0],
-        library_build_id="+".join(_build_id(Path(file)) for file in library.files),
-        library_package=_package(Path(library.files[0]), library.wheel),
+        library_build_id=library.build or "+".join(map(_build_id, map(Path, library.files))),
+        library_package=None if library.build else _package(Path(library.files[0]), library.wheel),
     )
 
 

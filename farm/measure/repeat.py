@@ -8,7 +8,7 @@ from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
 from farm.measure.guards import guarded_run
 from farm.measure.operands import real_contents
-from farm.model.arrays import as_bits, inside
+from farm.model.arrays import bits_differ, inside
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.device import Graph
@@ -51,7 +51,7 @@ def _mismatch(bench: Bench, outputs: Matrix, earlier: Matrix, what: str) -> Chec
     with explaining(Check.REPEAT, what):
         got, expected = download(bench.device, outputs), download(bench.device, earlier)
         changes = np.zeros(got.shape, bool)
-        inside(outputs, changes)[...] = inside(outputs, as_bits(got) != as_bits(expected))
+        inside(outputs, changes)[...] = inside(outputs, bits_differ(got, expected))
         copy, positions = first_changed_copy(changes)
     if not positions.size:
         # Every call now agrees, on other bits than before: the verified ones are gone.

@@ -2,6 +2,7 @@
 
 import platform
 from importlib.util import find_spec
+from pathlib import Path
 
 from farm import __version__, backends
 from farm.measure.bench import Bench
@@ -31,8 +32,9 @@ def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
         raise UserError("its Python has no ml-dtypes")
     # Before anything imports CuPy: CUDA's packages prefer a loaded library to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
-    kinds = backends.catalogue()
-    devices = {kind: _open_device(kind, start.slot) for kind in {kinds[b] for b in start.backends}}
+    catalogue = backends.catalogue()
+    kinds = {name: catalogue.get(name, start.kind) for name in start.backends}
+    devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
     pools = {
         kind: Pool(device, int(device.usable_memory * start.memory_share))
         for kind, device in devices.items()
@@ -41,7 +43,11 @@ def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
     for name in start.backends:
         device = devices[kinds[name]]
         try:
-            backend = backends.load(name, device.stream, libraries)
+            backend = (
+                backends.load(name, device.stream, libraries)
+                if name in catalogue
+                else backends.load_own(name, Path(str(start.shipped)), device.kind, device.stream)
+            )
         except (ImportError, RuntimeError) as error:
             if device.kind == "cpu":
                 raise

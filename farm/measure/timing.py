@@ -25,6 +25,9 @@ _ONE_SAMPLE_US = 10_000
 # An H100 that rests this many times as long as it works keeps within 3% of its full clock.
 _REST_FACTOR = 2
 
+# Calls that no graph holds are queued behind a stall this many times as long as that takes.
+_STALL_FACTOR = 3
+
 
 def time_graph(
     bench: Bench,
@@ -36,15 +39,21 @@ def time_graph(
 ) -> Replicate:
     """`operands` hold `contents`, and the graph has been replayed once."""
     device, in_library = bench.device, bench.watch.in_library
+    stall_us = 0.0
+    if not bench.backend.capturable:
+        with in_library():
+            stall_us = _STALL_FACTOR * sum(map(_host_microseconds, calls))
 
     def replay(count: int) -> list[float]:
         marks = []
         # All is queued ahead of the device, so that no mark waits for the host.
         for _ in range(count):
-            if case.beta:
+            if case.reads_output:
                 contents.restore_output(device, operands)
             for call in calls:
                 call.prepare()
+            if stall_us:
+                device.stall(stall_us)
             if bench.settings.cache == "cold":
                 device.flush_cache()
             with in_library():

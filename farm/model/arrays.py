@@ -9,22 +9,46 @@ from numpy.typing import NDArray
 from farm.model.formats import Format
 from farm.model.matrix import Matrix
 
-__all__ = ["Array", "as_bits", "as_buffers", "host_buffers", "host_bytes", "inside", "numpy_type"]
+__all__ = [
+    "Array",
+    "arranged",
+    "as_bits",
+    "as_buffers",
+    "bits_differ",
+    "host_buffers",
+    "host_bytes",
+    "inside",
+    "numpy_type",
+    "parts_of",
+]
 
 Array = NDArray[Any]
 
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+
 
 def numpy_type(number_format: Format) -> Any:
-    if number_format.name != "bf16":
-        return np.dtype(f"f{number_format.size}").type
+    if number_format.name not in _ML_DTYPES:
+        return np.dtype(f"{number_format.name[0]}{number_format.size}").type
     # It takes over a second to load, which every new process would pay.
     import ml_dtypes
 
-    return ml_dtypes.bfloat16
+    return getattr(ml_dtypes, _ML_DTYPES[number_format.name])
+
+
+def parts_of(values: Array) -> tuple[Array, ...]:
+    """Views of the real and imaginary parts, or just the values if they are real."""
+    return (values.real, values.imag) if values.dtype.kind == "c" else (values,)
 
 
 def as_bits(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
+
+
+def bits_differ(first: Array, second: Array) -> Array:
+    pairs = zip(parts_of(first), parts_of(second), strict=True)
+    differ: Array = np.logical_or.reduce([as_bits(x) != as_bits(y) for x, y in pairs])
+    return differ
 
 
 def host_bytes(address: int, size: int) -> Array:
@@ -43,7 +67,21 @@ def host_buffers(matrix: Matrix) -> Array:
 
 
 def inside(matrix: Matrix, buffers: Array) -> Array:
-    """A view of the matrix itself in its buffers, indexed [copy, row, col]."""
-    body = buffers[:, matrix.lead : matrix.lead + matrix.outer * matrix.ld]
-    lines = body.reshape(-1, matrix.outer, matrix.ld)[:, :, : matrix.inner]
-    return lines if matrix.row_major else lines.swapaxes(1, 2)
+    """A view of the matrix itself in its buffers, as it is stored: [copy, slot, row, col]."""
+    copies, item = buffers.strides
+    shape = len(buffers), matrix.batch, matrix.outer, matrix.inner
+    strides = copies, matrix.step * item, matrix.ld * item, item
+    # As raw bytes, because the array interface cannot describe the types of ml_dtypes.
+    raw = buffers.view(f"V{buffers.itemsize}")[:, matrix.lead :]
+    lines: Array = np.lib.stride_tricks.as_strided(raw, shape, strides).view(buffers.dtype)
+    return lines if matrix.row_major else lines.swapaxes(2, 3)
+
+
+def arranged(matrix: Matrix, buffers: Array) -> Array:
+    """The values that the first buffer stands for, indexed [member, row, col]. Often a view."""
+    if matrix.modes or matrix.scattered:
+        indices = np.ogrid[: matrix.batch, : matrix.rows, : matrix.cols]
+        values: Array = buffers[0, matrix.position_of(*indices)]
+    else:
+        values = inside(matrix, buffers)[0]
+    return values.conj() if matrix.conjugated else values

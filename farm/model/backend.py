@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from farm.model.case import Case
+from farm.model.errors import Unsupported
 from farm.model.matrix import Operands
+from farm.model.result import Algorithm
 
-__all__ = ["Backend", "Call", "Library"]
+__all__ = ["PLACEMENT_AXES", "SCALAR_AXES", "STRIDE_AXES", "Backend", "Call", "Library"]
+
+PLACEMENT_AXES = frozenset(
+    {"transpose", "layout", "lda", "ldb", "ldc", "offset_a", "offset_b", "offset_c"}
+)
+SCALAR_AXES = frozenset({"alpha", "beta", "alpha_imag", "beta_imag"})
+STRIDE_AXES = frozenset({"stride_a", "stride_b", "stride_c", "gap"})
 
 
 def _nothing() -> None:
@@ -20,9 +28,14 @@ class Call:
 
     launch: Callable[[], None]
     symbol: str
-    """Stands for the kernel's name on a device that has no kernels."""
+    """Stands for the kernel's name where no kernels can be seen."""
     prepare: Callable[[], None] = _nothing
     finish: Callable[[], None] = _nothing
+    ingest: Callable[[], None] = _nothing
+    """The library's work on new inputs that later calls need not repeat, such as compressing B."""
+    algorithm: Algorithm | None = None
+    dense: "Call | None" = None
+    """What a sparse call's speed-up is measured against."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +46,30 @@ class Library:
     """The loaded files that make it up, the main one first."""
     wheel: str
     """How the names of the wheels that ship it begin."""
+    build: str | None = None
+    """What tells it from another build, where its files are not compiled."""
 
 
 class Backend(Protocol):
+    """Its methods and its calls may raise Unsupported, LibraryError or MemoryError."""
+
     axes: frozenset[str]
     """The axes that it honours. A case that sets any other is unsupported."""
     library: Library
+    kinds: frozenset[str] = frozenset({"gemm"})
+    capturable: bool = True
+    """Whether a graph can record its calls."""
 
-    def bind(self, case: Case, operands: Operands) -> Call:
-        """Either this or the launch may raise Unsupported, LibraryError or MemoryError."""
+    def bind(self, case: Case, operands: Operands) -> Call: ...
+
+    def instances(self, case: Case, operands: Operands) -> int:
+        """How many values of `algo`, from 0 up, it offers for the case."""
+        return 0
+
+    def prune(self, case: Case, operands: Operands) -> Call:
+        """For the sparse kind: a call that makes a dense B into a 2:4 one, in place."""
+        raise Unsupported(f"{case.backend} cannot prune")
+
+    def refusal(self, probe: str) -> str | None:
+        """For the contract kind: the documented `LibraryError.answer`. None: any will do."""
+        return None

@@ -1,13 +1,39 @@
-"""A case: one fully resolved GEMM call, C = alpha op(A) op(B) + beta C."""
+"""A case: one fully resolved call. The plainest is a GEMM, C = alpha op(A) op(B) + beta C."""
 
 import hashlib
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from farm.model.formats import FORMATS, USUAL_COMPUTE
+from farm.model.formats import FORMATS, USUAL_COMPUTE, USUAL_OUTPUT, pack_scalar
 
-__all__ = ["DEFAULT_WORKSPACE", "Case", "Entry", "row_major_operands", "tight_dimensions"]
+__all__ = [
+    "ALGO_WORDS",
+    "DEFAULT_WORKSPACE",
+    "EVERY_ALGO",
+    "KINDS",
+    "PACKED",
+    "Case",
+    "Entry",
+    "row_major_operands",
+    "tight_dimensions",
+]
 
 DEFAULT_WORKSPACE = 32 << 20
+
+KINDS = ("gemm", "contraction", "sparse", "contract")
+
+# The stride of a batch whose matrices follow one another, `gap` elements apart.
+PACKED = -1
+
+EVERY_ALGO = "all"
+# Those of an `algo` that is a configuration: cuBLASLt's attributes of an algorithm.
+ALGO_WORDS = (
+    *("id", "tile", "stages", "split_k", "reduction"),
+    *("swizzle", "custom", "inner", "cluster"),
+)
+
+# Case's fields up to here have no fixed default.
+_REQUIRED = 10
 
 # 64 bits: in the largest job allowed, a collision has odds under one in a million.
 _ID_BYTES = 8
@@ -52,17 +78,74 @@ class Case(NamedTuple):
     init: str = "normal"
     kind: str = "gemm"
     batch: int = 1
+    batch_mode: str = "strided"
+    stride_a: int = PACKED
+    stride_b: int = PACKED
+    stride_c: int = PACKED
+    gap: int = 0
+    pointer_mode: str = "host"
+    alpha_imag: float = 0.0
+    beta_imag: float = 0.0
+    b_dtype: str = "same"
+    scale_a: float = 1.0
+    scale_b: float = 1.0
+    scale_d: float = 1.0
+    epilogue: str = "none"
+    algo: str = "default"
+    """Or `all`, the index of an instance, or a configuration such as `id=66 tile=23`."""
+    modes: str = "none"
+    """A contraction's sizes, as `G;M;N;K` with commas within each."""
+    einsum: str = "none"
+    d: str = "none"
+    """What is done with each D tensor of a contraction, as `add+multiply`."""
+    probe: str = "none"
+    """The call that a contract case makes."""
 
     def departures(self) -> dict[str, object]:
         """The optional axes that differ from their defaults."""
-        tight = tight_dimensions(self.m, self.n, self.k, self.transpose, self.layout)
-        plain = (self.backend, self.dtype, self.dtype, USUAL_COMPUTE[self.dtype])
-        defaults = (*plain, self.m, self.n, self.k, *tight, *self._field_defaults.values())
-        return {
-            axis: value
-            for axis, value, default in zip(self._fields, self, defaults, strict=True)
-            if value != default
-        }
+        _, dtype, output, compute, m, n, k, lda, ldb, ldc = self[:10]
+        tight = tight_dimensions(m, n, k, self.transpose, self.layout)
+        usual = (USUAL_OUTPUT[dtype], USUAL_COMPUTE[dtype], *tight)
+        axes = ("out_dtype", "compute", "lda", "ldb", "ldc")
+        values = zip(axes, (output, compute, lda, ldb, ldc), usual, strict=True)
+        found = {axis: value for axis, value, default in values if value != default}
+        return found | _departures(self[_REQUIRED:])
+
+    @property
+    def scalars(self) -> tuple[complex, complex]:
+        """Alpha and beta. They are floats unless they have an imaginary part."""
+        return (
+            complex(self.alpha, self.alpha_imag) if self.alpha_imag else self.alpha,
+            complex(self.beta, self.beta_imag) if self.beta_imag else self.beta,
+        )
+
+    def packed_scalars(self) -> list[tuple[bytes, complex]]:
+        return [pack_scalar(each, self.compute, FORMATS[self.dtype].parts) for each in self.scalars]
+
+    @property
+    def reads_inputs(self) -> bool:
+        return bool(self.alpha or self.alpha_imag)
+
+    @property
+    def reads_output(self) -> bool:
+        return bool(self.beta or self.beta_imag)
+
+    @property
+    def type_of_b(self) -> str:
+        return self.dtype if self.b_dtype == "same" else self.b_dtype
+
+    @property
+    def has_bias(self) -> bool:
+        return self.epilogue.startswith("bias")
+
+    @property
+    def activation(self) -> str:
+        """`relu`, `gelu` or `none`."""
+        return self.epilogue.removeprefix("bias").removeprefix("_") or "none"
+
+    @property
+    def d_operations(self) -> list[str]:
+        return [] if self.d == "none" else self.d.split("+")
 
     @property
     def shape(self) -> str:
@@ -88,13 +171,25 @@ class Case(NamedTuple):
 
     @property
     def flops(self) -> int:
-        return 2 * self.m * self.n * self.k if self.alpha else 0
+        """Real operations. A sparse case counts those of the dense product."""
+        each = 2 * FORMATS[self.dtype].parts ** 2
+        return each * self.batch * self.m * self.n * self.k if self.reads_inputs else 0
 
     @property
     def traffic(self) -> int:
-        """The fewest bytes that one call reads and writes."""
-        inputs = (self.m + self.n) * self.k * FORMATS[self.dtype].size if self.alpha else 0
-        return inputs + self.m * self.n * FORMATS[self.out_dtype].size * (2 if self.beta else 1)
+        """The fewest bytes that one call reads and writes, with a sparse B counted as dense."""
+        rows = self.m * (self.batch if self.stride_a else 1)
+        cols = self.n * (self.batch if self.stride_b else 1)
+        inputs = (rows + cols) * self.k * FORMATS[self.dtype].size if self.reads_inputs else 0
+        outputs = 1 + self.reads_output + len(self.d_operations)
+        return inputs + outputs * self.batch * self.m * self.n * FORMATS[self.out_dtype].size
+
+
+# The cases of a plan share few values of these.
+@lru_cache(1 << 12)
+def _departures(optional: tuple[Any, ...]) -> dict[str, object]:
+    pairs = zip(Case._field_defaults.items(), optional, strict=True)
+    return {axis: value for (axis, default), value in pairs if value != default}
 
 
 class Entry(NamedTuple):

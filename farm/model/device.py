@@ -2,16 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 from farm.model.arrays import Array
 from farm.model.backend import Call
 from farm.model.fingerprint import DeviceInfo
+from farm.model.formats import Format
 from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.result import Kernel, Telemetry
 from farm.model.settings import DeviceKind
 
-__all__ = ["Allocation", "Comparison", "Deviation", "Device", "Digest", "Graph"]
+__all__ = [
+    "Allocation",
+    "Along",
+    "Comparison",
+    "Deviation",
+    "Device",
+    "Digest",
+    "Graph",
+    "Operation",
+    "Step",
+]
 
 
 class Allocation(NamedTuple):
@@ -31,27 +43,55 @@ class Digest(NamedTuple):
     outside: int
 
 
+class Operation(IntEnum):
+    """The numbers, and those of `Along`, are shared with the GPU's kernels."""
+
+    ADD = 0
+    MULTIPLY = 1
+    RELU = 2
+    GELU = 3
+
+
+class Along(IntEnum):
+    """Which index of C picks a step's value."""
+
+    ELEMENTS = 0
+    ROWS = 1
+    COLS = 2
+
+
+class Step(NamedTuple):
+    """Something that is done to each element after the product. RELU and GELU take no values."""
+
+    operation: Operation
+    values: Pattern
+    format: Format
+    along: Along = Along.ELEMENTS
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """Asks how far C is from the float64 value of alpha A B + beta C0.
+    """Asks how far C is from the float64 value of alpha A B + beta C0, taken through the steps.
 
-    An element's scale is |alpha| sqrt(sum of (a b)**2) + |beta c0| + floor.
+    An element's scale is |alpha| sqrt(sum of |a b|**2) + |beta c0| + floor. A step that adds d
+    adds |d| to it; one that multiplies by d multiplies it by |d|, and adds the floor again.
     """
 
     operands: Operands
     c0: Pattern
-    alpha: float
-    beta: float
+    alpha: complex
+    beta: complex
     floor: float
     limit: float
     """An element is wrong unless its error is at most this times its scale."""
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
 class Deviation:
     wrong_count: int
     first_wrong: tuple[int, ...]
-    """The lowest few values of row * n + col."""
+    """The lowest few indices."""
     nan_count: int
     max_error: float
     """The largest error over scale. This and the sum below take a NaN as infinite."""
@@ -88,7 +128,10 @@ class Device(Protocol):
     def digest(self, matrices: Sequence[Matrix]) -> list[Digest]: ...
 
     def weigh(self, matrix: Matrix, weights: Array) -> Array | None:
-        """Matrix times vector modulo 2**64, or None unless all elements are integers < 2**53."""
+        """Matrix times vector modulo 2**64, or None unless all elements are integers < 2**53.
+
+        For one real matrix: no batch, and no permuted tensor.
+        """
 
     def compare(self, comparison: Comparison) -> Deviation: ...
 
@@ -98,6 +141,12 @@ class Device(Protocol):
 
     def churn(self) -> None:
         """A fixed amount of arithmetic that touches no memory."""
+
+    def stall(self, microseconds: float) -> None:
+        """Hold back the work that is queued next, if the device has a queue."""
+
+    def release(self) -> None:
+        """Free what backends have allocated and dropped."""
 
     def mark(self) -> Any:
         """A time stamp, taken when the work queued so far is done."""

@@ -42,7 +42,12 @@ class Unsupported(Exception):
 
 
 class LibraryError(Exception):
-    """The library returned an error status for a valid call."""
+    """The library returned an error status, which for a valid call is its failure."""
+
+    def __init__(self, message: str, answer: str | None = None) -> None:
+        super().__init__(message)
+        self.answer = answer
+        """The status, by name."""
 
 
 class DeviceFault(Exception):

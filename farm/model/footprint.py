@@ -7,9 +7,10 @@ every run lays a case out alike and times the same graph.
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from farm.model.case import Case, row_major_operands
+from farm.model.case import EVERY_ALGO, Case, row_major_operands
 from farm.model.formats import FORMATS
-from farm.model.matrix import ALIGNMENT, Matrix, Operands, aligned, buffer_bytes
+from farm.model.matrix import ALIGNMENT, Operands, aligned, buffer_bytes
+from farm.model.placement import matrices_of
 from farm.model.settings import DeviceKind
 
 __all__ = [
@@ -30,6 +31,7 @@ _LAUNCH_SECONDS = 3e-6
 
 # Verifying and timing a case take this long for nothing, for each FLOP and for each byte.
 _EFFORT = {"gpu": (0.025, 2e-13, 2e-10), "cpu": (0.08, 8e-10, 5e-8)}
+_SWEEP_EFFORT = 10
 
 # A replay has a few microseconds of overhead of its own: about 1% of a graph this long.
 _GRAPH_SECONDS = 400e-6
@@ -46,7 +48,7 @@ _SETUP_PLACES = 8
 
 def _nominal_seconds(case: Case, kind: DeviceKind) -> float:
     """The rough time of one call."""
-    on_matrix_units = kind == "gpu" and FORMATS[case.dtype].size == 2
+    on_matrix_units = kind == "gpu" and FORMATS[case.dtype].size <= 2
     rate = _MATRIX_UNIT_FLOPS if on_matrix_units else _FLOPS[kind]
     if case.compute == "tf32":
         rate = _MATRIX_UNIT_FLOPS / 2
@@ -56,7 +58,8 @@ def _nominal_seconds(case: Case, kind: DeviceKind) -> float:
 def effort(case: Case, kind: DeviceKind) -> float:
     """The rough seconds that the whole case takes, for sizing chunks and telling the time left."""
     fixed, a_flop, a_byte = _EFFORT[kind]
-    return fixed + a_flop * case.flops + a_byte * case.traffic
+    seconds = fixed + a_flop * case.flops + a_byte * case.traffic
+    return seconds * _SWEEP_EFFORT if case.algo == EVERY_ALGO else seconds
 
 
 def graph_launches(case: Case, kind: DeviceKind) -> int:
@@ -70,19 +73,23 @@ def place(
     base: int,
     copies: tuple[int, int, int] = (1, 1, 1),
 ) -> Operands:
-    """Lay out the workspace, then A, B and C, from `base` on."""
+    """Lay out the workspace, then A, B, the extras and C, from `base` on."""
     address = base + (aligned(case.workspace) if kind == "gpu" else 0)
+    a, b, c, *extras = matrices_of(case)
+    counts = *copies[:2], *[copies[0]] * len(extras), copies[2]
     placed = []
-    for matrix, count in zip(_matrices(case), copies, strict=True):
+    for matrix, count in zip((a, b, *extras, c), counts, strict=True):
         placed.append(replace(matrix, start=address, copies=count))
         address = placed[-1].end
-    a, b, c = placed
-    return Operands(a, b, c, workspace=base)
+    a, b, *extras, c = placed
+    return Operands(a, b, c, base, tuple(extras))
 
 
-def place_graph(case: Case, kind: DeviceKind, base: int, cache: str, setup: int) -> Operands:
-    """The operands of all the calls in a set-up's graph."""
-    inputs, outputs = _copies(case, cache, graph_launches(case, kind))
+def place_graph(
+    case: Case, kind: DeviceKind, base: int, cache: str, setup: int, launches: int | None = None
+) -> Operands:
+    """The operands of all the calls in a set-up's graph, which may be given fewer `launches`."""
+    inputs, outputs = _copies(case, cache, launches or graph_launches(case, kind))
     return place(case, kind, base + setup % _SETUP_PLACES * _SETUP_SHIFT, (inputs, inputs, outputs))
 
 
@@ -120,25 +127,18 @@ def _copies(case: Case, cache: str, launches: int) -> tuple[int, int]:
     """Of the inputs and of the output."""
     inputs = launches if cache == "cold" else 1
     # Calls that read one C would each feed the next, and could drive it to infinity.
-    return inputs, launches if case.beta else inputs
+    return inputs, launches if case.reads_output else inputs
 
 
 def _buffers(case: Case) -> tuple[int, int, int]:
-    """The strides of `_matrices`, without building them."""
+    """The bytes of A, of the other inputs and of C. Most cases need no matrix built for it."""
+    if case.batch > 1 or case.d != "none" or case.epilogue != "none":
+        a, b, c, *extras = (matrix.stride for matrix in matrices_of(case))
+        return a, b + sum(extras), c
     a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
     operand, output = FORMATS[case.dtype].size, FORMATS[case.out_dtype].size
     return (
         buffer_bytes(operand, case.m if a_by_rows else case.k, case.lda, case.offset_a),
         buffer_bytes(operand, case.k if b_by_rows else case.n, case.ldb, case.offset_b),
         buffer_bytes(output, case.m if c_by_rows else case.n, case.ldc, case.offset_c),
-    )
-
-
-def _matrices(case: Case) -> tuple[Matrix, Matrix, Matrix]:
-    a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
-    operand, output = FORMATS[case.dtype], FORMATS[case.out_dtype]
-    return (
-        Matrix(operand, case.m, case.k, case.lda, a_by_rows, case.offset_a),
-        Matrix(operand, case.k, case.n, case.ldb, b_by_rows, case.offset_b),
-        Matrix(output, case.m, case.n, case.ldc, c_by_rows, case.offset_c),
     )

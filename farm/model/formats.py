@@ -4,7 +4,16 @@ import struct
 from dataclasses import dataclass
 from math import ldexp
 
-__all__ = ["FORMATS", "TYPE_COMBINATIONS", "USUAL_COMPUTE", "Format", "accumulator", "pack_scalar"]
+__all__ = [
+    "FORMATS",
+    "FP8",
+    "TYPE_COMBINATIONS",
+    "USUAL_COMPUTE",
+    "USUAL_OUTPUT",
+    "Format",
+    "accumulator",
+    "pack_scalar",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +24,14 @@ class Format:
     precision: int
     """Significand bits, the hidden one included."""
     max_exponent: int
+    integer: bool = False
+    parts: int = 1
+    """2 for a complex format."""
+
+    @property
+    def part(self) -> "Format":
+        """The format of a complex number's real part. A real format is its own."""
+        return self if self.parts == 1 else FORMATS[f"f{4 * self.size}"]
 
     @property
     def roundoff(self) -> float:
@@ -43,11 +60,24 @@ FORMATS = {
         Format("tf32", 4, 11, 127),
         Format("f16", 2, 11, 15),
         Format("bf16", 2, 8, 127),
+        # e4m3 also uses most of the binade that would hold infinities. Nothing here goes so high.
+        Format("e4m3", 1, 4, 7),
+        Format("e5m2", 1, 3, 15),
+        Format("i8", 1, 7, 6, integer=True),
+        Format("i32", 4, 31, 30, integer=True),
+        Format("c64", 8, 24, 127, parts=2),
+        Format("c128", 16, 53, 1023, parts=2),
     )
 }
 
-# Case ids leave out a compute type that is the usual one, so these entries never change.
-USUAL_COMPUTE = {"f64": "f64", "f32": "f32", "f16": "f32", "bf16": "f32"}
+FP8 = ("e4m3", "e5m2")
+
+# Case ids leave out a type that is the usual one, so these entries never change.
+USUAL_COMPUTE = {
+    **dict.fromkeys(("f32", "f16", "bf16", "c64", *FP8), "f32"),
+    **{"f64": "f64", "c128": "f64", "i8": "i32"},
+}
+USUAL_OUTPUT = {dtype: dtype for dtype in USUAL_COMPUTE} | {"i8": "i32"}
 
 # (dtype, out_dtype, compute)
 TYPE_COMBINATIONS = frozenset(
@@ -60,10 +90,15 @@ TYPE_COMBINATIONS = frozenset(
         ("f16", "f32", "f32"),
         ("bf16", "bf16", "f32"),
         ("bf16", "f32", "f32"),
+        ("i8", "i32", "i32"),
+        ("c64", "c64", "f32"),
+        ("c64", "c64", "tf32"),
+        ("c128", "c128", "f64"),
+        *((dtype, output, "f32") for dtype in FP8 for output in ("f32", "f16", "bf16", *FP8)),
     }
 )
 
-_STRUCT_CODES = {"f64": "d", "f32": "f", "f16": "e"}
+_STRUCT_CODES = {"f64": "d", "f32": "f", "f16": "e", "i32": "i"}
 
 
 def accumulator(compute: str) -> Format:
@@ -71,8 +106,10 @@ def accumulator(compute: str) -> Format:
     return FORMATS["f32" if compute == "tf32" else compute]
 
 
-def pack_scalar(value: float, compute: str) -> tuple[bytes, float]:
+def pack_scalar(value: complex, compute: str, parts: int = 1) -> tuple[bytes, complex]:
     """Alpha or beta as the library receives it: its bytes, and their rounded value."""
-    code = _STRUCT_CODES[accumulator(compute).name]
-    packed = struct.pack(code, value)
-    return packed, struct.unpack(code, packed)[0]
+    code = _STRUCT_CODES[accumulator(compute).name] * parts
+    numbers = (int(value.real),) if compute == "i32" else (value.real, value.imag)[:parts]
+    packed = struct.pack(code, *numbers)
+    rounded = struct.unpack(code, packed)
+    return packed, complex(*rounded) if parts == 2 else rounded[0]

@@ -47,16 +47,19 @@ class Manifest:
     incidents: tuple[Incident, ...] = ()
     waiting_for: tuple[str, ...] = ()
     stopped_by: str | None = None
+    instance_index: int | None = None
+    include_disabled: bool = False
 
     @property
     def whole(self) -> bool:
         """A finished submit of all of its job, and so fit to be a baseline."""
         finished = self.command == "submit" and self.state == "complete"
-        return finished and not self.filtered and self.settings.verify and self.settings.time
+        as_written = not self.filtered and not self.include_disabled
+        return finished and as_written and self.settings.verify and self.settings.time
 
     @property
     def filtered(self) -> bool:
-        return self.param_mask is not None or self.keywords is not None
+        return (self.param_mask, self.keywords, self.instance_index) != (None, None, None)
 
     @property
     def skus(self) -> frozenset[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from farm.model.formats import Format
 
@@ -38,7 +38,9 @@ def buffer_bytes(element: int, lines: int, ld: int, offset: int) -> int:
 class Matrix:
     """op(A), op(B) or C in a buffer: a guard, `outer` lines of `ld` elements, another guard.
 
-    The first `inner` elements of each line are the inside; all the rest is the outside.
+    The first `inner` elements of each line are the inside; all the rest is the outside. A batch
+    has further members between the guards. An element's index is
+    (member * rows + row) * cols + col.
     """
 
     format: Format
@@ -52,6 +54,24 @@ class Matrix:
     """The buffer's address."""
     copies: int = 1
     """How many such buffers follow one another."""
+    batch: int = 1
+    """The members that are stored: 1 where all share a matrix."""
+    step: int = 0
+    """Elements from one member's slot to the next. Below `span`, their lines take turns."""
+    scattered: bool = False
+    """Neighbours have swapped slots, so that no one stride leads from member to member."""
+    conjugated: bool = False
+    modes: tuple[tuple[int, int], ...] = ()
+    """Of a permuted tensor, slowest first: each mode's size, and what it adds to the index."""
+
+    @property
+    def size(self) -> int:
+        return self.batch * self.rows * self.cols
+
+    @property
+    def span(self) -> int:
+        """Elements from a member's first to its last."""
+        return (self.outer - 1) * self.ld + self.inner
 
     @property
     def inner(self) -> int:
@@ -74,7 +94,8 @@ class Matrix:
     @property
     def stride(self) -> int:
         """Bytes in one buffer."""
-        return buffer_bytes(self.format.size, self.outer, self.ld, self.offset)
+        before_last = self.offset + (self.batch - 1) * self.step
+        return buffer_bytes(self.format.size, self.outer, self.ld, before_last)
 
     @property
     def length(self) -> int:
@@ -90,15 +111,52 @@ class Matrix:
         """The address that the library is given."""
         return self.start + self.lead * self.format.size
 
-    def address_of(self, row: int, col: int) -> int:
-        line, place = (row, col) if self.row_major else (col, row)
-        return self.pointer + (line * self.ld + place) * self.format.size
+    def at(self, pointer: int) -> "Matrix":
+        """The same matrix, moved to memory that a backend owns."""
+        return replace(self, start=self.start + pointer - self.pointer)
 
-    def index_at(self, position: int) -> tuple[int, int]:
-        """Row and column of a buffer position; out of range for a position outside."""
-        distance = position - self.lead
-        line, place = divmod(distance, self.ld) if distance >= 0 else (0, distance)
-        return (line, place) if self.row_major else (place, line)
+    def slot_of(self, member: Any) -> Any:
+        """And the member in a slot. Like the methods below, it takes numbers or arrays."""
+        if not self.scattered:
+            return member % self.batch
+        return member ^ (member < self.batch - self.batch % 2)
+
+    def position_of(self, member: Any, row: Any, col: Any) -> Any:
+        if self.modes:
+            index, distance = (member * self.rows + row) * self.cols + col, 0
+            for size, step in self.modes:
+                distance = distance * size + index // step % size
+            return self.lead + distance
+        line, place = (row, col) if self.row_major else (col, row)
+        return self.lead + self.slot_of(member) * self.step + line * self.ld + place
+
+    def address_of(self, row: int, col: int, member: int = 0) -> int:
+        return self.start + int(self.position_of(member, row, col)) * self.format.size
+
+    def locate(self, distance: Any) -> tuple[Any, Any, Any]:
+        """Member, row and column of what lies this far past `lead`; out of range if outside."""
+        if self.modes:
+            rest, index = distance, 0
+            for size, step in reversed(self.modes):
+                rest, index = rest // size, index + rest % size * step
+            member, within = divmod(index + rest * self.size, self.rows * self.cols)
+            return member, *divmod(within, self.cols)
+        if self.batch == 1:
+            slot, (line, place) = distance * 0, divmod(distance, self.ld)
+        elif self.step < self.span:
+            line, rest = divmod(distance, self.ld)
+            slot, place = divmod(rest, self.step)
+        else:
+            slot, rest = divmod(distance, self.step)
+            line, place = divmod(rest, self.ld)
+        member = self.slot_of(slot) if self.scattered else slot
+        return (member, line, place) if self.row_major else (member, place, line)
+
+    def index_at(self, position: int) -> tuple[int, int, int]:
+        """`locate` for any position in the buffer."""
+        if (distance := position - self.lead) >= 0:
+            return self.locate(distance)
+        return (0, 0, distance) if self.row_major else (0, distance, 0)
 
     def copy(self, index: int) -> "Matrix":
         """Counting round and round."""
@@ -111,9 +169,16 @@ class Operands(NamedTuple):
     c: Matrix
     workspace: int
     """The address of the library's scratch memory."""
+    extras: tuple[Matrix, ...] = ()
+    """Further inputs: a bias, as one column, or a contraction's D tensors."""
 
     def copy(self, index: int) -> "Operands":
-        return Operands(self.a.copy(index), self.b.copy(index), self.c.copy(index), self.workspace)
+        a, b, c, *extras = (each.copy(index) for each in self.matrices)
+        return Operands(a, b, c, self.workspace, tuple(extras))
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        return self.a, self.b, self.c, *self.extras
 
 
 class Fill(IntEnum):
@@ -141,3 +206,5 @@ class Pattern:
     k_is_row: bool = False
     gap: tuple[int, int] = (0, 0)
     """SIGNS only: the elements are zero from the first of these values of k up to the second."""
+    pruned: bool = False
+    """Two of every four rows are zero in each column. Neighbouring columns keep the other two."""

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from farm.model.case import Case
 from farm.model.fingerprint import Fingerprint
 from farm.model.packages import Package
-from farm.model.result import Kernel, Replicate, Setback, Verification
-from farm.model.settings import Environment, Settings
+from farm.model.result import Algorithm, Kernel, Replicate, Setback, Verification
+from farm.model.settings import DeviceKind, Environment, Settings
 
 __all__ = [
     "Aborted",
     "Accepted",
+    "Count",
     "Ready",
     "Refused",
     "Reply",
@@ -34,6 +35,10 @@ class Start:
     memory_share: float
     installed: Mapping[Package, str] = field(default_factory=dict)
     """The folder that holds each of the environment's packages on this node."""
+    kind: DeviceKind = "cpu"
+    """The device that users' own kernels get."""
+    shipped: str | None = None
+    """The folder that holds the job's shipped files on this node."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,15 @@ class Refused:
 @dataclass(frozen=True)
 class Verify:
     case: Case
+    describe: bool = False
+    """Name the kernels even if it passes."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """The instances that the backend offers for a case."""
+
+    case: Case
 
 
 @dataclass(frozen=True)
@@ -63,7 +77,7 @@ class SetUp:
     digest: int | None
 
 
-Request = Verify | SetUp
+Request = Verify | Count | SetUp
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,10 @@ class Reply:
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicate: Replicate | None = None
+    algorithm: Algorithm | None = None
+    symbol: str | None = None
+    """The call's. A user's instances may launch one kernel with different arguments."""
+    instances: int = 0
 
 
 @dataclass(frozen=True)

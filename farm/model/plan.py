@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from farm.model.case import Entry
 from farm.model.settings import DeviceKind
 
-__all__ = ["FILTERED", "MASKED", "Plan", "SuiteCount"]
+__all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount"]
 
 # Stores hold these reasons for dropping a case, and the release gate looks for them.
 MASKED = "not in the mask"
 FILTERED = "not matched by -k"
+# Followed by the suite's reason.
+DISABLED = "disabled: "
 
 
 @dataclass
@@ -24,6 +26,12 @@ class SuiteCount:
     dropped: Counter[str] = field(default_factory=Counter)
     """By reason."""
     every_gpu: bool = False
+
+    @property
+    def disabled(self) -> str | None:
+        """The reason, if the suite was left out."""
+        reasons = (why for why in self.dropped if why.startswith(DISABLED))
+        return next((why.removeprefix(DISABLED) for why in reasons), None)
 
     @property
     def masked(self) -> int:

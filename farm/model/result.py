@@ -15,13 +15,16 @@ __all__ = [
     "FAILING",
     "LISTED_ELEMENTS",
     "Accuracy",
+    "Algorithm",
     "Calibration",
     "Check",
+    "Instance",
     "Kernel",
     "Replicate",
     "Result",
     "Setback",
     "Status",
+    "Sweep",
     "Telemetry",
     "Timing",
     "Verification",
@@ -57,6 +60,8 @@ class Check(StrEnum):
     INPUT_CHANGED = "guard_input_changed"
     REPEAT = "repeat"
     LIBRARY_STATUS = "library_status"
+    PRUNE = "prune"
+    CONTRACT = "contract"
 
 
 class _Travelling:
@@ -75,6 +80,8 @@ class WrongElement:
     col: int
     got: float
     expected: float
+    member: int | None = None
+    """Its place in a batch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +103,17 @@ class Kernel(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
+class Algorithm(_Travelling):
+    """What the library says that it ran."""
+
+    algo_id: int
+    algo_tile: str | None = None
+    algo_split_k: int | None = None
+    algo_config: str | None = None
+    """A value of `algo` that asks for just this one."""
+
+
+@dataclass(frozen=True, slots=True)
 class Accuracy(_Travelling):
     """Errors relative to the size of the terms, beside their bounds."""
 
@@ -113,6 +131,8 @@ class Verification(_Travelling):
     exact_launches: int | None = None
     accuracy: Accuracy | None = None
     digest: int | None = None
+    answer: str | None = None
+    """What the library said to a contract case."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +161,8 @@ class Replicate(_Travelling):
     telemetry: Telemetry
     unix_time: float
     calibration: Calibration | None = None
+    dense_us: float | None = None
+    """For a sparse case: the time of the dense product of the same operands."""
 
     @property
     def time_us(self) -> float:
@@ -162,6 +184,33 @@ class Timing:
     throttle_reasons: tuple[str, ...]
     calibration_arithmetic_us: float | None
     calibration_memory_us: float | None
+    speedup: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Instance(_Travelling):
+    """One of those that a sweep went through."""
+
+    algo: str
+    status: Status
+    failed_check: Check | None
+    message: str | None
+    kernel: str | None
+    algorithm: Algorithm | None
+    time_us: float | None
+    same_as: str | None
+    """The `algo` that was timed in its place, as the two launch the same kernels."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep(_Travelling):
+    instances: tuple[Instance, ...]
+    """The default first."""
+    challenger: str | None = None
+    """The fastest of those that passed, unless that was the default."""
+    default_us: tuple[float, ...] = ()
+    """Fresh set-ups, taken in turn with the challenger's once that was chosen."""
+    challenger_us: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +231,8 @@ class Result(_Travelling):
     """Those that were lost before this one."""
     other_processes: int | None = None
     """The most that were seen on the GPU besides the run's own."""
+    algorithm: Algorithm | None = None
+    sweep: Sweep | None = None
 
     @property
     def status(self) -> Status:
@@ -195,6 +246,7 @@ class Result(_Travelling):
         times = [replicate.time_us for replicate in self.replicates]
         readings = [replicate.telemetry for replicate in self.replicates]
         fixed = [replicate.calibration for replicate in self.replicates if replicate.calibration]
+        ratios = [each.dense_us / each.time_us for each in self.replicates if each.dense_us]
         time_us = median(times)
         return Timing(
             time_us=time_us,
@@ -207,6 +259,7 @@ class Result(_Travelling):
             throttle_reasons=tuple(sorted({why for r in readings for why in r.throttle_reasons})),
             calibration_arithmetic_us=median(c.arithmetic_us for c in fixed) if fixed else None,
             calibration_memory_us=median(c.memory_us for c in fixed) if fixed else None,
+            speedup=median(ratios) if ratios else None,
         )
 
 

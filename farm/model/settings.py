@@ -8,7 +8,7 @@ from typing import Literal
 
 from farm.model.packages import Package
 
-__all__ = ["DEFAULT_BACKENDS", "HIDDEN", "DeviceKind", "Environment", "Settings"]
+__all__ = ["DEFAULT_BACKENDS", "HIDDEN", "DeviceKind", "Environment", "Settings", "default_backend"]
 
 DeviceKind = Literal["cpu", "gpu"]
 
@@ -16,6 +16,10 @@ DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
 
 # Stands for a value of `env`, which may be a secret, in whatever is stored.
 HIDDEN = "<hidden>"
+
+
+def default_backend(device: DeviceKind, kind: str) -> str:
+    return "cusparselt" if (device, kind) == ("gpu", "sparse") else DEFAULT_BACKENDS[device]
 
 
 @dataclass(frozen=True)

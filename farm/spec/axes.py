@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Any
 
 from farm.model.spelling import unknown
-from farm.spec import values
+from farm.spec import contractions, values
 
-__all__ = ["Axis", "integer_axis", "plain_axis", "shape_axis"]
+__all__ = ["Axis", "d_axis", "integer_axis", "plain_axis", "shape_axis"]
 
 _RANGE_KEYS = ("start", "stop", "step", "times")
 
@@ -40,10 +40,10 @@ def plain_axis(parse: Callable[[object], Hashable]) -> Callable[[object], Axis]:
     return lambda written: Axis((tuple(map(parse, _items(written))),))
 
 
-def integer_axis(least: int) -> Callable[[object], Axis]:
+def integer_axis(least: int, most: int = values.LARGEST_DIMENSION) -> Callable[[object], Axis]:
     return lambda written: Axis(
         tuple(
-            _range(item, least) if isinstance(item, dict) else (values.integer(item, least),)
+            _range(item, least) if isinstance(item, dict) else (values.integer(item, least, most),)
             for item in _items(written)
         )
     )
@@ -51,7 +51,19 @@ def integer_axis(least: int) -> Callable[[object], Axis]:
 
 def shape_axis(written: object) -> Axis:
     one_shape = all(isinstance(item, int | float) for item in _items(written))
-    return plain_axis(values.shape)([written] if one_shape else written)
+    return plain_axis(_shape)([written] if one_shape else written)
+
+
+def d_axis(written: object) -> Axis:
+    """A list of single operations is one value, as a list of numbers is one shape."""
+    one_value = isinstance(written, list) and all(
+        isinstance(item, str) and item.isalpha() and item.lower() != "none" for item in written
+    )
+    return plain_axis(contractions.d_tensors)([written] if one_value else written)
+
+
+def _shape(value: object) -> Hashable:
+    return contractions.modes(value) if contractions.is_modes(value) else values.shape(value)
 
 
 def _items(written: object) -> list[object]:

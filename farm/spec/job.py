@@ -2,7 +2,7 @@
 
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -18,9 +18,10 @@ from farm.model.verdict import Criteria
 from farm.spec import values
 from farm.spec.environments import EnvironmentTable
 from farm.spec.fleet import FleetTable
+from farm.spec.kernels import gather
 from farm.spec.rules import CompareTable, KnownIssueTable
 from farm.spec.suite import Suite
-from farm.spec.tables import Name, OneOrMore, Table, read_tables
+from farm.spec.tables import Line, Name, OneOrMore, Table, read_tables
 
 __all__ = ["Job", "read_job"]
 
@@ -43,11 +44,18 @@ class Job:
     """The first is the baseline."""
     suites: tuple[Suite, ...]
     backends: Mapping[str, DeviceKind]
-    """Those that the job was checked against."""
+    """The built-in ones. A user's own kernel runs on whatever kind of device the run has."""
     criteria: Criteria
     known_issues: tuple[KnownIssue, ...]
     setups_written: bool
     fleet: FleetRules
+    ship: tuple[str, ...] = ()
+
+    def shipment(self, include_disabled: bool = False) -> bytes | None:
+        """The files of the job's own kernels, if it has any. Raises UserError."""
+        suites = (suite for suite in self.suites if suite.enabled or include_disabled)
+        own = {name for suite in suites for name in suite.backend or ()} - self.backends.keys()
+        return gather(self.path, sorted(own), self.ship) if own else None
 
     @property
     def public_text(self) -> str:
@@ -74,6 +82,7 @@ class _Timing(Table):
 class _JobFile(Table):
     name: Name
     seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
+    ship: OneOrMore[Line] = []
     environments: dict[Name, EnvironmentTable] = {}
     timing: _Timing = _Timing()
     compare: CompareTable = CompareTable()
@@ -98,9 +107,11 @@ class _JobFile(Table):
         return self
 
 
-def read_job(path: Path, backends: Mapping[str, DeviceKind], text: str | None = None) -> Job:
-    """`text` stands for the file's, where that lies on another machine."""
-    job, text = read_tables(path, _JobFile, backends, text)
+def read_job(
+    path: Path, backends: Mapping[str, DeviceKind], text: str | None = None, own: Sequence[str] = ()
+) -> Job:
+    """Where the file lies on another machine: its `text`, and the `own` backends sent with it."""
+    job, text = read_tables(path, _JobFile, [*backends, *own], text)
     environments = tuple(table.environment(name, path) for name, table in job.environments.items())
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
     return Job(
@@ -115,4 +126,5 @@ def read_job(path: Path, backends: Mapping[str, DeviceKind], text: str | None = 
         tuple(table.known_issue() for table in job.known_issue),
         setups_written="setups" in job.timing.model_fields_set,
         fleet=job.fleet.rules(suite.name for suite in job.suite if suite.every_gpu),
+        ship=tuple(job.ship),
     )

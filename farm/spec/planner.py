@@ -4,10 +4,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from farm.model.case import Case, Entry
+from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import UserError
-from farm.model.plan import FILTERED, Plan, SuiteCount
-from farm.model.settings import DEFAULT_BACKENDS, DeviceKind
+from farm.model.plan import DISABLED, FILTERED, Plan, SuiteCount
+from farm.model.settings import DeviceKind, default_backend
 from farm.model.spelling import quoted
 from farm.spec.job import Job
 from farm.spec.keywords import keyword_filter
@@ -33,11 +33,17 @@ def _no_collection() -> Iterator[None]:
 
 @_no_collection()
 def make_plan(
-    job: Job, kind: DeviceKind, param_mask: int | None = None, keywords: str | None = None
+    job: Job,
+    kind: DeviceKind,
+    param_mask: int | None = None,
+    keywords: str | None = None,
+    instance_index: int | None = None,
+    include_disabled: bool = False,
 ) -> Plan:
-    """`param_mask` takes the place of the suites' own."""
+    """`param_mask` takes the place of the suites' own, and `instance_index` that of their algo."""
     matches = None if keywords is None else keyword_filter(keywords)
-    products = _products(job, kind, param_mask)
+    running = {suite.name for suite in job.suites if suite.enabled or include_disabled}
+    products = _products(job, kind, param_mask, _algo(instance_index), running)
     counts = [
         SuiteCount(suite.name, product.written, every_gpu=suite.every_gpu)
         for suite, product in zip(job.suites, products, strict=True)
@@ -49,9 +55,12 @@ def make_plan(
         zip(job.suites, products, counts, strict=True),
         key=lambda each: (kind == "cpu" and each[0].needs_gpu, not each[0].every_gpu),
     ):
+        if suite.name not in running:
+            count.dropped[f"{DISABLED}{suite.reason}"] = count.written
+            continue
         built, weights = 0, suite.weights()
         name, usual, lacks_gpu = suite.name, suite.weight[0], kind == "cpu"
-        for case in cases.cases(count.dropped):
+        for case, shape in cases.cases(count.dropped):
             built += 1
             if matches and not matches(f"{name}/{case.name}"):
                 count.dropped[FILTERED] += 1
@@ -59,9 +68,9 @@ def make_plan(
                 count.dropped[f"already in suite {quoted(homes[case])}"] += 1
             else:
                 homes[case] = name
-                weight = weights.get((case.m, case.n, case.k), usual) if weights else usual
+                weight = weights[shape] if weights else usual
                 entry = Entry(name, case, weight)
-                if lacks_gpu and (suite.needs_gpu or job.backends[case.backend] == "gpu"):
+                if lacks_gpu and (suite.needs_gpu or job.backends.get(case.backend) == "gpu"):
                     plan.skipped.append((entry, "needs a GPU"))
                     count.skipped += 1
                 else:
@@ -78,11 +87,26 @@ def make_plan(
     return plan
 
 
-def _products(job: Job, kind: DeviceKind, param_mask: int | None) -> list[Product]:
+def _algo(instance_index: int | None) -> str | None:
+    if instance_index is not None and instance_index < -1:
+        raise UserError(f"--instance-index {instance_index}: write an index from 0, or -1 for all")
+    return (
+        None
+        if instance_index is None
+        else EVERY_ALGO
+        if instance_index < 0
+        else str(instance_index)
+    )
+
+
+def _products(
+    job: Job, kind: DeviceKind, param_mask: int | None, algo: str | None, running: set[str]
+) -> list[Product]:
     products = []
     for suite in job.suites:
         mask = suite.param_mask if param_mask is None else param_mask
-        products.append(product := Product(suite, mask, DEFAULT_BACKENDS[kind]))
+        backend = default_backend(kind, suite.only_kind)
+        products.append(product := Product(suite, mask, backend, algo))
         if param_mask is None and not product.shapes_kept:
             raise UserError(
                 f"{job.path}: suite {quoted(suite.name)}: param_mask: {mask:#x} keeps none of "
@@ -94,10 +118,11 @@ def _products(job: Job, kind: DeviceKind, param_mask: int | None) -> list[Produc
             f"{job.path}: --param-mask {param_mask:#x} keeps nothing; bit i keeps each suite's "
             f"i-th shape, and the longest suite has {longest:,}"
         )
-    if (total := sum(product.to_expand for product in products)) > MOST_CASES:
-        suite, product = max(zip(job.suites, products, strict=True), key=lambda e: e[1].to_expand)
+    sizes = {s.name: p.to_expand for s, p in zip(job.suites, products, strict=True)}
+    if (total := sum(sizes[name] for name in running)) > MOST_CASES:
+        largest = max((name for name in sizes if name in running), key=sizes.__getitem__)
         raise UserError(
             f"{job.path}: the job has {total:,} cases, above the limit of {MOST_CASES:,}; "
-            f"suite {quoted(suite.name)} has {product.to_expand:,}"
+            f"suite {quoted(largest)} has {sizes[largest]:,}"
         )
     return products

@@ -4,41 +4,45 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-from farm.model.case import Case, row_major_operands, tight_dimensions
-from farm.model.formats import FORMATS, TYPE_COMBINATIONS, USUAL_COMPUTE, accumulator
+from farm.model.case import Case, tight_dimensions
+from farm.model.contraction import GROUPS, contraction_of
+from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.placement import overlap
 from farm.model.plan import MASKED
 from farm.spec.axes import Axis
 from farm.spec.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION
+from farm.spec.variants import Variant, variant_of
 
 __all__ = ["Product"]
 
 _TYPE_AXES = ("dtype", "out_dtype", "compute")
-
-# The other axes but the shape, slowest first, with their defaults. None: it follows from others.
-_DEFAULTS: dict[str, Any] = {
-    "kind": "gemm",
-    "backend": None,
-    **{axis: Case._field_defaults[axis] for axis in ("transpose", "layout", "alpha", "beta")},
-    **{"pad": 0, "lda": None, "ldb": None, "ldc": None},
-    **{"offset": 0, "offset_a": None, "offset_b": None, "offset_c": None},
-    **{axis: Case._field_defaults[axis] for axis in ("workspace", "init")},
-}
+_SHAPE_AXES = ("shape", "m", "n", "k")
 
 
 class Product:
     """Its sizes are known without expanding it."""
 
-    def __init__(self, suite: Suite, mask: int | None, default_backend: str) -> None:
+    def __init__(
+        self, suite: Suite, mask: int | None, default_backend: str, algo: str | None = None
+    ) -> None:
+        """`algo` takes the place of the suite's own."""
         self._suite = suite
-        written = suite.written()
-        defaults = _DEFAULTS | {"backend": default_backend}
-        self._axes = [written.get(axis) or (default,) for axis, default in defaults.items()]
-        self._variants = prod(map(len, self._axes))
+        written = {"backend": Axis(((default_backend,),))} | suite.axes()
+        if algo is not None and suite.only_kind != "contract":
+            written["algo"] = Axis(((algo,),))
+        # The first is the slowest.
+        self._axes = {
+            axis: written[axis]
+            for axis in Suite.model_fields
+            if axis in written and axis not in (*_TYPE_AXES, *_SHAPE_AXES)
+        }
+        self._variants = prod(map(len, self._axes.values()))
+        self._shapes = written.get("shape")
         self._dimensions = [written[axis] for axis in "mnk" if axis in written]
-        self.shapes_written = len(suite.shape) if suite.shape else prod(map(len, self._dimensions))
+        self.shapes_written = prod(map(len, self._dimensions or [written["shape"]]))
         self._kept: Sequence[int] = range(self.shapes_written)
         self.shapes_kept = self.shapes_written
         if mask is not None:
@@ -56,8 +60,8 @@ class Product:
         valid = sum(count for types, count in self._types.items() if types in TYPE_COMBINATIONS)
         return self.shapes_kept * valid * self._variants
 
-    def cases(self, dropped: Counter[str]) -> Iterator[Case]:
-        """Shape by shape. What is left out is counted in `dropped`, by reason."""
+    def cases(self, dropped: Counter[str]) -> Iterator[tuple[Case, object]]:
+        """Each with its shape as written. What is left out is counted in `dropped`, by reason."""
         if masked := self.shapes_written - self.shapes_kept:
             dropped[MASKED] += masked * self._types.total() * self._variants
         valid = [types for types in self._types.elements() if types in TYPE_COMBINATIONS]
@@ -67,19 +71,22 @@ class Product:
         if not (valid and self.shapes_kept):
             return
         rules = [rule.written() for rule in self._suite.exclude]
-        variants = [_variant(*each) for each in product(valid, product(*self._axes))]
+        variants = [
+            variant_of(types, dict(zip(self._axes, values, strict=True)), self._suite.device_faults)
+            for types, values in product(valid, product(*self._axes.values()))
+        ]
+        build = _build_contraction if self._suite.only_kind == "contraction" else _build
         for shape in map(self._shape, self._kept):
             for variant in variants:
-                case, flaw = _build(shape, variant)
+                case, flaw = build(shape, variant)
                 if why := flaw or (rules and _exclusion(rules, case)):
                     dropped[why] += 1
                 else:
-                    yield case
+                    yield case, shape
 
-    def _shape(self, index: int) -> tuple[int, int, int]:
-        if self._suite.shape:
-            m, n, k = self._suite.shape[index]
-            return m, n, k
+    def _shape(self, index: int) -> Any:
+        if self._shapes:
+            return self._shapes[index]
         ms, ns, ks = self._dimensions
         rest, k_index = divmod(index, len(ks))
         m_index, n_index = divmod(rest, len(ns))
@@ -93,48 +100,16 @@ def _types(
     combinations: Counter[tuple[str, str, str]] = Counter()
     for given, output, compute in product(dtypes, outputs, computes):
         dtype = given or "f32"
-        types = dtype, output or dtype, compute or USUAL_COMPUTE[dtype]
+        types = dtype, output or USUAL_OUTPUT[dtype], compute or USUAL_COMPUTE[dtype]
         combinations[types] += dtypes[given] * outputs[output] * computes[compute]
     return combinations
 
 
-class _Variant(NamedTuple):
-    """All of a case that does not depend on its shape, worked out once."""
-
-    before: tuple[Any, ...]
-    """The fields of `Case` before the shape."""
-    after: tuple[Any, ...]
-    """Those after the leading dimensions."""
-    by_rows: tuple[bool, bool, bool]
-    pad: int
-    leading: tuple[int | None, int | None, int | None]
-    flaw: str | None
-
-
-def _variant(types: tuple[str, str, str], axes: tuple[Any, ...]) -> _Variant:
-    kind, backend, transpose, layout, alpha, beta, pad, lda, ldb, ldc, *rest = axes
-    offset, *offsets, workspace, init = rest
-    offsets = [offset if each is None else each for each in offsets]
-    batch = Case._field_defaults["batch"]
-    after = transpose, layout, alpha, beta, *offsets, workspace, init, kind, batch
-    by_rows, flaw = row_major_operands(transpose, layout), _scalar_flaw(types, alpha, beta)
-    return _Variant((backend, *types), after, by_rows, pad, (lda, ldb, ldc), flaw)
-
-
-def _scalar_flaw(types: tuple[str, str, str], alpha: float, beta: float) -> str | None:
-    _, out_dtype, compute = types
-    if out_dtype == "f16":
-        smallest = accumulator(compute).smallest_normal
-        for axis, scalar in (("alpha", alpha), ("beta", beta)):
-            if scalar and not smallest <= abs(scalar) <= FORMATS["f16"].largest:
-                return f"{axis} is outside the range of f16"
-    return None
-
-
-def _build(shape: tuple[int, int, int], variant: _Variant) -> tuple[Case, str | None]:
+def _build(shape: Any, variant: Variant) -> tuple[Case, str | None]:
     """The case, and why it means nothing if it does. Spelt out, since it runs a million times."""
-    before, after, (a_by_rows, b_by_rows, c_by_rows), pad, (lda, ldb, ldc), flaw = variant
-    m, n, k = shape
+    before, after, by_rows, pad, (lda, ldb, ldc), order, strided, flaw = variant
+    a_by_rows, b_by_rows, c_by_rows = by_rows
+    m, n, k = shape = tuple(shape[place] for place in order) if order else shape
     a, b, c = k if a_by_rows else m, n if b_by_rows else k, n if c_by_rows else m
     lda, ldb, ldc = leading = lda or a + pad, ldb or b + pad, ldc or c + pad
     case = tuple.__new__(Case, before + shape + leading + after)
@@ -144,6 +119,21 @@ def _build(shape: tuple[int, int, int], variant: _Variant) -> tuple[Case, str | 
                 return case, f"{axis} is shorter than the matrix"
             if length > LARGEST_DIMENSION:
                 return case, f"{axis} is above {LARGEST_DIMENSION:,}"
+    if strided and (name := overlap(case)):
+        return case, f"the matrices of {name} overlap"
+    return case, flaw
+
+
+def _build_contraction(modes: Any, variant: Variant) -> tuple[Case, str | None]:
+    """As the GEMM that it is when no mode is permuted."""
+    problem = contraction_of(modes, "none")
+    batch, m, n, k = (prod(problem.shape(problem.groups[group])) for group in GROUPS)
+    case, flaw = _build((m, n, k), variant)
+    case = case._replace(batch=batch, modes=modes)
+    try:
+        contraction_of(modes, case.einsum)
+    except ValueError as error:
+        return case, str(error)
     return case, flaw
 
 
@@ -157,7 +147,11 @@ def _exclusion(rules: list[dict[str, Axis]], case: Case) -> str | None:
 def _matches(axis: str, matched: Axis, case: Case) -> bool:
     match axis:
         case "shape":
-            return (case.m, case.n, case.k) in matched
+            return (case.m, case.n, case.k) in matched or case.modes in matched
+        case "alpha" | "beta":
+            return case.scalars[axis == "beta"] in matched
+        case "b_dtype":
+            return case.type_of_b in matched
         case "offset":
             return all(each in matched for each in (case.offset_a, case.offset_b, case.offset_c))
         case "pad":

@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.known_issue import WAIVABLE, KnownIssue, Values
 from farm.model.patterns import version_clauses
-from farm.model.spelling import is_one_line, quoted
 from farm.spec import values
 from farm.spec.axes import Axis
 from farm.spec.suite import Axes
-from farm.spec.tables import Name, OneOrMore, Table
+from farm.spec.tables import Line, Name, OneOrMore, Table
 
 __all__ = ["CompareTable", "KnownIssueTable"]
 
@@ -32,14 +31,6 @@ class CompareTable(Table):
         return {key: value for key, value in self if value is not None}
 
 
-def _line(text: str) -> str:
-    """A reason may be written over several lines."""
-    line = " ".join(text.split())
-    if not line or not is_one_line(line):
-        raise ValueError(f"{quoted(text)} must be printable text")
-    return line
-
-
 def _versions(text: object) -> str:
     if not isinstance(text, str):
         raise ValueError("write a version in quotes: as a number, 13.10 would be 13.1")
@@ -47,7 +38,6 @@ def _versions(text: object) -> str:
     return text
 
 
-_Line = Annotated[str, AfterValidator(_line)]
 _Versions = Annotated[str | None, PlainValidator(_versions)]
 _Waived = Annotated[
     str, PlainValidator(values.choice("check or verdict", dict.fromkeys(WAIVABLE, ())))
@@ -55,13 +45,13 @@ _Waived = Annotated[
 
 
 class KnownIssueTable(Axes):
-    reason: _Line
+    reason: Line
     waives: Annotated[OneOrMore[_Waived], Field(min_length=1)]
     suite: Annotated[OneOrMore[Name], Field(min_length=1)] = []
     sku: Annotated[OneOrMore[Name], Field(min_length=1)] = []
     driver: _Versions = None
     library: _Versions = None
-    kernel: _Line | None = None
+    kernel: Line | None = None
 
     @model_validator(mode="after")
     def _check_scope(self) -> Self:
@@ -85,6 +75,12 @@ class KnownIssueTable(Axes):
 def _values(axis: Axis) -> Values:
     listed = (value for part in axis.parts if isinstance(part, tuple) for value in part)
     return Values(
-        tuple("x".join(map(str, each)) if isinstance(each, tuple) else each for each in listed),
+        tuple(map(_storable, listed)),
         tuple((part.start, part.stop, part.step) for part in axis.parts if isinstance(part, range)),
     )
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return str(value) if isinstance(value, complex) else value

@@ -1,46 +1,79 @@
 """The `[[suite]]` tables."""
 
-from typing import Annotated, Self
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_validator
 
-from farm.spec import values
-from farm.spec.axes import Axis, integer_axis, plain_axis, shape_axis
-from farm.spec.tables import Name, OneOrMore, Table
+from farm.model.case import KINDS
+from farm.model.probes import PROBES
+from farm.spec import contractions, values
+from farm.spec.axes import Axis, d_axis, integer_axis, plain_axis, shape_axis
+from farm.spec.kernels import backend_name
+from farm.spec.passes import pass_name
+from farm.spec.tables import Line, Name, OneOrMore, Table
 
 __all__ = ["Axes", "Suite"]
 
-# A key for all three operands, and the keys for each on its own.
-_SHORTHANDS = {
-    "shape": ("m", "n", "k"),
-    "pad": ("lda", "ldb", "ldc"),
-    "offset": ("offset_a", "offset_b", "offset_c"),
+_LEADING = ("lda", "ldb", "ldc")
+_OFFSETS = ("offset_a", "offset_b", "offset_c")
+_STRIDES = ("stride_a", "stride_b", "stride_c")
+_SHORTHANDS = {"shape": ("m", "n", "k"), "pad": _LEADING, "offset": _OFFSETS}
+
+_COMMON = {"kind", "backend", "dtype", "out_dtype", "compute", "shape"}
+_OF_MATRICES = {*"mnk", "transpose", "layout", "alpha", "beta", "pad", *_LEADING}
+_OF_TIMED = {"offset", *_OFFSETS, "workspace", "init", "algo"}
+_OF_BATCHES = {"batch", "batch_mode", "pointer_mode"}
+_KEYS_OF_KIND = {
+    "gemm": {
+        *(_COMMON | _OF_MATRICES | _OF_TIMED | _OF_BATCHES),
+        *("gap", *_STRIDES, "b_dtype", "scale_a", "scale_b", "scale_d", "epilogue", "passes"),
+    },
+    "contraction": _COMMON | _OF_TIMED | {"einsum", "d"},
+    "sparse": _COMMON | _OF_MATRICES | _OF_TIMED | {"b_dtype"},
+    "contract": _COMMON | _OF_MATRICES | _OF_BATCHES | {"probe"},
 }
+
+# What a kind has where the suite is silent, if not the frozen default.
+_DEFAULTS_OF_KIND: dict[str, dict[str, tuple[Any, ...]]] = {
+    "contraction": {"layout": ("row",), "transpose": ("NT",), "d": ("add",)},
+    "sparse": {"layout": ("row",), "dtype": ("f16",)},
+    "contract": {"shape": ((16, 32, 64),), "beta": (0.5,), "probe": tuple(PROBES)},
+}
+
+# Far beyond any device's memory.
+_LARGEST_STRIDE = 1 << 40
 
 
 def _backends(written: object, info: ValidationInfo) -> Axis:
     assert info.context is not None
-    return plain_axis(values.choice("backend", dict.fromkeys(info.context, ())))(written)
+    return plain_axis(partial(backend_name, known=info.context))(written)
 
 
-Dtypes = Annotated[Axis | None, PlainValidator(plain_axis(values.dtype))]
-Scalars = Annotated[Axis | None, PlainValidator(plain_axis(values.scalar))]
+def _each(parse: Callable[[object], Hashable]) -> PlainValidator:
+    return PlainValidator(plain_axis(parse))
+
+
+Dtypes = Annotated[Axis | None, _each(values.dtype)]
+Scalars = Annotated[Axis | None, _each(values.complex_scalar)]
+Scales = Annotated[Axis | None, _each(values.scale)]
 Sizes = Annotated[Axis | None, PlainValidator(integer_axis(least=1))]
 Distances = Annotated[Axis | None, PlainValidator(integer_axis(least=0))]
+Strides = Annotated[Axis | None, PlainValidator(integer_axis(0, _LARGEST_STRIDE))]
 
 
 class Axes(Table):
     """A suite's axes, or those that a rule matches. None: not written."""
 
-    kind: Annotated[
-        Axis | None, PlainValidator(plain_axis(values.choice("kind", {"gemm": ()})))
-    ] = None
+    kind: Annotated[Axis | None, _each(values.choice("kind", dict.fromkeys(KINDS, ())))] = None
     backend: Annotated[Axis | None, PlainValidator(_backends)] = None
     dtype: Dtypes = None
-    out_dtype: Dtypes = None
-    compute: Annotated[Axis | None, PlainValidator(plain_axis(values.compute))] = None
-    transpose: Annotated[Axis | None, PlainValidator(plain_axis(values.transpose))] = None
-    layout: Annotated[Axis | None, PlainValidator(plain_axis(values.layout))] = None
+    b_dtype: Dtypes = None
+    out_dtype: Annotated[Axis | None, _each(values.out_dtype)] = None
+    compute: Annotated[Axis | None, _each(values.compute)] = None
+    transpose: Annotated[Axis | None, _each(values.transpose)] = None
+    layout: Annotated[Axis | None, _each(values.layout)] = None
     shape: Annotated[Axis | None, PlainValidator(shape_axis)] = None
     m: Sizes = None
     n: Sizes = None
@@ -55,8 +88,23 @@ class Axes(Table):
     offset_a: Distances = None
     offset_b: Distances = None
     offset_c: Distances = None
-    workspace: Annotated[Axis | None, PlainValidator(plain_axis(values.workspace))] = None
-    init: Annotated[Axis | None, PlainValidator(plain_axis(values.init))] = None
+    workspace: Annotated[Axis | None, _each(values.workspace)] = None
+    init: Annotated[Axis | None, _each(values.init)] = None
+    batch: Sizes = None
+    batch_mode: Annotated[Axis | None, _each(values.batch_mode)] = None
+    stride_a: Strides = None
+    stride_b: Strides = None
+    stride_c: Strides = None
+    gap: Distances = None
+    pointer_mode: Annotated[Axis | None, _each(values.pointer_mode)] = None
+    scale_a: Scales = None
+    scale_b: Scales = None
+    scale_d: Scales = None
+    epilogue: Annotated[Axis | None, _each(values.epilogue)] = None
+    algo: Annotated[Axis | None, _each(values.algo)] = None
+    einsum: Annotated[Axis | None, _each(contractions.einsum)] = None
+    d: Annotated[Axis | None, PlainValidator(d_axis)] = None
+    probe: Annotated[Axis | None, _each(values.choice("probe", dict.fromkeys(PROBES, ())))] = None
 
     def written(self) -> dict[str, Axis]:
         return {key: axis for key, axis in self if isinstance(axis, Axis)}
@@ -70,16 +118,48 @@ def _not_empty(rule: Axes) -> Axes:
 
 class Suite(Axes):
     name: Name
+    enabled: bool = True
+    reason: Line | None = None
     needs_gpu: bool = False
     every_gpu: bool = False
+    device_faults: bool = False
+    passes: Annotated[Axis | None, _each(pass_name)] = None
     param_mask: Annotated[int | None, PlainValidator(values.mask)] = None
     exclude: OneOrMore[Annotated[Axes, AfterValidator(_not_empty)]] = []
     threshold: Annotated[float | None, PlainValidator(values.threshold)] = None
     weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
+    @property
+    def only_kind(self) -> str:
+        return str(self.kind[0]) if self.kind else "gemm"
+
+    def axes(self) -> dict[str, Axis]:
+        """Those that are written, and the kind's own defaults."""
+        written = self.written()
+        defaults = _DEFAULTS_OF_KIND.get(self.only_kind, {})
+        kept = (key for key in defaults if key != "shape" or written.keys().isdisjoint("mnk"))
+        return {key: Axis((defaults[key],)) for key in kept} | written
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        kind = self.only_kind
+        if len(set(self.kind or ())) > 1:
+            raise ValueError("a suite has one kind; write a suite for each")
+        for key in sorted(self.written().keys() - _KEYS_OF_KIND[kind]):
+            others = " or ".join(f'"{each}"' for each in KINDS if key in _KEYS_OF_KIND[each])
+            raise ValueError(f'{key} does not apply to kind "{kind}"; it belongs to {others}')
+        if any(isinstance(shape, str) != (kind == "contraction") for shape in self.shape or ()):
+            raise ValueError(
+                'shape: kind "contraction", and no other, has shapes such as '
+                "{ g = [2], m = [4, 8], n = [16], k = [32] }"
+            )
+        if self.device_faults and kind != "contract":
+            raise ValueError('device_faults belongs to kind "contract"')
+        return self
+
     @model_validator(mode="after")
     def _check_keys_together(self) -> Self:
-        written = self.written()
+        written = self.axes()
         for shorthand, keys in _SHORTHANDS.items():
             if shorthand in written and (both := [key for key in keys if key in written]):
                 raise ValueError(f"{shorthand} and {both[0]} set the same thing; keep one")
@@ -89,11 +169,30 @@ class Suite(Axes):
             raise ValueError(f"{lacks} is missing; give shape, or all of m, n and k")
         if len(self.weight) not in (1, len(self.shape or ()) or 1):
             raise ValueError("weight is one number, or a list with one for each item of shape")
+        if not self.batch and (idle := [key for key in ("gap", *_STRIDES) if key in written]):
+            raise ValueError(f"{idle[0]} needs a batch")
+        if not self.enabled and not self.reason:
+            raise ValueError("a suite that is not enabled needs a reason")
         return self
 
-    def weights(self) -> dict[tuple[int, int, int], float]:
-        """By shape, if each has its own. A shape that is written twice has the sum."""
-        totals: dict[tuple[int, int, int], float] = {}
+    @model_validator(mode="after")
+    def _check_passes(self) -> Self:
+        if not self.passes:
+            return self
+        if fixed := [key for key in (*_LEADING, *_STRIDES) if getattr(self, key)]:
+            raise ValueError(f"{fixed[0]} cannot serve every pass; use pad and gap")
+        if "row" in (self.layout or ()):
+            raise ValueError("passes are column-major")
+        if self.transpose and not (self.batch and {*self.transpose} <= {"TN", "NN"}):
+            raise ValueError(
+                "a layer's passes have their own transposes; with a batch, transpose is that of "
+                "the forward product, TN or NN"
+            )
+        return self
+
+    def weights(self) -> dict[object, float]:
+        """By shape as written, if each has its own. A shape that is written twice has the sum."""
+        totals: dict[object, float] = {}
         if self.shape and len(self.weight) > 1:
             for shape, weight in zip(self.shape, self.weight, strict=True):
                 totals[shape] = totals.get(shape, 0.0) + weight

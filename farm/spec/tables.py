@@ -1,11 +1,12 @@
 """Reading a TOML file into checked tables, and saying where it is wrong."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,11 +16,10 @@ from pydantic import (
 )
 
 from farm.model.errors import UserError
-from farm.model.settings import DeviceKind
-from farm.model.spelling import quoted, unknown
+from farm.model.spelling import is_one_line, quoted, unknown
 from farm.spec import values
 
-__all__ = ["Name", "OneOrMore", "Table", "read_tables"]
+__all__ = ["Line", "Name", "OneOrMore", "Table", "read_tables"]
 
 # About half a million shapes written out. Parsing more would take many seconds.
 _LARGEST_FILE = 16 << 20
@@ -36,6 +36,16 @@ _PLAIN_WORDS = {
 
 _T = TypeVar("_T")
 
+
+def _line(text: str) -> str:
+    """A reason may be written over several lines."""
+    line = " ".join(text.split())
+    if not line or not is_one_line(line):
+        raise ValueError(f"{quoted(text)} must be printable text")
+    return line
+
+
+Line = Annotated[str, AfterValidator(_line)]
 Name = Annotated[str, PlainValidator(values.name)]
 OneOrMore = Annotated[
     list[_T], BeforeValidator(lambda written: written if isinstance(written, list) else [written])
@@ -58,7 +68,7 @@ _File = TypeVar("_File", bound=Table)
 
 
 def read_tables(
-    path: Path, kind: type[_File], backends: Mapping[str, DeviceKind], text: str | None = None
+    path: Path, kind: type[_File], backends: Collection[str], text: str | None = None
 ) -> tuple[_File, str]:
     """The file's tables and its text, unless that is given. Its `name` defaults to the file's."""
     text = _read_text(path) if text is None else text

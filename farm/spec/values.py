@@ -3,21 +3,29 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from farm.model.case import ALGO_WORDS
 from farm.model.spelling import is_one_line, quoted, unknown
 
 __all__ = [
     "LARGEST_DIMENSION",
     "SPELLINGS",
+    "algo",
+    "batch_mode",
     "choice",
+    "complex_scalar",
     "compute",
     "dtype",
+    "epilogue",
     "init",
     "integer",
     "layout",
     "mask",
     "name",
+    "out_dtype",
     "part",
+    "pointer_mode",
     "scalar",
+    "scale",
     "shape",
     "threshold",
     "transpose",
@@ -31,6 +39,9 @@ LARGEST_DIMENSION = 2**31 - 1
 # Within these, no format's results come near its overflow or underflow unless it is f16.
 _SCALAR_RANGE = 1e-20, 1e20
 
+# Further from 1, the 8-bit operands that keep a result in range would be zeros.
+_SCALE_RANGE = 2.0**-14, 64.0
+
 _LARGEST_WORKSPACE = 1 << 40
 _LONGEST_NAME = 100
 
@@ -41,7 +52,13 @@ _DTYPES = {
     "f16": ("fp16", "float16", "half"),
     "bf16": ("bfloat16",),
     "f64": ("fp64", "float64", "double"),
+    "c64": ("complex64", "cfloat"),
+    "c128": ("complex128", "cdouble"),
+    "i8": ("int8", "s8"),
+    "e4m3": ("fp8", "f8", "fp8_e4m3", "fp8e4m3", "float8_e4m3", "float8_e4m3fn"),
+    "e5m2": ("bf8", "fp8_e5m2", "fp8e5m2", "float8_e5m2"),
 }
+_SUMS = {"i32": ("int32", "s32")}
 
 
 def choice(what: str, spellings: Mapping[str, Iterable[str]]) -> Callable[[object], str]:
@@ -58,8 +75,25 @@ def choice(what: str, spellings: Mapping[str, Iterable[str]]) -> Callable[[objec
 
 
 _stored_type = choice("dtype", _DTYPES)
-compute = choice("compute type", {"tf32": (), **{n: _DTYPES[n] for n in ("f32", "f16", "f64")}})
-transpose = choice("transpose", dict.fromkeys(("NN", "NT", "TN", "TT"), ()))
+_output_type = choice("dtype", _DTYPES | _SUMS)
+compute = choice(
+    "compute type", {"tf32": (), **{n: _DTYPES[n] for n in ("f32", "f16", "f64")}, **_SUMS}
+)
+transpose = choice("transpose", {a + b: () for a in "NTC" for b in "NTC"})
+batch_mode = choice(
+    "batch_mode", {"strided": ("stride",), "pointers": ("pointer", "pointer_array", "array")}
+)
+pointer_mode = choice("pointer_mode", {"host": (), "device": ()})
+epilogue = choice(
+    "epilogue",
+    {
+        **{"none": ("default",), "bias": (), "relu": (), "gelu": ()},
+        **{
+            f"bias_{each}": (f"{each}_bias", f"bias+{each}", f"bias-{each}")
+            for each in ("relu", "gelu")
+        },
+    },
+)
 layout = choice(
     "layout",
     {
@@ -71,10 +105,18 @@ init = choice("init", dict.fromkeys(("normal", "uniform", "zeros", "ones", "sequ
 
 
 def dtype(value: object) -> str:
+    return _stored_type(_not_tf32(value))
+
+
+def out_dtype(value: object) -> str:
+    return _output_type(_not_tf32(value))
+
+
+def _not_tf32(value: object) -> object:
     # The nearest spelling, f32, would quietly test something else.
     if str(value).strip().lower() == "tf32":
         raise ValueError('tf32 is a compute type; write dtype = "f32" and compute = "tf32"')
-    return _stored_type(value)
+    return value
 
 
 def integer(value: object, least: int = 1, most: int = LARGEST_DIMENSION) -> int:
@@ -95,6 +137,49 @@ def scalar(value: object) -> float:
         raise ValueError(f"{quoted(value)} is neither 0 nor between {low:g} and {high:g} in size")
     # Adding 0 makes -0.0 into 0.0, which is the same case.
     return value + 0.0
+
+
+def complex_scalar(value: object) -> complex:
+    """A number, or text such as "1-0.5j". A float unless it has an imaginary part."""
+    if not isinstance(value, str):
+        return scalar(value)
+    text = value.replace(" ", "").lower().replace("i", "j")
+    try:
+        number = complex(text if "j" in text else "")
+    except ValueError:
+        raise ValueError(f'{quoted(value)} is not a number, such as 0.5 or "1-0.5j"') from None
+    real, imaginary = scalar(number.real), scalar(number.imag)
+    return complex(real, imaginary) if imaginary else real
+
+
+def scale(value: object) -> float:
+    low, high = _SCALE_RANGE
+    if not low <= scalar(value) <= high:
+        raise ValueError(f"{quoted(value)} is not between {low:g} and {high:g}")
+    return scalar(value)
+
+
+def algo(value: object) -> str:
+    """`default`, `all` or -1, an index, or a configuration: a table, or words such as `id=6`."""
+    if isinstance(value, dict):
+        value = " ".join(f"{word}={number}" for word, number in value.items())
+    text = str(value).strip().lower()
+    if named := {"default": "default", "heuristic": "default", "-1": "all", "all": "all"}.get(text):
+        return named
+    if re.fullmatch(r"[0-9]{1,9}", text):
+        return str(int(text))
+    pairs = re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", text))
+    if not all(re.fullmatch(r"[a-z_]+=[0-9]{1,9}", pair) for pair in pairs):
+        raise ValueError(
+            f'{quoted(value)} is no algorithm; write "default", "all", an index from 0, or a '
+            'configuration such as "id=66 tile=23"'
+        )
+    numbers = {word: int(number) for word, number in (pair.split("=") for pair in pairs)}
+    if strays := [word for word in numbers if word not in ALGO_WORDS]:
+        raise ValueError(unknown("word", strays[0], ALGO_WORDS))
+    if "id" not in numbers or len(numbers) < len(pairs):
+        raise ValueError(f"{quoted(value)}: a configuration has an id, and each word once")
+    return " ".join(f"{word}={numbers[word]}" for word in ALGO_WORDS if word in numbers)
 
 
 def _share(value: object) -> float:
@@ -174,6 +259,7 @@ def name(value: object) -> str:
 
 # Selectors take these axes as job files do.
 SPELLINGS: dict[str, Callable[[str], object]] = {
-    **{"dtype": dtype, "out_dtype": dtype, "compute": compute},
+    **{"dtype": dtype, "out_dtype": out_dtype, "compute": compute, "algo": algo},
+    **{"batch_mode": batch_mode, "pointer_mode": pointer_mode, "epilogue": epilogue},
     **{"transpose": transpose, "layout": layout, "workspace": workspace},
 }

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.store.location import Store
 from farm.store.parts import scan, scan_runs
@@ -63,12 +64,22 @@ def _read(
     columns: Sequence[str] | None,
     equal: Mapping[str, Any] | None,
 ) -> pa.Table:
-    tests = [ds.field(column) == value for column, value in (equal or {}).items()]
+    tests = [_test(column, value) for column, value in (equal or {}).items()]
     test = reduce(and_, tests) if tests else None
     return scan_runs(store, run_ids, columns=columns and list(columns), filter=test)
 
 
+def _test(column: str, value: Any) -> Any:
+    equals = ds.field(column) == value
+    is_default = column in Case._field_defaults and Case._field_defaults[column] == value
+    return equals | ds.field(column).is_null() if is_default else equals
+
+
 def _frame(table: pa.Table) -> pd.DataFrame:
+    # A row that is older than an axis has its default.
+    for place, name in enumerate(table.column_names):
+        if name in Case._field_defaults and table[name].null_count:
+            table = table.set_column(place, name, table[name].fill_null(Case._field_defaults[name]))
     # Nullable types, so that a count stays a whole number in a column that has gaps.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get)

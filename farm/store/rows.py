@@ -5,7 +5,7 @@ from typing import Any
 from farm.model.attempt import Purpose, recurrence
 from farm.model.columns import case_columns
 from farm.model.manifest import Manifest
-from farm.model.result import FAILING, Kernel, Replicate, Result, Status
+from farm.model.result import FAILING, Instance, Kernel, Replicate, Result, Status
 from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
 
 __all__ = ["KEY", "amended_row", "key_of", "result_row"]
@@ -51,14 +51,18 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row["message"] = setback.message
         row["wrong_count"] = setback.wrong_count
         row["wrong_elements"] = [_fields(element) for element in setback.wrong_elements]
-    elif not run.settings.verify:
+    elif not run.settings.verify and result.verification is None:
         row["message"] = "not verified (--no-verify)"
-    elif not run.settings.time:
+    elif not run.settings.time and result.entry.case.kind != "contract":
         row["message"] = "not timed (--no-time)"
     if found := result.verification:
         row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches
         row["digest"] = None if found.digest is None else f"{found.digest:016x}"
+        row["answer"] = found.answer
         row |= _fields(found.accuracy) if found.accuracy else {}
+    row |= _fields(result.algorithm) if result.algorithm else {}
+    if sweep := result.sweep:
+        row |= _fields(sweep) | {"instances": [_instance(each) for each in sweep.instances]}
     if timing:
         row |= vars(timing) | {"throttle_reasons": ",".join(timing.throttle_reasons)}
     if fingerprint := result.fingerprint:
@@ -111,6 +115,12 @@ def _recurrence(attempts: list[dict[str, Any]]) -> str | None:
 def _fields(record: Any) -> dict[str, Any]:
     """Of a flat dataclass with slots. `asdict` would take half of a row's time."""
     return {name: getattr(record, name) for name in record.__slots__}
+
+
+def _instance(instance: Instance) -> dict[str, Any]:
+    fields = _fields(instance)
+    algorithm = fields.pop("algorithm")
+    return fields | (_fields(algorithm) if algorithm else {})
 
 
 def _grid(kernel: Kernel) -> str:

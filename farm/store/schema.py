@@ -8,8 +8,9 @@ from farm.model.case import Case
 
 __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 
-# 2: a row for each target, with its attempts. Columns are only ever added.
-SCHEMA_VERSION = 2
+# 2: a row for each target, with its attempts. 3: the axes after `batch`, algorithms and sweeps.
+# Columns are only ever added.
+SCHEMA_VERSION = 3
 
 _TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -26,7 +27,10 @@ _CASE = [
     ),
     ("weight", _REAL),
 ]
-_WRONG_ELEMENT = [("matrix", _TEXT), *_columns(_WHOLE, "row col"), *_columns(_REAL, "got expected")]
+_WRONG_ELEMENT = [
+    *(("matrix", _TEXT), *_columns(_WHOLE, "row col")),
+    *(*_columns(_REAL, "got expected"), ("member", _WHOLE)),
+]
 _KERNEL = [("name", _TEXT), *_columns(pa.list_(_WHOLE), "grid block")]
 _REPLICATE = [
     *_columns(_REAL, "time_us host_us unix_time"),
@@ -36,6 +40,14 @@ _REPLICATE = [
 ]
 
 _ATTEMPT = _columns(_TEXT, "purpose status host device_uuid message")
+_ALGORITHM = [
+    *(("algo_id", _WHOLE), ("algo_tile", _TEXT)),
+    *(("algo_split_k", _WHOLE), ("algo_config", _TEXT)),
+]
+_INSTANCE = [
+    *_columns(_TEXT, "algo status failed_check message kernel"),
+    *(*_ALGORITHM, ("time_us", _REAL), ("same_as", _TEXT)),
+]
 
 PLAN_SCHEMA = pa.schema(_CASE)
 
@@ -73,5 +85,11 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_TEXT, "target recurrence"),
         ("attempts", pa.list_(pa.struct(_ATTEMPT))),
         ("other_processes", _WHOLE),
+        *_ALGORITHM,
+        ("speedup", _REAL),
+        ("answer", _TEXT),
+        ("instances", pa.list_(pa.struct(_INSTANCE))),
+        ("challenger", _TEXT),
+        *_columns(pa.list_(_REAL), "default_us challenger_us"),
     ]
 )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from farm import __version__
+from farm.analysis.agreement import VARIANT_COLUMNS, passing_variants
 from farm.analysis.summary import SUMMARY_COLUMNS, summarize
 from farm.analysis.waivers import ISSUE_COLUMNS
 from farm.cluster.crew import Crew
@@ -17,7 +18,6 @@ from farm.model.manifest import Manifest
 from farm.model.plan import Plan
 from farm.model.settings import DeviceKind, Settings
 from farm.spec.job import Job
-from farm.spec.planner import make_plan
 from farm.store.files import check_writable
 from farm.store.location import Store
 from farm.store.reader import read_rows
@@ -34,7 +34,14 @@ from farm.workflows.sides import Chooser
 __all__ = ["conduct"]
 
 
-def conduct(order: Order, job: Job, plan: Plan, store: Store, observer: Observer) -> Run:
+def conduct(
+    order: Order,
+    job: Job,
+    plan: Plan,
+    store: Store,
+    observer: Observer,
+    shipment: bytes | None = None,
+) -> Run:
     check_labels(order.labels)
     check_writable(store)
     writer = None
@@ -49,7 +56,7 @@ def conduct(order: Order, job: Job, plan: Plan, store: Store, observer: Observer
                 return _conclude(store, run, Judge(store, run), None)
             if run.baseline is not None:
                 Chooser(store, before=run).runs_before(run.baseline, run)
-            plan, crew = _muster(cluster, order, job, plan, earlier, observer)
+            plan, crew = _muster(cluster, order, job, plan, earlier, observer, shipment)
             run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), crew)
             judge = Judge(store, run)
             planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
@@ -76,27 +83,30 @@ def _muster(
     plan: Plan,
     earlier: Earlier | None,
     observer: Observer,
+    shipment: bytes | None,
 ) -> tuple[Plan, Crew]:
     """The plan for the kind of device that the cluster has, and those devices, loaded."""
     kind = plan.kind if earlier else _kind_named(order, job)
     capacity = cluster.enter_context(session(order.address, order.cpu_workers, kind))
     if capacity.kind != plan.kind:
-        plan = make_plan(job, capacity.kind, order.param_mask, order.keywords)
+        plan = order.plan(job, capacity.kind)
     if earlier:
         earlier.check_plan(plan)
     backends = {entry.case.backend for entry in plan.entries}
-    if all(job.backends[backend] == "cpu" for backend in backends):
+    if all(job.backends.get(backend) == "cpu" for backend in backends):
         capacity = replace(capacity, kind="cpu")
+    disabled = {suite.name for suite in plan.suites if suite.disabled}
     observer.loading(job.environments)
     hiring = hire(
         capacity,
         job.environments,
         earlier.run.settings if earlier else _settings(order, job, plan),
         backends,
-        job.fleet,
+        replace(job.fleet, screened=job.fleet.screened - disabled),
         revisits=order.baseline is not None or len(job.environments) > 1,
         earlier=earlier.run.coverage if earlier else None,
         owed=earlier.owed if earlier else (),
+        shipment=shipment,
     )
     return plan, cluster.enter_context(hiring)
 
@@ -137,7 +147,7 @@ def _work(
 
 
 def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None) -> Run:
-    columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
+    columns = {*SUMMARY_COLUMNS, *VARIANT_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
     try:
         rows = read_rows(store, [run.run_id], list(columns))
         comparisons = judge.comparisons(run)
@@ -145,8 +155,11 @@ def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None)
         raise Incomplete(stopped_by or str(error)) from None
     places = {suite.name: place for place, suite in enumerate(run.suites)}
     rows = rows.sort_values("suite", key=lambda suites: suites.map(places), kind="stable")
+    rows["passing_variants"] = passing_variants(rows)
     summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
-    return Run(run.run_id, store, summary, stopped_by, comparisons, judge.notes, run.incidents)
+    notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in run.suites if s.disabled]
+    notes += judge.notes
+    return Run(run.run_id, store, summary, stopped_by, comparisons, notes, run.incidents)
 
 
 def _kind_named(order: Order, job: Job) -> DeviceKind | None:
@@ -178,6 +191,9 @@ def _manifest(order: Order, job: Job, plan: Plan) -> Manifest:
         known_issues=job.known_issues,
         kind=plan.kind,
         baseline=order.baseline,
+        command=order.command,
+        instance_index=order.instance_index,
+        include_disabled=order.include_disabled,
     )
 
 

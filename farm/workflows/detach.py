@@ -1,6 +1,7 @@
 """Leaving a run to the cluster's head, so that the caller can disconnect."""
 
 import secrets
+from base64 import b64encode
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from pydantic import TypeAdapter
 
 from farm.cluster.build import build
 from farm.model.errors import UserError
-from farm.spec.planner import make_plan
 from farm.store.location import locate_store
 from farm.workflows.order import Order
 
@@ -37,13 +37,15 @@ def detach(order: Order) -> Detached:
             "with --detach the head writes the store, so give --store a URL, or an absolute path "
             "that the head has"
         )
-    make_plan(job, "cpu" if order.cpu_workers else "gpu", order.param_mask, order.keywords)
+    order.plan(job, "cpu" if order.cpu_workers else "gpu")
+    shipment = order.shipment(job)
     from farm.cluster.jobs import launch
 
     sent = replace(
         order,
         job_path=job.path.absolute(),
         job_text=job.text,
+        shipped=b64encode(shipment).decode() if shipment else None,
         store=str(store.root),
         address="auto",
     )

@@ -1,13 +1,18 @@
 """All that a submit was asked to do, as data that can travel to a cluster."""
 
 import secrets
+from base64 import b64decode
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from farm import backends
 from farm.model.errors import Incomplete
+from farm.model.plan import Plan
+from farm.model.settings import DeviceKind
+from farm.model.shipment import names_in
 from farm.spec.job import Job, read_job
+from farm.spec.planner import make_plan
 
 __all__ = ["Order", "new_run_id"]
 
@@ -33,9 +38,22 @@ class Order:
     run_id: str = field(default_factory=new_run_id)
     job_text: str | None = None
     """Where the file itself stayed behind."""
+    shipped: str | None = None
+    """And there, the files of its own kernels, in Base64."""
+    instance_index: int | None = None
+    include_disabled: bool = False
+    command: str = "submit"
 
     def job(self) -> Job:
-        job = read_job(self.job_path, backends.catalogue(), self.job_text)
+        own = names_in(b64decode(self.shipped)) if self.shipped else []
+        job = read_job(self.job_path, backends.catalogue(), self.job_text, own)
         if not self.verify and not self.time:
             raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
         return job
+
+    def plan(self, job: Job, kind: DeviceKind) -> Plan:
+        filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled
+        return make_plan(job, kind, *filters)
+
+    def shipment(self, job: Job) -> bytes | None:
+        return b64decode(self.shipped) if self.shipped else job.shipment(self.include_disabled)

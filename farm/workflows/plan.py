@@ -1,5 +1,6 @@
 """Planning a job without running it."""
 
+from collections import defaultdict
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -21,15 +22,20 @@ def plan_job(
     kind: DeviceKind | None = None,
     param_mask: int | None = None,
     keywords: str | None = None,
+    instance_index: int | None = None,
+    include_disabled: bool = False,
 ) -> tuple[Job, Plan]:
     """For this kind of device; by default, the kind that this machine has."""
     job = read_job(Path(path), backends.catalogue())
-    return job, make_plan(job, kind or local_kind(), param_mask, keywords)
+    job.shipment(include_disabled)
+    filters = param_mask, keywords, instance_index, include_disabled
+    return job, make_plan(job, kind or local_kind(), *filters)
 
 
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
     """Bytes that each suite's largest case needs, in each environment."""
+    kinds = defaultdict(lambda: plan.kind, job.backends)
     return {
-        suite: most_memory(map(attrgetter("case"), entries), job.backends, job.settings.cache)
+        suite: most_memory(map(attrgetter("case"), entries), kinds, job.settings.cache)
         for suite, entries in groupby(reversed(plan.entries), attrgetter("suite"))
     }

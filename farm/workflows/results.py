@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from farm.analysis.agreement import AGREEMENT_COLUMNS, side_by_side
 from farm.analysis.summary import status_counts
-from farm.model.errors import UserError
+from farm.model.errors import NoMatch, UserError
 from farm.model.manifest import PIN, Manifest
 from farm.model.spelling import quoted
 from farm.spec.values import SPELLINGS
@@ -17,7 +18,7 @@ from farm.store.manifests import list_runs, write_manifest
 from farm.store.reader import read_rows
 from farm.store.selector import check_labels, select, select_one
 
-__all__ = ["label_run", "later_pins", "load_results", "load_runs"]
+__all__ = ["label_run", "later_pins", "load_results", "load_runs", "load_side_by_side"]
 
 
 def load_results(
@@ -29,6 +30,18 @@ def load_results(
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
     return read_rows(target, selection.run_ids, columns, selection.equal)
+
+
+def load_side_by_side(selector: str = "latest", *, store: str | Path | None = None) -> pd.DataFrame:
+    """Raises NoMatch if no problem was run in more than one way."""
+    rows = load_results(selector, store=store, columns=AGREEMENT_COLUMNS)
+    found = side_by_side(rows)
+    if found.empty:
+        raise NoMatch(
+            f"{quoted(selector)} has no cases that differ only in backend, layout, batch_mode, "
+            "pointer_mode, algo or einsum"
+        )
+    return found
 
 
 def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str, int]]]:

@@ -82,6 +82,8 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
     given = {
         "--param-mask": order.param_mask not in (None, mask),
         "-k": order.keywords not in (None, run.keywords),
+        "--instance-index": order.instance_index not in (None, run.instance_index),
+        "--include-disabled": order.include_disabled and not run.include_disabled,
         "--baseline": order.baseline not in (None, run.baseline),
         "--no-verify": run.settings.verify and not order.verify,
         "--no-time": run.settings.time and not order.time,
@@ -90,6 +92,7 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
     if other := [option for option, differs in given.items() if differs]:
         raise UserError(f"{refusal}: it began without this {other[0]}; leave the option out")
     kept = replace(order, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
+    kept = replace(kept, instance_index=run.instance_index, include_disabled=run.include_disabled)
     settings = run.settings
     return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run
 

@@ -1,4 +1,4 @@
-"""Writing out the starter jobs."""
+"""Writing out the starter jobs, and the kernel that one of them runs."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -14,7 +14,7 @@ def write_starters(folder: Path) -> dict[Path, bool]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for job in sorted(files("jobs").iterdir(), key=lambda each: each.name):
-            if job.name.endswith(".toml"):
+            if job.name.endswith((".toml", ".py")) and not job.name.startswith("_"):
                 path = folder / job.name
                 written[path] = not path.exists()
                 if written[path]:

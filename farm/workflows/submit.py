@@ -7,7 +7,6 @@ from farm.cluster.local import local_kind
 from farm.model.errors import UserError
 from farm.model.settings import DeviceKind
 from farm.spec.environments import check_paths
-from farm.spec.planner import make_plan
 from farm.store.location import locate_store
 from farm.workflows.observer import Observer
 from farm.workflows.order import Order
@@ -30,6 +29,8 @@ def submit(
     observer: Observer | None = None,
     baseline: str | None = None,
     resume: str | None = None,
+    instance_index: int | None = None,
+    include_disabled: bool = False,
 ) -> Run:
     """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
     order = Order(
@@ -44,6 +45,8 @@ def submit(
         time=time,
         baseline=baseline,
         resume=resume,
+        instance_index=instance_index,
+        include_disabled=include_disabled,
     )
     return carry_out(order, observer or Observer())
 
@@ -59,10 +62,11 @@ def carry_out(order: Order, observer: Observer) -> Run:
         if (run.kind, kind) == ("gpu", "cpu") and run.state != "complete":
             raise UserError(f"cannot resume {run.run_id}: it ran on GPUs, and there is none here")
         kind = run.kind or kind
-    plan = make_plan(job, kind, order.param_mask, order.keywords)
+    plan = order.plan(job, kind)
+    shipment = order.shipment(job)
     if not order.address:
         for environment in job.environments:
             check_paths(job.path, environment)
     from farm.workflows.conduct import conduct
 
-    return conduct(order, job, plan, store, observer)
+    return conduct(order, job, plan, store, observer, shipment)

@@ -7,24 +7,39 @@ import pytest
 
 from farm.measure.cpu import Cpu
 from farm.measure.generator import hashed
-from farm.measure.operands import random_contents
+from farm.measure.operands import random_contents, real_contents
 from farm.measure.pool import Pool
 from farm.model.device import Comparison
 from farm.model.footprint import place
 from farm.model.matrix import Fill, Pattern
-from tests.support.benches import make_case
+from tests.support.benches import make_case, make_contraction
 
 pytestmark = pytest.mark.gpu
 
-DTYPES = ["f64", "f32", "f16", "bf16"]
+REAL = ["f64", "f32", "f16", "bf16", "e4m3", "e5m2"]
+DTYPES = [*REAL, "i8", "c64", "c128"]
 VARIANTS = [
     {"shape": (1, 1, 1)},
     {"shape": (67, 131, 45), "transpose": "TN", "pad": 3, "offset_a": 1, "offset_c": 5},
     {"shape": (130, 3, 4200), "transpose": "NT", "layout": "row", "pad": 1},
 ]
+ARRANGEMENTS = [
+    make_case((67, 70, 45), "f16", batch=3, gap=5, pad=1, transpose="TN"),
+    make_case((5, 70, 19), "e4m3", batch=5, batch_mode="pointers", stride_b=0, scale_d=0.3),
+    make_case((9, 7, 20), "i8", batch=3, lda=40, stride_a=11, ldc=30, stride_c=10),
+    make_case((67, 9, 45), "c64", transpose="CC", batch=2, alpha_imag=0.5, beta_imag=2.0),
+    make_case((9, 67, 45), "c128", transpose="NC", layout="row", alpha=0.0, alpha_imag=1.0),
+    make_case((70, 66, 9), "bf16", epilogue="bias_gelu", beta=0.5),
+    make_case((70, 66, 9), "f32", epilogue="bias_relu", layout="row"),
+    make_case((70, 66, 24), "f16", kind="sparse", layout="row"),
+    make_contraction("2;7,10;3,25;4,9", "f16", einsum="kbgla,dlckg->cagdb", d="add+multiply"),
+    make_contraction("1;7,10;3;4,9", "c64", einsum="akbl,ckl->abc", d="multiply+add"),
+]
 PATTERNS = [
     *(Pattern(fill, key=2**63 + 12345, scale=0.25) for fill in Fill),
     Pattern(Fill.NORMAL, key=3, scale=2.0**-16),
+    Pattern(Fill.UNIFORM, key=3, scale=128.0),
+    Pattern(Fill.NORMAL, key=2**64 - 1, pruned=True),
     Pattern(Fill.SIGNS, key=7, gap=(2, 40)),
     Pattern(Fill.SIGNS, key=7, gap=(2, 40), k_is_row=True),
     Pattern(Fill.SIGNS, key=7, groups=5, phase=3),
@@ -61,7 +76,7 @@ def test_fills_and_digests_give_the_hosts_bits(on_both, dtype, variant):
         assert (got == expected, pattern) == (True, pattern)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", REAL)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_checksums_match_the_hosts_and_refuse_what_is_no_integer(on_both, dtype, variant):
     case = make_case(dtype=dtype, **variant)
@@ -89,7 +104,26 @@ def test_the_reference_matches_the_hosts(on_both, dtype, variant, output):
         replace(contents, c=Pattern(output, 4)).write(device, operands)
         return device.compare(Comparison(operands, contents.c, -1.5, 0.5, floor=1e-4, limit=1.0))
 
-    on_gpu, on_cpu = on_both(case, compare)
+    assert_alike(*on_both(case, compare))
+
+
+@pytest.mark.parametrize("case", ARRANGEMENTS, ids=lambda case: case.name)
+def test_batches_tensors_and_epilogues_match_the_hosts(on_both, case):
+    contents = real_contents(1, case)
+
+    def fill_and_compare(device, operands):
+        replace(contents, c=Pattern(Fill.UNIFORM, 4)).write(device, operands)
+        stored = [device.read(x.start, x.end - x.start).tobytes() for x in operands.matrices]
+        comparison = contents.comparison(case, operands, floor=1e-4, limit=1.0)
+        return stored, device.digest(operands.matrices), device.compare(comparison)
+
+    on_gpu, on_cpu = on_both(case, fill_and_compare)
+    assert [x == y for x, y in zip(on_gpu[0], on_cpu[0], strict=True)] == [True] * len(on_cpu[0])
+    assert on_gpu[1] == on_cpu[1]
+    assert_alike(on_gpu[2], on_cpu[2])
+
+
+def assert_alike(on_gpu, on_cpu):
     assert on_gpu.wrong_count == on_cpu.wrong_count
     assert on_gpu.first_wrong == on_cpu.first_wrong
     assert on_gpu.nan_count == on_cpu.nan_count

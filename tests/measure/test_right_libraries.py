@@ -73,7 +73,9 @@ def test_variants_of_a_problem_share_their_operands(plain_loops):
         ({"compute": "tf32"}, "no tf32 compute"),
         ({"dtype": "f16", "compute": "f16"}, "no f16 compute"),
         ({"workspace": 0}, "cannot set workspace"),
-        ({"batch": 2}, "cannot set batch"),
+        ({"pointer_mode": "device"}, "cannot set pointer_mode"),
+        ({"algo": "1"}, "offers 1 instance"),
+        ({"algo": "id=6"}, "no configuration"),
     ],
 )
 def test_an_axis_that_the_backend_cannot_honour_is_unsupported(openblas, axes, reason):

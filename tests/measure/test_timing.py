@@ -4,12 +4,12 @@ import pytest
 
 from farm.measure.calibration import Calibrator
 from farm.measure.requests import serve
-from farm.model.backend import Call
+from farm.model.backend import Backend, Call
 from farm.model.messages import SetUp
 from tests.support.benches import make_case, measure, with_settings
 
 
-class Recorder:
+class Recorder(Backend):
     """The real backend, noting the operands of each launch."""
 
     def __init__(self, backend):

@@ -1,13 +1,14 @@
 """Cases, and measuring them in this process."""
 
 from dataclasses import replace
+from math import prod
 
 from farm import backends
 from farm.measure.bench import Bench
 from farm.measure.pool import Pool
 from farm.measure.requests import serve
 from farm.model.case import Case, tight_dimensions
-from farm.model.formats import USUAL_COMPUTE
+from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.messages import SetUp, Verify
 from farm.model.settings import Settings
 from farm.model.watch import Watch
@@ -15,8 +16,21 @@ from farm.model.watch import Watch
 
 def make_case(shape=(16, 32, 64), dtype="f32", backend="blas", pad=0, **axes):
     tight = tight_dimensions(*shape, axes.get("transpose", "NN"), axes.get("layout", "col"))
-    plain = Case(backend, dtype, dtype, USUAL_COMPUTE[dtype], *shape, *(ld + pad for ld in tight))
+    plain = Case(
+        backend,
+        dtype,
+        USUAL_OUTPUT[dtype],
+        USUAL_COMPUTE[dtype],
+        *shape,
+        *(ld + pad for ld in tight),
+    )
     return plain._replace(**axes)
+
+
+def make_contraction(modes, dtype="f32", backend="blas", **axes):
+    batch, *shape = (prod(map(int, group.split(","))) for group in modes.split(";"))
+    fixed = {"kind": "contraction", "layout": "row", "transpose": "NT", "batch": batch}
+    return make_case(shape, dtype, backend, modes=modes, **fixed, **{"d": "add"} | axes)
 
 
 def make_bench(device, backend, libraries=(), **settings):
@@ -36,7 +50,7 @@ def with_settings(bench, **settings):
 def measure(bench, case):
     """Verify, then one set-up, as a worker does."""
     verified = serve(bench, Verify(case))
-    if verified.setback:
+    if verified.setback or case.kind == "contract":
         return verified
     timed = serve(bench, SetUp(case, 1, verified.verification.digest))
     return replace(timed, verification=verified.verification)

@@ -1,0 +1,94 @@
+"""A contraction as one strided-batched GEMM, with copies for the tensors that fit none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+from types import ModuleType
+from typing import Any
+
+from farm.backends._arrays import address_of, tensor_of
+from farm.model.arrays import numpy_type
+from farm.model.backend import Call
+from farm.model.case import Case
+from farm.model.contraction import Contraction, contraction_of
+from farm.model.matrix import Matrix, Operands
+
+__all__ = ["Lowering", "store_result"]
+
+# The groups that are the rows and the columns of A, B and E.
+_SIDES = ("mk", "kn", "mn")
+
+
+class Lowering:
+    def __init__(self, xp: ModuleType, case: Case, operands: Operands) -> None:
+        self._xp = xp
+        problem = contraction_of(case.modes, case.einsum)
+        # The inputs' own orders within each group, which spares them a copy wherever one can.
+        in_a, in_b, in_e = problem.tensors
+        order = {
+            group: "".join(mode for mode in (in_b if group == "n" else in_a) if mode in modes)
+            for group, modes in problem.groups.items()
+        }
+        matrices, self._copies = [], []
+        for x, stored, sides in zip(operands[:3], problem.tensors, _SIDES, strict=True):
+            groups = [order[group] for group in f"g{sides}"]
+            tensor, copy = tensor_of(xp, x, problem.shape(stored)), None
+            if (matrix := _as_matrix(problem, x, stored, groups)) is None:
+                wanted = "".join(groups)
+                memory = xp.empty(problem.shape(wanted), numpy_type(x.format))
+                matrix = _as_matrix(problem, x.at(address_of(memory)), wanted, groups)
+                copy = memory.transpose([wanted.index(mode) for mode in stored])
+            assert matrix
+            matrices.append(matrix)
+            self._copies.append((tensor, copy))
+        a, b, c = matrices
+        self.operands = Operands(a, b, c, operands.workspace)
+        self.case = case._replace(
+            kind="gemm",
+            layout="row" if c.row_major else "col",
+            transpose="".join("N" if x.row_major == c.row_major else "T" for x in (a, b)),
+            lda=a.ld,
+            ldb=b.ld,
+            ldc=c.ld,
+            stride_a=a.step,
+            stride_b=b.step,
+            stride_c=c.step,
+        )
+        self._operations = case.d_operations
+        self._ds = [tensor_of(xp, d, problem.shape(in_e)) for d in operands.extras]
+
+    def bind(self, bind_gemm: Callable[[Case, Operands], Call]) -> Call:
+        """The copies and the D tensors are part of the launch, and so of its time."""
+        gemm = bind_gemm(self.case, self.operands)
+        *inputs, (e, product) = self._copies
+
+        def launch() -> None:
+            for tensor, copy in inputs:
+                if copy is not None:
+                    self._xp.copyto(copy, tensor)
+            gemm.launch()
+            store_result(self._xp, e if product is None else product, e, self._operations, self._ds)
+
+        return replace(gemm, launch=launch)
+
+
+def store_result(
+    xp: ModuleType, product: Any, e: Any, operations: Sequence[str], ds: Sequence[Any]
+) -> None:
+    """Bring the product into E, by way of the D tensors."""
+    for operation, d in zip(operations, ds, strict=True):
+        product = getattr(xp, operation)(product, d, out=e)
+    if not operations and product is not e:
+        xp.copyto(e, product)
+
+
+def _as_matrix(problem: Contraction, x: Matrix, stored: str, groups: list[str]) -> Matrix | None:
+    """If each group's modes lie together and in order, and the rows or the columns are fastest."""
+    _, rows, cols = groups
+    strides = problem.strides(stored)
+    step, row_step, col_step = (strides[group[-1]] if group else None for group in groups)
+    row_major = col_step in (1, None)
+    if not all(group in stored for group in groups) or not (row_major or row_step in (1, None)):
+        return None
+    ld = (row_step if row_major else col_step) or prod(problem.shape(cols if row_major else rows))
+    return replace(x, ld=ld, row_major=row_major, step=step or 0, modes=()).at(x.pointer)

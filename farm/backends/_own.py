@@ -1,0 +1,134 @@
+"""A user's function as a backend. docs/kernels.md describes what it is given."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from farm.backends._arrays import array_at, array_of
+from farm.backends._instances import instance_index
+from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.case import Case
+from farm.model.errors import LibraryError, Unsupported, UserError
+from farm.model.formats import FORMATS
+from farm.model.matrix import Operands
+from farm.model.result import Algorithm
+from farm.model.settings import DeviceKind
+from farm.model.shipment import Source, sources_in
+from farm.model.spelling import unknown
+
+__all__ = ["Own"]
+
+# The arrays tell these.
+_VISIBLE_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo"}
+
+# What a function may ask for after a, b and c. To name an axis is to honour it.
+_CASE_FIELDS = (
+    *("m", "n", "k", "lda", "ldb", "ldc", "transpose", "layout", "batch", "compute", "epilogue"),
+    *("scale_a", "scale_b", "scale_d"),
+)
+_PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "instance")
+
+
+class Own(Backend):
+    def __init__(self, name: str, shipped: Path, kind: DeviceKind, stream: int) -> None:
+        self._name, self._shipped, self._stream = name, shipped, stream
+        self._xp = importlib.import_module("cupy" if kind == "gpu" else "numpy")
+        module, self._function = self._import(sources_in(shipped)[name])
+        self._parameters = self._asked_for()
+        imaginary = {f"{scalar}_imag" for scalar in self._parameters}
+        self.axes = _VISIBLE_AXES | self._parameters | imaginary
+        self.capturable = bool(getattr(self._function, "capturable", True))
+        self._instances = list(getattr(self._function, "instances", [None]))
+        if not self._instances:
+            raise UserError(f"{name} has an empty list of instances")
+        version = str(getattr(module, "__version__", "unknown"))
+        self.library = Library(name, version, (module.__file__,), wheel=name, build=shipped.name)
+        if kind == "gpu" and (torch := sys.modules.get("torch")):
+            # Triton, too, launches on PyTorch's current stream.
+            torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
+
+    def instances(self, case: Case, operands: Operands) -> int:
+        return len(self._instances)
+
+    def bind(self, case: Case, operands: Operands) -> Call:
+        xp, asked = self._xp, self._parameters
+        if "C" in case.transpose and "transpose" not in asked:
+            raise Unsupported(f"{self._name} cannot conjugate: it has no parameter transpose")
+        index = instance_index(case, len(self._instances)) or 0
+        arrays = [array_of(xp, x, case.batch) for x in operands[:3]]
+        a, b, c = arrays if "batch" in asked else (array[0] for array in arrays)
+        (_, alpha), (_, beta) = case.packed_scalars()
+        offered = {field: getattr(case, field) for field in _CASE_FIELDS} | {
+            "alpha": alpha,
+            "beta": beta,
+            "bias": array_of(xp, operands.extras[0], 1)[0, :, 0] if case.has_bias else None,
+            "stream": self._stream,
+            "instance": self._instances[index],
+        }
+        if "workspace" in asked:
+            offered["workspace"] = self._workspace(case, operands)
+        keywords = {name: offered[name] for name in asked}
+
+        def launch() -> None:
+            try:
+                returned = self._function(a, b, c, **keywords)
+            except (Unsupported, MemoryError):
+                raise
+            except Exception as error:  # noqa: BLE001 (whatever it raises is its own failure)
+                raise LibraryError(f"{self._name} raised {self._described(error)}") from None
+            if isinstance(returned, xp.ndarray) and not xp.may_share_memory(returned, c):
+                raise LibraryError(f"{self._name} returned a new array; it must write into c")
+
+        if len(self._instances) == 1:
+            return Call(launch, self._name)
+        return Call(launch, f"{self._name}[{index}]", algorithm=Algorithm(index))
+
+    def _workspace(self, case: Case, operands: Operands) -> Any:
+        if self._xp.__name__ == "numpy" or not case.workspace:
+            return self._xp.empty(case.workspace, "uint8")
+        array = array_at(self._xp, operands.workspace, FORMATS["i8"], [case.workspace], [1])
+        return array.view("uint8")
+
+    def _import(self, source: Source) -> tuple[Any, Any]:
+        folder = self._shipped / source.folder
+        # Two folders may each have a module of one name, such as an old and a new kernel.
+        for name, module in list(sys.modules.items()):
+            file = Path(vars(module).get("__file__") or "") if inspect.ismodule(module) else Path()
+            if file.is_relative_to(self._shipped) and sys.path[0] != str(folder):
+                del sys.modules[name]
+        sys.path.insert(0, str(folder))
+        try:
+            module = importlib.import_module(source.module)
+            if not Path(module.__file__ or "").is_relative_to(folder):
+                raise ImportError(f"another module is named {source.module}; rename the file")
+            return module, reduce(getattr, source.function.split("."), module)
+        except Exception as error:  # noqa: BLE001 (a module may raise anything)
+            lost = isinstance(error, OSError)
+            advice = "; `ship` in the job names the other files that it needs" if lost else ""
+            words = f"{self._name} cannot be loaded: {self._described(error)}{advice}"
+            raise UserError(words) from None
+
+    def _asked_for(self) -> frozenset[str]:
+        try:
+            parameters = list(inspect.signature(self._function).parameters.values())
+        except (TypeError, ValueError):
+            raise UserError(f"{self._name} is not a Python function") from None
+        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        if len(named) < 3:
+            raise UserError(f"{self._name} must take the arrays a, b and c first")
+        for each in named[3:]:
+            if each.name not in _PARAMETERS and each.default is each.empty:
+                raise UserError(f"{self._name}: {unknown('parameter', each.name, _PARAMETERS)}")
+        return frozenset(each.name for each in named[3:]) & frozenset(_PARAMETERS)
+
+    def _described(self, error: Exception) -> str:
+        """On one line, with the last place in the user's own files."""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [each for each in frames if Path(each.filename).is_relative_to(self._shipped)]
+        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        words = "".join(each if each.isprintable() else " " for each in str(error)).split()
+        return f"{type(error).__name__}: {' '.join(words)}{place}"

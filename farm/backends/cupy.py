@@ -1,0 +1,83 @@
+"""`cupy.matmul` and `cupy.einsum`: what a CuPy user gets, copies and temporaries included."""
+
+from collections.abc import Callable, Sequence
+from ctypes import CDLL
+from functools import partial
+
+from farm.backends import _nvidia as nvidia
+from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.case import Case
+from farm.model.contraction import contraction_of
+from farm.model.errors import DeviceFault, Unsupported
+from farm.model.formats import FORMATS
+from farm.model.loaded import loaded_files
+from farm.model.matrix import Operands
+from farm.model.settings import DeviceKind
+
+__all__ = ["DEVICE", "Cupy", "load"]
+
+DEVICE: DeviceKind = "gpu"
+
+
+def load(stream: int, libraries: Sequence[CDLL]) -> "Cupy":
+    """It works on CuPy's current stream, which is the one given."""
+    nvidia.check_libraries(libraries)
+    return Cupy()
+
+
+class Cupy(Backend):
+    axes = PLACEMENT_AXES | STRIDE_AXES | {"batch"}
+    kinds = frozenset({"gemm", "contraction"})
+    # CuPy refuses to call cuBLAS while a stream is captured.
+    capturable = False
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._xp = cupy
+        cupy.cuda.device.get_cublas_handle()
+        files = (*loaded_files("_routines_linalg"), *loaded_files("libcublas"))
+        self.library = Library("CuPy", cupy.__version__, files, wheel="cupy")
+
+    def bind(self, case: Case, operands: Operands) -> Call:
+        if FORMATS[case.dtype].size == 1:
+            raise Unsupported(f"CuPy has no product from {case.dtype} to {case.out_dtype}")
+        if case.kind == "contraction":
+            return Call(partial(self._guarded, self._einsum(case, operands)), "cupy.einsum")
+        return Call(partial(self._guarded, self._matmul(case, operands)), "cupy.matmul")
+
+    def _matmul(self, case: Case, operands: Operands) -> Callable[[], None]:
+        from farm.backends._arrays import array_of
+
+        arrays = (array_of(self._xp, x, case.batch) for x in operands[:3])
+        a, b, c = (array if case.batch > 1 else array[0] for array in arrays)
+
+        def launch() -> None:
+            left = a.conj() if operands.a.conjugated else a
+            self._xp.matmul(left, b.conj() if operands.b.conjugated else b, out=c)
+
+        return launch
+
+    def _einsum(self, case: Case, operands: Operands) -> Callable[[], None]:
+        from farm.backends._arrays import tensor_of
+        from farm.backends._lowering import store_result
+
+        problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
+        modes = *problem.tensors, *problem.tensors[2:] * len(operations)
+        a, b, e, *ds = (
+            tensor_of(self._xp, x, problem.shape(stored))
+            for x, stored in zip(operands.matrices, modes, strict=True)
+        )
+        subscripts = "{},{}->{}".format(*problem.tensors)
+        return lambda: store_result(self._xp, self._xp.einsum(subscripts, a, b), e, operations, ds)
+
+    def _guarded(self, launch: Callable[[], None]) -> None:
+        from cupy_backends.cuda.libs.cublas import CUBLASError
+
+        cuda = self._xp.cuda
+        try:
+            launch()
+        except CUBLASError as error:
+            raise nvidia.error_for("cuBLAS", str(error), "CuPy's call") from None
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            raise DeviceFault(str(error)) from None

@@ -1,0 +1,112 @@
+"""Taking a case through every instance that its backend offers."""
+
+import time
+from dataclasses import replace
+
+from farm.cluster.trial import Trial
+from farm.model.case import Case
+from farm.model.messages import Count, SetUp, Verify
+from farm.model.result import FAILING, Instance, Result, Status, Sweep
+from farm.model.settings import Settings
+from farm.model.spelling import listed
+
+__all__ = ["sweep"]
+
+# Enough for a median, by which a challenger is picked.
+_SCREENING_SETUPS = 3
+# Of the challenger and of the default. The screening's are discarded: they made it the challenger.
+_FRESH_SETUPS = 12
+
+
+def sweep(default: Trial, case: Case, settings: Settings) -> None:
+    """Add to the result of the `default` trial, which is done. Any failing instance fails it."""
+    if default.result.status in (Status.UNSUPPORTED, Status.NO_MEMORY):
+        return
+    began, own = time.monotonic(), default.result
+
+    def fresh() -> Trial:
+        blank = Result(own.entry, own.environment, own.fingerprint)
+        return Trial(default.child, blank, settings.timeout_s, default.count_others)
+
+    (counting := fresh()).advance(Count(case))
+    cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
+    trials = [fresh() for _ in cases]
+    timed = {} if own.setback else {_launched(default): "default"}
+    twins: dict[int, str] = {}
+    for index, (instance, trial) in enumerate(zip(cases, trials, strict=True)):
+        trial.advance(Verify(instance, describe=True))
+        if not trial.result.setback and _launched(trial) in timed:
+            twins[index] = timed[_launched(trial)]
+            continue
+        for number in range(_SCREENING_SETUPS if settings.time else 1):
+            trial.advance(SetUp(instance, number, trial.digest))
+        if not trial.result.setback:
+            timed[_launched(trial)] = instance.algo
+
+    screened = {index: t.result.timing.time_us for index, t in enumerate(trials) if t.result.timing}
+    challenger = min(screened, key=screened.__getitem__, default=None)
+    fresh_us: list[tuple[float, ...]] = [(), ()]
+    if challenger is not None and not (own.timing and own.timing.time_us <= screened[challenger]):
+        rivals = [(default, case), (trials[challenger], cases[challenger])]
+        fresh_us = _confirm(rivals, settings)
+    else:
+        challenger = None
+    instances = (
+        _instance("default", default.result, own.timing.time_us if own.timing else None, None),
+        *(
+            _instance(str(index), trial.result, screened.get(index), twins.get(index))
+            for index, trial in enumerate(trials)
+        ),
+    )
+    result = replace(
+        default.result,
+        replicates=own.replicates,
+        wall_s=own.wall_s + time.monotonic() - began,
+        sweep=Sweep(instances, None if challenger is None else str(challenger), *fresh_us),
+    )
+    default.result = _with_failures(result, counting.result, [each.result for each in trials])
+
+
+def _launched(trial: Trial) -> object:
+    return trial.last.symbol, trial.last.kernels
+
+
+def _confirm(rivals: list[tuple[Trial, Case]], settings: Settings) -> list[tuple[float, ...]]:
+    """Each one's fresh times. They take turns, A B B A."""
+    earlier = [len(trial.result.replicates) for trial, _ in rivals]
+    for number in range(_FRESH_SETUPS):
+        for trial, case in rivals[:: 1 if number % 2 else -1]:
+            trial.seconds_left = settings.timeout_s
+            trial.advance(SetUp(case, settings.setups + number, trial.digest))
+    return [
+        tuple(each.time_us for each in trial.result.replicates[count:])
+        for (trial, _), count in zip(rivals, earlier, strict=True)
+    ]
+
+
+def _instance(algo: str, result: Result, time_us: float | None, twin: str | None) -> Instance:
+    setback = result.setback
+    return Instance(
+        algo,
+        result.status,
+        setback.check if setback else None,
+        setback.message if setback else None,
+        " + ".join(kernel.name for kernel in result.kernels) or None,
+        result.algorithm,
+        None if setback else time_us,
+        twin,
+    )
+
+
+def _with_failures(result: Result, counting: Result, instances: list[Result]) -> Result:
+    """The default's own failure comes first, and then the gravest of an instance."""
+    failed = {index: each for index, each in enumerate(instances) if each.status in FAILING}
+    if result.setback or not (failed or counting.setback):
+        return result
+    if counting.setback:
+        return replace(result, setback=counting.setback)
+    index, worst = max(failed.items(), key=lambda each: FAILING.index(each[1].status))
+    assert worst.setback
+    others = f" (of the failing instances {listed(failed)})" if len(failed) > 1 else ""
+    setback = replace(worst.setback, message=f"instance {index}{others}: {worst.setback.message}")
+    return replace(result, setback=setback, kernels=worst.kernels, algorithm=worst.algorithm)

@@ -1,0 +1,55 @@
+"""From an element's sum of products to its expected value, on the host."""
+
+from math import pi, sqrt
+
+import numpy as np
+
+from farm.measure.generator import generate
+from farm.model.arrays import Array
+from farm.model.device import Along, Comparison, Operation
+from farm.model.formats import Format
+from farm.model.matrix import Matrix, Pattern
+
+__all__ = ["expected_values", "logical_values", "widest"]
+
+_ZERO = np.zeros(1, np.uint64)
+
+
+def widest(values: Array) -> Array:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, order="C")
+
+
+def logical_values(
+    pattern: Pattern, x: Matrix, member: Array, row: Array, col: Array, stored: Format | None = None
+) -> Array:
+    """What the generator gives these elements."""
+    first = member % np.uint64(x.batch) * np.uint64(x.rows * x.cols)
+    return generate(pattern, stored or x.format, row, col, x.cols, first)
+
+
+def expected_values(
+    comparison: Comparison, sums: Array, squares: Array, member: Array, row: Array, col: Array
+) -> tuple[Array, Array]:
+    """The values of these elements of C, and their scales."""
+    c = comparison.operands.c
+    value = comparison.alpha * sums
+    scale = abs(comparison.alpha) * np.sqrt(squares) + comparison.floor
+    if comparison.beta:
+        from_c = comparison.beta * widest(logical_values(comparison.c0, c, member, row, col))
+        value, scale = value + from_c, scale + np.abs(from_c)
+    for operation, pattern, stored, along in comparison.steps:
+        if operation == Operation.RELU:
+            value = np.maximum(value, 0.0)
+        elif operation == Operation.GELU:
+            value = value / 2 * (1 + np.tanh(sqrt(2 / pi) * (value + 0.044715 * value**3)))
+        else:
+            d = widest(
+                logical_values(pattern, c, member, row, col, stored)
+                if along == Along.ELEMENTS
+                else generate(pattern, stored, row if along == Along.ROWS else col, _ZERO, 1)
+            )
+            if operation == Operation.ADD:
+                value, scale = value + d, scale + np.abs(d)
+            else:
+                value, scale = value * d, scale * np.abs(d) + comparison.floor
+    return value, scale

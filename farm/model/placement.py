@@ -1,0 +1,61 @@
+"""The matrices of a case, before they are given addresses."""
+
+from dataclasses import replace
+
+from farm.model.case import PACKED, Case, row_major_operands
+from farm.model.contraction import contraction_of
+from farm.model.formats import FORMATS, FP8, Format
+from farm.model.matrix import Matrix
+
+__all__ = ["matrices_of", "overlap"]
+
+# Separately placed matrices are aligned as cudaMalloc would, with at least as much between them.
+_SLOT_BYTES = 256
+
+
+def matrices_of(case: Case) -> tuple[Matrix, ...]:
+    """op(A), op(B), C, and the `Operands.extras`."""
+    a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
+    a = Matrix(FORMATS[case.dtype], case.m, case.k, case.lda, a_by_rows, case.offset_a)
+    b = Matrix(FORMATS[case.type_of_b], case.k, case.n, case.ldb, b_by_rows, case.offset_b)
+    c = Matrix(FORMATS[case.out_dtype], case.m, case.n, case.ldc, c_by_rows, case.offset_c)
+    if "C" in case.transpose:
+        a = replace(a, conjugated=case.transpose[0] == "C")
+        b = replace(b, conjugated=case.transpose[1] == "C")
+    if case.batch > 1:
+        a = _batched(a, case, case.stride_a)
+        b = _batched(b, case, case.stride_b)
+        c = _batched(c, case, case.stride_c)
+    if case.kind == "contraction":
+        permutation = contraction_of(case.modes, case.einsum).permutation
+        a, b, c = (replace(x, modes=permutation(place)) for place, x in enumerate((a, b, c)))
+        return a, b, c, *[c] * len(case.d_operations)
+    if case.has_bias:
+        return a, b, c, Matrix(_bias_format(case), c.inner, 1, c.inner, row_major=False)
+    return a, b, c
+
+
+def overlap(case: Case) -> str | None:
+    """The first of A, B and C whose members share some elements, but not all."""
+    for name, x in zip("ABC", matrices_of(case), strict=False):
+        interleaved = x.inner <= x.step and (x.batch - 1) * x.step + x.inner <= x.ld
+        if x.batch > 1 and x.step < x.span and not interleaved:
+            return name
+    return "C" if case.batch > 1 and not case.stride_c else None
+
+
+def _batched(matrix: Matrix, case: Case, stride: int) -> Matrix:
+    if not stride:
+        return matrix
+    packed = matrix.outer * matrix.ld + case.gap
+    if case.batch_mode == "strided":
+        return replace(matrix, batch=case.batch, step=packed if stride == PACKED else stride)
+    slot = _SLOT_BYTES // matrix.format.size
+    return replace(matrix, batch=case.batch, step=(-(-packed // slot) + 1) * slot, scattered=True)
+
+
+def _bias_format(case: Case) -> Format:
+    """As cuBLASLt has it: that of the output, but 16 bits wide beside 8-bit inputs."""
+    if case.dtype in FP8 and case.out_dtype != "f16":
+        return FORMATS["bf16"]
+    return FORMATS[case.out_dtype]

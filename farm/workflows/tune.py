@@ -1,0 +1,56 @@
+"""Finding the best instance of each case of a job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.workflows.observer import Observer
+from farm.workflows.order import Order
+from farm.workflows.run import Run
+from farm.workflows.submit import carry_out
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Tuning", "tune"]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    run: Run
+    cases: "pd.DataFrame"
+
+
+def tune(
+    job_path: str | Path,
+    *,
+    store: str | Path | None = None,
+    address: str | None = None,
+    cpu_workers: int | None = None,
+    param_mask: int | None = None,
+    keywords: str | None = None,
+    include_disabled: bool = False,
+    observer: Observer | None = None,
+) -> Tuning:
+    """Sweeps every suite, whatever its `algo`. The run is stored like any other."""
+    order = Order(
+        Path(job_path),
+        store=str(store) if store else None,
+        address=address,
+        cpu_workers=cpu_workers,
+        param_mask=param_mask,
+        keywords=keywords,
+        instance_index=-1,
+        include_disabled=include_disabled,
+        command="tune",
+    )
+    run = carry_out(order, observer or Observer())
+    from farm.analysis.tuning import TUNING_COLUMNS, best_instances
+    from farm.store.manifests import read_manifest
+    from farm.store.reader import read_rows
+
+    manifest = read_manifest(run.store, run.run_id)
+    places = {suite.name: place for place, suite in enumerate(manifest.suites)}
+    rows = read_rows(run.store, [run.run_id], TUNING_COLUMNS).sort_values(["m", "n", "k", "name"])
+    rows = rows.sort_values("suite", key=lambda suites: suites.map(places), kind="stable")
+    return Tuning(run, best_instances(rows, manifest.criteria))
