@@ -1,6 +1,6 @@
 """How close a real library comes to the accuracy bounds, over random shapes.
 
-python benchmarks/margins.py [--shapes N] [--seed S] [--store DIR]
+python benchmarks/margins.py [--shapes N] [--seed S] [--store DIR] [--dtypes T ...]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from farm.cluster.local import local_kind
-from farm.model.formats import TYPE_COMBINATIONS
+from farm.model.formats import FP8, TYPE_COMBINATIONS
 from farm.workflows.results import load_results
 from farm.workflows.submit import submit
 
@@ -19,19 +19,20 @@ from farm.workflows.submit import submit
 LIMITS = {"gpu": (8192, 1 << 18, 1 << 34), "cpu": (1024, 1 << 16, 1 << 24)}
 
 
-def random_job(shapes: int, seed: int) -> str:
+def random_job(shapes: int, seed: int, dtypes: list[str]) -> str:
     """A suite a case, with sizes that are log-uniform and aligned half the time."""
     draw = random.Random(seed)
     side, depth, volume = LIMITS[local_kind()]
     suites: list[str] = []
-    while len(suites) < shapes * len(TYPE_COMBINATIONS):
-        unit = draw.choice([1, 8])
+    combinations = sorted(types for types in TYPE_COMBINATIONS if types[0] in dtypes)
+    while len(suites) < shapes * len(combinations):
+        types = combinations[len(suites) % len(combinations)]
+        unit = 16 if types[0] in FP8 else draw.choice([1, 8])
         m, n, k = (
             unit * round(math.exp(draw.uniform(0, math.log(most / unit))))
             for most in (side, side, depth)
         )
         if m * n * k <= volume:
-            types = sorted(TYPE_COMBINATIONS)[len(suites) % len(TYPE_COMBINATIONS)]
             axes = {
                 "name": str(len(suites)),
                 **dict(zip(("dtype", "out_dtype", "compute"), types, strict=True)),
@@ -40,6 +41,10 @@ def random_job(shapes: int, seed: int) -> str:
                 "alpha": draw.choice([1.0, 1.0, -0.3, 1e-3, 700.0]),
                 "beta": draw.choice([0.0, 0.0, 1.0, -0.7]),
             }
+            if types[0] in FP8:
+                axes |= {"transpose": "TN", "alpha": min(axes["alpha"], 70.0)}
+                axes |= {"beta": 0.0} if types[1] in FP8 else {}
+                axes |= {"backend": "cublaslt"} if local_kind() == "gpu" else {}
             suites.append("".join(f"{key} = {json.dumps(value)}\n" for key, value in axes.items()))
     return f"seed = {seed}\n" + "".join(f"[[suite]]\n{suite}" for suite in suites)
 
@@ -49,11 +54,12 @@ def main() -> None:
     parser.add_argument("--shapes", type=int, default=500, help="for each combination of types")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--store", help="keep the rows here")
+    parser.add_argument("--dtypes", nargs="+", default=["f64", "f32", "f16", "bf16"])
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         job, store = Path(folder, "margins.toml"), arguments.store or folder
-        job.write_text(random_job(arguments.shapes, arguments.seed))
+        job.write_text(random_job(arguments.shapes, arguments.seed, arguments.dtypes))
         run = submit(job, store=store, time=False)
         rows = load_results(run.run_id, store=store)
     rows["element"] = rows["max_error"] / rows["max_error_bound"]

@@ -55,7 +55,7 @@ def outcome(bench, case):
     reply = serve(bench, Verify(case))
     if not reply.setback:
         reply = serve(bench, SetUp(case, 0, reply.verification.digest))
-    if reply.setback:
+    if reply.setback and reply.setback.status != Status.UNSUPPORTED:
         print(case.name, reply.setback.status, reply.setback.message, file=sys.stderr)
     return reply.setback.status if reply.setback else Status.PASS
 

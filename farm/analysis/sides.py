@@ -23,7 +23,7 @@ PROBLEM = [
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 
 SIDE_COLUMNS = (
-    *("run_id", "job", "case_id", "name", "suite", "weight", "seed", *Case._fields),
+    *("run_id", "job", "environment", "case_id", "name", "suite", "weight", "seed", *Case._fields),
     *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *MODE, "device_kind", "device_uuid"),
     *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),

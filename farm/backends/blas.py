@@ -96,6 +96,8 @@ class Blas(Backend):
             raise Unsupported(f"the library does not export {_SYMBOLS[wide.name][0]}")
         if case.kind == "contract" and _NO_ARGUMENT.search(case.probe):
             raise Unsupported(f"CBLAS has no argument for {case.probe}")
+        if case.kind == "sparse" and case.k % 4:
+            raise Unsupported("2:4 sparsity needs a k that is a multiple of 4")
         bind = partial(self._bind_wide, case)
         call = bind(operands) if case.dtype == wide.name else widened(operands, wide, bind)
         if case.kind == "contract":
@@ -111,8 +113,6 @@ class Blas(Backend):
 
         from farm.backends._arrays import array_of
 
-        if case.k % 4:
-            raise Unsupported("2:4 sparsity needs a k that is a multiple of 4")
         b = array_of(np, operands.b, operands.b.batch)
 
         def launch() -> None:

@@ -8,7 +8,7 @@ from farm.backends import _nvidia as nvidia
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.contraction import contraction_of
-from farm.model.errors import DeviceFault, Unsupported
+from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.formats import FORMATS
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
@@ -81,3 +81,5 @@ class Cupy(Backend):
             raise nvidia.error_for("cuBLAS", str(error), "CuPy's call") from None
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
             raise DeviceFault(str(error)) from None
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise LibraryError(f"CuPy raised {type(error).__name__}: {error}") from None

@@ -29,7 +29,7 @@ DEVICE: DeviceKind = "gpu"
 _ORDERS = {"col": 1, "row": 2}
 _ALIGNMENT = 16
 
-# Making a plan takes milliseconds, and the cases of a chunk take turns.
+# Making a plan takes about 0.3 s, and the cases of a chunk take turns.
 _KEPT_PLANS = 128
 
 
@@ -78,8 +78,11 @@ class CusparseLt(Backend):
         arguments = self._handle, plan.operation, b, b, self._api.PruneAlg.SPMMA_STRIP, self._stream
 
         def launch() -> None:
+            if self._has_pattern(plan, b):
+                raise LibraryError("cuSPARSELt finds a 2:4 pattern in a dense B")
             self._call(self._api.sp_mma_prune, *arguments)
-            self._check_pattern(plan, b)
+            if not self._has_pattern(plan, b):
+                raise LibraryError("cuSPARSELt finds no 2:4 pattern in the B that it pruned")
 
         return Call(launch, "cusparseLtSpMMAPrune")
 
@@ -99,8 +102,8 @@ class CusparseLt(Backend):
         arguments = *planned, alpha, a, compressed.ptr, beta, c, c, operands.workspace, *streams
 
         def compress() -> None:
-            if case.reads_inputs:
-                self._check_pattern(plan, b)
+            if case.reads_inputs and not self._has_pattern(plan, b):
+                raise LibraryError("cuSPARSELt finds no 2:4 pattern in a B that has one")
             self._call(api.sp_mma_compress, *planned, b, compressed.ptr, scratch.ptr, self._stream)
 
         def launch(keep_alive: object = (held, plan, compressed)) -> None:
@@ -112,14 +115,14 @@ class CusparseLt(Backend):
             call = replace(call, dense=dense)
         return call
 
-    def _check_pattern(self, plan: _Plan, b: int) -> None:
+    def _has_pattern(self, plan: _Plan, b: int) -> bool:
         import cupy
 
-        invalid = cupy.ones(1, "int32")
-        arguments = self._handle, plan.operation, b, invalid.data.ptr, self._stream
+        # The check only ever sets the flag.
+        flawed = cupy.zeros(1, "int32")
+        arguments = self._handle, plan.operation, b, flawed.data.ptr, self._stream
         self._call(self._api.sp_mma_prune_check, *arguments)
-        if invalid.get()[0]:
-            raise LibraryError("cuSPARSELt finds no 2:4 pattern in a B that was pruned")
+        return not flawed.get()[0]
 
     def _plan(self, case: Case) -> _Plan:
         return self._plans(case._replace(alpha=1.0, beta=0.0))

@@ -46,7 +46,7 @@ def command(
         idle = [name for name in places if rows[name].nunique() == 1]
         idle += [name for name in _IF_ANY if name in rows and rows[name].isna().all()]
         shown = rows.drop(columns=idle)
-        print_table(list(shown.columns), (row.values() for row in shown.to_dict("records")))
+        print_table(list(shown.columns), (list(row.values()) for row in shown.to_dict("records")))
         return
     records: Any = rows.to_dict("records")
     if output == "csv":

@@ -34,7 +34,7 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
     timed = {} if own.setback else {_launched(default): "default"}
     twins: dict[int, str] = {}
     for index, (instance, trial) in enumerate(zip(cases, trials, strict=True)):
-        trial.advance(Verify(instance, describe=True))
+        trial.advance(Verify(instance, in_sweep=True))
         if not trial.result.setback and _launched(trial) in timed:
             twins[index] = timed[_launched(trial)]
             continue

@@ -31,8 +31,9 @@ _TRUNCATION_BIAS = 1 / 16
 # every so often. This is the error that remains.
 _FP8_SUM_ERROR = 2.0**-12
 
-# The GPU's own tanh, from which libraries make GELU, is right to 2**-11, and half of that counts.
-_GELU_ERROR = 2.0**-13
+# Libraries make GELU from a fast tanh. This allows for its usual error, and the element's margin
+# for its worst; the GELU that is made from erf is further off.
+_GELU_ERROR = 2.0**-17
 
 # In typical errors. An element's error has an exponential tail, as the size of its running sum is
 # random too: past 24 lie fewer than one element in 1e15.

@@ -7,7 +7,7 @@ from farm.measure.guards import guarded_run
 from farm.measure.operands import random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.errors import LibraryError
+from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Fill, Operands
 from farm.model.probes import PROBES, Duty, spoiled
 from farm.model.result import Check, Verification
@@ -39,21 +39,27 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
             answers.append(_SUCCESS)
         except LibraryError as error:
             answers.append(error.answer or str(error))
+        except Unsupported as error:
+            # It would otherwise leave the call unjudged.
+            answers.append(str(error))
 
     asking = Call(launch, call.symbol, call.prepare, call.finish)
-    # A kernel that is given such arguments might fault or never end. So the call is first only
-    # recorded, and is not made if it would launch any.
+    # A kernel that is given such arguments might fault or never end. So on a GPU the call is first
+    # only recorded, and is made only if it then answers rightly and would launch nothing.
     kernels = bench.capture([asking]).kernels() if bench.device.kind == "gpu" else ()
-    if not kernels:
+    if not kernels and all(_is_right(answer, expected) for answer in answers):
         guarded_run(bench, operands, contents, [asking])
     answer = answers[-1]
-    if answer != expected and (expected or answer == _SUCCESS):
-        flaw = f"answered {answer}, and {expected or 'a refusal'} was expected"
-    elif kernels:
-        flaw = f"answered {answer}, and would launch {kernels[0].name}"
+    flaw = f"answered {answer}" + (f" and would launch {kernels[0].name}" if kernels else "")
+    if not _is_right(answer, expected):
+        flaw += f", where {expected or 'a refusal'} was expected"
     elif bench.device.digest([operands.c]) != before:
-        flaw = f"answered {answer}, and changed C"
-    else:
+        flaw += " and changed C"
+    elif not kernels:
         return Verification(answer=answer)
     what = f"with {case.probe}, the library must {duty}; it {flaw}"
     raise CheckFailed(Check.CONTRACT, what, None, [])
+
+
+def _is_right(answer: str, expected: str | None) -> bool:
+    return answer == expected if expected else answer != _SUCCESS

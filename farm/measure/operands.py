@@ -55,7 +55,9 @@ class Contents:
 
     def poisoned(self, case: Case) -> "Contents":
         """With NaN in every operand that the call must not read."""
-        contents = self if case.reads_inputs else replace(self, a=_NAN, b=_NAN)
+        # No manual that contract cases go by promises that A and B are left unread.
+        readable = case.reads_inputs or case.kind == "contract"
+        contents = self if readable else replace(self, a=_NAN, b=_NAN)
         return contents if case.reads_output else replace(contents, c=_NAN)
 
     def comparison(self, case: Case, operands: Operands, floor: float, limit: float) -> Comparison:

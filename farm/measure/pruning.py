@@ -20,7 +20,7 @@ def prune_pass(bench: Bench, case: Case, operands: Operands) -> None:
     """The other passes are given a B that is pruned already, so each is judged on its own."""
     device, b, seed = bench.device, operands.b, bench.settings.seed
     call = bench.backend.prune(case, operands)
-    contents = real_contents(seed, case)
+    contents = real_contents(seed, case._replace(alpha=1.0))
     dense = replace(contents.b, key=stream_key(seed, case, "dense"), pruned=False)
     device.fill(b, dense, contents.input_padding)
     before, (digest,) = download(device, b), device.digest([b])

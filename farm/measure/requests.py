@@ -78,9 +78,6 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     operands = bench.place(case)
     found, setback = Verification(), None
     try:
-        if case.kind == "sparse":
-            bench.watch.stage = "the prune pass"
-            prune_pass(bench, case, operands)
         if case.activation != "gelu":
             plan = plan_exact(case, bench.device.kind)
             found = Verification(plan.coverage, plan.launches)
@@ -94,10 +91,14 @@ def _verify(bench: Bench, request: Verify) -> Reply:
             raise failure
         bench.watch.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
+        # Pruning is the same for all instances.
+        if case.kind == "sparse" and not request.in_sweep:
+            bench.watch.stage = "the prune pass"
+            prune_pass(bench, case, operands)
     except CheckFailed as failure:
         setback = failure.setback
     reply = Reply(setback, found)
-    if setback or request.describe:
+    if setback or request.in_sweep:
         with suppress(*REFUSALS):
             call = bench.backend.bind(case, operands)
             kernels = bench.capture([call]).kernels()

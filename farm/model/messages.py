@@ -57,8 +57,8 @@ class Refused:
 @dataclass(frozen=True)
 class Verify:
     case: Case
-    describe: bool = False
-    """Name the kernels even if it passes."""
+    in_sweep: bool = False
+    """Then the reply names the kernels even if the case passes."""
 
 
 @dataclass(frozen=True)

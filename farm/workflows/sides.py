@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -23,6 +24,8 @@ __all__ = ["Chooser", "check_comparable", "load_side", "stacks_of"]
 
 # Of one job on one set of SKUs. Each narrows the intervals, and each must be read.
 _MOST_RUNS = 5
+
+_PLACE = ["run_id", "environment", "device_name", "driver_version"]
 
 
 class Chooser:
@@ -72,14 +75,30 @@ class Chooser:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]
         _refuse_mixture(selector, stacks_of(selection, runs))
-        pooled = _pooled(selection, runs)
+        whole = replace(selection, equal=_without_library(selection.equal))
+        pooled = _pooled(whole, runs)
         notes = []
         if left_out := len(selection.runs) - len(pooled):
             notes.append(
                 f"{selector} matches {counted(left_out, 'more run')}, left out as older, or as "
                 "of another job, stack or timing mode."
             )
-        return load_side(self._store, selector, replace(selection, runs=pooled), notes)
+        side = load_side(self._store, selector, replace(whole, runs=pooled), notes)
+        if whole.equal == selection.equal:
+            return side
+        # A library picks the environments that hold it, with whatever other backends they ran.
+        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[_PLACE])
+        side = side.only(
+            lambda rows: (
+                rows["library_version"].notna() & rows.set_index(_PLACE).index.isin(places)
+            ),
+            selector,
+        )
+        return replace(side, asked=frozenset(selection.equal))
+
+
+def _without_library(equal: dict[str, Any]) -> dict[str, Any]:
+    return {column: value for column, value in equal.items() if not column.startswith("library_")}
 
 
 def load_side(store: Store, selector: str, selection: Selection, notes: Sequence[str] = ()) -> Side:
@@ -201,12 +220,22 @@ def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
         columns = (*MODE, "driver_version", "variables", "cuda_runtime_version")
         return {tuple(map(each.get, columns)) for each in selection.stacks(run)}
 
+    def builds(run: Manifest) -> dict[tuple[object, ...], object]:
+        columns = (*_PLACE[1:], "backend")
+        found = selection.stacks(run)
+        return {tuple(map(each.get, columns)): each.get("library_build_id") for each in found}
+
+    def is_like(run: Manifest, newest: Manifest) -> bool:
+        """A run of a few cases may have loaded fewer backends."""
+        ours, theirs = builds(run), builds(newest)
+        return stack(run) == stack(newest) and ours | theirs == theirs | ours
+
     groups = defaultdict(list)
     for run in runs:
         groups[run.job, run.skus].append(run)
     kept = set()
     for group in groups.values():
-        alike = [run for run in group if stack(run) == stack(group[-1])]
+        alike = [run for run in group if is_like(run, group[-1])]
         # Some runs of a few cases must not crowd out the one that has them all.
         whole = [run for run in alike if run.whole]
         kept |= {run.run_id for run in alike[-_MOST_RUNS:] + whole[-1:]}

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 import ray
 
+from farm.cluster import hiring
 from farm.cluster.hiring import hire
 from farm.cluster.session import Capacity, embedded_ray
 from farm.model.case import Entry
@@ -27,6 +28,13 @@ def cluster():
         yield address
 
 
+@pytest.fixture
+def patient_hiring(monkeypatch):
+    """On a busy machine a run may begin before its actors are placed. These tests need them all."""
+    monkeypatch.setattr(hiring, "_BUSY_SECONDS", 120)
+    monkeypatch.setattr(hiring, "_SLOW_SECONDS", 120)
+
+
 def entries(count):
     return [Entry("s", make_case((m, 8, 8))) for m in range(1, count + 1)]
 
@@ -38,7 +46,7 @@ def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluste
     assert "raylet" in started and "dashboard/dashboard.py" not in started
 
 
-def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster):
+def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patient_hiring):
     work, results = entries(20), []
     with hire(Capacity("cpu", 2), [Environment()], Settings(), ["blas"]) as crew:
         (target,) = crew.coverage.targets
@@ -51,7 +59,9 @@ def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster):
     assert len({result.fingerprint.device.device_uuid for result in results}) == 2
 
 
-def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(cluster, tmp_path):
+def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(
+    cluster, tmp_path, patient_hiring
+):
     def children():
         return set(processes_with(f"MARKER={tmp_path}"))
 
