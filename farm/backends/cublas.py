@@ -25,8 +25,12 @@ _LEGACY_ALGORITHMS = range(100, 116)
 
 _POINTER_MODES = {"host": 0, "device": 1}
 
-# The manual's tables of return values say nothing of a null A or B. All else is an invalid value.
-_REFUSALS = {"null_handle": "CUBLAS_STATUS_NOT_INITIALIZED", "null_a": None, "null_b": None}
+# The manual's tables of return values call the rest an invalid value. They do not cover a negative
+# batch or a null matrix in all of the three calls.
+_REFUSALS = {
+    "null_handle": "CUBLAS_STATUS_NOT_INITIALIZED",
+    **dict.fromkeys(("negative_batch", "null_a", "null_b", "null_c")),
+}
 
 
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "Cublas":
@@ -120,6 +124,8 @@ def _check_rules(case: Case, operands: Operands) -> None:
             "cuBLAS needs each line of an i8 A and B to begin at a multiple of 4 bytes"
         )
     # It cannot see the addresses in an array, and picks its kernel by k alone.
-    needed = 16 if case.k % 8 == 0 else 4 if case.k % 2 == 0 else 1
+    needed = (
+        16 if case.k % (4 if case.compute == "tf32" else 8) == 0 else 4 if case.k % 2 == 0 else 1
+    )
     if case.batch_mode == "pointers" and any(x.pointer % needed for x in operands[:3]):
         raise Unsupported(f"at this k, cuBLAS needs the pointers of an array aligned to {needed}")

@@ -4,6 +4,8 @@ import pytest
 
 from farm.analysis.summary import summarize
 from farm.model.patterns import in_range, sku_matches
+from farm.store.location import Store
+from farm.store.manifests import list_runs
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results
 from tests.support.comparisons import add_run, compared, result
@@ -100,3 +102,21 @@ def test_versions_compare_as_numbers_and_skus_as_whole_words():
     assert in_range("13.1.*, !=13.1.1", "13.1.0.3") and not in_range("<1", "unknown")
     assert sku_matches("A100", "NVIDIA A100-SXM4-80GB") and not sku_matches("A10", "NVIDIA A100")
     assert not sku_matches("H200", "NVIDIA GH200 480GB") and not sku_matches("(", "NVIDIA L4")
+
+
+@pytest.mark.parametrize(
+    "lines, covered, other",
+    [
+        ('alpha = "1+2j"', {"alpha_imag": 2.0}, {}),
+        ("alpha = 1", {}, {"alpha_imag": 2.0}),
+        ('shape = "1; 8,8; 32; 64"', {"modes": "1;8,8;32;64"}, {"modes": "1;64;32;64"}),
+        ('b_dtype = "e4m3"', {"dtype": "e4m3"}, {"dtype": "e4m3", "b_dtype": "e5m2"}),
+        ('probe = "null_alpha"', {"probe": "null_alpha"}, {"probe": "null_beta"}),
+    ],
+)
+def test_an_issue_can_name_the_axes_of_any_operation(issues, tmp_path, lines, covered, other):
+    failing = [result(outcome="exact", **axes) for axes in (covered, other)]
+    add_run(tmp_path, failing, known_issues=issues(lines))
+    (run,) = list_runs(Store(tmp_path))
+    summary = summarize(load_results(store=tmp_path), 0, run.known_issues)
+    assert summary.failures["case_id"].tolist() == [failing[1].entry.case.id]

@@ -19,6 +19,10 @@ def test_the_defaults_are_frozen():
     frozen = {"transpose": "NN", "layout": "col", "alpha": 1.0, "beta": 0.0, "init": "normal"}
     frozen |= {"offset_a": 0, "offset_b": 0, "offset_c": 0, "workspace": 2**25}
     frozen |= {"kind": "gemm", "batch": 1}
+    frozen |= {"batch_mode": "strided", "stride_a": -1, "stride_b": -1, "stride_c": -1, "gap": 0}
+    frozen |= {"pointer_mode": "host", "alpha_imag": 0.0, "beta_imag": 0.0, "b_dtype": "same"}
+    frozen |= {"scale_a": 1.0, "scale_b": 1.0, "scale_d": 1.0, "algo": "default"}
+    frozen |= dict.fromkeys(("epilogue", "modes", "einsum", "d", "probe"), "none")
     assert frozen.items() <= Case._field_defaults.items()
 
 
@@ -38,3 +42,5 @@ def test_work_counts_only_what_the_call_must_do():
     assert make_case((2, 3, 5), beta=1.0).traffic == (10 + 15 + 2 * 6) * 4
     assert make_case((2, 3, 5)).flops == 60
     assert make_case((2, 3, 5), alpha=0.0).flops == 0
+    assert make_case((2, 3, 5), "c64", batch=7).flops == 7 * 4 * 60
+    assert make_case((2, 3, 5), batch=7, stride_a=0).traffic == (10 + 7 * 15 + 7 * 6) * 4

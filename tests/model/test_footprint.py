@@ -15,22 +15,27 @@ from tests.support.benches import make_case
     transpose=st.sampled_from(["NN", "NT", "TN", "TT"]),
     layout=st.sampled_from(["col", "row"]),
     cache=st.sampled_from(["cold", "hot"]),
+    more=st.sampled_from(
+        [{}, {"epilogue": "bias"}, {"batch": 3, "gap": 9}, {"batch": 5, "batch_mode": "pointers"}]
+    ),
 )
 def test_operands_never_overlap_or_leave_the_memory_asked_for(
-    shape, pad, offset, setup, transpose, layout, cache
+    shape, pad, offset, setup, transpose, layout, cache, more
 ):
-    axes = {"transpose": transpose, "layout": layout, "pad": pad}
+    axes = {"transpose": transpose, "layout": layout, "pad": pad, **more}
     case = make_case(shape, "f16", **axes, offset_c=offset, out_dtype="f32", workspace=1001)
     case = case._replace(beta=setup % 2)
     operands = place_graph(case, "gpu", 0, cache, setup)
-    buffers = [each.copy(i) for each in operands[:3] for i in range(each.copies)]
+    in_order = operands.a, operands.b, *operands.extras, operands.c
+    buffers = [each.copy(i) for each in in_order for i in range(each.copies)]
     buffers.append(spare_output(operands).c)
     assert 0 <= operands.workspace <= operands.workspace + case.workspace <= buffers[0].start
     assert all(first.end <= second.start for first, second in pairwise(buffers))
     assert buffers[-1].end <= memory_needed(case, "gpu", cache)
     assert (buffers[-1].end == memory_needed(case, "gpu", cache)) == (setup % 8 == 7)
     for each in buffers:
-        assert each.start < each.pointer <= each.address_of(each.rows - 1, each.cols - 1) < each.end
+        last = each.address_of(each.rows - 1, each.cols - 1, each.batch - 1)
+        assert each.start < each.pointer <= last < each.end
 
 
 @given(

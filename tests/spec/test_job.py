@@ -184,7 +184,8 @@ def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
     cases = [each.case for each in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
     assert len(cases) > 2000
     for shape in ("16x32x64", "255x255x255", "1041x2047x9999", "1041x1x9999", "1041x999x1"):
-        found = {(c.dtype, c.out_dtype, c.compute, c.transpose) for c in cases if c.shape == shape}
+        floats = (c for c in cases if c.shape == shape and c.dtype in ("f64", "f32", "f16", "bf16"))
+        found = {(c.dtype, c.out_dtype, c.compute, c.transpose) for c in floats}
         assert len(found) == 8 * 4
 
 
@@ -195,4 +196,5 @@ def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
 def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
     for kind in ("cpu", "gpu"):
         job, found = plan_job(path, kind=kind)
-        assert found.entries and job.name == path.stem
+        only_on_gpu = kind == "cpu" and path.stem in ("cublaslt", "deepbench", "llm")
+        assert bool(found.entries) != only_on_gpu and job.name == path.stem

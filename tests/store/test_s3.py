@@ -85,11 +85,17 @@ def test_two_submitters_write_at_once_and_one_of_them_is_detached(
     for sku in ("Alpha", "Beta"):
         (tmp_path / sku).mkdir()
         top = f'name = "{sku}"\nfleet.skus = "CPU {sku}"'
-        jobs.append(FleetJob(tmp_path / sku, faulty_library, top, gate=1, TOKEN="hunter2"))
+        # The last case is a kernel of the user's, which the head has never seen.
+        (tmp_path / sku / "mine.py").write_text("def gemm(a, b, c):\n    c[...] = a @ b")
+        own = '[[suite]]\nname = "own"\nbackend = "mine.py:gemm"\nshape = "24x4x4"'
+        jobs.append(
+            FleetJob(tmp_path / sku, faulty_library, top, own, 1, CASES - 1, TOKEN="hunter2")
+        )
     attached = cluster.submit(jobs[0].path, store)
     where = "--store", store, "--address", cluster.jobs_address
     run_id = ended(cluster.start("submit", jobs[1].path, *where, "--detach"), 0).split()
     jobs[1].path.unlink()
+    jobs[1].path.with_name("mine.py").unlink()
     for job in jobs:
         job.held()
     wait_until(lambda: all(counts for _, counts in load_runs(store)))

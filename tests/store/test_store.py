@@ -135,6 +135,8 @@ def test_a_store_of_each_schema_opens_whole_and_they_merge_by_copying(tmp_path):
         written = pd.read_parquet(store.parts(run.run_id)[0])
         assert list(rows) == RESULT_SCHEMA.names and set(written) <= set(rows)
         assert rows[list(written)].count().equals(written.count())
+        selected = load_results(f"schema={version},epilogue=none", store=tmp_path)
+        assert selected["stride_a"].tolist() == [-1] * 3
         assert rows["status"].tolist() == ["pass", "fail", "skipped"]
         assert (rows["schema_version"] == version).all() and rows["time_us"][0] == 2.0
         assert rows["wrong_elements"][1][0]["got"] == 4.0

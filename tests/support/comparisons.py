@@ -67,12 +67,15 @@ def on(
     version = ".".join(library.split(".")[:3])
     build = LibraryInfo("cuBLAS", version, "/lib.so", f"id{library}", f"nvidia-cublas=={library}")
     info = DeviceInfo("gpu", sku, card, 1 << 30, driver, **device)
-    stack = Fingerprint(environment, "blas", "node", info, build, "0", 1)
+    backends = {each.entry.case.backend for each in results}
+    stacks = {
+        name: Fingerprint(environment, name, "node", info, build, "0", 1) for name in backends
+    }
     return [
         replace(
             each,
             environment=environment,
-            fingerprint=None if each.status == "skipped" else stack,
+            fingerprint=None if each.status == "skipped" else stacks[each.entry.case.backend],
             target=Target(sku, driver),
         )
         for each in results

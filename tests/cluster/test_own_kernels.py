@@ -1,0 +1,186 @@
+"""Users' own kernels and sweeps, in a worker with real child processes."""
+
+from functools import cache
+
+import pytest
+
+from farm.cluster.worker import Worker
+from farm.model.case import Entry
+from farm.model.errors import UserError
+from farm.model.result import Check
+from farm.model.settings import Environment, Settings
+from farm.spec import kernels
+from farm.spec.kernels import backend_name, gather
+from tests.support.benches import make_case
+
+PLAIN = "def gemm(a, b, c):\n    c[...] = a @ b\n"
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """A worker that has the files only through the shipment: they are deleted once packed."""
+    monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
+    workers = []
+
+    def make(files, names, ship=(), env=None):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        shipment = gather(tmp_path / "job.toml", names, ship)
+        for name in files:
+            (tmp_path / name).unlink()
+        environment, settings = Environment(env=env or {}), Settings(setups=1, timeout_s=600)
+        workers.append(
+            worker := Worker([environment], settings, tuple(names), 0, 1, "cpu", shipment)
+        )
+        worker.install()
+        worker.start()
+        return lambda backend=names[0], **axes: worker.run(
+            [Entry("s", make_case((5, 4, 3), backend=backend, **axes))]
+        )[0]
+
+    yield make
+    for worker in workers:
+        worker.stop()
+
+
+def test_a_function_honours_just_the_axes_that_it_names(start):
+    source = """
+import farm, numpy as np
+
+def plain(a, b, c, **others):
+    if a.dtype == np.float16:
+        raise farm.Unsupported("no halves")
+    c[...] = a @ b
+
+def full(a, b, c, alpha, beta, batch, epilogue, bias, layout, transpose, workspace):
+    assert (a.ndim, len(c), workspace.nbytes) == (3, batch, 64)
+    product = alpha * ((a.conj() if transpose[0] == "C" else a) @ b)
+    c[...] = product + beta * c if beta else product
+    if bias is not None:
+        c += bias if layout == "row" else bias[:, None]
+"""
+    run = start({"k.py": source}, ["k.py:plain", "k.py:full"])
+    assert run(transpose="TN", layout="row", pad=2, offset_a=1).timing.time_us > 0
+    for axes, reason in (
+        ({"alpha": 2.0}, "cannot set alpha"),
+        ({"batch": 2}, "cannot set batch"),
+        ({"compute": "tf32"}, "cannot set compute"),
+        ({"dtype": "c64", "transpose": "CN"}, "cannot conjugate"),
+        ({"dtype": "f16"}, "no halves"),
+    ):
+        setback = run(**axes).setback
+        assert setback.status == "unsupported" and reason in setback.message
+    for axes in (
+        {"batch": 3, "stride_b": 0, "gap": 1, "beta": 0.5},
+        {"epilogue": "bias", "layout": "row"},
+        {"dtype": "c64", "transpose": "CT", "alpha_imag": 2.0},
+    ):
+        assert run("k.py:full", workspace=64, **axes).setback is None
+
+
+def test_what_a_function_does_wrong_fails_its_case_alone(start):
+    source = """
+import os
+
+def gemm(a, b, c, lda):
+    if lda == 6:
+        raise KeyError(os.environ["TOKEN"])
+    if lda == 7:
+        return a @ b
+    if lda == 8:
+        os.abort()
+    c[...] = a @ b
+"""
+    run = start({"k.py": source}, ["k.py:gemm"], env={"TOKEN": "hunter2"})
+    assert run(lda=6).setback.message == "k.py:gemm raised KeyError: '<hidden>' (k.py, line 6)"
+    assert "must write into c" in run(lda=7).setback.message
+    assert [run(lda=lda).status for lda in (8, 9)] == ["crash", "pass"]
+
+
+def test_imported_neighbours_and_shipped_files_travel_and_two_of_one_name_stay_apart(start):
+    kernel = "from helper import FACTOR\n\ndef gemm(a, b, c):\n    c[...] = FACTOR * a @ b\n"
+    reader = (
+        "import pathlib\nFACTOR = int((pathlib.Path(__file__).parent / '../n.txt').read_text())"
+    )
+    files = {"old/k.py": kernel, "old/helper.py": reader, "n.txt": "1"}
+    files |= {"new/k.py": kernel, "new/helper.py": "FACTOR = 2"}
+    run = start(files, ["old/k.py:gemm", "new/k.py:gemm"], ship=["*.txt"])
+    assert (run().status, run("new/k.py:gemm").status) == ("pass", "fail")
+
+
+def test_an_entry_point_travels_with_its_package(start, tmp_path, monkeypatch):
+    files = {
+        "site/acme/__init__.py": "",
+        "site/acme/fast.py": f"__version__ = '2.1'\n{PLAIN}",
+        "site/acme-1.dist-info/METADATA": "Name: acme\nVersion: 1",
+        "site/acme-1.dist-info/entry_points.txt": "[gemm_farm.backends]\nquick = acme.fast:gemm",
+    }
+    (tmp_path / "site").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(kernels, "_installed", cache(kernels._installed.__wrapped__))
+    result = start(files, ["quick"])()
+    assert (result.status, result.fingerprint.library.title) == ("pass", "quick 2.1")
+    assert backend_name("Quick", ["blas"]) == "quick"
+
+
+def test_an_edit_changes_the_shipment_and_saving_again_does_not(tmp_path):
+    def packed(text):
+        (tmp_path / "k.py").write_text(text)
+        return gather(tmp_path / "job.toml", ["k.py:gemm"], [])
+
+    assert packed(PLAIN) == packed(PLAIN) != packed(f"{PLAIN}\n")
+
+
+@pytest.mark.parametrize(
+    "source, ship, words",
+    [
+        ("def gemm(a, b, c:", [], "k.py, line 1"),
+        (PLAIN, ["*.so"], "matches no file"),
+        (PLAIN.replace("gemm", "other"), [], "no attribute 'gemm'"),
+        ("import ctypes\nctypes.CDLL('./libmine.so')", [], "line 2.*`ship` in the job"),
+        ("def gemm(a, b, c, alfa): pass", [], 'did you mean "alpha"'),
+    ],
+)
+def test_a_kernel_that_cannot_be_loaded_is_bad_input(start, source, ship, words):
+    with pytest.raises(UserError, match=words):
+        start({"k.py": source}, ["k.py:gemm"], ship)
+
+
+def test_too_much_to_ship_is_refused_unread(tmp_path):
+    (tmp_path / "k.py").write_text(PLAIN)
+    with (tmp_path / "huge.so").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(UserError, match="64 MiB"):
+        gather(tmp_path / "job.toml", ["k.py:gemm"], ["huge.so"])
+
+
+def test_a_sweep_outlives_a_crash_and_no_wrong_instance_is_its_challenger(start):
+    source = """
+import os, time, farm
+
+def gemm(a, b, c, instance):
+    if instance == "crashes":
+        os.abort()
+    if instance == "declines":
+        raise farm.Unsupported("not this shape")
+    c[...] = a @ b + (instance == "wrong")
+    time.sleep(0.001 * (instance == "slow"))
+
+gemm.instances = ["slow", "wrong", "crashes", "declines", "quick"]
+gemm.capturable = False
+"""
+    result = start({"k.py": source}, ["k.py:gemm"])(algo="all")
+    instances = result.sweep.instances
+    assert [(each.algo, each.status, each.same_as) for each in instances] == [
+        ("default", "pass", None),
+        ("0", "pass", "default"),
+        ("1", "fail", None),
+        ("2", "crash", None),
+        ("3", "unsupported", None),
+        ("4", "pass", None),
+    ]
+    assert [each.algo for each in instances if each.time_us] == ["default", "4"]
+    assert instances[2].failed_check == Check.EXACT
+    assert result.setback.message.startswith("instance 2 (of the failing instances 1, 2)")
+    assert result.sweep.challenger in ("4", None) and len(result.replicates) == 1
