@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.cluster.trial import Trial
 from farm.model.case import Case
 from farm.model.messages import Count, SetUp, Verify
-from farm.model.result import FAILING, Instance, Result, Status, Sweep
+from farm.model.result import FAILING, Check, Instance, Result, Status, Sweep
 from farm.model.settings import Settings
 from farm.model.spelling import listed
 
@@ -20,7 +20,7 @@ _FRESH_SETUPS = 12
 
 def sweep(default: Trial, case: Case, settings: Settings) -> None:
     """Add to the result of the `default` trial, which is done. Any failing instance fails it."""
-    if default.result.status in (Status.UNSUPPORTED, Status.NO_MEMORY):
+    if default.result.status == Status.NO_MEMORY:
         return
     began, own = time.monotonic(), default.result
 
@@ -99,14 +99,17 @@ def _instance(algo: str, result: Result, time_us: float | None, twin: str | None
 
 
 def _with_failures(result: Result, counting: Result, instances: list[Result]) -> Result:
-    """The default's own failure comes first, and then the gravest of an instance."""
-    failed = {index: each for index, each in enumerate(instances) if each.status in FAILING}
-    if result.setback or not (failed or counting.setback):
+    """The gravest failure speaks for the row, and of equals the default's."""
+    named = {"the default": result, "listing the instances": counting}
+    named |= {f"instance {index}": each for index, each in enumerate(instances)}
+    failed = {name: each for name, each in named.items() if each.status in FAILING}
+    if not failed:
         return result
-    if counting.setback:
-        return replace(result, setback=counting.setback)
-    index, worst = max(failed.items(), key=lambda each: FAILING.index(each[1].status))
+    name, worst = max(failed.items(), key=lambda each: FAILING.index(each[1].status))
     assert worst.setback
-    others = f" (of the failing instances {listed(failed)})" if len(failed) > 1 else ""
-    setback = replace(worst.setback, message=f"instance {index}{others}: {worst.setback.message}")
+    others = f" (also failing: {listed(n for n in failed if n != name)})" if len(failed) > 1 else ""
+    setback = replace(worst.setback, message=f"{name}: {worst.setback.message}{others}")
+    # Otherwise a known issue that waives one cause would hide the others.
+    if len({each.setback.check or each.status for each in failed.values() if each.setback}) > 1:
+        setback = replace(setback, check=Check.SEVERAL)
     return replace(result, setback=setback, kernels=worst.kernels, algorithm=worst.algorithm)

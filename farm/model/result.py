@@ -62,6 +62,7 @@ class Check(StrEnum):
     LIBRARY_STATUS = "library_status"
     PRUNE = "prune"
     CONTRACT = "contract"
+    SEVERAL = "several"
 
 
 class _Travelling:

@@ -1,5 +1,6 @@
 """Users' own kernels and sweeps, in a worker with real child processes."""
 
+import re
 from functools import cache
 
 import pytest
@@ -182,5 +183,25 @@ gemm.capturable = False
     ]
     assert [each.algo for each in instances if each.time_us] == ["default", "4"]
     assert instances[2].failed_check == Check.EXACT
-    assert result.setback.message.startswith("instance 2 (of the failing instances 1, 2)")
+    assert (result.status, result.setback.check) == ("crash", Check.SEVERAL)
+    assert re.fullmatch(
+        r"instance 2: .*SIGABRT.*\(also failing: instance 1\)", result.setback.message
+    )
     assert result.sweep.challenger in ("4", None) and len(result.replicates) == 1
+
+
+def test_a_sweep_goes_on_where_only_the_default_declines(start):
+    source = """
+import farm
+
+def gemm(a, b, c, instance, lda):
+    if not instance:
+        raise farm.Unsupported("not this shape")
+    c[...] = a @ b + (lda == 6)
+
+gemm.instances = [0, 1]
+"""
+    run = start({"k.py": source}, ["k.py:gemm"])
+    result = run(algo="all")
+    assert (result.status, result.sweep.challenger) == ("unsupported", "1")
+    assert run(algo="all", lda=6).setback.check == Check.EXACT
