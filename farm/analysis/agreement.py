@@ -1,5 +1,6 @@
 """Variants of one problem, side by side: they were given the same operands."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -19,16 +20,19 @@ VARIANT_COLUMNS = (*_PLACE, *Case._fields, "status")
 AGREEMENT_COLUMNS = (*VARIANT_COLUMNS, "case_id", "suite", "digest", "time_us", "failed_check")
 
 
-def side_by_side(rows: pd.DataFrame) -> pd.DataFrame:
+def side_by_side(rows: pd.DataFrame, outcome: Mapping[str, str]) -> pd.DataFrame:
     """The rows that have variants, problem by problem, against the first variant that passed.
 
     `ratio` is the time over that one's, and `same_bits` says whether the outputs are identical.
+    A problem is kept if one of its variants has the values in `outcome`.
     """
     # Rows are stored as they came. The plainest variant goes first, and is the yardstick.
     plain = {axis: rows[axis] != Case._field_defaults[axis] for axis in _VARIANT_AXES[1:]}
     keys = rows.assign(own=~rows["backend"].isin(_YARDSTICKS), departures=sum(plain.values()))
     order = [*_PLACE, "suite", "m", "n", "k", "dtype", "transpose", "own", "departures"]
     rows = _grouped(keys.sort_values([*order, *_VARIANT_AXES, "case_id"]))
+    for column, value in outcome.items():
+        rows = rows[rows["group"].isin(rows["group"][rows[column] == value])]
     passed = rows[rows["status"] == Status.PASS]
     first = passed.drop_duplicates("group").set_index("group").reindex(rows["group"])
     first = first.set_axis(rows.index)

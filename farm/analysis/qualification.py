@@ -118,6 +118,11 @@ def _suite_gaps(candidate: Side, required: Sequence[str]) -> Iterator[str]:
     enabled = {suite.name for run in candidate.runs for suite in run.suites if not suite.disabled}
     if off := [quoted(name) for name in required if name in masked and name not in enabled]:
         yield f"the required suites {listed(off)} are disabled"
+    as_written = {
+        s.name for run in candidate.runs if run.instance_index is None for s in run.suites
+    }
+    if other := [quoted(name) for name in required if name in masked and name not in as_written]:
+        yield f"the required suites {listed(other)} ran only with --instance-index or farm tune"
     if cut := [name for name in required if masked.get(name)]:
         cases = counted(sum(masked[name] for name in cut), "required case")
         yield f"{cases} masked or filtered out, in {listed(map(quoted, cut))}"

@@ -4,11 +4,13 @@ import importlib
 import inspect
 import sys
 import traceback
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 from farm.backends._arrays import array_at, array_of
+from farm.backends._folders import enter
 from farm.backends._instances import instance_index
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
@@ -37,14 +39,18 @@ class Own(Backend):
     def __init__(self, name: str, shipped: Path, kind: DeviceKind, stream: int) -> None:
         self._name, self._shipped, self._stream = name, shipped, stream
         self._xp = importlib.import_module("cupy" if kind == "gpu" else "numpy")
-        module, self._function = self._import(sources_in(shipped)[name])
+        source = sources_in(shipped)[name]
+        self._folder = shipped / source.folder
+        module, self._function = self._import(source)
         self._parameters = self._asked_for()
         imaginary = {f"{scalar}_imag" for scalar in self._parameters}
         self.axes = _VISIBLE_AXES | self._parameters | imaginary
         self.capturable = bool(getattr(self._function, "capturable", True))
-        self._instances = list(getattr(self._function, "instances", [None]))
-        if not self._instances:
-            raise UserError(f"{name} has an empty list of instances")
+        self._instances = getattr(self._function, "instances", [None])
+        if not isinstance(self._instances, list | tuple | range) or not self._instances:
+            raise UserError(f"{name}: instances must be a list that is not empty")
+        if hasattr(self._function, "instances") and "instance" not in self._parameters:
+            raise UserError(f"{name} has instances, but no parameter instance")
         version = str(getattr(module, "__version__", "unknown"))
         self.library = Library(name, version, (module.__file__,), wheel=name, build=shipped.name)
         if kind == "gpu" and (torch := sys.modules.get("torch")):
@@ -55,6 +61,8 @@ class Own(Backend):
         return len(self._instances)
 
     def bind(self, case: Case, operands: Operands) -> Call:
+        # The function may import as it runs.
+        enter(self._folder)
         xp, asked = self._xp, self._parameters
         if "C" in case.transpose and "transpose" not in asked:
             raise Unsupported(f"{self._name} cannot conjugate: it has no parameter transpose")
@@ -73,7 +81,7 @@ class Own(Backend):
             offered["workspace"] = self._workspace(case, operands)
         keywords = {name: offered[name] for name in asked}
 
-        def launch() -> None:
+        def call() -> None:
             try:
                 returned = self._function(a, b, c, **keywords)
             except (Unsupported, MemoryError):
@@ -83,9 +91,18 @@ class Own(Backend):
             if isinstance(returned, xp.ndarray) and not xp.may_share_memory(returned, c):
                 raise LibraryError(f"{self._name} returned a new array; it must write into c")
 
+        unseen = not self.capturable and xp.__name__ == "cupy"
+        launch = partial(self._fenced, call) if unseen else call
         if len(self._instances) == 1:
             return Call(launch, self._name)
         return Call(launch, f"{self._name}[{index}]", algorithm=Algorithm(index))
+
+    def _fenced(self, launch: Callable[[], None]) -> None:
+        """No graph shows where it launches. Work on CUDA's default streams must be timed too."""
+        ours, default = self._xp.cuda.get_current_stream(), self._xp.cuda.Stream.null
+        default.wait_event(ours.record())
+        launch()
+        ours.wait_event(default.record())
 
     def _workspace(self, case: Case, operands: Operands) -> Any:
         if self._xp.__name__ == "numpy" or not case.workspace:
@@ -94,16 +111,10 @@ class Own(Backend):
         return array.view("uint8")
 
     def _import(self, source: Source) -> tuple[Any, Any]:
-        folder = self._shipped / source.folder
-        # Two folders may each have a module of one name, such as an old and a new kernel.
-        for name, module in list(sys.modules.items()):
-            file = Path(vars(module).get("__file__") or "") if inspect.ismodule(module) else Path()
-            if file.is_relative_to(self._shipped) and sys.path[0] != str(folder):
-                del sys.modules[name]
-        sys.path.insert(0, str(folder))
+        enter(self._folder)
         try:
             module = importlib.import_module(source.module)
-            if not Path(module.__file__ or "").is_relative_to(folder):
+            if not Path(module.__file__ or "").is_relative_to(self._folder):
                 raise ImportError(f"another module is named {source.module}; rename the file")
             return module, reduce(getattr, source.function.split("."), module)
         except Exception as error:  # noqa: BLE001 (a module may raise anything)

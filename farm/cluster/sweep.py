@@ -112,4 +112,7 @@ def _with_failures(result: Result, counting: Result, instances: list[Result]) ->
     # Otherwise a known issue that waives one cause would hide the others.
     if len({each.setback.check or each.status for each in failed.values() if each.setback}) > 1:
         setback = replace(setback, check=Check.SEVERAL)
+    # And one that names a kernel, the other kernels.
+    if len({each.kernels for each in failed.values()}) > 1:
+        return replace(result, setback=setback, kernels=(), algorithm=None)
     return replace(result, setback=setback, kernels=worst.kernels, algorithm=worst.algorithm)

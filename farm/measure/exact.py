@@ -28,6 +28,11 @@ _MOST_ELEMENTS = {"gpu": 1 << 34, "cpu": 1 << 27}
 # Hopper's matrix units keep 13 bits of a sum of 8-bit operands.
 _FP8_EXACT_COUNT = 1 << 12
 
+# At 0, and this far from it, GELU is ReLU to 20 digits. So its operands are scaled to give only
+# multiples of this. What a fast tanh leaves over is allowed, and is far less than one term.
+_GELU_STEP = 8.0
+_GELU_LIMIT = 2.0**-16
+
 
 @dataclass(frozen=True)
 class ExactPlan:
@@ -59,7 +64,10 @@ class ExactPlan:
 
     def contents(self, seed: int, launch: int) -> Contents:
         case = self.case
-        dense = random_contents(seed, case, Fill.SIGNS)
+        dense = random_contents(
+            seed, case, Fill.SIGNS, _GELU_STEP if case.activation == "gelu" else 1.0
+        )
+        dense = replace(dense, a=replace(dense.a, scale=1.0))
         thin_b = self.lines > case.m
         thinned = replace(dense.b if thin_b else dense.a, k_is_row=thin_b)
         if launch < self.rounds:
@@ -71,15 +79,17 @@ class ExactPlan:
 
 
 def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
-    # They differ from 1 and from each other, so that a scalar ignored or swapped shows.
+    # None is 1 and no two cancel, and alpha is not beta, so that one ignored or swapped shows.
+    flips = case.out_dtype in FP8 and abs(case.alpha) not in (0, 1)
     case = case._replace(
-        alpha=_power_of_two(case.alpha, 2.0),
+        # An 8-bit output has no room for a third factor of 2.
+        alpha=-_power_of_two(case.alpha, 1.0) if flips else _power_of_two(case.alpha, 2.0),
         beta=_power_of_two(case.beta, 4.0),
         alpha_imag=_power_of_two(case.alpha_imag, 4.0),
         beta_imag=_power_of_two(case.beta_imag, 2.0),
         scale_a=_power_of_two(case.scale_a, 2.0),
-        scale_b=_power_of_two(case.scale_b, 0.5),
-        scale_d=_power_of_two(case.scale_d, 0.5),
+        scale_b=_power_of_two(case.scale_b, 2.0),
+        scale_d=_power_of_two(case.scale_d, 2.0),
     )
     terms = _countable_terms(case) if case.reads_inputs else case.k
     needed = -(-case.k // (terms * _lines(case)))
@@ -92,10 +102,11 @@ def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands) -> None:
     call = bench.backend.bind(case, operands)
     # An odd weight has an inverse, so one wrong element in a row can never go unseen.
     weights = hashed(stream_key(seed, case, "weights"), np.arange(case.n, dtype=np.uint64)) | 1
+    limit = _GELU_LIMIT if case.activation == "gelu" else 0.0
     for launch in range(plan.launches):
         contents = plan.contents(seed, launch)
         contents.write(device, operands)
-        comparison = contents.comparison(case, operands, floor=1, limit=0)
+        comparison = contents.comparison(case, operands, floor=1, limit=limit)
         expected = _expected_checksums(device, comparison, weights)
         guarded_run(bench, operands, contents, [call])
         got = None if expected is None else device.weigh(operands.c, weights)
@@ -128,17 +139,17 @@ def _countable_terms(case: Case) -> int:
         countable >>= 1 + (case.d_operations.count("multiply") + 1) // 2
     factor = (abs(case.alpha) + abs(case.alpha_imag)) * case.scale_a * case.scale_b
     added = abs(case.beta) + abs(case.beta_imag) + case.has_bias + case.d_operations.count("add")
-    return int((countable * min(factor, 1) - added) / factor)
+    return int((countable - added) / factor)
 
 
 def _expected_checksums(device: Device, comparison: Comparison, weights: Array) -> Array | None:
     """alpha A (B r) + beta C r, modulo 2**64: Freivalds' check, in time linear in the operands.
 
-    None unless the case is one real product with whole scalars; the others get the full reference.
+    None unless the case is one real product; the others get the full reference.
     """
     a, b, c = comparison.operands[:3]
     plain = c.batch == 1 and c.format.parts == 1 and not (a.modes or b.modes or c.modes)
-    if not plain or comparison.steps or comparison.alpha.real % 1:
+    if not plain or comparison.steps:
         return None
     checksums = np.zeros(c.rows, np.uint64)
     for scalar, factors in ((comparison.alpha, (b, a)), (comparison.beta, (c,))):

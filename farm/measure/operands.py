@@ -1,13 +1,12 @@
 """What A, B and C, and the memory around them, hold in each pass."""
 
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from math import floor, log2, sqrt
 
 from farm.measure.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
 from farm.model.device import Along, Comparison, Device, Operation, Step
-from farm.model.formats import FORMATS, pack_scalar
+from farm.model.formats import FORMATS, FP8, pack_scalar
 from farm.model.matrix import Fill, Matrix, Operands, Pattern
 
 __all__ = ["Contents", "random_contents", "real_contents", "timed_contents"]
@@ -19,6 +18,10 @@ _FARTHEST_SUM = 16
 
 # Wide enough that a stray write of an integer is unlikely to equal what it replaces.
 _INTEGER_SPREAD = 2.0**20
+# The largest scale at which e4m3 holds every normal operand.
+_WIDEST_FP8 = 64
+# A larger bias would swamp the curve.
+_GELU_BIAS = 0.25
 
 _TIMED_FILLS = {
     "uniform": (Fill.UNIFORM, 1.0),
@@ -86,7 +89,7 @@ def random_contents(seed: int, case: Case, fill: Fill, scale: float = 1.0) -> Co
 
 
 def real_contents(seed: int, case: Case) -> Contents:
-    """For the accuracy and repeat passes: normal, and scaled down only if C could overflow.
+    """For the accuracy and repeat passes: normal, and scaled only where C needs it.
 
     Integers are uniform over their whole range.
     """
@@ -94,24 +97,31 @@ def real_contents(seed: int, case: Case) -> Contents:
     contents = random_contents(seed, case, Fill.UNIFORM if operand.integer else Fill.NORMAL)
     alpha, beta = case.scalars
     factor = abs(alpha) * case.scale_a * case.scale_b
-    room = FORMATS[case.out_dtype].largest / 2 / operand.parts / max(case.scale_d, 1.0)
-    input_limit = sqrt(room / (max(factor, 1.0) * _FARTHEST_SUM * sqrt(case.k)))
+    room = FORMATS[case.out_dtype].largest / 2 / operand.parts
+    largest_sum = _FARTHEST_SUM * sqrt(case.k)
+    # A library may round a partial sum to the output type before it applies alpha.
+    input_limit = sqrt(room / (max(factor, 1.0) * largest_sum))
+    widest, widest_output = (operand.exact_count, _INTEGER_SPREAD) if operand.integer else (1, 1)
+    if case.out_dtype in FP8 and factor:
+        # Small scales would otherwise leave nothing but zeros in so narrow a range.
+        input_limit, widest = sqrt(room / (factor * case.scale_d * largest_sum)), _WIDEST_FP8
+    extras = list(contents.extras)
     if case.activation == "gelu" and factor:
         # Only near 0 is there a curve to get wrong.
         input_limit = min(input_limit, (factor * sqrt(case.k)) ** -0.5)
-    widths = (operand.exact_count, _INTEGER_SPREAD) if operand.integer else (1.0, 1.0)
-    input_scale = _power_of_two_within(input_limit, widths[0])
-    output_scale = _power_of_two_within(room / (max(abs(beta), 1.0) * NORMAL_PEAK), widths[1])
-    # Factors within 1 of 0 cannot drive a result to infinity, however many there are.
-    operations = zip_longest(contents.extras, case.d_operations)
+        extras = [replace(bias, scale=_GELU_BIAS) for bias in extras]
+    for place, operation in enumerate(case.d_operations):
+        # Factors within 1 of 0 cannot drive a result to infinity, however many there are.
+        if operation == "multiply":
+            extras[place] = replace(extras[place], fill=Fill.UNIFORM)
+    input_scale = _power_of_two_within(input_limit, widest)
+    output_scale = _power_of_two_within(room / (max(abs(beta), 1.0) * NORMAL_PEAK), widest_output)
     return replace(
         contents,
         a=replace(contents.a, scale=input_scale),
         b=replace(contents.b, scale=input_scale),
         c=replace(contents.c, scale=output_scale),
-        extras=tuple(
-            replace(d, fill=Fill.UNIFORM) if o == "multiply" else d for d, o in operations
-        ),
+        extras=tuple(extras),
     ).poisoned(case)
 
 

@@ -76,13 +76,11 @@ def _probe(bench: Bench, case: Case) -> Reply:
 def _verify(bench: Bench, request: Verify) -> Reply:
     case = request.case
     operands = bench.place(case)
-    found, setback = Verification(), None
+    plan = plan_exact(case, bench.device.kind)
+    found, setback = Verification(plan.coverage, plan.launches), None
     try:
-        if case.activation != "gelu":
-            plan = plan_exact(case, bench.device.kind)
-            found = Verification(plan.coverage, plan.launches)
-            bench.watch.stage = "the exact pass"
-            exact_pass(bench, plan, operands)
+        bench.watch.stage = "the exact pass"
+        exact_pass(bench, plan, operands)
         bench.watch.stage = "the accuracy pass"
         call = bench.backend.bind(case, operands)
         accuracy, digest, failure = accuracy_pass(bench, case, operands, call)

@@ -46,8 +46,11 @@ def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
     try:
         for name in names:
             if found := _FILE.fullmatch(name):
-                scripts[name] = _normal(folder / found[1]), found[2]
-                own |= _with_imports(scripts[name][0])
+                script = _normal(folder / found[1])
+                home = _home_of(script)
+                module = ".".join(script.relative_to(home).with_suffix("").parts)
+                scripts[name] = home, module, found[2]
+                own |= _with_imports(home, script.relative_to(home).parts[0])
             else:
                 sources[name], package = _package(name)
                 files |= package
@@ -57,10 +60,11 @@ def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
             if not (matched := set(_files_in(matches, folder))):
                 raise UserError(f"ship: {quoted(pattern)} matches no file")
             own |= matched
-        root = Path(os.path.commonpath([path.parent for path in own] or [folder]))
+        homes = [home for home, _, _ in scripts.values()]
+        root = Path(os.path.commonpath([*(path.parent for path in own), *homes] or [folder]))
         files |= {f"files/{path.relative_to(root)}": path for path in own}
-        for name, (path, function) in scripts.items():
-            sources[name] = Source(f"files/{path.parent.relative_to(root)}", path.stem, function)
+        for name, (home, module, function) in scripts.items():
+            sources[name] = Source(f"files/{home.relative_to(root)}", module, function)
         if sum(path.stat().st_size for path in files.values()) > _LARGEST_SHIPMENT:
             raise UserError(f"the kernels' files may hold {_LARGEST_SHIPMENT >> 20} MiB in all")
         return pack({name: path.read_bytes() for name, path in files.items()}, sources)
@@ -78,7 +82,7 @@ def _installed() -> dict[str, str]:
 
 
 def _package(name: str) -> tuple[Source, dict[str, Path]]:
-    """The whole of the top-level package, as it is installed here."""
+    """The whole of the top-level package, as it is installed here, with its bundled libraries."""
     module, function = _installed().get(name, name).split(":")
     top = module.partition(".")[0]
     spec = find_spec(top) if top else None
@@ -90,14 +94,23 @@ def _package(name: str) -> tuple[Source, dict[str, Path]]:
     files = {
         f"packages/{path.relative_to(place.parent)}": path
         for place in (Path(str(each)) for each in places)
-        for path in _files_in([place.name], place.parent)
+        for path in _files_in([place.name, f"{top}.libs"], place.parent)
     }
     return Source("packages", module, function), files
 
 
-def _with_imports(script: Path) -> set[Path]:
-    """And the modules and packages beside it that it imports, and that those do."""
-    found, unread = {script}, [script]
+def _home_of(script: Path) -> Path:
+    """The folder to import it from: its own or, if it has relative imports, its package's."""
+    nodes = ast.walk(ast.parse(script.read_bytes(), str(script)))
+    if not any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+        return script.parent
+    return next(each for each in script.parents[1:] if not (each / "__init__.py").exists())
+
+
+def _with_imports(home: Path, first: str) -> set[Path]:
+    """A file or package, and the modules and packages beside it that it leads to importing."""
+    found = set(_files_in([first], home))
+    unread = [path for path in found if path.suffix == ".py"]
     while unread:
         path = unread.pop()
         for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
@@ -105,7 +118,7 @@ def _with_imports(script: Path) -> set[Path]:
             if isinstance(node, ast.ImportFrom) and not node.level:
                 modules.append(str(node.module))
             for top in (module.partition(".")[0] for module in modules):
-                new = set(_files_in([top, f"{top}.py"], script.parent)) - found
+                new = set(_files_in([top, f"{top}.py"], home)) - found
                 found |= new
                 unread += (each for each in new if each.suffix == ".py")
     return found

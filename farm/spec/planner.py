@@ -83,7 +83,8 @@ def make_plan(
             raise UserError(f"{job.path}: suite {quoted(suite.name)}: no case is left: {reasons}")
     if not plan.size:
         reasons = "; ".join({reason: None for count in counts for reason in count.dropped})
-        raise UserError(f"{job.path}: no case is left: {reasons}")
+        advice = "" if running else "; --include-disabled runs them"
+        raise UserError(f"{job.path}: no case is left: {reasons}{advice}")
     return plan
 
 

@@ -153,6 +153,10 @@ class Suite(Axes):
                 'shape: kind "contraction", and no other, has shapes such as '
                 "{ g = [2], m = [4, 8], n = [16], k = [32] }"
             )
+        if kind == "contraction" and not self.shape:
+            raise ValueError(
+                "shape is missing; write as { g = [2], m = [4, 8], n = [16], k = [32] }"
+            )
         if self.device_faults and kind != "contract":
             raise ValueError('device_faults belongs to kind "contract"')
         return self

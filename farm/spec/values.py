@@ -161,6 +161,8 @@ def scale(value: object) -> float:
 
 def algo(value: object) -> str:
     """`default`, `all` or -1, an index, or a configuration: a table, or words such as `id=6`."""
+    if isinstance(value, dict) and "start" in value:
+        raise ValueError('there are no ranges of instances; write a list, or "all"')
     if isinstance(value, dict):
         value = " ".join(f"{word}={number}" for word, number in value.items())
     text = str(value).strip().lower()
@@ -214,7 +216,10 @@ def shape(value: object) -> tuple[int, int, int]:
         found = re.fullmatch(r"\s*[xX×*,]\s*".join([r"(-?\d{1,30})"] * 3), value.strip())
         parts = [int(part) for part in found.groups()] if found else None
     if not isinstance(parts, list) or len(parts) != 3:
-        raise ValueError(f'{quoted(value)} is not a shape; write [m, n, k] or "MxNxK"')
+        raise ValueError(
+            f'{quoted(value)} is not a shape; write [m, n, k] or "MxNxK", or for a contraction '
+            '"G; M; N; K"'
+        )
     try:
         m, n, k = map(integer, parts)
     except ValueError as error:

@@ -20,6 +20,8 @@ from farm.store.selector import check_labels, select, select_one
 
 __all__ = ["label_run", "later_pins", "load_results", "load_runs", "load_side_by_side"]
 
+_OUTCOME = ("status", "failed_check")
+
 
 def load_results(
     selector: str = "latest",
@@ -34,8 +36,12 @@ def load_results(
 
 def load_side_by_side(selector: str = "latest", *, store: str | Path | None = None) -> pd.DataFrame:
     """Raises NoMatch if no problem was run in more than one way."""
-    rows = load_results(selector, store=store, columns=AGREEMENT_COLUMNS)
-    found = side_by_side(rows)
+    target = locate_store(store)
+    selection = select(target, selector, spellings=SPELLINGS)
+    # An outcome picks problems, each with all its variants.
+    outcome = {key: value for key, value in selection.equal.items() if key in _OUTCOME}
+    equal = {key: value for key, value in selection.equal.items() if key not in _OUTCOME}
+    found = side_by_side(read_rows(target, selection.run_ids, AGREEMENT_COLUMNS, equal), outcome)
     if found.empty:
         raise NoMatch(
             f"{quoted(selector)} has no cases that differ only in backend, layout, batch_mode, "

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from farm.model.errors import UserError
 from farm.workflows.observer import Observer
 from farm.workflows.order import Order
 from farm.workflows.run import Run
@@ -44,6 +45,8 @@ def tune(
         include_disabled=include_disabled,
         command="tune",
     )
+    if all(suite.only_kind == "contract" for suite in order.job().suites):
+        raise UserError(f"{job_path}: contract cases have no instances to tune")
     run = carry_out(order, observer or Observer())
     from farm.analysis.tuning import TUNING_COLUMNS, best_instances
     from farm.store.manifests import read_manifest

@@ -42,6 +42,7 @@ def test_variants_are_held_against_the_plainest_that_passed(tmp_path):
         ["batch_mode=strided", "", True, "fails where batch_mode=pointers passes"],
         ["batch_mode=pointers", 1.0, True, ""],
     ]
+    assert load_side_by_side("status=fail", store=tmp_path)["status"].tolist() == ["fail", "pass"]
     with pytest.raises(NoMatch, match="no cases that differ"):
         load_side_by_side("latest,m=3", store=tmp_path)
 
@@ -102,3 +103,10 @@ def test_a_disabled_suite_holds_up_only_a_gate_that_requires_it(
         add_run(tmp_path, on([result()], driver=driver), suites=[SuiteCount("dense", 1, 1), off])
     policy = f'baseline = "driver=580"\ncandidate = "driver=590"\nskus = "H100"\n{required}'
     assert qualify(write_job(policy, "policy.toml"), store=tmp_path).verdict == verdict
+
+
+def test_a_run_of_another_instance_does_not_open_the_gate(write_job, tmp_path):
+    for driver in ("580", "590"):
+        add_run(tmp_path, on([result(algo="1")], driver=driver), instance_index=1)
+    policy = write_job('baseline = "driver=580"\ncandidate = "driver=590"\nskus = "H100"')
+    assert qualify(policy, store=tmp_path).verdict == "incomplete"

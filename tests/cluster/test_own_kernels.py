@@ -100,14 +100,23 @@ def gemm(a, b, c, lda):
 
 
 def test_imported_neighbours_and_shipped_files_travel_and_two_of_one_name_stay_apart(start):
-    kernel = "from helper import FACTOR\n\ndef gemm(a, b, c):\n    c[...] = FACTOR * a @ b\n"
+    kernel = "def gemm(a, b, c):\n    from helper import FACTOR\n    c[...] = FACTOR * a @ b\n"
     reader = (
         "import pathlib\nFACTOR = int((pathlib.Path(__file__).parent / '../n.txt').read_text())"
     )
     files = {"old/k.py": kernel, "old/helper.py": reader, "n.txt": "1"}
     files |= {"new/k.py": kernel, "new/helper.py": "FACTOR = 2"}
     run = start(files, ["old/k.py:gemm", "new/k.py:gemm"], ship=["*.txt"])
-    assert (run().status, run("new/k.py:gemm").status) == ("pass", "fail")
+    assert [run(f"{age}/k.py:gemm").status for age in ("old", "new") * 2] == ["pass", "fail"] * 2
+
+
+def test_a_file_with_relative_imports_travels_with_its_package(start):
+    files = {
+        "pkg/__init__.py": "",
+        "pkg/plain.py": PLAIN,
+        "pkg/sub/k.py": "from ..plain import gemm",
+    }
+    assert start(files, ["pkg/sub/k.py:gemm"])().status == "pass"
 
 
 def test_an_entry_point_travels_with_its_package(start, tmp_path, monkeypatch):
@@ -140,6 +149,8 @@ def test_an_edit_changes_the_shipment_and_saving_again_does_not(tmp_path):
         (PLAIN, ["*.so"], "matches no file"),
         (PLAIN.replace("gemm", "other"), [], "no attribute 'gemm'"),
         ("import ctypes\nctypes.CDLL('./libmine.so')", [], "line 2.*`ship` in the job"),
+        (f"{PLAIN}gemm.instances = 3", [], "must be a list"),
+        (f"{PLAIN}gemm.instances = [1, 2]", [], "no parameter instance"),
         ("def gemm(a, b, c, alfa): pass", [], 'did you mean "alpha"'),
     ],
 )
@@ -182,7 +193,7 @@ gemm.capturable = False
         ("4", "pass", None),
     ]
     assert [each.algo for each in instances if each.time_us] == ["default", "4"]
-    assert instances[2].failed_check == Check.EXACT
+    assert instances[2].failed_check == Check.EXACT and not result.kernels
     assert (result.status, result.setback.check) == ("crash", Check.SEVERAL)
     assert re.fullmatch(
         r"instance 2: .*SIGABRT.*\(also failing: instance 1\)", result.setback.message

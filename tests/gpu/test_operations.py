@@ -162,3 +162,23 @@ def test_a_kernel_on_another_stream_is_never_timed(own, gpu):
     setback = serve(own(ELSEWHERE), SetUp(make_case(SHAPE), 0, None)).setback
     cupy.cuda.Device().synchronize()
     assert setback.check == Check.LIBRARY_STATUS and "launched nothing" in setback.message
+
+
+WAITING = """
+import cupy
+
+def gemm(a, b, c):
+    with cupy.cuda.Stream.null:
+        cupy.matmul(a, b, out=c)
+        cupy.cuda.get_current_stream().synchronize()
+
+gemm.capturable = False
+"""
+
+
+def test_work_on_the_default_stream_is_timed_too(own):
+    case = make_case((4096, 4096, 4096), layout="row")
+    reply = measure(own(WAITING), case)
+    assert reply.setback is None
+    # No GPU comes near this rate in f32, and an empty interval would be far above it.
+    assert case.flops / reply.replicate.time_us / 1e6 < 1000

@@ -68,7 +68,9 @@ def gemms(draw):
     if dtype[0] == "c":
         axes |= {"alpha_imag": draw(scalars), "beta_imag": draw(scalars)}
     elif dtype != "i8":
-        axes["epilogue"] = draw(st.sampled_from(["none", "bias", "relu", "bias_relu", "bias_gelu"]))
+        axes["epilogue"] = draw(
+            st.sampled_from(["none", "bias", "relu", "gelu", "bias_relu", "bias_gelu"])
+        )
     if dtype in FP8:
         scales = st.sampled_from([1.0, 0.01, 3.0])
         axes |= {"scale_a": draw(scales), "scale_b": draw(scales)}
@@ -170,6 +172,23 @@ def test_variants_give_the_same_bits_on_a_library_that_sums_in_order(plain_loops
         (make_case(SHAPE, "i8", beta=1.0), {"beta": 0.0}, Check.EXACT),
         (make_case(SHAPE, "e4m3", scale_a=1.01), {"scale_a": 1.0}, Check.EXACT),
         (make_case(SHAPE, "e5m2", scale_b=1.01), {"scale_b": 1.0}, Check.EXACT),
+        (
+            make_case(SHAPE, "e4m3", scale_a=1.02, scale_b=1.02),
+            {"scale_a": 1, "scale_b": 1},
+            Check.EXACT,
+        ),
+        (make_case(SHAPE, "e5m2", alpha=1.02), {"alpha": 1.0}, Check.EXACT),
+        (make_case((64, 64, 4096), "bf16", epilogue="bias_gelu"), {"k": 4095}, Check.EXACT),
+        (
+            make_case((64, 64, 256), "e4m3", epilogue="gelu", scale_d=0.001),
+            {"alpha": 0.0},
+            Check.EXACT,
+        ),
+        (
+            make_case((128, 128, 256), "e4m3", epilogue="bias_gelu"),
+            {"epilogue": "bias_relu"},
+            Check.ACCURACY,
+        ),
         (make_case(SHAPE, "e4m3", scale_d=0.99), {"scale_d": 1.0}, Check.EXACT),
         (make_case(SHAPE, "bf16", epilogue="bias_relu"), {"epilogue": "bias"}, Check.EXACT),
         (make_case(SHAPE, "bf16", epilogue="bias"), {"epilogue": "none"}, Check.EXACT),
@@ -325,3 +344,9 @@ def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openb
     bench = replace(openblas, backend=Accepting(openblas.backend))
     assert "would launch endless" in measure(bench, probing("negative_batch")).setback.message
     assert made == [-1]
+
+
+def test_small_scales_still_leave_an_8_bit_output_something_to_get_wrong(openblas):
+    case = make_case((64, 64, 256), "e4m3", scale_a=0.01, scale_b=0.01)
+    accuracy = measure(openblas, case).verification.accuracy
+    assert accuracy.frobenius_error == pytest.approx(0.026, rel=0.2)
