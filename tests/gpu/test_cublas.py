@@ -7,9 +7,9 @@ import pytest
 
 from farm import backends
 from farm.measure.pool import Pool
-from farm.model.backend import Call
+from farm.model.backend import Backend, Call
 from farm.model.errors import LibraryError
-from farm.model.formats import TYPE_COMBINATIONS
+from farm.model.formats import FORMATS, TYPE_COMBINATIONS
 from farm.model.result import Check, Status
 from farm.spec.job import read_job
 from farm.spec.planner import make_plan
@@ -22,7 +22,7 @@ def gpu_case(shape=(255, 129, 300), dtype="f16", **axes):
     return make_case(shape, dtype, "cublas", **axes)
 
 
-class Tampered:
+class Tampered(Backend):
     """Runs another case than the one asked for, or overwrites a byte afterwards."""
 
     def __init__(self, bench, change, scribble):
@@ -46,7 +46,11 @@ def tampered(bench, scribble=None, **change):
     return replace(bench, backend=Tampered(bench, change, scribble))
 
 
-@pytest.mark.parametrize("dtype, out_dtype, compute", sorted(TYPE_COMBINATIONS))
+@pytest.mark.parametrize(
+    "dtype, out_dtype, compute",
+    # The 8-bit types take no odd sizes, and have tests of their own.
+    sorted(types for types in TYPE_COMBINATIONS if FORMATS[types[0]].size > 1),
+)
 @pytest.mark.parametrize("layout", ["col", "row"])
 def test_every_type_passes_in_every_transpose(bench, dtype, out_dtype, compute, layout):
     for transpose in ("NN", "NT", "TN", "TT"):

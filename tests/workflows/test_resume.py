@@ -1,5 +1,6 @@
 """Resuming, a store that fails under a run, and what must not reach the store."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from farm.analysis import speed
 from farm.cluster.session import embedded_ray
 from farm.model.errors import UserError
 from farm.store import lease, writer
@@ -89,7 +91,11 @@ def test_resuming_runs_the_cases_of_a_damaged_part_again(faulty_library, tmp_pat
     assert done.store.run_file(done.run_id, f"damaged-{part.name}").exists()
 
 
-def test_a_run_that_is_stopped_while_it_confirms_goes_on_from_there(faulty_library, tmp_path):
+def test_a_run_that_is_stopped_while_it_confirms_goes_on_from_there(
+    faulty_library, tmp_path, monkeypatch
+):
+    # A busy machine can slow the calibration a hundredfold, which would excuse the case.
+    monkeypatch.setattr(speed, "_CALIBRATION_NOISE", math.inf)
     options = "compare.budget_s = 600", 'threshold = "400%"'
     run(FleetJob(tmp_path, faulty_library, *options, cases=1))
     job = FleetJob(tmp_path, faulty_library, *options, cases=1, FAULT="slow")
