@@ -6,8 +6,9 @@ from typing import Any
 from farm import Unsupported
 
 SOURCE = """
-extern "C" __global__ void tiled(const float* a, const float* b, float* c, int m, int n, int k,
-                                 long long lda, long long ldb, long long ldc) {
+// CuPy passes a Python int as a long long.
+extern "C" __global__ void tiled(const float* a, const float* b, float* c, long long m, long long n,
+                                 long long k, long long lda, long long ldb, long long ldc) {
     __shared__ float from_a[TILE][TILE], from_b[TILE][TILE];
     int x = threadIdx.x, y = threadIdx.y;
     int row = blockIdx.x * TILE + x, col = blockIdx.y * TILE + y;

@@ -1,5 +1,5 @@
-// The GPU's side of farm.model.device.Device. generator.py, reference.py and cpu.py compute the same
-// things, and the GPU tests hold the two together. No header is included, so NVRTC can compile it.
+// The GPU's side of farm.model.device.Device. generator.py, reference.py and cpu.py compute the
+// same things, and the GPU tests hold the two together. With no header, NVRTC alone compiles it.
 
 typedef unsigned long long u64;
 
@@ -221,8 +221,9 @@ extern "C" __global__ void fill(Matrix x, u64 copies, Pattern inside, Pattern ou
         bool is_inside = locate(x, position, at);
 #pragma unroll 1
         for (u64 part = 0; part < x.parts; part++) {
-            double value = is_inside ? generate(inside, index_of(x, at), at.row, at.col, x.cols, part)
-                                     : generate(outside, position, position, 0, 1, part);
+            double value = is_inside
+                               ? generate(inside, index_of(x, at), at.row, at.col, x.cols, part)
+                               : generate(outside, position, position, 0, 1, part);
             u64 bits = encode(x.format, is_inside && part && x.conjugated ? -value : value);
             for (u64 copy = 0; copy < copies; copy++)
                 store_bits(x.start + copy * x.stride, x.format, position * x.parts + part, bits);
@@ -239,7 +240,8 @@ extern "C" __global__ void digest(Matrix x, u64 copies, u64* sums) {
 #pragma unroll 1
         for (u64 part = 0; part < x.parts; part++)
             for (u64 copy = 0; copy < copies; copy++) {
-                u64 bits = load_bits(x.start + copy * x.stride, x.format, position * x.parts + part);
+                const char* buffer = x.start + copy * x.stride;
+                u64 bits = load_bits(buffer, x.format, position * x.parts + part);
                 sum += hashed(bits, index * x.parts + part);
             }
         if (is_inside) inside += sum;
@@ -374,7 +376,8 @@ struct Loader {
 // like `judge` below: with all their branches in one function, the assembler takes minutes.
 template <int FORMAT>
 __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index corner, int a_part,
-                                        int b_part, volatile double* sums, volatile float* squares) {
+                                        int b_part, volatile double* sums,
+                                        volatile float* squares) {
     Loader<FORMAT> rows(a, false, corner.member, corner.row, a_part);
     Loader<FORMAT> cols(b, true, corner.member, corner.col, b_part);
     bool negative = FORMAT < 0 && (a_part & b_part ^ a_part & a.conjugated ^ b_part & b.conjugated);
