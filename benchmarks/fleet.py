@@ -35,7 +35,7 @@ SETUPS, SAMPLES = 6, 7
 class Idler:
     """Its results are as large as a GPU's, and no two are alike."""
 
-    def __init__(self, seconds, environments, settings, backends, slot, sharers):
+    def __init__(self, seconds, environments, settings, backends, slot, sharers, **others):
         sku, driver, uuid = cpu_card(slot)
         device = DeviceInfo("cpu", sku, uuid, 1 << 30, driver)
         library = LibraryInfo("none", "0", "/lib.so", "ab12", None)

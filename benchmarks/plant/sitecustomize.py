@@ -22,7 +22,7 @@ extern "C" __global__ void spin(long long cycles) {
 """
 
 _planted = json.loads(Path(os.environ["PLANTED"]).read_text())
-_set_up, _capture = requests._set_up, Bench.capture
+_set_up, _capture = requests.set_up, Bench.capture
 _microseconds = 0.0
 
 
@@ -55,5 +55,5 @@ def _spinning_capture(bench: Bench, calls: list[Call]) -> Any:
     return _capture(bench, [*calls[:-1], Call(last, calls[-1].symbol)])
 
 
-requests._set_up = _noting_set_up
+requests.set_up = _noting_set_up
 Bench.capture = _spinning_capture
