@@ -16,6 +16,7 @@ from farm.cluster.session import session
 from farm.model.errors import Incomplete, UserError
 from farm.model.manifest import Manifest
 from farm.model.plan import Plan
+from farm.model.result import FAILING
 from farm.model.settings import DeviceKind, Settings
 from farm.spec.job import Job
 from farm.store.files import check_writable
@@ -147,9 +148,11 @@ def _work(
 
 
 def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None) -> Run:
-    columns = {*SUMMARY_COLUMNS, *VARIANT_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
+    columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
     try:
-        rows = read_rows(store, [run.run_id], list(columns))
+        # The axes would double a large run's memory, and only a failure needs them.
+        fails = read_rows(store, [run.run_id], ["status"])["status"].isin(FAILING).any()
+        rows = read_rows(store, [run.run_id], list(columns.union(VARIANT_COLUMNS if fails else ())))
         comparisons = judge.comparisons(run)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
