@@ -8,10 +8,13 @@ import pandas as pd
 from farm.model.case import Case
 from farm.model.manifest import Manifest
 
-__all__ = ["CALIBRATIONS", "MODE", "PROBLEM", "SIDE_COLUMNS", "Side"]
+__all__ = ["CALIBRATIONS", "MODE", "PLACE", "PROBLEM", "SIDE_COLUMNS", "Side"]
 
 # Times compare only where all of these agree.
 MODE = ["device_name", "cache", "method_version"]
+
+# One software stack on one SKU, in one run.
+PLACE = ["run_id", "environment", "device_name", "driver_version"]
 
 # Where these agree, so do the operands, and the right answer.
 PROBLEM = [

@@ -8,10 +8,11 @@ import pandas as pd
 from farm.analysis.waivers import IssueReport, cause_of_failure, covered, waived_rows
 from farm.model.errors import ExitCode
 from farm.model.known_issue import KnownIssue
+from farm.model.plan import SuiteCount
 from farm.model.result import FAILING, Status
 from farm.model.verdict import Flag
 
-__all__ = ["SUMMARY_COLUMNS", "Summary", "status_counts", "summarize"]
+__all__ = ["SUMMARY_COLUMNS", "Summary", "in_suite_order", "status_counts", "summarize"]
 
 SUMMARY_COLUMNS = (
     *("case_id", "name", "suite", "environment", "status", "failed_check", "message"),
@@ -43,6 +44,12 @@ class Summary:
     @property
     def headline(self) -> str:
         return f"{_WORDS[self.exit_code]}: {self.tally}."
+
+
+def in_suite_order(rows: pd.DataFrame, suites: Sequence[SuiteCount]) -> pd.DataFrame:
+    """As the job has them. Within a suite, the rows keep their order."""
+    places = {suite.name: place for place, suite in enumerate(suites)}
+    return rows.sort_values("suite", key=lambda names: names.map(places), kind="stable")
 
 
 def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -10,13 +10,10 @@ from farm.backends._arrays import address_of, tensor_of
 from farm.model.arrays import numpy_type
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.contraction import Contraction, contraction_of
+from farm.model.contraction import AS_MATRICES, Contraction, contraction_of
 from farm.model.matrix import Matrix, Operands
 
 __all__ = ["Lowering", "store_result"]
-
-# The groups that are the rows and the columns of A, B and E.
-_SIDES = ("mk", "kn", "mn")
 
 
 class Lowering:
@@ -30,8 +27,8 @@ class Lowering:
             for group, modes in problem.groups.items()
         }
         matrices, self._copies = [], []
-        for x, stored, sides in zip(operands[:3], problem.tensors, _SIDES, strict=True):
-            groups = [order[group] for group in f"g{sides}"]
+        for x, stored, sides in zip(operands[:3], problem.tensors, AS_MATRICES, strict=True):
+            groups = [order[group] for group in sides]
             tensor, copy = tensor_of(xp, x, problem.shape(stored)), None
             if (matrix := _as_matrix(problem, x, stored, groups)) is None:
                 wanted = "".join(groups)

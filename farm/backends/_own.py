@@ -20,7 +20,7 @@ from farm.model.matrix import Operands
 from farm.model.result import Algorithm
 from farm.model.settings import DeviceKind
 from farm.model.shipment import Source, sources_in
-from farm.model.spelling import unknown
+from farm.model.spelling import on_one_line, unknown
 
 __all__ = ["Own"]
 
@@ -141,5 +141,4 @@ class Own(Backend):
         frames = traceback.extract_tb(error.__traceback__)
         own = [each for each in frames if Path(each.filename).is_relative_to(self._shipped)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        words = "".join(each if each.isprintable() else " " for each in str(error)).split()
-        return f"{type(error).__name__}: {' '.join(words)}{place}"
+        return f"{type(error).__name__}: {on_one_line(str(error))}{place}"

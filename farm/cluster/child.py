@@ -21,7 +21,7 @@ from farm.model.host import host_name
 from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Start
 from farm.model.result import Setback, Status
 from farm.model.settings import HIDDEN, Environment
-from farm.model.spelling import quoted
+from farm.model.spelling import on_one_line, quoted
 from farm.model.watch import Watch
 
 __all__ = ["MOST_KILLS", "Child", "Killed"]
@@ -237,8 +237,8 @@ class Child:
         self._output.seek(start := max(0, size - _LAST_WORDS_BYTES - spare))
         text = self._output.read().decode(errors="replace")
         text = self._hidden(text, cut=spare if start else 0)
-        words = "".join(each if each.isprintable() else " " for each in text).split()
-        return f"; its last output: {' '.join(words)}" if words else ""
+        words = on_one_line(text)
+        return f"; its last output: {words}" if words else ""
 
     def _hidden(self, text: str, cut: int = 0) -> str:
         """The text from `cut` on, without the values of `env`. A file's path is no secret."""

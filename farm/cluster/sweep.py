@@ -91,7 +91,7 @@ def _instance(algo: str, result: Result, time_us: float | None, twin: str | None
         result.status,
         setback.check if setback else None,
         setback.message if setback else None,
-        " + ".join(kernel.name for kernel in result.kernels) or None,
+        result.kernel,
         result.algorithm,
         None if setback else time_us,
         twin,

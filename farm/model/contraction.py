@@ -6,7 +6,15 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-__all__ = ["GROUPS", "Contraction", "Sizes", "contraction_of", "modes_text", "split_einsum"]
+__all__ = [
+    "AS_MATRICES",
+    "GROUPS",
+    "Contraction",
+    "Sizes",
+    "contraction_of",
+    "modes_text",
+    "split_einsum",
+]
 
 GROUPS = "gmnk"
 
@@ -15,7 +23,7 @@ Sizes = tuple[tuple[int, ...], ...]
 
 # The groups of A, B and E: as they are stored by default, and as batch, rows and columns.
 _STORED = ("gmk", "gnk", "gmn")
-_AS_MATRICES = ("gmk", "gkn", "gmn")
+AS_MATRICES = ("gmk", "gkn", "gmn")
 
 
 class Contraction(NamedTuple):
@@ -39,7 +47,7 @@ class Contraction(NamedTuple):
         stored = self.tensors[tensor]
         if stored == "".join(self.groups[group] for group in _STORED[tensor]):
             return ()
-        steps = self.strides("".join(self.groups[group] for group in _AS_MATRICES[tensor]))
+        steps = self.strides("".join(self.groups[group] for group in AS_MATRICES[tensor]))
         return tuple((self.sizes[mode], steps[mode]) for mode in stored)
 
 

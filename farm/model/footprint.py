@@ -31,6 +31,7 @@ _LAUNCH_SECONDS = 3e-6
 
 # Verifying and timing a case take this long for nothing, for each FLOP and for each byte.
 _EFFORT = {"gpu": (0.025, 2e-13, 2e-10), "cpu": (0.08, 8e-10, 5e-8)}
+# cuBLASLt offers about eight instances, and then a challenger is confirmed.
 _SWEEP_EFFORT = 10
 
 # A replay has a few microseconds of overhead of its own: about 1% of a graph this long.

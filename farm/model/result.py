@@ -240,6 +240,11 @@ class Result(_Travelling):
         return self.setback.status if self.setback else Status.PASS
 
     @property
+    def kernel(self) -> str | None:
+        """The names of what one call launches."""
+        return " + ".join(kernel.name for kernel in self.kernels) or None
+
+    @property
     def timing(self) -> Timing | None:
         """A case that did not pass has no time, however fast it was."""
         if self.setback or not self.replicates:

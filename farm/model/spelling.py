@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
-__all__ = ["counted", "is_one_line", "listed", "quoted", "unknown"]
+__all__ = ["counted", "is_one_line", "listed", "on_one_line", "quoted", "unknown"]
 
 # Below this likeness a suggestion misleads more than a list does.
 _CLOSE = 0.6
@@ -16,6 +16,11 @@ _LONGEST_LIST = 12
 def is_one_line(text: str) -> bool:
     """No line breaks, nothing that would steer a terminal, and nothing that UTF-8 cannot hold."""
     return not any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text)
+
+
+def on_one_line(text: str) -> str:
+    """What a library printed or raised, with a space for each run of what cannot be shown."""
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 
 
 def quoted(value: object) -> str:

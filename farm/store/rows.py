@@ -34,7 +34,7 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         "replicates": [_replicate(each) for each in result.replicates],
         "confirmations": [],
         "grid": " + ".join(_grid(kernel) for kernel in result.kernels if kernel.grid) or None,
-        "kernel": " + ".join(kernel.name for kernel in result.kernels) or None,
+        "kernel": result.kernel,
         "kernels": [_fields(kernel) for kernel in result.kernels],
         "schema_version": SCHEMA_VERSION,
         "seed": run.settings.seed,

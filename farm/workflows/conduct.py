@@ -8,7 +8,7 @@ from itertools import chain
 
 from farm import __version__
 from farm.analysis.agreement import VARIANT_COLUMNS, passing_variants
-from farm.analysis.summary import SUMMARY_COLUMNS, summarize
+from farm.analysis.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.waivers import ISSUE_COLUMNS
 from farm.cluster.crew import Crew
 from farm.cluster.hiring import hire
@@ -156,8 +156,7 @@ def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None)
         comparisons = judge.comparisons(run)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
-    places = {suite.name: place for place, suite in enumerate(run.suites)}
-    rows = rows.sort_values("suite", key=lambda suites: suites.map(places), kind="stable")
+    rows = in_suite_order(rows, run.suites)
     rows["passing_variants"] = passing_variants(rows)
     summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in run.suites if s.disabled]

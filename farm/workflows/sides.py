@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from farm.analysis.differences import STACK_COLUMNS
-from farm.analysis.sides import MODE, SIDE_COLUMNS, Side
+from farm.analysis.sides import MODE, PLACE, SIDE_COLUMNS, Side
 from farm.model.errors import NoMatch, UserError
 from farm.model.manifest import Manifest
 from farm.model.patterns import full_version
@@ -24,8 +24,6 @@ __all__ = ["Chooser", "check_comparable", "load_side", "stacks_of"]
 
 # Of one job on one set of SKUs. Each narrows the intervals, and each must be read.
 _MOST_RUNS = 5
-
-_PLACE = ["run_id", "environment", "device_name", "driver_version"]
 
 
 class Chooser:
@@ -87,11 +85,9 @@ class Chooser:
         if whole.equal == selection.equal:
             return side
         # A library picks the environments that hold it, with whatever other backends they ran.
-        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[_PLACE])
+        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[PLACE])
         side = side.only(
-            lambda rows: (
-                rows["library_version"].notna() & rows.set_index(_PLACE).index.isin(places)
-            ),
+            lambda rows: rows["library_version"].notna() & rows.set_index(PLACE).index.isin(places),
             selector,
         )
         return replace(side, asked=frozenset(selection.equal))
@@ -221,7 +217,7 @@ def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
         return {tuple(map(each.get, columns)) for each in selection.stacks(run)}
 
     def builds(run: Manifest) -> dict[tuple[object, ...], object]:
-        columns = (*_PLACE[1:], "backend")
+        columns = (*PLACE[1:], "backend")
         found = selection.stacks(run)
         return {tuple(map(each.get, columns)): each.get("library_build_id") for each in found}
 

@@ -48,12 +48,11 @@ def tune(
     if all(suite.only_kind == "contract" for suite in order.job().suites):
         raise UserError(f"{job_path}: contract cases have no instances to tune")
     run = carry_out(order, observer or Observer())
+    from farm.analysis.summary import in_suite_order
     from farm.analysis.tuning import TUNING_COLUMNS, best_instances
     from farm.store.manifests import read_manifest
     from farm.store.reader import read_rows
 
     manifest = read_manifest(run.store, run.run_id)
-    places = {suite.name: place for place, suite in enumerate(manifest.suites)}
     rows = read_rows(run.store, [run.run_id], TUNING_COLUMNS).sort_values(["m", "n", "k", "name"])
-    rows = rows.sort_values("suite", key=lambda suites: suites.map(places), kind="stable")
-    return Tuning(run, best_instances(rows, manifest.criteria))
+    return Tuning(run, best_instances(in_suite_order(rows, manifest.suites), manifest.criteria))
