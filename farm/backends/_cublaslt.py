@@ -30,6 +30,8 @@ _CONFIG = {
     for word, name in zip(ALGO_WORDS, _ATTRIBUTES, strict=True)
 }
 
+_TILES = {tile.value: tile.name.removeprefix("TILE_").lower() for tile in api.MatmulTile}
+
 # Unless it is told otherwise, the heuristic assumes this of every pointer.
 _FULL_ALIGNMENT = 256
 
@@ -148,10 +150,9 @@ def describe(algo: bytes) -> Algorithm:
         word: _get("matmul_algo_config", held.ctypes.data, attribute)
         for word, attribute in _CONFIG.items()
     }
-    # A newer library has tiles that the bindings cannot name.
-    tiles = {tile.value: tile.name.removeprefix("TILE_").lower() for tile in api.MatmulTile}
     text = " ".join(f"{word}={number}" for word, number in config.items())
-    tile = tiles.get(config["tile"], f"number {config['tile']}")
+    # A newer library has tiles that the bindings cannot name.
+    tile = _TILES.get(config["tile"], f"number {config['tile']}")
     return Algorithm(config["id"], tile, config["split_k"], text)
 
 

@@ -16,6 +16,7 @@ from farm.cli import (
     devices,
     fleet,
     history,
+    hunt,
     init,
     label,
     plan,
@@ -39,7 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RUNNING = init, plan, submit, tune, replay
+_RUNNING = init, plan, submit, tune, hunt, replay
 for module in (*_RUNNING, results, compare, qualify, history, fleet, dashboard, devices):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
         module.command

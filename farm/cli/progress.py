@@ -42,6 +42,11 @@ class Reporter(Observer):
         if packages := dict.fromkeys(str(each) for one in environments for each in one.packages):
             _say(f"Installing on each node, unless it has them: {', '.join(packages)}")
 
+    def told(self, news: str) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+        _say(news)
+
     def revisiting(self, cases: int, left_out: int) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
@@ -57,6 +62,10 @@ class Reporter(Observer):
         for incident in manifest.incidents:
             _say(incident.text)
         self._began = self._last_line = time.monotonic()
+        self._counts.clear()
+        self._effort = self._effort_done = 0.0
+        for earlier in self._bar.task_ids:
+            self._bar.remove_task(earlier)
         self._task = self._bar.add_task("")
         self._bar.start()
 

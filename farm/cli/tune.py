@@ -1,6 +1,5 @@
 """`farm tune`"""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,7 +17,7 @@ from farm.cli.options import (
     parse_mask,
 )
 from farm.cli.output import print_csv, print_json, print_table, write_csv, write_json
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import Incomplete
 
 EXAMPLE = "farm tune llm.toml -k decode --out tuned"
 
@@ -46,13 +45,10 @@ def command(
     Exit codes: 0 all good, 1 an instance failed, 2 bad input, 3 incomplete.
     """
     from farm.cli.progress import progress
+    from farm.workflows.outputs import check_folder, writing_to
     from farm.workflows.tune import tune
 
-    nearest = next(
-        folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists()
-    )
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"--out: {nearest} is no folder that can be written")
+    check_folder(out)
     with progress() as observer:
         try:
             tuning = tune(
@@ -71,13 +67,11 @@ def command(
     header, records = list(cases.columns), list[Any](cases.to_dict("records"))
     paths = [out / f"{job_path.stem}.tuned.{suffix}" for suffix in ("csv", "json")]
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with paths[0].open("w", encoding="utf-8") as file:
-            write_csv(file, header, records)
-        with paths[1].open("w", encoding="utf-8") as file:
-            write_json(file, records)
-    except OSError as error:
-        raise Incomplete(f"cannot write to {out}: {error.strerror}") from None
+        with writing_to(out):
+            with paths[0].open("w", encoding="utf-8") as file:
+                write_csv(file, header, records)
+            with paths[1].open("w", encoding="utf-8") as file:
+                write_json(file, records)
     finally:
         _show(output, header, records)
     print(*run.notes, *run.headlines, sep="\n", file=sys.stderr)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -18,7 +19,7 @@ from farm.cluster.wheels import install, receive
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.fingerprint import Fingerprint
 from farm.model.host import host_name
-from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Start
+from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Screening, Start
 from farm.model.result import Setback, Status
 from farm.model.settings import HIDDEN, Environment
 from farm.model.spelling import on_one_line, quoted
@@ -70,12 +71,19 @@ class Child:
     def __init__(self, start: Start, shipment: bytes | None = None) -> None:
         self.environment = start.environment.name
         self.fingerprints: dict[str, Fingerprint] = {}
+        self.axes: dict[str, frozenset[str]] = {}
+        """Those that each backend honours."""
         self._start, self._shipment, self._watch = start, shipment, Watch()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    @property
+    def position(self) -> int:
+        """Of the last case that it took up, among those of a `Screening`."""
+        return self._watch.position
 
     def install(self) -> None:
         """The environment's packages and the job's own kernels, unless this node has them."""
@@ -132,9 +140,14 @@ class Child:
         if self.fingerprints and _builds(self.fingerprints) != _builds(answer.fingerprints):
             self.stop()
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
-        self.fingerprints = answer.fingerprints
+        self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
-    def ask(self, request: Request, seconds: float) -> tuple[Reply, float]:
+    def ask(
+        self,
+        request: Request | Screening,
+        seconds: float,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> tuple[Reply, float]:
         """The reply, and how many of the case's remaining `seconds` it used. Raises Killed."""
         if self._process is None or not self._accepts(request):
             self.stop()
@@ -142,6 +155,7 @@ class Child:
             self.await_ready()
             if not self._accepts(request):
                 raise Unfit(f"environment {quoted(self.environment)} takes no more cases")
+        meanwhile()
         try:
             reply = self._await_reply(seconds)
         except (EOFError, OSError):
@@ -150,12 +164,7 @@ class Child:
                 self.stop()
                 raise Killed(cause) from None
             reply = Reply(Setback(Status.CRASH, cause + self._last_words()))
-        if (
-            (setback := reply.setback)
-            and setback.status != Status.CRASH
-            and not setback.wrong_count
-        ):
-            reply = replace(reply, setback=replace(setback, message=self._hidden(setback.message)))
+        reply = self._without_secrets(reply)
         if reply.setback and reply.setback.status in (Status.CRASH, Status.TIMEOUT):
             self.stop()
         return reply, self._watch.seconds
@@ -171,6 +180,14 @@ class Child:
         self._connection.close()
         self._output.close()
 
+    def _without_secrets(self, reply: Reply) -> Reply:
+        if reply.each:
+            return replace(reply, each=tuple(map(self._without_secrets, reply.each)))
+        setback = reply.setback
+        if not setback or setback.status == Status.CRASH or setback.wrong_count:
+            return reply
+        return replace(reply, setback=replace(setback, message=self._hidden(setback.message)))
+
     def _refusal(self, reason: str) -> Exception:
         place = f"environment {quoted(self.environment)} on {host_name()}"
         reason = self._hidden(reason)
@@ -178,7 +195,7 @@ class Child:
             return Unfit(f"{place} does not start again: {reason}")
         return UserError(f"{place}: {reason}")
 
-    def _accepts(self, request: Request) -> bool:
+    def _accepts(self, request: Request | Screening) -> bool:
         """A process that died or hung before it took up a case says nothing about that case."""
         self._output.truncate(0)
         self._watch.reset()

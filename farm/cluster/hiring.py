@@ -9,6 +9,7 @@ from farm.cluster.admission import Admission
 from farm.cluster.backlog import Backlog
 from farm.cluster.calls import Calls
 from farm.cluster.crew import Crew
+from farm.cluster.party import Party
 from farm.cluster.roster import Roster, Stage
 from farm.cluster.session import Capacity, is_reachable
 from farm.cluster.waits import Waits
@@ -17,7 +18,7 @@ from farm.model.errors import UserError
 from farm.model.fleet import Coverage, FleetRules, Target
 from farm.model.settings import Environment, Settings
 
-__all__ = ["hire"]
+__all__ = ["hire", "hire_party"]
 
 # The run begins without those that are still missing this long after the last one came: cards
 # that are busy, and nodes that are slow to answer or to load. They join later.
@@ -44,39 +45,73 @@ def hire(
 
     A run that is resumed gives its `earlier` coverage, and the shared targets that are `owed` rows.
     """
-    calls, admission = Calls(), Admission(rules, earlier)
+    with _roster(capacity, environments, settings, backends, rules, earlier, shipment) as roster:
+        if rules.screened and roster.cap and roster.cap < len(roster.pools):
+            raise UserError(f"to screen {len(roster.pools)} SKUs and drivers takes as many workers")
+        if earlier:
+            present = {target for node in roster.census.nodes.values() for target in node.targets}
+            roster.admission.check_resumable(owed, present)
+        done = {t for t in earlier.targets if t not in owed} if earlier else set()
+        _gather(roster, set() if rules.screened or revisits else done)
+        if earlier:
+            _check_stacks(roster, owed)
+        _check_loaded(roster)
+        backlog = Backlog(capacity.kind, [each.name for each in environments], rules.screened)
+        waits = Waits(roster, rules.wait_s, nodes_may_join=not capacity.is_private)
+        yield Crew(roster.calls, roster, backlog, waits, rules, revisits, earlier)
+
+
+@contextmanager
+def hire_party(
+    capacity: Capacity,
+    environments: Sequence[Environment],
+    settings: Settings,
+    backends: Iterable[str],
+    rules: FleetRules,
+    shipment: bytes | None,
+) -> Iterator[Party]:
+    """As `hire`, for errands."""
+    with _roster(capacity, environments, settings, backends, rules, None, shipment) as roster:
+        _gather(roster, ())
+        _check_loaded(roster)
+        yield Party(roster, Waits(roster, rules.wait_s, nodes_may_join=not capacity.is_private))
+
+
+@contextmanager
+def _roster(
+    capacity: Capacity,
+    environments: Sequence[Environment],
+    settings: Settings,
+    backends: Iterable[str],
+    rules: FleetRules,
+    earlier: Coverage | None,
+    shipment: bytes | None,
+) -> Iterator[Roster]:
+    """It knows the cluster's nodes, and has no members yet."""
     names = tuple(sorted(backends))
     make_worker = partial(
         Worker, environments, settings, names, kind=capacity.kind, shipment=shipment
     )
     cap = min(filter(None, (capacity.workers, rules.max_gpus)), default=None)
-    roster = Roster(calls, capacity, admission, make_worker, cap)
+    roster = Roster(Calls(), capacity, Admission(rules, earlier), make_worker, cap)
     try:
-        _survey(calls, roster)
-        if rules.screened and cap and cap < len(roster.pools):
-            raise UserError(f"to screen {len(roster.pools)} SKUs and drivers takes as many workers")
-        if earlier:
-            present = {target for node in roster.census.nodes.values() for target in node.targets}
-            admission.check_resumable(owed, present)
-        done = {t for t in earlier.targets if t not in owed} if earlier else set()
-        _gather(calls, roster, set() if rules.screened or revisits else done)
-        if earlier:
-            _check_stacks(roster, owed)
-        if not roster.ready and not roster.at(Stage.ASKED, Stage.LOADING):
-            roster.refuse()
-        backlog = Backlog(capacity.kind, [each.name for each in environments], rules.screened)
-        waits = Waits(roster, rules.wait_s, nodes_may_join=not capacity.is_private)
-        yield Crew(calls, roster, backlog, waits, rules, revisits, earlier)
+        _survey(roster)
+        yield roster
     finally:
         for member in list(roster.members) if is_reachable() else ():
             roster.dismiss(member)
 
 
-def _survey(calls: Calls, roster: Roster) -> None:
+def _check_loaded(roster: Roster) -> None:
+    if not roster.ready and not roster.at(Stage.ASKED, Stage.LOADING):
+        roster.refuse()
+
+
+def _survey(roster: Roster) -> None:
     deadline = time.monotonic() + _SLOW_SECONDS
     roster.survey()
     while roster.census.silent and time.monotonic() < deadline:
-        calls.attend(_LOOK_SECONDS)
+        roster.calls.attend(_LOOK_SECONDS)
         roster.survey()
     if flawed := [node for node in roster.census.nodes.values() if node.flaw]:
         more = f" (and {len(flawed) - 1} more)" if flawed[1:] else ""
@@ -85,7 +120,7 @@ def _survey(calls: Calls, roster: Roster) -> None:
         )
 
 
-def _gather(calls: Calls, roster: Roster, done: Collection[Target]) -> None:
+def _gather(roster: Roster, done: Collection[Target]) -> None:
     roster.progressed, staffed = time.monotonic(), 0.0
     while True:
         if time.monotonic() - staffed >= _LOOK_SECONDS or not roster.at(Stage.ASKED, Stage.LOADING):
@@ -98,7 +133,7 @@ def _gather(calls: Calls, roster: Roster, done: Collection[Target]) -> None:
                 break
         elif not roster.at(Stage.ASKED) or quiet > _BUSY_SECONDS:
             break
-        calls.attend(_LOOK_SECONDS)
+        roster.calls.attend(_LOOK_SECONDS)
     roster.admit()
 
 

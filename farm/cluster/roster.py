@@ -85,12 +85,8 @@ class Roster:
         """Of every card that has been ready, each with that card."""
         self.incidents: list[Incident] = []
         self.progressed = time.monotonic()
-        self._calls, self.kind, self._make_worker, self._cap = (
-            calls,
-            capacity.kind,
-            make_worker,
-            cap,
-        )
+        self.calls, self.kind, self.cap = calls, capacity.kind, cap
+        self._make_worker = make_worker
         self._actor: Any = ray.remote(Seat)
         self._reported: set[str] = set()
         self._deaths: Counter[str] = Counter()
@@ -134,14 +130,14 @@ class Roster:
         free = {pool: max(0, seats[pool]) for pool in self.pools if pool in needed or pool in kept}
         # Those that have cards keep their turn, or a tight cap would pass its cards to and fro.
         turns = sorted(free, key=lambda pool: (not working[pool], self._passed_over.get(pool, 0.0)))
-        given = allot({pool: free[pool] for pool in turns}, self._cap)
+        given = allot({pool: free[pool] for pool in turns}, self.cap)
         self.rationed = {pool for pool in needed if free.get(pool) and not given[pool]}
         for pool, members in working.items():
             spare = sorted((m for m in members if not m.busy), key=lambda m: m.stage.value)
             for member in spare[: max(0, len(members) - given.get(pool, 0))]:
                 self.dismiss(member)
                 members.remove(member)
-        room = self._cap - sum(map(len, working.values())) if self._cap else sum(given.values())
+        room = self.cap - sum(map(len, working.values())) if self.cap else sum(given.values())
         for pool in (pool for pool in given if pool in needed):
             for _ in range(min(room, given[pool] - len(working[pool]))):
                 self._ask(pool, places[pool])
@@ -212,7 +208,7 @@ class Roster:
         member.stage, member.node = Stage.LOADING, node
         member.slot = next(slot for slot in count() if slot not in taken)
         on_gpu = self.kind == "gpu"
-        sharers = 1 if on_gpu else min(node.seats, self._cap or node.seats)
+        sharers = 1 if on_gpu else min(node.seats, self.cap or node.seats)
         loading = member.actor.load.remote(self._make_worker, member.slot, sharers, on_gpu)
         self._expect(member, loading, self._loaded)
 
@@ -225,7 +221,7 @@ class Roster:
                 self.progressed = time.monotonic()
                 done(member, value)
 
-        self._calls.expect(reference, arrived, partial(self._failed, member))
+        self.calls.expect(reference, arrived, partial(self._failed, member))
 
     def _failed(self, member: Member, error: Exception) -> None:
         if member not in self.members:

@@ -1,6 +1,6 @@
 """The Ray actor. It holds a card from the moment it is placed, and gets its worker afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ray
@@ -34,6 +34,14 @@ class Seat:
 
     def run(self, *arguments: Any) -> list[Result]:
         return self._worker.run(*arguments)
+
+    def begin(self, errand: Callable[[Worker], Iterator[object]]) -> object:
+        """The errand's first report, or None if it has none."""
+        self._reports = errand(self._worker)
+        return self.resume()
+
+    def resume(self) -> object:
+        return next(self._reports, None)
 
     def health(self) -> Health:
         return self._worker.health()

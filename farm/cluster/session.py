@@ -56,6 +56,8 @@ _SWITCH_SECONDS = 0.0005
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _head_lost = threading.Event()
+# The address of the session that is open, if one is. None in it: a private Ray.
+_open: list[str | None] = []
 
 
 @dataclass(frozen=True)
@@ -73,21 +75,23 @@ def session(
 ) -> Iterator[Capacity]:
     """Of this `kind` or, by default, of GPUs if the cluster has or has had any.
 
-    A Ray that the caller has already started is used as it is, and left running.
+    A Ray that the caller has already started is used as it is, and left running. So is that of an
+    outer session.
     """
     kind = "cpu" if cpu_workers else kind
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
-        is_private = not (address or ray.is_initialized())
         if not ray.is_initialized():
             _start(stack, address, cpu_workers, kind)
-        elif address:
+            _open.append(address)
+            stack.callback(_open.clear)
+        elif address and address not in _open:
             raise UserError("this process has already joined a Ray cluster; give no address")
         _head_lost.clear()
         kind = kind or ("gpu" if _has_gpus() else "cpu")
-        yield Capacity(kind, cpu_workers, is_private)
+        yield Capacity(kind, cpu_workers, is_private=None in _open)
 
 
 @contextmanager

@@ -37,9 +37,9 @@ class Worker:
         shipment: bytes | None = None,
     ) -> None:
         """`sharers` is the number of workers that draw on the same memory."""
-        self._settings = settings
+        self.settings = settings
         share = 1 / (len(environments) * sharers)
-        self._children = [
+        self.children = [
             Child(Start(environment, settings, backends, slot, share, kind=kind), shipment)
             for environment in environments
         ]
@@ -50,23 +50,23 @@ class Worker:
         self._unfit: Unfit | None = None
 
     def install(self) -> None:
-        for child in self._children:
+        for child in self.children:
             child.install()
 
     def start(self) -> list[Fingerprint]:
         """A new process for each environment."""
         self.stop()
-        for child in self._children:
+        for child in self.children:
             child.spawn()
-        for child in self._children:
+        for child in self.children:
             child.await_ready()
-        found = [each for child in self._children for each in child.fingerprints.values()]
+        found = [each for child in self.children for each in child.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
             self._sentry = self._sentry or Sentry(device.device_uuid)
         return found
 
     def stop(self) -> None:
-        for child in self._children:
+        for child in self.children:
             child.stop()
 
     def health(self) -> Health:
@@ -90,7 +90,7 @@ class Worker:
         if self._unfit:
             raise self._unfit
         if chunk:
-            children = [c for c in self._children if environment in (None, c.environment)]
+            children = [c for c in self.children if environment in (None, c.environment)]
             if visit != self._visit:
                 self._visit = visit
                 self.start()
@@ -112,12 +112,12 @@ class Worker:
         return results or (self.run() if self._unfit else [])
 
     def _count_others(self) -> int | None:
-        ours = sum(child.is_running for child in self._children)
+        ours = sum(child.is_running for child in self.children)
         return self._sentry.others(ours) if self._sentry else None
 
     def _steps(self, position: int, entry: Entry, children: list[Child]) -> Iterator[list[Result]]:
         """Yields nothing between a case's steps, and at the end its result in each environment."""
-        settings, case = self._settings, entry.case
+        settings, case = self.settings, entry.case
         sweeps = case.algo == EVERY_ALGO
         # The row of a sweep has the default's time, which compares from one version to the next.
         case = case._replace(algo="default") if sweeps else case

@@ -8,12 +8,25 @@ import os
 import resource
 import signal
 import traceback
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
+from farm.measure.bench import Bench
 from farm.measure.requests import serve
 from farm.measure.stack import fingerprint, load_stack
 from farm.model.errors import UserError
-from farm.model.messages import Aborted, Accepted, Ready, Refused, Request, Start
+from farm.model.messages import (
+    Aborted,
+    Accepted,
+    Ready,
+    Refused,
+    Reply,
+    Request,
+    Screen,
+    Screening,
+    Start,
+)
+from farm.model.result import Status
 from farm.model.watch import Watch
 
 __all__ = ["main"]
@@ -42,9 +55,24 @@ def main(socket: int, watch: int, parent: int) -> None:
 def _converse(actor: Connection, watch: Watch) -> None:
     start: Start = actor.recv()
     benches = load_stack(start, watch)
-    environment = start.environment
-    actor.send(Ready({name: fingerprint(environment, name, benches[name]) for name in benches}))
+    fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
+    actor.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
     while True:
-        request: Request = actor.recv()
+        request: Request | Screening = actor.recv()
         actor.send(Accepted())
-        actor.send(serve(benches[request.case.backend], request))
+        if isinstance(request, Screening):
+            actor.send(_screen_all(benches, request, watch))
+        else:
+            actor.send(serve(benches[request.case.backend], request))
+
+
+def _screen_all(benches: Mapping[str, Bench], request: Screening, watch: Watch) -> Reply:
+    replies: list[Reply] = []
+    for position, case in enumerate(request.cases):
+        watch.reset(position)
+        replies.append(reply := serve(benches[case.backend], Screen(case)))
+        if reply.setback and reply.setback.status == Status.CRASH:
+            return reply
+        if reply.setback and reply.setback.status == Status.FAIL:
+            break
+    return Reply(each=tuple(replies))

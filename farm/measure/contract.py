@@ -30,7 +30,7 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
     expected = bench.backend.refusal(case.probe) if duty == Duty.REFUSE else _SUCCESS
     contents = random_contents(bench.settings.seed, case, Fill.NORMAL)
     contents.write(bench.device, operands)
-    before = bench.device.digest([operands.c])
+    before = bench.device.digest(operands.c)
     answers = []
 
     def launch() -> None:
@@ -53,7 +53,7 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
     flaw = f"answered {answer}" + (f" and would launch {kernels[0].name}" if kernels else "")
     if not _is_right(answer, expected):
         flaw += f", where {expected or 'a refusal'} was expected"
-    elif bench.device.digest([operands.c]) != before:
+    elif bench.device.digest(operands.c) != before:
         flaw += " and changed C"
     elif not kernels:
         return Verification(answer=answer)

@@ -72,46 +72,51 @@ class Cpu:
         for positions in _outside_blocks(matrix):
             buffers[:, positions] = generate(outside, matrix.format, positions, zero, 1)
 
-    def digest(self, matrices: Sequence[Matrix]) -> list[Digest]:
-        return [_digest(matrix) for matrix in matrices]
+    def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest:
+        x, buffers = matrix, host_buffers(matrix)
+        within = (
+            _hash_sum(block, (b * x.rows + i) * x.cols + j) for block, b, i, j in _inside_blocks(x)
+        )
+        around = (_hash_sum(buffers[:, positions], positions) for positions in _outside_blocks(x))
+        return Digest(sum(within) % 2**64, sum(around) % 2**64, tuple(map(_seal, inputs)))
 
-    def weigh(self, matrix: Matrix, weights: Array) -> Array | None:
-        sums = np.zeros(matrix.rows, np.uint64)
-        for block, _, rows, cols in _inside_blocks(matrix):
-            with np.errstate(invalid="ignore"):
-                values = block[0, 0].astype(np.float64)
-                if not ((values == np.rint(values)) & (np.abs(values) < 2.0**53)).all():
-                    return None
-            terms = values.astype(np.int64).view(np.uint64) * weights[cols.ravel()]
-            sums[rows.ravel()] += terms.sum(1)
-        return sums
+    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
+        a, b, c = comparison.operands[:3]
+        weights = hashed(key, np.arange(c.cols, dtype=np.uint64))[None, None] | 1
+        try:
+            residue = _weigh(c, c.batch, weights, comparison)
+            if comparison.alpha:
+                product = _weigh(a, c.batch, _weigh(b, b.batch, weights))
+                residue -= _times(product, _integers(np.array([[comparison.alpha]])))
+        except _NoIntegers:
+            return False
+        return not residue.any()
 
     def compare(self, comparison: Comparison) -> Deviation:
         c = comparison.operands.c
-        a, b, got = (arranged(each, host_buffers(each)) for each in comparison.operands[:3])
-        a, b = (np.broadcast_to(each, (c.batch, *each.shape[1:])) for each in (a, b))
         wrong_count = nan_count = 0
         first: list[int] = []
         worst = error_squares = scale_squares = 0.0
-        tile = max(1, _BLOCK_ELEMENTS // (c.rows * c.cols)), _REFERENCE_TILE, _REFERENCE_TILE
-        for members, rows, cols in _blocks(got.shape, tile):
-            member, i, j = _indices(members, rows, cols)
-            if comparison.alpha:
-                sums, squares = _products(a[members, rows], b[members, :, cols].swapaxes(1, 2))
-            else:
-                sums = squares = np.zeros((member.size, i.size, j.size))
-            expected, scale = expected_values(comparison, sums, squares, member, i, j)
+        for place, _, scale, error in _judged_tiles(comparison):
+            nan_count += int(np.isnan(error).sum())
+            error[np.isnan(error)] = np.inf
             with np.errstate(all="ignore"):
-                error = np.abs(widest(got[members, rows, cols]) - expected)
-                nan_count += int(np.isnan(error).sum())
-                error[np.isnan(error)] = np.inf
                 worst = max(worst, float((error / scale).max()))
                 error_squares += float(np.square(error).sum())
             scale_squares += float(np.square(scale).sum())
+            member, i, j = _indices(*place)
             wrong = ((member * c.rows + i) * c.cols + j)[error > comparison.limit * scale]
             wrong_count += wrong.size
             first = sorted(first + wrong[:LISTED_ELEMENTS].tolist())[:LISTED_ELEMENTS]
         return Deviation(wrong_count, tuple(first), nan_count, worst, error_squares, scale_squares)
+
+    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+        c = comparison.operands.c
+        wrong = np.empty((c.batch, c.rows, c.cols), bool)
+        values = np.empty(wrong.shape, np.complex128 if c.format.parts == 2 else np.float64)
+        for place, expected, scale, error in _judged_tiles(comparison):
+            values[place], wrong[place] = expected, ~(error <= comparison.limit * scale)
+        return values, wrong
 
     def capture(self, calls: Sequence[Call]) -> Eager:
         return Eager(calls)
@@ -141,6 +146,26 @@ class Cpu:
         return Telemetry()
 
 
+def _judged_tiles(
+    comparison: Comparison,
+) -> Iterator[tuple[tuple[slice, ...], Array, Array, Array]]:
+    """The place of each tile of C, its expected values, their scales, and its errors."""
+    c = comparison.operands.c
+    a, b, got = (arranged(each, host_buffers(each)) for each in comparison.operands[:3])
+    a, b = (np.broadcast_to(each, (c.batch, *each.shape[1:])) for each in (a, b))
+    tile = max(1, _BLOCK_ELEMENTS // (c.rows * c.cols)), _REFERENCE_TILE, _REFERENCE_TILE
+    for place in _blocks(got.shape, tile):
+        (members, rows, cols), (member, i, j) = place, _indices(*place)
+        if comparison.alpha:
+            sums, squares = _products(a[members, rows], b[members, :, cols].swapaxes(1, 2))
+        else:
+            sums = squares = np.zeros((member.size, i.size, j.size))
+        expected, scale = expected_values(comparison, sums, squares, member, i, j)
+        with np.errstate(all="ignore"):
+            error = np.abs(widest(got[place]) - expected)
+        yield place, expected, scale, error
+
+
 def _products(left: Array, right: Array) -> tuple[Array, Array]:
     """Sums of the products of each pair of rows, and of their squares.
 
@@ -156,13 +181,47 @@ def _products(left: Array, right: Array) -> tuple[Array, Array]:
     return sums, squares
 
 
-def _digest(x: Matrix) -> Digest:
-    buffers = host_buffers(x)
-    within = (
-        _hash_sum(block, (b * x.rows + i) * x.cols + j) for block, b, i, j in _inside_blocks(x)
-    )
-    around = (_hash_sum(buffers[:, positions], positions) for positions in _outside_blocks(x))
-    return Digest(sum(within) % 2**64, sum(around) % 2**64)
+class _NoIntegers(Exception):
+    pass
+
+
+def _weigh(x: Matrix, members: int, weights: Array, less: Comparison | None = None) -> Array:
+    """Matrix times vectors modulo 2**64, `less` its beta C0. Indexed [part, member, row]."""
+    values = np.broadcast_to(arranged(x, host_buffers(x)), (members, x.rows, x.cols))
+    weights = np.broadcast_to(weights, (len(weights), members, x.cols))
+    sums = np.zeros((x.format.parts, members, x.rows), np.uint64)
+    height = max(1, _BLOCK_ELEMENTS // x.inner)
+    sides = (height, _BLOCK_ELEMENTS) if x.row_major else (_BLOCK_ELEMENTS, height)
+    for place in _blocks(values.shape, (max(1, height // x.outer), *sides)):
+        some, rows, cols = place
+        block = _integers(values[place])
+        if less and less.beta:
+            member, i, j = _indices(*place)
+            block -= _integers(less.beta * widest(logical_values(less.c0, x, member, i, j)))
+        sums[:, some, rows] += _times(block, weights[:, some, None, cols]).sum(-1)
+    return sums
+
+
+def _integers(values: Array) -> Array:
+    """Modulo 2**64, with a first index for the real and imaginary parts."""
+    with np.errstate(invalid="ignore"):
+        parts = np.array(parts_of(values), np.float64)
+        if not ((parts == np.rint(parts)) & (np.abs(parts) < 2.0**53)).all():
+            raise _NoIntegers
+    return parts.astype(np.int64).view(np.uint64)
+
+
+def _times(x: Array, y: Array) -> Array:
+    """Of what `_integers` gives. Only `y` may be real beside a complex one."""
+    if len(y) == 1:
+        return x * y
+    return np.array([x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]])
+
+
+def _seal(x: Matrix) -> int:
+    words = host_bytes(x.start, x.end - x.start).view(np.uint64)
+    parts = _blocks([len(words)], [_BLOCK_ELEMENTS])
+    return sum(int(hashed(words[part], *_indices(*part)).sum()) for part in parts) % 2**64
 
 
 def _hash_sum(block: Array, index: Array) -> int:

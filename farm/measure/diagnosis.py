@@ -40,7 +40,7 @@ def wrong_output(
     device, operands = bench.device, comparison.operands
 
     def digest() -> int:
-        return device.digest([operands.c])[0].inside
+        return device.digest(operands.c).inside
 
     with explaining(check, what):
         elements = recomputed(device, comparison, contents, deviation.first_wrong)

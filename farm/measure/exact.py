@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 from math import copysign
 
-import numpy as np
-
 from farm.measure.bench import Bench
 from farm.measure.diagnosis import wrong_output
-from farm.measure.generator import hashed, stream_key
+from farm.measure.generator import stream_key
 from farm.measure.guards import guarded_run
 from farm.measure.operands import Contents, random_contents
-from farm.model.arrays import Array
+from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Comparison, Device
+from farm.model.device import Comparison
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Fill, Operands
 from farm.model.result import Check
@@ -24,6 +22,9 @@ __all__ = ["ExactPlan", "exact_pass", "plan_exact"]
 # operand elements that they generate together, keep such a case to a few seconds.
 _MOST_LAUNCHES = 4096
 _MOST_ELEMENTS = {"gpu": 1 << 34, "cpu": 1 << 27}
+
+# The checksums of a batch take 8 bytes a row and a k, which can be far more than its operands.
+_MOST_BATCH_SUMS = 1 << 27
 
 # Hopper's matrix units keep 13 bits of a sum of 8-bit operands.
 _FP8_EXACT_COUNT = 1 << 12
@@ -97,26 +98,24 @@ def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
     return ExactPlan(case, terms, rounds=max(1, min(needed, affordable, _MOST_LAUNCHES)))
 
 
-def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands) -> None:
+def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) -> None:
+    """`call` is that of the plan's case."""
     case, device, seed = plan.case, bench.device, bench.settings.seed
-    call = bench.backend.bind(case, operands)
-    # An odd weight has an inverse, so one wrong element in a row can never go unseen.
-    weights = hashed(stream_key(seed, case, "weights"), np.arange(case.n, dtype=np.uint64)) | 1
+    key = stream_key(seed, case, "weights")
     limit = _GELU_LIMIT if case.activation == "gelu" else 0.0
     for launch in range(plan.launches):
         contents = plan.contents(seed, launch)
         contents.write(device, operands)
         comparison = contents.comparison(case, operands, floor=1, limit=limit)
-        expected = _expected_checksums(device, comparison, weights)
         guarded_run(bench, operands, contents, [call])
-        got = None if expected is None else device.weigh(operands.c, weights)
-        if got is not None and expected is not None and np.array_equal(got, expected):
+        summable = _has_checksums(comparison)
+        if summable and device.checksums_agree(comparison, key):
             continue
         deviation = device.compare(comparison)
         if deviation.wrong_count:
             what = "integer operands did not give the exact result"
             raise wrong_output(bench, call, contents, comparison, deviation, Check.EXACT, what)
-        if expected is not None:
+        if summable:
             raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
 
 
@@ -142,22 +141,8 @@ def _countable_terms(case: Case) -> int:
     return int((countable - added) / factor)
 
 
-def _expected_checksums(device: Device, comparison: Comparison, weights: Array) -> Array | None:
-    """alpha A (B r) + beta C r, modulo 2**64: Freivalds' check, in time linear in the operands.
-
-    None unless the case is one real product; the others get the full reference.
-    """
+def _has_checksums(comparison: Comparison) -> bool:
+    """They take time linear in the operands. Other cases get the full reference."""
     a, b, c = comparison.operands[:3]
-    plain = c.batch == 1 and c.format.parts == 1 and not (a.modes or b.modes or c.modes)
-    if not plain or comparison.steps:
-        return None
-    checksums = np.zeros(c.rows, np.uint64)
-    for scalar, factors in ((comparison.alpha, (b, a)), (comparison.beta, (c,))):
-        if scalar:
-            vector: Array | None = weights
-            for matrix in factors:
-                vector = None if vector is None else device.weigh(matrix, vector)
-            if vector is None:
-                raise RuntimeError("the operands generated for the exact pass are not integers")
-            checksums += vector * np.uint64(int(scalar.real) % 2**64)
-    return checksums
+    roomy = c.batch == 1 or c.batch * (a.rows + a.cols) <= _MOST_BATCH_SUMS
+    return roomy and not (comparison.steps or a.modes or b.modes or c.modes)

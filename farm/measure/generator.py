@@ -1,4 +1,4 @@
-"""The counter-based generator behind every operand. `kernels.cu` gives the same bits on a GPU."""
+"""The counter-based generator behind every operand. `cuda/elements.cu` gives the same bits."""
 
 import hashlib
 from math import sqrt

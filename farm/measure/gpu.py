@@ -1,4 +1,4 @@
-"""A CUDA GPU as a device, through CuPy and the kernels in `kernels.cu`."""
+"""A CUDA GPU as a device, through CuPy and the kernels in `cuda/`."""
 
 import struct
 from collections.abc import Sequence
@@ -23,7 +23,13 @@ from farm.model.settings import DeviceKind
 
 __all__ = ["Gpu"]
 
-# As in kernels.cu.
+_SOURCES = ("elements", "buffers", "checksums", "reference", "fixed")
+_KERNELS = (
+    *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
+    *("sweep", "churn", "stall"),
+)
+
+# As in those files.
 _FORMAT_NUMBERS = {
     name: number
     for number, name in enumerate(("f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "i32"))
@@ -31,6 +37,10 @@ _FORMAT_NUMBERS = {
 _DEVIATION = struct.Struct(f"2Q3d{LISTED_ELEMENTS}Q")
 _THREADS = 256
 _REFERENCE_TILE = 64
+_BLOCK_BYTES = 16
+
+# With fewer columns a thread, adding up the threads' shares would cost more than making them.
+_LEAST_SHARE = 16
 
 # Enough resident blocks to hide memory latency; the kernels loop over the rest.
 _BLOCKS_A_MULTIPROCESSOR = 8
@@ -59,11 +69,9 @@ class Gpu:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._stream.use()
         self.stream: int = self._stream.ptr
-        module = cupy.RawModule(
-            code=files(__package__).joinpath("kernels.cu").read_text(), options=("-std=c++17",)
-        )
-        names = ("fill", "digest", "weigh", "sweep", "churn", "stall", "compare")
-        self._kernels = {name: module.get_function(name) for name in names}
+        sources = (files(__package__).joinpath(f"cuda/{name}.cu").read_text() for name in _SOURCES)
+        module = cupy.RawModule(code="".join(sources), options=("-std=c++17",))
+        self._kernels = {name: module.get_function(name) for name in _KERNELS}
         self._sweep = cupy.zeros(_FLUSH_FACTOR * properties["l2CacheSize"], np.uint8)
 
     def describe(self) -> DeviceInfo:
@@ -81,57 +89,76 @@ class Gpu:
 
     @cuda_faults
     def read(self, address: int, size: int) -> Array:
-        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, self, 0), 0)
-        contents: Array = cupy.ndarray(size, np.uint8, memory).get()
+        contents = np.empty(size, np.uint8)
+        kind = cupy.cuda.runtime.memcpyDeviceToHost
+        cupy.cuda.runtime.memcpyAsync(contents.ctypes.data, address, size, kind, self.stream)
+        self._stream.synchronize()
         return contents
 
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
-        arguments = _matrix(matrix), np.uint64(matrix.copies), _pattern(inside), _pattern(outside)
-        self._run("fill", self._blocks(matrix.length), *arguments)
+        arguments = _matrix(matrix), matrix.copies, _pattern(inside), _pattern(outside)
+        self._run("fill", self._blocks(matrix.stride // _BLOCK_BYTES), *arguments)
 
-    @cuda_faults
-    def digest(self, matrices: Sequence[Matrix]) -> list[Digest]:
-        sums = cupy.zeros((len(matrices), 2), np.uint64)
-        for index, matrix in enumerate(matrices):
-            arguments = _matrix(matrix), np.uint64(matrix.copies), sums[index]
-            self._run("digest", self._blocks(matrix.length), *arguments)
-        return [Digest(*pair) for pair in sums.get().tolist()]
+    def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest:
+        count = 2 + len(inputs)
+        sums = self._zeros(8 * count)
+        blocks = -(-self._blocks(matrix.copies * matrix.stride // _BLOCK_BYTES) // matrix.copies)
+        self._run("digest", blocks, _matrix(matrix), sums.ptr, copies=matrix.copies)
+        for place, x in enumerate(inputs, 2):
+            length = (x.end - x.start) // _BLOCK_BYTES
+            self._run("seal", self._blocks(length), x.start, length, sums.ptr + 8 * place)
+        inside, outside, *seals = self.read(sums.ptr, 8 * count).view(np.uint64).tolist()
+        return Digest(inside, outside, tuple(seals))
 
-    @cuda_faults
-    def weigh(self, matrix: Matrix, weights: Array) -> Array | None:
-        sums = cupy.zeros(matrix.rows + 1, np.uint64)
-        squares = -(-matrix.rows // 32) * -(-matrix.cols // 32)
-        self._run("weigh", self._blocks(squares * 32), _matrix(matrix), cupy.asarray(weights), sums)
-        on_host: Array = sums.get()
-        return None if on_host[-1] else on_host[:-1]
-
-    @cuda_faults
-    def compare(self, comparison: Comparison) -> Deviation:
+    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
         a, b, c = comparison.operands[:3]
-        out = cupy.zeros(_DEVIATION.size, np.uint8)
-        alpha, beta, steps = comparison.alpha, comparison.beta, comparison.steps
-        numbers = alpha.real, alpha.imag, beta.real, beta.imag, comparison.floor, comparison.limit
-        scalars = _by_value(struct.pack("6dQ", *numbers, len(steps)))
-        packed = np.frombuffer(b"".join(map(_step, steps)), np.uint8)
-        tiles = c.batch * -(-c.rows // _REFERENCE_TILE) * -(-c.cols // _REFERENCE_TILE)
-        arguments = *map(_matrix, (a, b, c)), _pattern(comparison.c0), scalars
-        self._run("compare", tiles, *arguments, cupy.asarray(packed) if steps else out, out)
-        wrong, nans, worst, errors, scales, *first = _DEVIATION.unpack(out.get().tobytes())
-        indices = tuple(index ^ (2**64 - 1) for index in first if index)
-        return Deviation(wrong, indices, nans, worst, errors, scales)
+        lengths = c.batch * c.rows * c.format.parts, b.batch * b.rows * c.format.parts
+        memory = self._zeros(8 * (1 + sum(lengths)))
+        flaw, residue, b_r = memory.ptr, memory.ptr + 8, memory.ptr + 8 * (1 + lengths[0])
+
+        def weigh(x: Matrix, members: int, weights: int, sums: int, *factors: complex) -> None:
+            threads, rows = self._most_blocks * _THREADS, members * x.rows
+            shares = max(1, min(x.cols // _LEAST_SHARE, threads // rows))
+            step = b.rows if b.batch > 1 else 0
+            parts = (int(part) for each in factors for part in (each.real, each.imag))
+            task = struct.pack("6Q4qQ", weights, key, step, sums, members, shares, *parts, flaw)
+            arguments = _matrix(x), _by_value(task), _pattern(comparison.c0)
+            self._run("weigh", self._blocks(rows * shares), *arguments)
+
+        if comparison.alpha:
+            weigh(b, b.batch, 0, b_r, 1, 0)
+            weigh(a, c.batch, b_r, residue, -comparison.alpha, 0)
+        weigh(c, c.batch, 0, residue, 1, comparison.beta)
+        self._run("any_nonzero", self._blocks(lengths[0]), residue, lengths[0], flaw)
+        return not self.read(flaw, 8).any()
+
+    def compare(self, comparison: Comparison) -> Deviation:
+        return self._compare(comparison, listing=(0, 0))
+
+    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+        c = comparison.operands.c
+        sizes = 8 * c.format.parts * c.size, c.size
+        memory = list(map(self._zeros, sizes))
+        self._compare(comparison, listing=(memory[0].ptr, memory[1].ptr))
+        kinds = np.complex128 if c.format.parts == 2 else np.float64, np.bool_
+        expected, wrong = (
+            self.read(each.ptr, size).view(kind).reshape(c.batch, c.rows, c.cols)
+            for each, size, kind in zip(memory, sizes, kinds, strict=True)
+        )
+        return expected, wrong
 
     def capture(self, calls: Sequence[Call]) -> CudaGraph:
         return CudaGraph(self._stream, calls)
 
     def flush_cache(self) -> None:
         count = self._sweep.size // 16
-        self._run("sweep", self._blocks(count), self._sweep, np.uint64(count), self._sweep)
+        self._run("sweep", self._blocks(count), self._sweep, count, self._sweep)
 
     def churn(self) -> None:
         self._run("churn", self._most_blocks, np.float32(0.5), self._sweep)
 
     def stall(self, microseconds: float) -> None:
-        self._run("stall", 1, np.uint64(min(microseconds, _LONGEST_STALL_US) * 1000))
+        self._run("stall", 1, int(min(microseconds, _LONGEST_STALL_US) * 1000))
 
     @cuda_faults
     def release(self) -> None:
@@ -154,16 +181,40 @@ class Gpu:
     def telemetry(self) -> Telemetry:
         return self._monitor.telemetry()
 
+    @cuda_faults
+    def _compare(self, comparison: Comparison, listing: tuple[int, int]) -> Deviation:
+        a, b, c = comparison.operands[:3]
+        out = self._zeros(_DEVIATION.size)
+        alpha, beta, steps = comparison.alpha, comparison.beta, comparison.steps
+        numbers = alpha.real, alpha.imag, beta.real, beta.imag, comparison.floor, comparison.limit
+        scalars = _by_value(struct.pack("6dQ", *numbers, len(steps)))
+        packed = cupy.asarray(np.frombuffer(b"".join(map(_step, steps)), np.uint8)) if steps else 0
+        tiles = c.batch * -(-c.rows // _REFERENCE_TILE) * -(-c.cols // _REFERENCE_TILE)
+        arguments = *map(_matrix, (a, b, c)), _pattern(comparison.c0), scalars, packed, out.ptr
+        self._run("compare", tiles, *arguments, _by_value(struct.pack("2Q", *listing)))
+        found = _DEVIATION.unpack(self.read(out.ptr, _DEVIATION.size).tobytes())
+        wrong, nans, worst, errors, scales, *first = found
+        indices = tuple(index ^ (2**64 - 1) for index in first if index)
+        return Deviation(wrong, indices, nans, worst, errors, scales)
+
+    @cuda_faults
+    def _zeros(self, size: int) -> Any:
+        memory = cupy.cuda.alloc(size)
+        cupy.cuda.runtime.memsetAsync(memory.ptr, 0, size, self.stream)
+        return memory
+
     def _blocks(self, threads: int) -> int:
         return int(min(-(-threads // _THREADS), self._most_blocks))
 
     @cuda_faults
-    def _run(self, kernel: str, blocks: int, *arguments: Any) -> None:
-        self._kernels[kernel]((blocks,), (_THREADS,), arguments)
+    def _run(self, kernel: str, blocks: int, *arguments: Any, copies: int = 1) -> None:
+        """A Python integer is passed as 64 bits, and so serves for an address too."""
+        self._kernels[kernel]((blocks, copies), (_THREADS,), arguments)
 
 
 def _matrix(x: Matrix) -> Array:
-    shape = x.rows, x.cols, x.ld, x.row_major, x.lead, x.length, x.stride
+    end = x.lead + (x.batch - 1) * x.step + x.span
+    shape = x.rows, x.cols, x.ld, x.row_major, x.lead, end, x.stride
     batch = x.batch, x.step, x.batch > 1 and x.step < x.span, x.scattered
     modes = len(x.modes), _on_device(x.modes).data.ptr if x.modes else 0
     fields = x.start, _number(x.format), x.format.parts, x.conjugated, *shape, *batch, *modes
@@ -180,7 +231,7 @@ def _number(number_format: Format) -> int:
 
 
 def _pattern(p: Pattern) -> Array:
-    thinning = p.groups, p.phase, p.k_is_row, *p.gap, p.pruned
+    thinning = p.groups, p.phase % p.groups, p.k_is_row, *p.gap, p.pruned
     return _by_value(struct.pack("2Qd6Q", p.fill, p.key, p.scale, *thinning))
 
 

@@ -8,7 +8,7 @@ import cupy
 from cuda.bindings import driver
 
 from farm.model.backend import Call
-from farm.model.errors import DeviceFault
+from farm.model.errors import DeviceFault, LibraryError
 from farm.model.result import Kernel
 
 __all__ = ["CudaGraph", "cuda_faults"]
@@ -19,6 +19,8 @@ R = TypeVar("R")
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 # The runtime and the driver agree on this number.
 _OUT_OF_MEMORY = 2
+# Unlike most errors, this leaves the device fit for use.
+_CAPTURE_INVALIDATED = 901
 
 
 def cuda_faults(function: Callable[P, R]) -> Callable[P, R]:
@@ -44,7 +46,12 @@ class CudaGraph:
             for call in calls:
                 call.launch()
         finally:
-            self._graph = stream.end_capture()
+            try:
+                self._graph = stream.end_capture()
+            except cupy.cuda.runtime.CUDARuntimeError as error:
+                if error.status != _CAPTURE_INVALIDATED:
+                    raise
+                raise LibraryError("the call did something that a graph cannot record") from None
 
     @cuda_faults
     def launch(self) -> None:

@@ -24,15 +24,15 @@ def guarded_run(
     """Run the calls on operands that hold `contents`, and return the digest of the output."""
     device = bench.device
     inputs = contents.inputs(operands)
-    matrices = [operands.c, *(matrix for _, matrix, _ in inputs)]
-    c_before, *before = device.digest(matrices)
+    matrices = [matrix for _, matrix, _ in inputs]
+    before = device.digest(operands.c, matrices)
     bench.run(calls, graph)
-    c, *after = device.digest(matrices)
+    after = device.digest(operands.c, matrices)
     # C comes first, because a long overrun of it can reach a neighbouring input.
-    if c.outside != c_before.outside:
+    if after.outside != before.outside:
         with explaining(Check.OUT_OF_BOUNDS, "a write outside C"):
             raise _stray_write(device, operands.c, contents)
-    for (name, matrix, pattern), old, new in zip(inputs, before, after, strict=True):
+    for (name, matrix, pattern), old, new in zip(inputs, before.inputs, after.inputs, strict=True):
         if old != new:
             what = f"the input {name} was changed"
             with explaining(Check.INPUT_CHANGED, what):
@@ -40,7 +40,7 @@ def guarded_run(
                 copy, positions = first_changed_copy(changes)
                 elements = differences(name, matrix, got[copy], expected[copy], positions)
             raise CheckFailed(Check.INPUT_CHANGED, what, positions.size, elements)
-    return c.inside
+    return after.inside
 
 
 def _stray_write(device: Device, c: Matrix, contents: Contents) -> CheckFailed:

@@ -23,9 +23,9 @@ def prune_pass(bench: Bench, case: Case, operands: Operands) -> None:
     contents = real_contents(seed, case._replace(alpha=1.0))
     dense = replace(contents.b, key=stream_key(seed, case, "dense"), pruned=False)
     device.fill(b, dense, contents.input_padding)
-    before, (digest,) = download(device, b), device.digest([b])
+    before, digest = download(device, b), device.digest(b)
     bench.run([call])
-    if device.digest([b])[0].outside != digest.outside:
+    if device.digest(b).outside != digest.outside:
         raise CheckFailed(Check.OUT_OF_BOUNDS, "pruning wrote outside B", None, [])
     after = download(device, b)
     old, new = (_fours(arranged(b, each)) for each in (before, after))

@@ -11,15 +11,19 @@ from farm.measure.failures import REFUSALS, CheckFailed
 from farm.measure.pruning import prune_pass
 from farm.measure.repeat import repeat_call
 from farm.measure.setups import set_up
+from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
-from farm.model.messages import Count, Reply, Request, SetUp, Verify
+from farm.model.messages import Count, Reply, Request, Screen, SetUp, Verify
 from farm.model.result import Check, Setback, Status, Verification
 
 __all__ = ["serve"]
 
 # A backend that serves a kind honours the axes that belong to it. `init` is our own doing.
 _IMPLIED_AXES = {"kind", "modes", "einsum", "d", "probe", "init"}
+
+# To cover the whole of a long k can take thousands of launches, which buy more as other cases.
+_SCREENING_ROUNDS = 1
 
 
 def serve(bench: Bench, request: Request) -> Reply:
@@ -43,6 +47,8 @@ def _attempt(bench: Bench, request: Request) -> Reply:
                 return Reply(instances=bench.backend.instances(case, bench.place(case)))
         if case.kind == "contract":
             return _probe(bench, case)
+        if isinstance(request, Screen):
+            return _screen(bench, case)
         return set_up(bench, request) if isinstance(request, SetUp) else _verify(bench, request)
     except LibraryError as error:
         return Reply(Setback(Status.FAIL, str(error), Check.LIBRARY_STATUS))
@@ -75,7 +81,7 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     found, setback = Verification(plan.coverage, plan.launches), None
     try:
         bench.watch.stage = "the exact pass"
-        exact_pass(bench, plan, operands)
+        exact_pass(bench, plan, operands, bench.backend.bind(plan.case, operands))
         bench.watch.stage = "the accuracy pass"
         call = bench.backend.bind(case, operands)
         accuracy, digest, failure = accuracy_pass(bench, case, operands, call)
@@ -93,7 +99,26 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     reply = Reply(setback, found)
     if setback or request.in_sweep:
         with suppress(*REFUSALS):
-            call = bench.backend.bind(case, operands)
-            kernels = bench.capture([call]).kernels()
-            reply = replace(reply, kernels=kernels, algorithm=call.algorithm, symbol=call.symbol)
+            return _named(bench, bench.backend.bind(case, operands), reply)
     return reply
+
+
+def _screen(bench: Bench, case: Case) -> Reply:
+    operands, setback = bench.place(case), None
+    plan = plan_exact(case, bench.device.kind)
+    plan = replace(plan, rounds=min(plan.rounds, _SCREENING_ROUNDS))
+    bench.watch.stage = "the exact pass"
+    call = bench.backend.bind(plan.case, operands)
+    try:
+        exact_pass(bench, plan, operands, call)
+    except CheckFailed as failure:
+        setback = failure.setback
+    with suppress(*REFUSALS):
+        return _named(bench, call, Reply(setback))
+    return Reply(setback)
+
+
+def _named(bench: Bench, call: Call, reply: Reply) -> Reply:
+    """With what the call launches."""
+    kernels = bench.capture([call]).kernels()
+    return replace(reply, kernels=kernels, algorithm=call.algorithm, symbol=call.symbol)

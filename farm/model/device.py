@@ -34,13 +34,13 @@ class Allocation(NamedTuple):
 
 
 class Digest(NamedTuple):
-    """Sums modulo 2**64 of a hash of each element's bits and index, over all copies.
-
-    A change to any one element always changes the sum. `inside` does not depend on the layout.
-    """
+    """Sums modulo 2**64, over all copies. A change to any one element always changes its sum."""
 
     inside: int
+    """Of a hash of each element's bits and index. It does not depend on the layout."""
     outside: int
+    inputs: tuple[int, ...] = ()
+    """Of each input's whole buffers, hashed eight bytes at a time, which is far quicker."""
 
 
 class Operation(IntEnum):
@@ -125,15 +125,19 @@ class Device(Protocol):
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
         """Write every element of every copy."""
 
-    def digest(self, matrices: Sequence[Matrix]) -> list[Digest]: ...
+    def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest: ...
 
-    def weigh(self, matrix: Matrix, weights: Array) -> Array | None:
-        """Matrix times vector modulo 2**64, or None unless all elements are integers < 2**53.
+    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
+        """Whether all are integers, and C r = alpha A (B r) + beta C0 r modulo 2**64.
 
-        For one real matrix: no batch, and no permuted tensor.
+        This is Freivalds' check, with odd hashes of `key` for r. An odd weight has an inverse, so
+        one wrong element in a row can never go unseen. It takes no steps and no permuted tensors.
         """
 
     def compare(self, comparison: Comparison) -> Deviation: ...
+
+    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+        """Each element's expected value, and whether it is wrong, indexed [member, row, col]."""
 
     def capture(self, calls: Sequence[Call]) -> Graph: ...
 

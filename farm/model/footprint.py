@@ -20,6 +20,7 @@ __all__ = [
     "most_memory",
     "place",
     "place_graph",
+    "screening_effort",
     "spare_output",
 ]
 
@@ -33,6 +34,14 @@ _LAUNCH_SECONDS = 3e-6
 _EFFORT = {"gpu": (0.025, 2e-13, 2e-10), "cpu": (0.08, 8e-10, 5e-8)}
 # cuBLASLt offers about eight instances, and then a challenger is confirmed.
 _SWEEP_EFFORT = 10
+
+# Screening a case takes this long for each element that its operands span, and for each FLOP.
+_SCREENING_EFFORT = {"gpu": (1e-11, 2e-14), "cpu": (1e-7, 3e-10)}
+# The same for a FLOP of the full reference.
+_REFERENCE_EFFORT = {"gpu": 1e-13, "cpu": 1e-9}
+# However small C is, a kernel that does not split k walks all of it: the library's, and ours.
+_LIBRARY_SECONDS_A_K = 1e-8
+_REFERENCE_SECONDS_A_K = 2e-7
 
 # A replay has a few microseconds of overhead of its own: about 1% of a graph this long.
 _GRAPH_SECONDS = 400e-6
@@ -61,6 +70,16 @@ def effort(case: Case, kind: DeviceKind) -> float:
     fixed, a_flop, a_byte = _EFFORT[kind]
     seconds = fixed + a_flop * case.flops + a_byte * case.traffic
     return seconds * _SWEEP_EFFORT if case.algo == EVERY_ALGO else seconds
+
+
+def screening_effort(case: Case, kind: DeviceKind) -> float:
+    """The rough seconds of a hunt's look at the case, beyond what the smallest takes."""
+    an_element, a_flop = _SCREENING_EFFORT[kind]
+    operand, a_k = FORMATS[case.dtype], _LIBRARY_SECONDS_A_K
+    if case.epilogue != "none" or case.scale_d != 1:
+        a_flop, a_k = _REFERENCE_EFFORT[kind], _REFERENCE_SECONDS_A_K
+    elements = sum(_buffers(case)) / operand.part.size
+    return an_element * elements + a_flop * case.flops + a_k * case.k * operand.parts**2
 
 
 def graph_launches(case: Case, kind: DeviceKind) -> int:

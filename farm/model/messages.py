@@ -17,6 +17,8 @@ __all__ = [
     "Refused",
     "Reply",
     "Request",
+    "Screen",
+    "Screening",
     "SetUp",
     "Start",
     "Verify",
@@ -45,6 +47,8 @@ class Start:
 class Ready:
     fingerprints: dict[str, Fingerprint]
     """By backend."""
+    axes: dict[str, frozenset[str]]
+    """Those that each backend honours."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,13 @@ class Verify:
     case: Case
     in_sweep: bool = False
     """Then the reply names the kernels even if the case passes."""
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The first launches of the exact pass, with their guards. The reply names the kernels."""
+
+    case: Case
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,17 @@ class SetUp:
     digest: int | None
 
 
-Request = Verify | Count | SetUp
+Request = Verify | Screen | Count | SetUp
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A `Screen` of each in turn, up to the first that fails. A message a case would cost a third.
+
+    A reply that has a setback of its own is that of the case at the watch's position.
+    """
+
+    cases: tuple[Case, ...]
 
 
 @dataclass(frozen=True)
@@ -95,6 +116,8 @@ class Reply:
     symbol: str | None = None
     """The call's. A user's instances may launch one kernel with different arguments."""
     instances: int = 0
+    each: tuple["Reply", ...] = ()
+    """To a `Screening`."""
 
 
 @dataclass(frozen=True)

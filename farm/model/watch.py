@@ -13,7 +13,8 @@ __all__ = ["Watch"]
 # it is the seconds spent. While it runs, it is those less the time of starting, and so negative.
 _CLOCK = struct.Struct("d")
 _STAGE = struct.Struct("56p")
-_SIZE = _CLOCK.size + _STAGE.size
+_POSITION = struct.Struct("q")
+_SIZE = _CLOCK.size + _STAGE.size + _POSITION.size
 
 
 class Watch:
@@ -44,7 +45,13 @@ class Watch:
         (clock,) = _CLOCK.unpack_from(self._memory)
         return float(clock if clock >= 0 else clock + time.monotonic())
 
-    def reset(self) -> None:
+    @property
+    def position(self) -> int:
+        """Of the case in hand, among those of its request."""
+        return int(_POSITION.unpack_from(self._memory, _SIZE - _POSITION.size)[0])
+
+    def reset(self, position: int = 0) -> None:
+        _POSITION.pack_into(self._memory, _SIZE - _POSITION.size, position)
         _CLOCK.pack_into(self._memory, 0, 0.0)
         self.stage = "placing the operands"
 

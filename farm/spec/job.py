@@ -2,20 +2,23 @@
 
 import tomllib
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Self
 
 import tomli_w
 from pydantic import Field, PlainValidator, model_validator
 
+from farm.model.errors import UserError
 from farm.model.fleet import FleetRules
 from farm.model.known_issue import KnownIssue
 from farm.model.settings import HIDDEN, DeviceKind, Environment, Settings
 from farm.model.spelling import quoted, unknown
 from farm.model.verdict import Criteria
 from farm.spec import values
+from farm.spec.axes import Axis
+from farm.spec.draws import HuntTable
 from farm.spec.environments import EnvironmentTable
 from farm.spec.fleet import FleetTable
 from farm.spec.kernels import gather
@@ -50,11 +53,16 @@ class Job:
     setups_written: bool
     fleet: FleetRules
     ship: tuple[str, ...] = ()
+    pinned: Mapping[str, Axis] = field(default_factory=dict)
+    """The axes under `[hunt]`."""
 
     def shipment(self, include_disabled: bool = False) -> bytes | None:
         """The files of the job's own kernels, if it has any. Raises UserError."""
         suites = (suite for suite in self.suites if suite.enabled or include_disabled)
-        own = {name for suite in suites for name in suite.backend or ()} - self.backends.keys()
+        return self.shipment_of(name for suite in suites for name in suite.backend or ())
+
+    def shipment_of(self, backends: Iterable[str]) -> bytes | None:
+        own = set(backends) - self.backends.keys()
         return gather(self.path, sorted(own), self.ship) if own else None
 
     @property
@@ -87,17 +95,16 @@ class _JobFile(Table):
     timing: _Timing = _Timing()
     compare: CompareTable = CompareTable()
     fleet: FleetTable = FleetTable()
+    hunt: HuntTable = HuntTable()
     suite: OneOrMore[Suite] = []
     known_issue: OneOrMore[KnownIssueTable] = []
 
     @model_validator(mode="after")
     def _check_suites(self) -> Self:
-        if not self.suite:
-            raise ValueError("there is no [[suite]]")
         names = Counter(suite.name for suite in self.suite)
-        name, count = names.most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{count} suites are named {quoted(name)}")
+        for name, count in names.most_common(1):
+            if count > 1:
+                raise ValueError(f"{count} suites are named {quoted(name)}")
         for number, issue in enumerate(self.known_issue, 1):
             if strays := [name for name in issue.suite if name not in names]:
                 raise ValueError(f"known issue {number}: {unknown('suite', strays[0], names)}")
@@ -108,10 +115,16 @@ class _JobFile(Table):
 
 
 def read_job(
-    path: Path, backends: Mapping[str, DeviceKind], text: str | None = None, own: Sequence[str] = ()
+    path: Path,
+    backends: Mapping[str, DeviceKind],
+    text: str | None = None,
+    own: Sequence[str] = (),
+    needs_suites: bool = True,
 ) -> Job:
     """Where the file lies on another machine: its `text`, and the `own` backends sent with it."""
     job, text = read_tables(path, _JobFile, [*backends, *own], text)
+    if needs_suites and not job.suite:
+        raise UserError(f"{path}: there is no [[suite]]")
     environments = tuple(table.environment(name, path) for name, table in job.environments.items())
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
     return Job(
@@ -127,4 +140,5 @@ def read_job(
         setups_written="setups" in job.timing.model_fields_set,
         fleet=job.fleet.rules(suite.name for suite in job.suite if suite.every_gpu),
         ship=tuple(job.ship),
+        pinned=job.hunt.written(),
     )

@@ -16,7 +16,7 @@ from farm.spec.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION
 from farm.spec.variants import Variant, variant_of
 
-__all__ = ["Product"]
+__all__ = ["Product", "build_case"]
 
 _TYPE_AXES = ("dtype", "out_dtype", "compute")
 _SHAPE_AXES = ("shape", "m", "n", "k")
@@ -75,7 +75,7 @@ class Product:
             variant_of(types, dict(zip(self._axes, values, strict=True)), self._suite.device_faults)
             for types, values in product(valid, product(*self._axes.values()))
         ]
-        build = _build_contraction if self._suite.only_kind == "contraction" else _build
+        build = _build_contraction if self._suite.only_kind == "contraction" else build_case
         for shape in map(self._shape, self._kept):
             for variant in variants:
                 case, flaw = build(shape, variant)
@@ -105,7 +105,7 @@ def _types(
     return combinations
 
 
-def _build(shape: Any, variant: Variant) -> tuple[Case, str | None]:
+def build_case(shape: Any, variant: Variant) -> tuple[Case, str | None]:
     """The case, and why it means nothing if it does. Spelt out, since it runs a million times."""
     before, after, by_rows, pad, (lda, ldb, ldc), order, strided, flaw = variant
     a_by_rows, b_by_rows, c_by_rows = by_rows
@@ -128,7 +128,7 @@ def _build_contraction(modes: Any, variant: Variant) -> tuple[Case, str | None]:
     """As the GEMM that it is when no mode is permuted."""
     problem = contraction_of(modes, "none")
     batch, m, n, k = (prod(problem.shape(problem.groups[group])) for group in GROUPS)
-    case, flaw = _build((m, n, k), variant)
+    case, flaw = build_case((m, n, k), variant)
     case = case._replace(batch=batch, modes=modes)
     try:
         contraction_of(modes, case.einsum)

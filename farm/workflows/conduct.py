@@ -32,7 +32,7 @@ from farm.workflows.resume import Earlier, take_over
 from farm.workflows.run import Run
 from farm.workflows.sides import Chooser
 
-__all__ = ["conduct"]
+__all__ = ["conduct", "kind_named"]
 
 
 def conduct(
@@ -87,7 +87,7 @@ def _muster(
     shipment: bytes | None,
 ) -> tuple[Plan, Crew]:
     """The plan for the kind of device that the cluster has, and those devices, loaded."""
-    kind = plan.kind if earlier else _kind_named(order, job)
+    kind = plan.kind if earlier else kind_named(order, job)
     capacity = cluster.enter_context(session(order.address, order.cpu_workers, kind))
     if capacity.kind != plan.kind:
         plan = order.plan(job, capacity.kind)
@@ -164,7 +164,7 @@ def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None)
     return Run(run.run_id, store, summary, stopped_by, comparisons, notes, run.incidents)
 
 
-def _kind_named(order: Order, job: Job) -> DeviceKind | None:
+def kind_named(order: Order, job: Job) -> DeviceKind | None:
     """A cluster whose GPUs are yet to join must not turn a job that names them into a CPU run."""
     of_gpus = any(not pattern.upper().startswith("CPU") for pattern in job.fleet.skus)
     return "gpu" if order.address and of_gpus else None

@@ -36,5 +36,8 @@ class Observer:
     def received(self, results: Sequence[Result]) -> None:
         """Called about twice a second or more, with no results if none have come."""
 
+    def told(self, news: str) -> None:
+        """A line on how a hunt or a bisection is going."""
+
     def revisiting(self, cases: int, left_out: int) -> None:
         """These many are measured again in new processes, and these do not fit the budget."""

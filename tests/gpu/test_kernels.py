@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from farm.measure.cpu import Cpu
-from farm.measure.generator import hashed
 from farm.measure.operands import random_contents, real_contents
 from farm.measure.pool import Pool
 from farm.model.device import Comparison
 from farm.model.footprint import place
 from farm.model.matrix import Fill, Pattern
 from tests.support.benches import make_case, make_contraction
+from tests.support.checksums import SUMMABLE, check_checksums
 
 pytestmark = pytest.mark.gpu
 
@@ -68,7 +68,7 @@ def test_fills_and_digests_give_the_hosts_bits(on_both, dtype, variant):
         for pattern in PATTERNS:
             a = operands.a
             device.fill(a, pattern, Pattern(Fill.NORMAL, key=9))
-            found.append((device.read(a.start, a.end - a.start).tobytes(), device.digest([a])))
+            found.append((device.read(a.start, a.end - a.start).tobytes(), device.digest(a, [a])))
         return found
 
     on_gpu, on_cpu = on_both(make_case(dtype=dtype, **variant), fill_all, copies=2)
@@ -76,21 +76,9 @@ def test_fills_and_digests_give_the_hosts_bits(on_both, dtype, variant):
         assert (got == expected, pattern) == (True, pattern)
 
 
-@pytest.mark.parametrize("dtype", REAL)
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_checksums_match_the_hosts_and_refuse_what_is_no_integer(on_both, dtype, variant):
-    case = make_case(dtype=dtype, **variant)
-    weights = hashed(1, np.arange(case.k, dtype=np.uint64))
-
-    def weigh(device, operands):
-        for pattern in (Pattern(Fill.NAN), Pattern(Fill.CONSTANT, scale=0.5)):
-            device.fill(operands.a, pattern, pattern)
-            assert device.weigh(operands.a, weights) is None
-        device.fill(operands.a, Pattern(Fill.SIGNS, 5, scale=3.0), Pattern(Fill.NAN))
-        return device.weigh(operands.a, weights).tolist()
-
-    on_gpu, on_cpu = on_both(case, weigh)
-    assert on_gpu == on_cpu
+@pytest.mark.parametrize("case", SUMMABLE, ids=lambda case: case.name)
+def test_checksums_pass_a_right_result_and_no_other(gpu, case):
+    check_checksums(gpu, case)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -115,12 +103,18 @@ def test_batches_tensors_and_epilogues_match_the_hosts(on_both, case):
         replace(contents, c=Pattern(Fill.UNIFORM, 4)).write(device, operands)
         stored = [device.read(x.start, x.end - x.start).tobytes() for x in operands.matrices]
         comparison = contents.comparison(case, operands, floor=1e-4, limit=1.0)
-        return stored, device.digest(operands.matrices), device.compare(comparison)
+        listing = device.reference(comparison)
+        digests = [device.digest(x, operands.matrices) for x in operands.matrices]
+        return stored, digests, device.compare(comparison), listing
 
     on_gpu, on_cpu = on_both(case, fill_and_compare)
     assert [x == y for x, y in zip(on_gpu[0], on_cpu[0], strict=True)] == [True] * len(on_cpu[0])
     assert on_gpu[1] == on_cpu[1]
     assert_alike(on_gpu[2], on_cpu[2])
+    assert on_gpu[3][0] == pytest.approx(on_cpu[3][0], rel=1e-9, abs=1e-9)
+    assert (
+        np.array_equal(on_gpu[3][1], on_cpu[3][1]) and on_cpu[3][1].sum() == on_cpu[2].wrong_count
+    )
 
 
 def assert_alike(on_gpu, on_cpu):

@@ -1,0 +1,177 @@
+"""`farm hunt`"""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from farm.cli.document import Block, Lines, Table, print_document
+from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath
+from farm.cli.output import print_text
+from farm.model.errors import ExitCode, Incomplete
+from farm.model.hunt import Finding, Tally
+from farm.model.spelling import counted
+
+if TYPE_CHECKING:
+    from farm.workflows.hunt import Hunt
+
+EXAMPLE = "farm hunt --minutes 5 --seed 1 --out found.toml"
+
+
+def command(
+    job_path: Annotated[
+        Path | None,
+        typer.Argument(metavar="[JOB]", help="Gives the environments, backends and known issues."),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="How long to draw. Default: 1.")
+    ] = None,
+    cases: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop each card after N cases.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Default: a new one.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The findings. Default: hunt-RUN.toml.")
+    ] = None,
+    store: StorePath = None,
+    address: Address = None,
+    cpu_workers: CpuWorkers = None,
+    output: ListFormat = "table",
+) -> None:
+    """Look for wrong results among random cases, and keep what is found as a job.
+
+    Exit codes: 0 nothing new, 1 a confirmed fault, 2 bad input, 3 incomplete or unconfirmed.
+    """
+    from farm.cli.progress import progress
+    from farm.workflows.hunt import hunt
+
+    with progress() as observer:
+        try:
+            found = hunt(
+                job_path,
+                minutes=minutes,
+                cases=cases,
+                seed=seed,
+                out=out,
+                store=store,
+                address=address,
+                cpu_workers=cpu_workers,
+                observer=observer,
+            )
+        except KeyboardInterrupt:
+            raise Incomplete("interrupted") from None
+    if output == "json":
+        print_text(json.dumps(_record(found), indent=1))
+    else:
+        places = {"--store": store, "--address": address}
+        options = [word for option, value in places.items() if value for word in (option, value)]
+        print_document(_blocks(found, options))
+    raise typer.Exit(found.exit_code)
+
+
+def _blocks(found: "Hunt", options: list[str]) -> Iterator[Block]:
+    tally = found.tally
+    yield _coverage(tally)
+    for number, finding in enumerate(found.findings, 1):
+        yield Lines(list(_finding_lines(number, finding, found.run_id, options)))
+    yield Lines(
+        [
+            *(f"Known issue, in {counted(n)}: {reason}" for reason, n in found.waived.items()),
+            *(
+                [f"{counted(found.left_out, 'more kind')} of failure had no turn."]
+                * bool(found.left_out)
+            ),
+            *(incident.text for incident in found.incidents),
+        ]
+    )
+    stacks = dict.fromkeys(
+        f"{f.library.title} on {f.device.device_name}" for f in found.fingerprints
+    )
+    on_cpu = all(each.device.device_kind == "cpu" for each in found.fingerprints)
+    checked = tally.checked.total()
+    rate = checked / (found.seconds or 1)
+    lines = [
+        f"Seed {found.seed}; {', '.join(stacks)}{'; run on a CPU, not a GPU' * on_cpu}.",
+        f"Checked {counted(checked)} in {found.seconds:,.0f} s ({rate:,.0f} a second), which "
+        f"launched {counted(len(tally.kernel_names), 'kernel')}.",
+        _headline(found),
+    ]
+    if found.suite:
+        stored = f", and stored as run {found.run_id}" if found.run_id else ""
+        lines.append(f"The cases are written to {found.suite}{stored}.")
+    yield Lines(lines)
+
+
+def _coverage(tally: Tally) -> Table:
+    kernels = Counter(ground for ground, _ in tally.kernels)
+    grounds = sorted({*tally.checked, *tally.not_run})
+    start = 0 if len({ground.environment for ground in grounds}) > 1 else 1
+    return Table(
+        ("environment", "backend", "dtype", "checked", "not run", "kernels")[start:],
+        [(*g, tally.checked[g], tally.not_run[g], kernels[g])[start:] for g in grounds],
+    )
+
+
+def _finding_lines(
+    number: int, finding: Finding, run_id: str | None, options: list[str]
+) -> Iterator[str]:
+    from farm.analysis.kernel_names import short_name
+
+    shrunk, drawn, environment = finding.shrunk, finding.drawn, finding.environment
+    state = "confirmed in a new process" if finding.confirmed else "NOT confirmed"
+    yield f"{number}. {shrunk.cause}: {shrunk.case.name} in {environment}"
+    yield f"  {shrunk.setback.message}"
+    if shrunk.kernel:
+        yield f"  Kernel: {short_name(shrunk.kernel)}"
+    yield f"  Seen in {counted(finding.count)} on {shrunk.fingerprint.device.device_name}; {state}."
+    if drawn.case != shrunk.case:
+        yield f"  Shrunk from {drawn.case.name}"
+    if run_id:
+        words = ["farm", "replay", shrunk.case.id, "--run", run_id, "--environment", environment]
+        yield f"  {shlex.join([*words, *options])} --repro report-{number}"
+
+
+def _headline(found: "Hunt") -> str:
+    confirmed = sum(finding.confirmed for finding in found.findings)
+    facts = [f"{counted(confirmed, 'finding')} confirmed"] * bool(confirmed)
+    if doubtful := len(found.findings) - confirmed:
+        facts.append(f"{counted(doubtful, 'failure')} not confirmed")
+    if found.exit_code == ExitCode.OK:
+        return f"Nothing {'new ' * bool(found.waived)}found."
+    return f"{'Failed' if confirmed else 'Incomplete'}: {'; '.join([*facts, *found.gaps])}."
+
+
+def _record(found: "Hunt") -> dict[str, Any]:
+    tally = found.tally
+    return {
+        "seed": found.seed,
+        "seconds": found.seconds,
+        "drawn": tally.drawn,
+        "checked": tally.checked.total(),
+        "not_run": tally.not_run.total(),
+        "findings": [
+            {
+                **{"case_id": each.shrunk.case.id, "name": each.shrunk.case.name},
+                **{"drawn_id": each.drawn.case.id, "drawn_name": each.drawn.case.name},
+                **{"cause": each.shrunk.cause, "message": each.shrunk.setback.message},
+                **{"kernel": each.shrunk.kernel, "count": each.count, "confirmed": each.confirmed},
+                "environment": each.environment,
+                "device_name": each.shrunk.fingerprint.device.device_name,
+            }
+            for each in found.findings
+        ],
+        "left_out": found.left_out,
+        "known_issues": found.waived,
+        "incidents": [incident.text for incident in found.incidents],
+        "gaps": found.gaps,
+        "suite": found.suite and str(found.suite),
+        "run_id": found.run_id,
+        "kernels": [
+            {**ground._asdict(), "kernel": name, "cases": count}
+            for (ground, name), count in sorted(tally.kernels.items())
+        ],
+    }

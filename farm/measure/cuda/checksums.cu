@@ -1,0 +1,82 @@
+// Matrices times vectors modulo 2^64, with complex numbers as pairs of such integers.
+
+struct Pair {
+    u64 re, im;
+};
+
+__device__ Pair times(Pair x, Pair y) {
+    return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+
+// sums[member, row] += factor * (x[member, row, col] - c0_factor * c0) * weights[member, col]
+struct Weighing {
+    // `weights` is null for odd hashes of `key`. A `weight_step` of 0 shares them among members.
+    const u64* weights;
+    u64 key, weight_step;
+    u64* sums;
+    // `shares` threads take turns at a row's columns.
+    u64 members, shares;
+    Pair factor, c0_factor;
+    // Becomes nonzero if an element is no integer.
+    u64* flaw;
+};
+
+// FORMAT is negative for a matrix that is complex, has a C0 or is of a rarer format.
+template <int FORMAT>
+__device__ Pair weigh_share(const Matrix& x, const Weighing& w, const Pattern& c0, Index at) {
+    int format = FORMAT < 0 ? (int)x.format : FORMAT, parts = FORMAT < 0 ? x.parts : 1;
+    u64 position = position_of(x, at), step = x.row_major ? w.shares : w.shares * x.ld;
+    const u64* weights = w.weights + at.member * w.weight_step * parts;
+    Pair sum = {};
+    bool whole = true;
+    auto integer = [&](u64 part) {
+        double value = decode(format, load_bits(x.start, format, position * parts + part));
+        long long rounded = value;
+        whole &= rounded == value && fabs(value) < 0x1p53;
+        return (u64)rounded;
+    };
+#pragma unroll(FORMAT < 0 ? 1 : 4)
+    for (; at.col < x.cols; at.col += w.shares, position += step) {
+        Pair value = {integer(0), parts > 1 ? x.conjugated ? -integer(1) : integer(1) : 0};
+        if (FORMAT < 0 && (w.c0_factor.re || w.c0_factor.im)) {
+            Complex was = generated(c0, format, parts, index_of(x, at));
+            Pair part = times(w.c0_factor, {(u64)(long long)was.re, (u64)(long long)was.im});
+            value = {value.re - part.re, value.im - part.im};
+        }
+        Pair weight = {w.weights ? weights[at.col * parts] : hashed(w.key, at.col) | 1,
+                       w.weights && parts > 1 ? weights[at.col * 2 + 1] : 0};
+        Pair term = times(value, weight);
+        sum = {sum.re + term.re, sum.im + term.im};
+    }
+    if (!whole) *w.flaw = 1;
+    return times(w.factor, sum);
+}
+
+// Neighbouring threads read neighbouring addresses.
+extern "C" __global__ void weigh(Matrix x, Weighing w, Pattern c0) {
+    u64 a_member = x.rows * w.shares, count = w.members * a_member;
+    int format = x.parts > 1 || w.c0_factor.re ? -1 : (int)x.format;
+    // Whole warps go round together, so that they can add up before they write.
+    for (u64 task = thread_number(); task / 32 * 32 < count; task += thread_count()) {
+        u64 member = task / a_member, rest = task - member * a_member;
+        Index at = x.row_major ? Index{member, rest / w.shares, rest % w.shares}
+                               : Index{member, rest % x.rows, rest / x.rows};
+        Pair sum = task >= count    ? Pair{}
+                   : format == F32  ? weigh_share<F32>(x, w, c0, at)
+                   : format == F16  ? weigh_share<F16>(x, w, c0, at)
+                   : format == BF16 ? weigh_share<BF16>(x, w, c0, at)
+                                    : weigh_share<-1>(x, w, c0, at);
+        u64 target = member * x.rows + at.row;
+        if (__all_sync(WHOLE_WARP, target == __shfl_sync(WHOLE_WARP, target, 0))) {
+            sum = {warp_sum(sum.re), warp_sum(sum.im)};
+            if (threadIdx.x % 32) continue;
+        }
+        if (sum.re) atomicAdd(w.sums + target * x.parts, sum.re);
+        if (sum.im) atomicAdd(w.sums + target * x.parts + 1, sum.im);
+    }
+}
+
+extern "C" __global__ void any_nonzero(const u64* values, u64 count, u64* found) {
+    for (u64 i = thread_number(); i < count; i += thread_count())
+        if (values[i]) *found = 1;
+}

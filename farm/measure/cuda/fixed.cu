@@ -1,0 +1,30 @@
+// Fixed work for the timer: flushing the cache, calibrating, and holding the queue back.
+
+// Reading, unlike writing, leaves no dirty lines for the timed kernel to write back.
+extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_written) {
+    unsigned seen = 0;
+    for (u64 i = thread_number(); i < count; i += thread_count()) {
+        uint4 words = memory[i];
+        seen |= words.x | words.y | words.z | words.w;
+    }
+    if (seen) *never_written = seen;
+}
+
+// Each thread's value settles at 2, which the compiler cannot know. Calibrations of different days
+// are compared, so a change here is a change of the timing method.
+extern "C" __global__ void churn(float half, u64* never_written) {
+    float value = threadIdx.x;
+#pragma unroll 64
+    for (int step = 0; step < 16384; step++) value = fmaf(value, half, 1.0f);
+    if (value < 0) *never_written = 1;
+}
+
+// It ends by the clock or, should that stand still, by the count.
+extern "C" __global__ void stall(u64 nanoseconds) {
+    u64 start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    for (u64 turn = 0; turn < nanoseconds; turn++) {
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        if (now - start >= nanoseconds) break;
+    }
+}

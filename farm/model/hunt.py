@@ -1,0 +1,80 @@
+"""What a hunt sees."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from farm.model.case import Case
+from farm.model.fingerprint import Fingerprint
+from farm.model.result import Setback
+
+__all__ = ["Finding", "Ground", "Sighting", "Tally"]
+
+
+class Ground(NamedTuple):
+    environment: str
+    backend: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One failure."""
+
+    case: Case
+    fingerprint: Fingerprint
+    setback: Setback
+    kernel: str | None
+    """None if the case did not get so far that it could be named."""
+
+    @property
+    def cause(self) -> str:
+        return str(self.setback.check or self.setback.status)
+
+    @property
+    def signature(self) -> tuple[str, str, str, str]:
+        """Those that share it are taken for one fault."""
+        stack, case = self.fingerprint, self.case
+        # A remark in brackets says how we reached the kernel, such as by widening the operands.
+        kernel = self.kernel.partition(" (")[0] if self.kernel else f"{case.backend} {case.dtype}"
+        return stack.environment, stack.device.device_name, self.cause, kernel
+
+    @property
+    def size(self) -> int:
+        return self.case.traffic + self.case.flops // 100
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The failures of one signature."""
+
+    drawn: Sighting
+    shrunk: Sighting
+    count: int
+    confirmed: bool
+    """`drawn` failed again in a new process."""
+
+    @property
+    def environment(self) -> str:
+        return self.drawn.fingerprint.environment
+
+
+@dataclass
+class Tally:
+    drawn: int = 0
+    checked: Counter[Ground] = field(default_factory=Counter)
+    """Those that passed or failed."""
+    not_run: Counter[Ground] = field(default_factory=Counter)
+    """Unsupported, or too large for the memory."""
+    kernels: Counter[tuple[Ground, str]] = field(default_factory=Counter)
+    """The cases that launched each."""
+
+    @property
+    def kernel_names(self) -> set[str]:
+        return {name for _, name in self.kernels}
+
+    def add(self, other: "Tally") -> None:
+        self.drawn += other.drawn
+        self.checked.update(other.checked)
+        self.not_run.update(other.not_run)
+        self.kernels.update(other.kernels)

@@ -1,0 +1,222 @@
+"""Hunting: random cases on every card, and what they turn up as a job to keep."""
+
+import math
+import secrets
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from farm import backends
+from farm.analysis.sightings import Group, Sightings
+from farm.cluster.hiring import hire_party
+from farm.cluster.party import Party
+from farm.cluster.session import session
+from farm.model.errors import ExitCode, Incomplete, UserError
+from farm.model.fingerprint import Fingerprint
+from farm.model.fleet import Incident, Target
+from farm.model.hunt import Finding, Tally
+from farm.model.settings import DeviceKind
+from farm.model.spelling import counted, listed
+from farm.spec.environments import check_paths
+from farm.spec.findings import findings_job
+from farm.spec.job import Job, read_job
+from farm.store.files import check_writable
+from farm.store.location import locate_store
+from farm.workflows.conduct import kind_named
+from farm.workflows.observer import Observer
+from farm.workflows.order import Order
+from farm.workflows.outputs import check_folder, writing_to
+from farm.workflows.stalking import Pursuit, Quarry, Search
+from farm.workflows.submit import carry_out
+
+__all__ = ["Hunt", "hunt"]
+
+_USUAL_BACKENDS = {"gpu": ("cublas", "cublaslt"), "cpu": ("blas",)}
+
+_LONGEST_MINUTES = 7 * 24 * 60
+
+# Each costs a new process and some shrinking, and nobody reads more.
+_MOST_FINDINGS = 40
+
+_NEWS_SECONDS = 10.0
+
+
+@dataclass
+class Hunt:
+    seed: int
+    tally: Tally = field(default_factory=Tally)
+    seconds: float = 0.0
+    """Spent drawing."""
+    fingerprints: Sequence[Fingerprint] = ()
+    findings: list[Finding] = field(default_factory=list)
+    left_out: int = 0
+    """Further groups of failures, which were not pursued."""
+    waived: Counter[str] = field(default_factory=Counter)
+    """Failures, by the reason of their known issue."""
+    incidents: Sequence[Incident] = ()
+    gaps: list[str] = field(default_factory=list)
+    """Why it is incomplete."""
+    suite: Path | None = None
+    run_id: str | None = None
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if any(finding.confirmed for finding in self.findings):
+            return ExitCode.FAILED
+        return ExitCode.INCOMPLETE if self.findings or self.gaps else ExitCode.OK
+
+
+def hunt(
+    job_path: str | Path | None = None,
+    *,
+    minutes: float | None = None,
+    cases: int | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    store: str | Path | None = None,
+    address: str | None = None,
+    cpu_workers: int | None = None,
+    observer: Observer | None = None,
+) -> Hunt:
+    """It ends after `minutes`, or after `cases` on each card. With neither, after one minute."""
+    observer = observer or Observer()
+    seconds = _seconds(minutes, cases)
+    result = Hunt(secrets.randbelow(10**6) if seed is None else seed)
+    if not 0 <= result.seed < 2**63:
+        raise UserError("a seed is from 0 to 2**63 - 1")
+    text = None if job_path else ""
+    job = read_job(Path(job_path or "hunt.toml"), backends.catalogue(), text, needs_suites=False)
+    order = Order(Path(), str(store) if store else None, address, cpu_workers, command="hunt")
+    path = Path(out or f"hunt-{order.run_id}.toml")
+    _check_places(job, order, path)
+    observer.loading(job.environments)
+    with session(address, cpu_workers, kind_named(order, job)) as capacity:
+        kind, names = _ground(job, capacity.kind)
+        settings = replace(job.settings, seed=result.seed)
+        rules, shipment = replace(job.fleet, screened=frozenset()), job.shipment_of(names)
+        with hire_party(
+            replace(capacity, kind=kind), job.environments, settings, names, rules, shipment
+        ) as party:
+            observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
+            search = Search(str(result.seed), kind, job.pinned, seconds, cases)
+            interrupted = _stalk(party, search, Sightings(job.known_issues), result, observer)
+        if result.findings:
+            with writing_to(path.parent), path.open("x", encoding="utf-8") as file:
+                file.write(findings_job(job, path, result.seed, result.findings))
+            result.suite = path
+        if result.findings and not interrupted:
+            _store(replace(order, job_path=path, time=False), result, observer)
+    return result
+
+
+def _seconds(minutes: float | None, cases: int | None) -> float:
+    if minutes is not None and not 0 < minutes <= _LONGEST_MINUTES:
+        raise UserError(f"a hunt takes more than 0 minutes, and {_LONGEST_MINUTES:,} at most")
+    if cases is not None and cases < 1:
+        raise UserError("a hunt takes one case or more")
+    return 60 * (minutes or (math.inf if cases else 1))
+
+
+def _check_places(job: Job, order: Order, out: Path) -> None:
+    check_folder(out.parent)
+    if out.exists():
+        raise UserError(f"{out} exists; name another file for the findings")
+    check_writable(locate_store(order.store))
+    for environment in () if order.address else job.environments:
+        check_paths(job.path, environment)
+
+
+def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
+    """The kind of device, and the backends to hunt in."""
+    usual = _USUAL_BACKENDS[kind]
+    suites = [suite for suite in job.suites if suite.enabled and suite.only_kind == "gemm"]
+    named = [name for suite in suites for name in suite.backend or usual]
+    wanted = sorted(set(job.pinned.get("backend") or named or usual))
+    if all(job.backends.get(name) == "cpu" for name in wanted):
+        return "cpu", wanted
+    if names := [name for name in wanted if job.backends.get(name, kind) == kind]:
+        return kind, names
+    raise UserError(f"{job.path}: {listed(wanted)} needs a GPU, and there is none here")
+
+
+def _stalk(
+    party: Party, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+) -> bool:
+    """Whether it was cut short. What has been seen is kept then, unconfirmed."""
+    caught: dict[Group, Quarry] = {}
+    try:
+        _search(party, search, sightings, result, observer)
+        result.gaps += (f"{each} was not hunted" for each in party.shortfall)
+        _pursue(party, sightings.groups[:_MOST_FINDINGS], caught, observer)
+        stopped = False
+    except (KeyboardInterrupt, Incomplete) as stop:
+        if not result.tally.drawn:
+            raise
+        result.gaps.append(str(stop) or "interrupted")
+        stopped = True
+    checked = {ground.environment for ground in result.tally.checked}
+    idle = dict.fromkeys(f.environment for f in party.fingerprints if f.environment not in checked)
+    result.gaps += (f"nothing was checked in {name}" for name in idle)
+    result.fingerprints, result.incidents = party.fingerprints, party.incidents
+    result.waived, groups = sightings.waived, sightings.groups
+    result.left_out = len(groups[_MOST_FINDINGS:])
+    for group in groups[:_MOST_FINDINGS]:
+        drawn, shrunk = caught.get(group, [group.smallest[0]] * 2)
+        result.findings.append(Finding(drawn, shrunk, group.count, confirmed=group in caught))
+    return stopped
+
+
+def _search(
+    party: Party, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+) -> None:
+    streams: Counter[Target] = Counter()
+    began = told = math.inf
+
+    def errand_for(card: Target) -> Search | None:
+        """The cards of a SKU draw different cases, and every SKU draws the same."""
+        nonlocal began
+        began = min(began, now := time.monotonic())
+        streams[card.shared] += 1
+        seed, left = f"{search.seed}/{streams[card.shared]}", search.seconds - (now - began)
+        return replace(search, seed=seed, seconds=left) if left > 0 else None
+
+    for card, seen in party.reports(errand_for, observer.waiting):
+        result.tally.add(seen.tally)
+        result.seconds = time.monotonic() - began
+        sightings.add(card, seen.sightings)
+        if time.monotonic() - (told := min(told, time.monotonic())) >= _NEWS_SECONDS:
+            told, failures = time.monotonic(), sum(group.count for group in sightings.groups)
+            kernels = counted(len(result.tally.kernel_names), "kernel")
+            done = f"{result.seconds:.0f} s: {counted(result.tally.checked.total())}"
+            observer.told(f"{done}, {kernels}, {counted(failures, 'failure')}")
+
+
+def _pursue(
+    party: Party, groups: Sequence[Group], caught: dict[Group, Quarry], observer: Observer
+) -> None:
+    def errand_for(card: Target) -> Pursuit | None:
+        own = {place: group.smallest for place, group in enumerate(groups) if group.card == card}
+        return Pursuit(own) if own else None
+
+    if groups:
+        observer.told(f"Confirming and shrinking {counted(len(groups), 'kind')} of failure.")
+        for _, (place, quarry) in party.reports(errand_for, observer.waiting):
+            caught[groups[place]] = quarry
+
+
+def _store(order: Order, result: Hunt, observer: Observer) -> None:
+    """Run the job that was written, so that its cases can be replayed."""
+    try:
+        run = carry_out(order, observer)
+    except (KeyboardInterrupt, Incomplete) as stop:
+        result.gaps.append(f"the findings were not stored: {str(stop) or 'interrupted'}")
+        return
+    result.run_id = run.run_id
+    failures = run.summary.failures
+    failed = set(zip(failures["case_id"], failures["environment"], strict=True))
+    result.findings = [
+        replace(each, confirmed=True) if (each.drawn.case.id, each.environment) in failed else each
+        for each in result.findings
+    ]

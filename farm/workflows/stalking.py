@@ -1,0 +1,167 @@
+"""A hunt's two errands on a card: searching, and pursuing what was seen."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from farm.cluster.child import Child, Killed
+from farm.cluster.worker import Worker
+from farm.model.case import Case
+from farm.model.hunt import Ground, Sighting, Tally
+from farm.model.messages import Reply, Screening
+from farm.model.result import FAILING, Setback, Status
+from farm.model.settings import DeviceKind
+from farm.spec.axes import Axis
+from farm.spec.draws import Draw, Draws
+from farm.spec.shrinking import shrink
+
+__all__ = ["Pursuit", "Quarry", "Search", "Seen"]
+
+# Cases in one request. What they reach steers the batch after next, which is drawn meanwhile.
+_BATCH = {"gpu": 32, "cpu": 8}
+_REPORT_SECONDS = 1.0
+
+# A race may spare a case many times over.
+_CONFIRMING_TRIES = 10
+
+# For one finding, and for all of a card's.
+_SHRINKING_SECONDS = 15.0
+_ALL_SHRINKING_SECONDS = 120.0
+
+# Graphs hold these besides kernels.
+_NO_KERNELS = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
+
+
+class Seen(NamedTuple):
+    """Since the last report."""
+
+    tally: Tally
+    sightings: list[Sighting]
+
+
+class Quarry(NamedTuple):
+    """A failure that came again as the first case of a new process, and what it shrank to."""
+
+    confirmed: Sighting
+    shrunk: Sighting
+
+
+@dataclass(frozen=True)
+class Search:
+    seed: str
+    kind: DeviceKind
+    pinned: Mapping[str, Axis]
+    seconds: float
+    cases: int | None
+
+    def __call__(self, worker: Worker) -> Iterator[Seen]:
+        draws = Draws(self.seed, self.kind, self.pinned, worker.children[0].axes)
+        reported = time.monotonic()
+        deadline, left = reported + self.seconds, self.cases or math.inf
+        coming: list[Draw] = []
+
+        def draw_ahead() -> None:
+            coming.extend(draws.draw() for _ in range(_BATCH[self.kind] - len(coming)))
+
+        draw_ahead()
+        seen = Seen(Tally(), [])
+        while left and time.monotonic() < deadline:
+            batch, coming[:] = coming[: int(min(left, len(coming)))], []
+            left -= len(batch)
+            seen.tally.drawn += len(batch)
+            for child in worker.children:
+                cases = [draw.case for draw in batch]
+                replies = _screen(child, cases, worker.settings.timeout_s, draw_ahead, deadline)
+                for draw, reply in zip(batch, replies, strict=False):
+                    _note(seen, child, draw.case, reply)
+                    if reply.kernels:
+                        draws.reached(draw, _kernel(reply))
+            if time.monotonic() - reported >= _REPORT_SECONDS:
+                yield seen
+                seen, reported = Seen(Tally(), []), time.monotonic()
+        yield seen
+
+
+@dataclass(frozen=True)
+class Pursuit:
+    groups: Mapping[int, Sequence[Sighting]]
+    """Each has a few of one signature, the smallest first."""
+
+    def __call__(self, worker: Worker) -> Iterator[tuple[int, Quarry]]:
+        children = {child.environment: child for child in worker.children}
+        seconds = min(_SHRINKING_SECONDS, _ALL_SHRINKING_SECONDS / len(self.groups))
+        for number, group in self.groups.items():
+            child, timeout = children[group[0].fingerprint.environment], worker.settings.timeout_s
+            if confirmed := _confirm(child, group, timeout):
+                yield number, Quarry(confirmed, _shrunk(child, confirmed, timeout, seconds))
+
+
+def _confirm(child: Child, group: Sequence[Sighting], timeout: float) -> Sighting | None:
+    for sighting in group:
+        child.stop()
+        for _ in range(_CONFIRMING_TRIES):
+            if again := _failure_of(child, sighting.case, timeout):
+                return again
+    return None
+
+
+def _shrunk(child: Child, sighting: Sighting, timeout: float, seconds: float) -> Sighting:
+    """It keeps its check and its kernel, or it might turn into another fault."""
+    deadline, found = time.monotonic() + seconds, {sighting.case: sighting}
+
+    def still_fails(case: Case) -> bool:
+        again = _failure_of(child, case, timeout) if time.monotonic() < deadline else None
+        if again and again.signature == sighting.signature:
+            found[case] = again
+        return case in found
+
+    return found[shrink(sighting.case, still_fails)]
+
+
+def _failure_of(child: Child, case: Case, timeout: float) -> Sighting | None:
+    return _sighting(child, case, _screen(child, [case], timeout)[0])
+
+
+def _screen(
+    child: Child,
+    cases: Sequence[Case],
+    timeout: float,
+    meanwhile: Callable[[], object] = lambda: None,
+    deadline: float = math.inf,
+) -> list[Reply]:
+    """A reply for each case, unless the deadline passes between two that fail."""
+    replies: list[Reply] = []
+    while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
+        rest = cases[len(replies) :]
+        try:
+            reply, _ = child.ask(Screening(tuple(rest)), timeout, meanwhile)
+        except Killed as killed:
+            reply = Reply(Setback(Status.CRASH, str(killed)))
+        if reply.setback:
+            # The process took the replies before this one with it.
+            replies += [*_screen(child, rest[: child.position], timeout), reply]
+        else:
+            replies += reply.each
+    return replies
+
+
+def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
+    ground = Ground(child.environment, case.backend, case.dtype)
+    sighting = _sighting(child, case, reply)
+    (seen.tally.checked if sighting or not reply.setback else seen.tally.not_run)[ground] += 1
+    names = {kernel.name for kernel in reply.kernels} - _NO_KERNELS
+    seen.tally.kernels.update((ground, name) for name in names)
+    if sighting:
+        seen.sightings.append(sighting)
+
+
+def _sighting(child: Child, case: Case, reply: Reply) -> Sighting | None:
+    if not reply.setback or reply.setback.status not in FAILING:
+        return None
+    return Sighting(case, child.fingerprints[case.backend], reply.setback, _kernel(reply) or None)
+
+
+def _kernel(reply: Reply) -> str:
+    return " + ".join(kernel.name for kernel in reply.kernels)

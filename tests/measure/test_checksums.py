@@ -1,0 +1,9 @@
+import pytest
+
+from farm.measure.cpu import Cpu
+from tests.support.checksums import SUMMABLE, check_checksums
+
+
+@pytest.mark.parametrize("case", SUMMABLE, ids=lambda case: case.name)
+def test_checksums_pass_a_right_result_and_no_other(case):
+    check_checksums(Cpu(), case)
