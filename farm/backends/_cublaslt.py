@@ -32,9 +32,6 @@ _CONFIG = {
 
 _TILES = {tile.value: tile.name.removeprefix("TILE_").lower() for tile in api.MatmulTile}
 
-# Unless it is told otherwise, the heuristic assumes this of every pointer.
-_FULL_ALIGNMENT = 256
-
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
@@ -54,7 +51,7 @@ class Problem:
         self._handle, self.case = handle, case
         _, _, left, right = nvidia.column_major(case, operands)
         matrices = left.matrix, right.matrix, operands.c, operands.c
-        self._alignments = tuple(min(x.pointer & -x.pointer, _FULL_ALIGNMENT) for x in matrices)
+        self._alignments = tuple(x.alignment for x in matrices)
         names = [x.format.name for x in matrices]
         # C, which is not read then, may not have 8 bits. Its type also decides that of the bias.
         names[2] = "bf16" if case.out_dtype in FP8 else case.out_dtype

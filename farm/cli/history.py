@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.document import Lines, print_document
+from farm.cli.document import print_document
 from farm.cli.options import ListFormat, ManyRuns, StorePath
 from farm.cli.output import print_json
+from farm.model.document import Lines
 from farm.model.spelling import counted
 
 EXAMPLE = "farm history job=nightly"

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.document import Block, Lines, Table, print_document
+from farm.cli.document import print_document
 from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath
 from farm.cli.output import print_text
+from farm.model.document import Block, Lines, Table
 from farm.model.errors import ExitCode, Incomplete
 from farm.model.hunt import Finding, Tally
 from farm.model.spelling import counted

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from farm.cli.document import Block, Lines, Table
 from farm.cli.report import comparison_blocks
 from farm.model.attempt import RECURRENCE_WORDS
+from farm.model.document import Block, Lines, Table
 from farm.workflows.run import Run
 
 __all__ = ["run_blocks"]

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
+from farm.model.document import cell_text
+
 __all__ = [
-    "cell_text",
     "end_with_reader",
     "plain",
     "print_csv",
@@ -93,14 +94,6 @@ def plain(value: Any, nested: bool = False) -> Any:
         return value.isoformat()
     items = value.tolist() if hasattr(value, "tolist") else value
     return [plain(each, nested=True) for each in items]
-
-
-def cell_text(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def _csv_cell(value: object) -> object:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import Block, Heading, Lines, Table, print_document
+from farm.cli.document import print_document
 from farm.cli.options import ReportFormat, StorePath
 from farm.cli.output import print_text
+from farm.model.document import Block, Heading, Lines, Table
 
 if TYPE_CHECKING:
     from farm.analysis.qualification import Qualification

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import Block, Heading, Lines, Table, print_document
+from farm.cli.document import print_document
 from farm.cli.options import Address, StorePath
-from farm.cli.output import cell_text
+from farm.model.case import Case
+from farm.model.document import Block, Heading, Lines, Table, cell_text
 from farm.model.errors import Incomplete
-from farm.model.result import WrongElement
+from farm.model.spelling import listed
 
 if TYPE_CHECKING:
     from farm.workflows.replay import Replay
 
-EXAMPLE = "farm replay 0bca32cb --run latest~1 --environment candidate"
+EXAMPLE = "farm replay 0bca32cb --run latest~1 --environment candidate --repro report"
 
 _SHOWN = (
     *("device_name", "status", "failed_check", "wrong_count", "time_us", "host_us"),
@@ -34,6 +35,12 @@ def command(
     job: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take the environment from this job file.")
     ] = None,
+    dump: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the matrices and every wrong element.")
+    ] = None,
+    repro: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a standalone program and a report.")
+    ] = None,
     store: StorePath = None,
     address: Address = None,
 ) -> None:
@@ -41,20 +48,31 @@ def command(
 
     Exit codes: 0 it passes, 1 it fails, 2 bad input, 3 it could not be run.
     """
+    from farm.cli.progress import progress
     from farm.workflows.replay import replay
 
-    try:
-        found = replay(
-            case, run=run, environment=environment, store=store, address=address, job_path=job
-        )
-    except KeyboardInterrupt:
-        raise Incomplete("interrupted") from None
+    with progress() as observer:
+        try:
+            found = replay(
+                case,
+                run=run,
+                environment=environment,
+                store=store,
+                address=address,
+                job_path=job,
+                observer=observer,
+                dump=dump,
+                repro=repro,
+            )
+        except KeyboardInterrupt:
+            raise Incomplete("interrupted") from None
     print_document(_blocks(found))
     raise typer.Exit(found.exit_code)
 
 
 def _blocks(found: "Replay") -> Iterator[Block]:
     from farm.analysis.kernel_names import short_name
+    from farm.model.elements import element_table
 
     stored, now = sides = found.stored, found.now
     yield Heading("{suite}/{name} ({case_id}) in {environment}, of run {run_id}".format_map(stored))
@@ -66,14 +84,10 @@ def _blocks(found: "Replay") -> Iterator[Block]:
         [f"kernel: {' -> '.join(kernels)}"]
         + [f"{each.field}: {each.base} -> {each.candidate}" for each in found.differences]
     )
-    elements = [] if now["wrong_elements"] is None else now["wrong_elements"]
-    wrong = [WrongElement(**each) for each in elements]
-    yield Table(
-        ("element", "got", "expected"),
-        [(each.place, repr(each.got), repr(each.expected)) for each in wrong],
-    )
+    yield element_table(Case(*(now[axis] for axis in Case._fields)), now["wrong_elements"])
     aspects = ["SKU"] if stored["device_name"] != now["device_name"] else []
     aspects += dict.fromkeys(each.aspect for each in found.differences)
     change = f"differs in: {', '.join(aspects)}" if aspects else "is the same"
     outcome = f"{now['status']}: {now['message']}" if now["message"] else f"{now['status']}."
     yield Lines([f"The fingerprint {change}.", f"Now: {outcome}"])
+    yield Lines([*found.notes, *([f"Wrote {listed(found.files, 50)}."] if found.files else [])])

@@ -8,7 +8,7 @@ from farm.analysis.comparison import Comparison
 from farm.analysis.findings import Finding
 from farm.analysis.sides import Side
 from farm.analysis.speed import CONFIDENCE
-from farm.cli.document import Block, Lines, Table
+from farm.model.document import Block, Lines, Table
 from farm.model.spelling import listed
 from farm.model.verdict import Verdict
 

@@ -10,13 +10,13 @@ from farm.measure.guards import guarded_run
 from farm.measure.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Comparison
+from farm.model.device import Comparison, Deviation
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Fill, Operands
 from farm.model.result import Check
 from farm.model.settings import DeviceKind
 
-__all__ = ["ExactPlan", "exact_pass", "plan_exact"]
+__all__ = ["ExactPlan", "exact_deviation", "exact_pass", "plan_exact"]
 
 # Only a tiny C with a very long k needs many launches. These limits, on their number and on the
 # operand elements that they generate together, keep such a case to a few seconds.
@@ -63,6 +63,13 @@ class ExactPlan:
         """The share of k that the rounds bring into some element."""
         return min(1.0, self.rounds * self.lines / self.groups)
 
+    @property
+    def limit(self) -> float:
+        return _GELU_LIMIT if self.case.activation == "gelu" else 0.0
+
+    def comparison(self, contents: Contents, operands: Operands) -> Comparison:
+        return contents.comparison(self.case, operands, floor=1, limit=self.limit)
+
     def contents(self, seed: int, launch: int) -> Contents:
         case = self.case
         dense = random_contents(
@@ -100,23 +107,25 @@ def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
 
 def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) -> None:
     """`call` is that of the plan's case."""
-    case, device, seed = plan.case, bench.device, bench.settings.seed
-    key = stream_key(seed, case, "weights")
-    limit = _GELU_LIMIT if case.activation == "gelu" else 0.0
     for launch in range(plan.launches):
-        contents = plan.contents(seed, launch)
-        contents.write(device, operands)
-        comparison = contents.comparison(case, operands, floor=1, limit=limit)
+        contents = plan.contents(bench.settings.seed, launch)
+        contents.write(bench.device, operands)
         guarded_run(bench, operands, contents, [call])
-        summable = _has_checksums(comparison)
-        if summable and device.checksums_agree(comparison, key):
-            continue
-        deviation = device.compare(comparison)
-        if deviation.wrong_count:
+        comparison = plan.comparison(contents, operands)
+        if deviation := exact_deviation(bench, plan.case, comparison):
             what = "integer operands did not give the exact result"
             raise wrong_output(bench, call, contents, comparison, deviation, Check.EXACT, what)
-        if summable:
-            raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
+
+
+def exact_deviation(bench: Bench, case: Case, comparison: Comparison) -> Deviation | None:
+    """None if every element is right."""
+    summable, key = _has_checksums(comparison), stream_key(bench.settings.seed, case, "weights")
+    if summable and bench.device.checksums_agree(comparison, key):
+        return None
+    deviation = bench.device.compare(comparison)
+    if summable and not deviation.wrong_count:
+        raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
+    return deviation if deviation.wrong_count else None
 
 
 def _lines(case: Case) -> int:

@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from farm.measure.accuracy import accuracy_pass
 from farm.measure.bench import Bench
 from farm.measure.contract import contract_pass
+from farm.measure.dump import dump
 from farm.measure.exact import exact_pass, plan_exact
 from farm.measure.failures import REFUSALS, CheckFailed
 from farm.measure.pruning import prune_pass
@@ -14,7 +16,7 @@ from farm.measure.setups import set_up
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
-from farm.model.messages import Count, Reply, Request, Screen, SetUp, Verify
+from farm.model.messages import Count, Dump, Reply, Request, Screen, SetUp, Verify
 from farm.model.result import Check, Setback, Status, Verification
 
 __all__ = ["serve"]
@@ -47,6 +49,8 @@ def _attempt(bench: Bench, request: Request) -> Reply:
                 return Reply(instances=bench.backend.instances(case, bench.place(case)))
         if case.kind == "contract":
             return _probe(bench, case)
+        if isinstance(request, Dump):
+            return _dump(bench, request)
         if isinstance(request, Screen):
             return _screen(bench, case)
         return set_up(bench, request) if isinstance(request, SetUp) else _verify(bench, request)
@@ -116,6 +120,14 @@ def _screen(bench: Bench, case: Case) -> Reply:
     with suppress(*REFUSALS):
         return _named(bench, call, Reply(setback))
     return Reply(setback)
+
+
+def _dump(bench: Bench, request: Dump) -> Reply:
+    try:
+        dump(bench, request.case, Path(request.folder))
+    except OSError as error:
+        return Reply(Setback(Status.NO_MEMORY, f"cannot write to {request.folder}: {error}"))
+    return Reply()
 
 
 def _named(bench: Bench, call: Call, reply: Reply) -> Reply:

@@ -9,7 +9,8 @@ from farm.model.formats import Format
 
 __all__ = ["ALIGNMENT", "Fill", "Matrix", "Operands", "Pattern", "aligned", "buffer_bytes"]
 
-# Libraries choose kernels by alignment up to 256 bytes, so all placements look alike to them.
+# Libraries choose kernels by alignment up to this many bytes, so all placements look alike to them.
+_FULL_ALIGNMENT = 256
 ALIGNMENT = 1024
 
 # The guard on either side of a matrix is this long, plus some lines: an index that is one too
@@ -110,6 +111,11 @@ class Matrix:
     def pointer(self) -> int:
         """The address that the library is given."""
         return self.start + self.lead * self.format.size
+
+    @property
+    def alignment(self) -> int:
+        """Of the pointer, in bytes, as far as a library cares."""
+        return min(self.pointer & -self.pointer, _FULL_ALIGNMENT)
 
     def at(self, pointer: int) -> "Matrix":
         """The same matrix, moved to memory that a backend owns."""

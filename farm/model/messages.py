@@ -13,6 +13,7 @@ __all__ = [
     "Aborted",
     "Accepted",
     "Count",
+    "Dump",
     "Ready",
     "Refused",
     "Reply",
@@ -73,6 +74,12 @@ class Screen:
 
 
 @dataclass(frozen=True)
+class Dump:
+    case: Case
+    folder: str
+
+
+@dataclass(frozen=True)
 class Count:
     """The instances that the backend offers for a case."""
 
@@ -88,7 +95,7 @@ class SetUp:
     digest: int | None
 
 
-Request = Verify | Screen | Count | SetUp
+Request = Verify | Screen | Dump | Count | SetUp
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Running one stored case again."""
 
-import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +8,26 @@ import pandas as pd
 
 from farm import backends
 from farm.analysis.differences import STACK_COLUMNS, Difference, differences
-from farm.model.case import Case, Entry
-from farm.model.errors import ExitCode, Incomplete, NoMatch, UserError
+from farm.cluster.hiring import hire_party
+from farm.cluster.local import local_kind
+from farm.cluster.session import session
+from farm.model.case import EVERY_ALGO, Case, Entry
+from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.fleet import FleetRules
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan, SuiteCount
-from farm.model.result import FAILING
+from farm.model.result import FAILING, Result, Status
 from farm.model.settings import DeviceKind, Environment
-from farm.model.spelling import listed, quoted, unknown
+from farm.model.spelling import unknown
+from farm.repro.program import check_reproducible, program_for
+from farm.repro.report import report_on
+from farm.spec.environments import check_paths
 from farm.spec.job import Job, read_job
-from farm.spec.values import SPELLINGS
 from farm.store.location import Store, locate_store
-from farm.store.manifests import list_runs
-from farm.store.reader import read_rows
-from farm.store.selector import Selection, select
+from farm.store.rows import result_row
+from farm.store.schema import RESULT_SCHEMA
+from farm.workflows.examining import Examination, Piece
 from farm.workflows.observer import Observer
-from farm.workflows.order import Order
-from farm.workflows.submit import carry_out
+from farm.workflows.outputs import check_folder, writing_to
+from farm.workflows.stored import Stored, counterparts, find_case
 
 __all__ = ["Replay", "replay"]
 
@@ -38,21 +40,8 @@ class Replay:
     differences: list[Difference]
     exit_code: ExitCode
     """Of the new row alone, with no known issue waived."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OneCase(Order):
-    prepared: Job
-    entry: Entry
-    needs_gpu: bool
-
-    def job(self) -> Job:
-        return self.prepared
-
-    def plan(self, job: Job, kind: DeviceKind) -> Plan:
-        if self.needs_gpu and kind == "cpu":
-            raise UserError(f"{self.entry.case.name} needs a GPU, and there is none here")
-        return Plan(kind, [self.entry], [], [SuiteCount(self.entry.suite, written=1, kept=1)])
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def replay(
@@ -64,85 +53,135 @@ def replay(
     address: str | None = None,
     job_path: str | Path | None = None,
     observer: Observer | None = None,
+    dump: str | Path | None = None,
+    repro: str | Path | None = None,
 ) -> Replay:
     """`case` is an id, the start of one, or a name. The store gets no new run."""
-    manifest, stored = _find(locate_store(store), case, run, environment)
-    job = _job(manifest, stored, Path(job_path) if job_path else None)
+    place = locate_store(store)
+    stored = find_case(place, case, run, environment)
+    _check_outputs(stored, dump, repro)
+    # First, so that a machine which cannot run the case can still write it.
+    files = _write_repro(place, stored, Path(repro)) if repro else []
+    try:
+        job = _job(stored, Path(job_path) if job_path else None)
+        kind = _kind(job, stored, address)
+    except UserError as error:
+        if files:
+            raise Incomplete(f"wrote {files[0]} from the stored row, but {error}") from None
+        raise
+    now, dumped, notes = _examine(job, stored, kind, address, dump, observer or Observer())
+    if repro and now["status"] in FAILING:
+        files = _write_repro(place, Stored(stored.run, now), Path(repro))
+    code = ExitCode.OK if now["status"] == Status.PASS and not notes else ExitCode.INCOMPLETE
+    code = ExitCode.FAILED if now["status"] in FAILING else code
+    return Replay(stored.row, now, _differences(stored.row, now), code, files + dumped, notes)
+
+
+def _check_outputs(stored: Stored, dump: str | Path | None, repro: str | Path | None) -> None:
+    if dump and stored.case.kind == "contract":
+        raise UserError("--dump: a contract case has no result to write")
+    if repro:
+        check_reproducible(stored.case)
+        if stored.row["status"] not in (Status.PASS, *FAILING):
+            raise UserError(f"--repro: the stored case did not run: {stored.row['message']}")
+    for folder in filter(None, (dump, repro)):
+        check_folder(Path(folder))
+
+
+def _at_fault(stored: Stored) -> tuple[Case, str | None]:
+    """The case with one instance, and its failed check or status. A sweep names several."""
+    case, row = stored.case, stored.row
+    if case.algo == EVERY_ALGO:
+        instances = () if row["instances"] is None else row["instances"]
+        row = next((each for each in instances if each["status"] in FAILING), row)
+        case = case._replace(algo=row["algo"].replace(EVERY_ALGO, "default"))
+    return case, (row["failed_check"] or row["status"]) if row["status"] in FAILING else None
+
+
+def _write_repro(store: Store, stored: Stored, folder: Path) -> list[Path]:
+    case, cause = _at_fault(stored)
+    program = program_for(case, stored.run.settings, cause)
+    report = report_on(case, stored.row, program, counterparts(store, stored))
+    texts = {folder / program.file_name: program.text, folder / "report.md": report}
+    with writing_to(folder):
+        for path, text in texts.items():
+            path.write_text(text, encoding="utf-8")
+    return list(texts)
+
+
+def _kind(job: Job, stored: Stored, address: str | None) -> DeviceKind:
+    if stored.row["device_kind"] == "cpu":
+        kind: DeviceKind = "cpu"
+    elif (kind := "gpu" if address else local_kind()) == "cpu":
+        raise UserError(f"{stored.case.name} needs a GPU, and there is none here")
+    if not address:
+        check_paths(job.path, job.environments[0])
+    return job.backends.get(stored.case.backend, kind)
+
+
+def _examine(
+    job: Job,
+    stored: Stored,
+    kind: DeviceKind,
+    address: str | None,
+    dump: str | Path | None,
+    observer: Observer,
+) -> tuple[dict[Any, Any], list[Path], list[str]]:
+    """The new row, the dump's files, and why they are not whole."""
+    case, sku = stored.case, stored.row["device_name"]
     # A cluster has many kinds of card. This machine has the one that the user means.
-    skus = (stored["device_name"],) if address and stored["device_name"] else ()
-    on_cpu = stored["device_kind"] == "cpu"
-    with tempfile.TemporaryDirectory() as folder:
-        order = _OneCase(
-            *(job.path, folder, address, 1 if on_cpu else None),
-            include_disabled=True,
-            command="replay",
-            prepared=replace(job, fleet=FleetRules(skus, 1, job.fleet.wait_s)),
-            entry=Entry(stored["suite"], Case(*(stored[axis] for axis in Case._fields))),
-            needs_gpu=not on_cpu,
-        )
-        done = carry_out(order, observer or Observer())
-        rows = read_rows(done.store, [done.run_id])
-    if rows.empty:
-        raise Incomplete(done.stopped_by or "the case gave no result")
-    now = _telling(rows)
-    return Replay(stored, now, _differences(stored, now), done.exit_code)
+    rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
+    errands = [
+        Examination(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)
+    ]
+    settings = replace(stored.run.settings, verify=True, time=True)
+    run, shipment = replace(stored.run, settings=settings), job.shipment_of([case.backend])
+    files: dict[Path, None] = {}
+    now, notes = None, []
+    observer.loading(job.environments)
+    with (
+        session(address, 1 if kind == "cpu" else None, kind) as capacity,
+        hire_party(capacity, job.environments, settings, [case.backend], rules, shipment) as party,
+    ):
+        for _, report in party.reports(
+            lambda _: errands.pop() if errands else None, observer.waiting
+        ):
+            if isinstance(report, Result):
+                now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
+            elif isinstance(report, Piece):
+                files[_append(Path(str(dump)), report)] = None
+            else:
+                notes.append(f"The dump is not whole: {report}")
+        notes += (incident.text for incident in party.incidents)
+    if now is None:
+        raise Incomplete("; ".join(notes) or "the case gave no result")
+    return now, list(files), notes
 
 
-def _find(
-    store: Store, case: str, selector: str | None, environment: str | None
-) -> tuple[Manifest, dict[Any, Any]]:
-    """In the newest of the runs that has it."""
-    if not case:
-        raise UserError("name a case by its id, the start of that, or its name")
-    selection = Selection(list_runs(store), {})
-    if selector is not None or not selection.runs:
-        selection = select(store, selector or "latest", runs=selection.runs, spellings=SPELLINGS)
-    runs, equal = selection.runs, selection.equal
-    if environment is not None:
-        known = dict.fromkeys(name for run in runs for name in run.environments)
-        if environment not in known:
-            raise UserError(unknown("environment", environment, known))
-        equal = equal | {"environment": environment}
-    for run in reversed(runs):
-        names = read_rows(store, [run.run_id], ["case_id", "name", "suite"], equal)
-        named = (names["name"] == case) | (names["suite"] + "/" + names["name"] == case)
-        ids = names["case_id"][named | names["case_id"].str.startswith(case.lower())].unique()
-        if len(ids) > 1:
-            raise UserError(f"{quoted(case)} begins several ids: {listed(sorted(ids))}")
-        if len(ids):
-            return run, _telling(read_rows(store, [run.run_id], None, equal | {"case_id": ids[0]}))
-    raise NoMatch(f"no run that was chosen has the case {quoted(case)}; `farm results` lists them")
+def _append(folder: Path, piece: Piece) -> Path:
+    path = folder / piece.file_name
+    with writing_to(folder), path.open("ab" if piece.offset else "wb") as file:
+        file.write(piece.contents)
+    return path
 
 
-def _telling(rows: pd.DataFrame) -> dict[Any, Any]:
-    """Of one case's rows, a failing one if there is any. Among equals, the last."""
-    failing = rows[rows["status"].isin(FAILING)]
-    row = (failing if len(failing) else rows).tail(1)
-    return row.astype(object).where(row.notna(), None).to_dict("records")[0]
-
-
-def _job(run: Manifest, row: dict[Any, Any], path: Path | None) -> Job:
-    """The row's own environment and suite, with the run's seed and timing."""
-    catalogue, name = backends.catalogue(), row["environment"]
-    job = read_job(path or Path(run.job_path), catalogue, None if path else run.job_text)
-    environment = _environment(job, name)
+def _job(stored: Stored, path: Path | None) -> Job:
+    """With just the row's own environment."""
+    (run, row), catalogue = stored, backends.catalogue()
+    text = None if path else run.job_text
+    job = read_job(path or Path(run.job_path), catalogue, text, needs_suites=False)
+    environment = _environment(job, row["environment"])
     if environment.env and not path:
         if not job.path.is_file():
             raise UserError(
                 f"the store has no values of `env`, and there is no {job.path}; "
                 "name the job's file with --job"
             )
-        environment = replace(
-            environment, env=_environment(read_job(job.path, catalogue), name).env
-        )
-    return replace(
-        job,
-        settings=run.settings,
-        setups_written=True,
-        environments=(environment,),
-        suites=tuple(suite for suite in job.suites if row["backend"] in (suite.backend or ())),
-        known_issues=(),
-    )
+        written = read_job(job.path, catalogue)
+        # A bisection names its environments for their versions, and makes all from the first.
+        name = written.environments[0].name if run.command == "bisect" else environment.name
+        environment = replace(environment, env=_environment(written, name).env)
+    return replace(job, environments=(environment,))
 
 
 def _environment(job: Job, name: str) -> Environment:

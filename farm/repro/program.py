@@ -1,0 +1,162 @@
+"""A GEMM case as one C++ file: CUDA for cuBLAS and cuBLASLt, and plain for a CBLAS."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from farm.measure.bounds import bounds_for
+from farm.measure.exact import plan_exact
+from farm.measure.operands import Contents, real_contents, timed_contents
+from farm.model.case import Case
+from farm.model.errors import UserError
+from farm.model.footprint import graph_launches, place
+from farm.model.formats import FORMATS, FP8, accumulator
+from farm.model.result import Check, Status
+from farm.model.settings import DeviceKind, Settings
+
+__all__ = ["Program", "check_reproducible", "program_for"]
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+_DEVICES: dict[str, DeviceKind] = {"cublas": "gpu", "cublaslt": "gpu", "blas": "cpu"}
+
+
+class _Type(NamedTuple):
+    part: str
+    """In C++, of a real number or of one part of a complex one."""
+    enumerator: str
+    header: str | None = None
+
+
+_TYPES = {
+    "f64": _Type("double", "CUDA_R_64F"),
+    "f32": _Type("float", "CUDA_R_32F"),
+    "f16": _Type("__half", "CUDA_R_16F", "cuda_fp16.h"),
+    "bf16": _Type("__nv_bfloat16", "CUDA_R_16BF", "cuda_bf16.h"),
+    "e4m3": _Type("__nv_fp8_e4m3", "CUDA_R_8F_E4M3", "cuda_fp8.h"),
+    "e5m2": _Type("__nv_fp8_e5m2", "CUDA_R_8F_E5M2", "cuda_fp8.h"),
+    "i8": _Type("int8_t", "CUDA_R_8I"),
+    "i32": _Type("int32_t", "CUDA_R_32I"),
+    "c64": _Type("float", "CUDA_C_32F"),
+    "c128": _Type("double", "CUDA_C_64F"),
+}
+_COMPUTE = {"f16": "16F", "f32": "32F", "f64": "64F", "i32": "32I", "tf32": "32F_FAST_TF32"}
+_CBLAS_LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
+_ALGO_ATTRIBUTES = {
+    **{"tile": "TILE_ID", "stages": "STAGES_ID", "split_k": "SPLITK_NUM"},
+    **{"reduction": "REDUCTION_SCHEME", "swizzle": "CTA_SWIZZLING", "custom": "CUSTOM_OPTION"},
+    **{"inner": "INNER_SHAPE_ID", "cluster": "CLUSTER_SHAPE_ID"},
+}
+_EPILOGUES = {"none": "DEFAULT", "bias_relu": "RELU_BIAS", "bias_gelu": "GELU_BIAS"}
+
+# Bits that change between calls may not do so at every call.
+_REPEATS = 50
+
+
+class Program(NamedTuple):
+    file_name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class _Trial:
+    title: str
+    case: Case
+    contents: Contents
+    floor: float = 1.0
+    limit: float = 0.0
+    norm_limit: float | None = None
+    rounds: int = 1
+    phase_step: int = 0
+    repeats: int = 0
+
+
+def check_reproducible(case: Case) -> None:
+    if case.kind != "gemm" or case.backend not in _DEVICES:
+        raise UserError(
+            f"--repro writes GEMMs of {', '.join(_DEVICES)}, and this is a {case.kind} case of "
+            f"{case.backend}; --dump gives the operands of any but a contract case"
+        )
+
+
+def program_for(case: Case, settings: Settings, cause: str | None) -> Program:
+    """It makes the launches that can show this check or status. With none, it times the case."""
+    kind = _DEVICES[case.backend]
+    called = _as_called(case)
+    operands = place(called, kind, 0)
+    trials = [replace(each, case=_as_called(each.case)) for each in _trials(case, settings, cause)]
+    timed = _Trial("timing", called, timed_contents(settings.seed, case))
+    scalar = called.dtype if FORMATS[called.dtype].parts == 2 else accumulator(called.compute).name
+    used = [x.format.name for x in operands.matrices] + [scalar]
+    facts: dict[str, Any] = {
+        "name": case.name,
+        "case": called,
+        "gpu": kind == "gpu",
+        "operands": dict(zip(("A", "B", "C", "BIAS"), operands.matrices, strict=False)),
+        "sides": "BA" if called.layout == "row" else "AB",
+        "types": _TYPES,
+        "headers": sorted({header for name in used if (header := _TYPES[name].header)}),
+        "scalar": _TYPES[scalar],
+        "compute": f"CUBLAS_COMPUTE_{_COMPUTE[called.compute]}",
+        "cblas": f"cblas_{_CBLAS_LETTERS.get(called.dtype)}gemm",
+        "fp8_in": called.dtype in FP8,
+        "fp8_out": called.out_dtype in FP8,
+        "epilogue": _EPILOGUES.get(called.epilogue, called.epilogue.upper()),
+        "configured": dict(pair.split("=") for pair in case.algo.split() if "=" in pair),
+        "attributes": _ALGO_ATTRIBUTES,
+        "trials": trials,
+        "timed": timed if cause is None else None,
+        "launches": graph_launches(called, kind),
+        "cold": settings.cache == "cold",
+        "alarm": max(1, round(settings.timeout_s)) if cause == Status.TIMEOUT else None,
+    }
+    text = _TEMPLATES.get_template("program.cu.jinja").render(facts)
+    return Program("repro.cu" if kind == "gpu" else "repro.cpp", text)
+
+
+def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
+    plan, bounds, seed = plan_exact(case, _DEVICES[case.backend]), bounds_for(case), settings.seed
+    exact = [
+        _Trial(
+            "operands of 0 and +-1, whose product has no rounding error",
+            *(plan.case, plan.contents(seed, 0), 1.0, plan.limit),
+            rounds=plan.rounds,
+            phase_step=plan.lines,
+        )
+    ]
+    if plan.launches > plan.rounds:
+        title = "the same, with every element given both ends of k"
+        exact.append(_Trial(title, plan.case, plan.contents(seed, plan.rounds), 1.0, plan.limit))
+    real = _Trial(
+        "random operands, against sums in double precision",
+        *(case, real_contents(seed, case), bounds.floor, bounds.element, bounds.frobenius),
+        repeats=_REPEATS if cause == Check.REPEAT else 1,
+    )
+    if cause in (Check.ACCURACY, Check.REPEAT):
+        return [real]
+    return exact if cause == Check.EXACT else [*exact, real]
+
+
+def _as_called(case: Case) -> Case:
+    """A CBLAS sees wide types, and alpha with the scales in it. What follows its call is ours."""
+    if case.backend != "blas":
+        return case
+    wide = case.dtype if case.dtype in _CBLAS_LETTERS else "f64" if case.dtype == "i8" else "f32"
+    return case._replace(
+        scale_a=1.0,
+        scale_b=1.0,
+        scale_d=1.0,
+        dtype=wide,
+        b_dtype="same",
+        out_dtype=wide,
+        compute=FORMATS[wide].part.name,
+        alpha=case.alpha * case.scale_a * case.scale_b,
+        epilogue="none",
+    )

@@ -1,0 +1,47 @@
+"""A replay's errand on a card: run the case, and send back its dump."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from farm.cluster.child import Killed
+from farm.cluster.worker import Worker
+from farm.model.case import Case, Entry
+from farm.model.messages import Dump
+from farm.model.result import Result
+
+__all__ = ["Examination", "Piece"]
+
+# The card may be on another node, and Ray's object store is small.
+_PIECE_BYTES = 8 << 20
+
+
+class Piece(NamedTuple):
+    file_name: str
+    offset: int
+    contents: bytes
+
+
+@dataclass(frozen=True)
+class Examination:
+    entry: Entry
+    dumped: Case | None
+
+    def __call__(self, worker: Worker) -> Iterator[Result | Piece | str]:
+        """Text says why the dump is not whole."""
+        yield from worker.run([self.entry])
+        if not (case := self.dumped):
+            return
+        with tempfile.TemporaryDirectory(prefix="farm-dump-") as folder:
+            try:
+                reply, _ = worker.children[0].ask(Dump(case, folder), worker.settings.timeout_s)
+                if reply.setback:
+                    yield reply.setback.message
+            except Killed as killed:
+                yield str(killed)
+            for path in sorted(Path(folder).iterdir()):
+                with path.open("rb") as file:
+                    while contents := file.read(_PIECE_BYTES):
+                        yield Piece(path.name, file.tell() - len(contents), contents)
