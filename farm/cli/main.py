@@ -10,6 +10,7 @@ import typer
 
 from farm import __version__
 from farm.cli import (
+    bisect,
     compare,
     dashboard,
     detached,
@@ -40,7 +41,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RUNNING = init, plan, submit, tune, hunt, replay
+_RUNNING = init, plan, submit, tune, hunt, replay, bisect
 for module in (*_RUNNING, results, compare, qualify, history, fleet, dashboard, devices):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
         module.command

@@ -14,7 +14,7 @@ from farm.model.settings import Environment
 from farm.model.spelling import quoted, unknown
 from farm.spec.tables import OneOrMore, Table
 
-__all__ = ["EnvironmentTable", "check_paths"]
+__all__ = ["EnvironmentTable", "check_paths", "package_name"]
 
 
 def _variable_name(name: str) -> str:
@@ -42,10 +42,14 @@ def _package(written: object) -> Package:
     found = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d[\w.+!]{0,99})\s*", str(written), re.ASCII)
     if not found:
         raise ValueError(f'{quoted(written)} must name one version, as "nvidia-cublas==13.6.0.2"')
-    name = re.sub(r"[-_.]+", "-", found[1]).lower()
+    return Package(package_name(found[1]), found[2].lower())
+
+
+def package_name(written: str) -> str:
+    name = re.sub(r"[-_.]+", "-", written).lower()
     if name not in WHEELS:
-        raise ValueError(unknown("package", found[1], WHEELS))
-    return Package(name, found[2].lower())
+        raise ValueError(unknown("package", written, WHEELS))
+    return name
 
 
 _Path = Annotated[str, AfterValidator(_path)]

@@ -53,9 +53,12 @@ def review_store(
     Runs are taken whole, so that no filter sways a verdict.
     """
     every = [as_it_stands(store, run) for run in list_runs(store)]
-    chosen = every
-    if selector is not None:
+    if selector is None:
+        # A bisection runs bad versions on purpose.
+        chosen = [run for run in every if run.command != "bisect"] or every
+    else:
         chosen = select(store, selector, runs=every, spellings=SPELLINGS).runs
+    every = _among(every, [*chosen, *(run for run in every if run.command != "bisect")])
     pairs = [named_pair(store, *each) for each in named]
     last = {run.job: run.started_at for run in chosen}
     so_far = [run for run in every if run.job in last and run.started_at <= last[run.job]]

@@ -1,0 +1,217 @@
+"""Bisecting: the release of a package at which a job's cases began to fail or to be slow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from farm import backends
+from farm.analysis.bisection import Outcome, boundary, is_monotonic, search
+from farm.analysis.comparison import Comparison
+from farm.analysis.symptom import Reading, Symptom, symptom_of
+from farm.cluster.releases import releases_between
+from farm.cluster.session import session
+from farm.model.errors import ExitCode, Incomplete, UserError
+from farm.model.packages import Package
+from farm.model.result import FAILING
+from farm.model.spelling import counted, quoted
+from farm.model.verdict import Verdict
+from farm.spec.environments import check_paths, package_name
+from farm.spec.job import Job, read_job
+from farm.spec.two_versions import two_versions
+from farm.workflows.conduct import kind_named
+from farm.workflows.observer import Observer
+from farm.workflows.order import Order, new_run_id
+from farm.workflows.run import Run
+from farm.workflows.submit import carry_out
+
+__all__ = ["Bisection", "Step", "bisect"]
+
+# For a version whose times decide nothing.
+_TRIES = 2
+
+
+class Step(NamedTuple):
+    version: str
+    reading: Reading
+    run_id: str | None = None
+    findings: Sequence[str] = ()
+    remark: str | None = None
+
+
+@dataclass
+class Bisection:
+    bisection_id: str
+    """The label `bisect` of its runs."""
+    package: str
+    good: str
+    versions: list[str]
+    """Oldest first, from one end to the other."""
+    cases: int = 0
+    """Those that are worse at the bad end."""
+    failing_anyway: int = 0
+    """Those that fail at the good end, and so take no part."""
+    steps: list[Step] = field(default_factory=list)
+    """In the order in which they were made."""
+    stopped_by: str | None = None
+
+    @property
+    def seeks_fix(self) -> bool:
+        return self.good != self.versions[0]
+
+    @property
+    def outcomes(self) -> list[Outcome | None]:
+        known = {step.version: step.reading.outcome for step in self.steps}
+        return [(known | {self.good: Outcome.GOOD}).get(version) for version in self.versions]
+
+    @property
+    def bracket(self) -> list[str]:
+        """From the last version known to be before the change to the first known to have it."""
+        before, after = boundary(self.outcomes)
+        return self.versions[before : after + 1]
+
+    @property
+    def found(self) -> str | None:
+        """The first bad version or, if the good end is the newer, the first good one."""
+        return None if None in self._passed_over else self.bracket[-1]
+
+    @property
+    def is_monotonic(self) -> bool:
+        return is_monotonic(self.outcomes)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        sure = self.is_monotonic and self._passed_over <= {Outcome.UNUSABLE}
+        return ExitCode.OK if sure and not self.stopped_by else ExitCode.INCOMPLETE
+
+    @property
+    def _passed_over(self) -> set[Outcome | None]:
+        before, after = boundary(self.outcomes)
+        return set(self.outcomes[before + 1 : after])
+
+
+def bisect(
+    job_path: str | Path,
+    *,
+    package: str,
+    good: str,
+    bad: str,
+    versions: Sequence[str] | None = None,
+    everything: bool = False,
+    keywords: str | None = None,
+    time: bool = True,
+    store: str | Path | None = None,
+    address: str | None = None,
+    cpu_workers: int | None = None,
+    observer: Observer | None = None,
+) -> Bisection:
+    """Raises UserError also if the ends are not as they are said to be."""
+    observer = observer or Observer()
+    job = read_job(Path(job_path), backends.catalogue())
+    if not address:
+        check_paths(job.path, job.environments[0])
+    result = _lay_out(job, package, good, bad, versions)
+    order = Order(job.path, str(store) if store else None, address, cpu_workers, time=time)
+    labels = {"bisect": result.bisection_id}
+    order = replace(order, labels=labels, keywords=keywords, command="bisect")
+    observer.told(f"{result.package} has {len(result.versions):,} versions from end to end.")
+    with session(address, cpu_workers, kind_named(order, job)):
+        stepper = _Stepper(job, order, result, observer)
+        stepper.check_ends()
+        try:
+            search(result.outcomes, stepper.measure, everything)
+        except (KeyboardInterrupt, Incomplete) as stop:
+            result.stopped_by = str(stop) or "interrupted"
+    return result
+
+
+def _lay_out(
+    job: Job, package: str, good: str, bad: str, versions: Sequence[str] | None
+) -> Bisection:
+    try:
+        name = package_name(package)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    oldest, newest = sorted(map(_version, (good, bad)))
+    if oldest == newest:
+        raise UserError(f"the good and the bad version are both {oldest}")
+    if versions is None:
+        row = releases_between(name, oldest, newest, job.environments[0].wheels)
+    else:
+        named = sorted({_version(each) for each in (*versions, good, bad)})
+        row = [str(each) for each in named if oldest <= each <= newest]
+    return Bisection(new_run_id(), name, row[0 if _version(good) == oldest else -1], row)
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise UserError(f"{quoted(text)} is no version; write one such as 13.1.0.3") from None
+
+
+class _Stepper:
+    """Runs a version beside the good one, and adds the step to the bisection."""
+
+    def __init__(self, job: Job, order: Order, result: Bisection, observer: Observer) -> None:
+        self._job, self._order, self._result, self._observer = job, order, result, observer
+        self._suites: set[str] | None = None
+
+    def check_ends(self) -> None:
+        result = self._result
+        bad = result.versions[0 if result.seeks_fix else -1]
+        run = self._run(bad)
+        ends = run.comparisons[0]
+        self._symptom: Symptom = symptom_of(ends)
+        result.cases = len(self._symptom.cases)
+        result.failing_anyway = int(ends.cases["base_status"].isin(FAILING).sum())
+        if not result.cases:
+            raise _objection(result, bad, run, ends)
+        self._note(bad, run)
+        self._suites = set(self._symptom.cases["suite"])
+        self._order = replace(self._order, time=self._symptom.needs_times)
+
+    def measure(self, place: int) -> Outcome:
+        version = self._result.versions[place]
+        for _ in range(_TRIES):
+            try:
+                outcome = self._note(version, self._run(version))
+            except UserError as error:
+                # All but the version is as it was at the ends, which ran.
+                outcome = self._add(Step(version, Reading(Outcome.UNUSABLE), remark=str(error)))
+            if outcome != Outcome.INCONCLUSIVE:
+                break
+        return outcome
+
+    def _run(self, version: str) -> Run:
+        pair = (Package(self._result.package, each) for each in (self._result.good, version))
+        text = two_versions(self._job, *pair, suites=self._suites)
+        run = carry_out(replace(self._order, job_text=text, run_id=new_run_id()), self._observer)
+        if run.stopped_by == "interrupted" or not run.comparisons:
+            raise Incomplete(run.stopped_by or run.summary.headline)
+        return run
+
+    def _note(self, version: str, run: Run) -> Outcome:
+        comparison = run.comparisons[0]
+        findings = [finding.text for finding in comparison.findings if finding.gates]
+        reading = self._symptom.read(comparison)
+        return self._add(Step(version, reading, run.run_id, findings, run.stopped_by))
+
+    def _add(self, step: Step) -> Outcome:
+        self._result.steps.append(step)
+        self._observer.told(f"{step.version} is {step.reading.outcome}.")
+        return step.reading.outcome
+
+
+def _objection(result: Bisection, bad: str, run: Run, ends: Comparison) -> Exception:
+    verdicts, good = set(ends.cases["verdict"]), result.good
+    facts = f"In run {run.run_id}: {'; '.join([ends.tally, *ends.gaps])}."
+    if verdicts & {Verdict.FIXED, Verdict.FASTER}:
+        return UserError(f"{bad} is better than {good}; are good and bad exchanged? {facts}")
+    if result.failing_anyway:
+        return UserError(f"{good} is not good: it fails {counted(result.failing_anyway)}. {facts}")
+    if run.stopped_by or (Verdict.INCONCLUSIVE in verdicts and ends.cases["timed"].any()):
+        return Incomplete(f"{bad} could not be shown to be worse than {good}. {facts}")
+    return UserError(f"{bad} is not bad: no case is worse than with {good}. {facts}")
