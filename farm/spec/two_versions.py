@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Collection
+from typing import Any
 
 import tomli_w
 
@@ -19,7 +20,7 @@ def two_versions(
     No known issue stays, since it may be the very fault that is sought.
     """
     tables = tomllib.loads(job.text)
-    first = next(iter(tables.get("environments", {}).values()), {})
+    first: dict[str, Any] = next(iter(tables.get("environments", {}).values()), {})
     others = [
         str(each) for each in job.environments[0].packages if WHEELS[each.name] != WHEELS[base.name]
     ]

@@ -186,8 +186,8 @@ class _Stepper:
         return outcome
 
     def _run(self, version: str) -> Run:
-        pair = (Package(self._result.package, each) for each in (self._result.good, version))
-        text = two_versions(self._job, *pair, suites=self._suites)
+        name, good = self._result.package, self._result.good
+        text = two_versions(self._job, Package(name, good), Package(name, version), self._suites)
         run = carry_out(replace(self._order, job_text=text, run_id=new_run_id()), self._observer)
         if run.stopped_by == "interrupted" or not run.comparisons:
             raise Incomplete(run.stopped_by or run.summary.headline)
