@@ -16,6 +16,7 @@ from farm.analysis.pairing import pair_up
 from farm.analysis.sides import Side
 from farm.analysis.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.waivers import IssueReport, cause_of_failure, waive_flags
+from farm.analysis.workloads import WorkloadChange, workload_changes
 from farm.model.errors import ExitCode
 from farm.model.known_issue import KnownIssue
 from farm.model.result import FAILING, Status
@@ -70,6 +71,10 @@ class Comparison:
             table[column] = np.exp(sums["term"] / sums["weight"])
         counts = cases[by].assign(outcome=self.outcomes).value_counts().unstack(fill_value=0)
         return table.join(counts[[name for name in _OUTCOMES if name in counts]]).reset_index()
+
+    @cached_property
+    def workloads(self) -> list[WorkloadChange]:
+        return workload_changes(self.cases)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """The cases that have this flag."""

@@ -18,6 +18,7 @@ from farm.cli import (
     fleet,
     history,
     hunt,
+    import_,
     init,
     label,
     plan,
@@ -41,11 +42,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RUNNING = init, plan, submit, tune, hunt, replay, bisect
+_RUNNING = init, import_, plan, submit, tune, hunt, replay, bisect
 for module in (*_RUNNING, results, compare, qualify, history, fleet, dashboard, devices):
-    app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(
-        module.command
-    )
+    _name = module.__name__.rpartition(".")[2].rstrip("_")
+    app.command(_name, epilog=f"Example: {module.EXAMPLE}")(module.command)
 app.command("detached", hidden=True)(detached.command)
 _runs = typer.Typer(rich_markup_mode=None)
 _runs.callback(invoke_without_command=True, epilog=f"Example: {runs.EXAMPLE}")(runs.command)

@@ -36,6 +36,7 @@ def comparison_json(comparison: Comparison) -> str:
         "warnings": comparison.warnings,
         "notes": comparison.notes,
         "findings": [{"text": each.text, **vars(each)} for each in comparison.findings],
+        "workloads": [{"text": each.text, **each._asdict()} for each in comparison.workloads],
         "known_issues": [
             {"reason": each.issue.reason, "waived": each.waived, "passing": each.passing}
             for each in comparison.issues

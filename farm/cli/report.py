@@ -37,6 +37,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Table(("SKU", "differs in", "baseline", "candidate")[start:], differing)
     yield Lines([f"Warning: {warning}" for warning in comparison.warnings])
     yield _suites(comparison.suites, start)
+    yield Lines([f"{each.sku}: " * (not start) + each.text for each in comparison.workloads])
     yield Lines([_finding(finding, name_sku=not start) for finding in comparison.findings])
     yield _worst_cases(comparison.cases, start)
     yield Lines([*(report.text for report in comparison.issues), *_resolution(comparison.cases)])

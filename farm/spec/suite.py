@@ -42,9 +42,6 @@ _DEFAULTS_OF_KIND: dict[str, dict[str, tuple[Any, ...]]] = {
     "contract": {"shape": ((16, 32, 64),), "beta": (0.5,), "probe": tuple(PROBES)},
 }
 
-# Far beyond any device's memory.
-_LARGEST_STRIDE = 1 << 40
-
 
 def _backends(written: object, info: ValidationInfo) -> Axis:
     assert info.context is not None
@@ -60,7 +57,7 @@ Scalars = Annotated[Axis | None, _each(values.complex_scalar)]
 Scales = Annotated[Axis | None, _each(values.scale)]
 Sizes = Annotated[Axis | None, PlainValidator(integer_axis(least=1))]
 Distances = Annotated[Axis | None, PlainValidator(integer_axis(least=0))]
-Strides = Annotated[Axis | None, PlainValidator(integer_axis(0, _LARGEST_STRIDE))]
+Strides = Annotated[Axis | None, PlainValidator(integer_axis(0, values.LARGEST_STRIDE))]
 
 
 class Axes(Table):

@@ -19,10 +19,10 @@ from farm.model.errors import UserError
 from farm.model.spelling import is_one_line, quoted, unknown
 from farm.spec import values
 
-__all__ = ["Line", "Name", "OneOrMore", "Table", "read_tables"]
+__all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "Table", "read_tables"]
 
 # About half a million shapes written out. Parsing more would take many seconds.
-_LARGEST_FILE = 16 << 20
+LARGEST_FILE = 16 << 20
 
 # Where pydantic's own words would speak of Python rather than TOML.
 _PLAIN_WORDS = {
@@ -86,8 +86,8 @@ def read_tables(
 
 def _read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise UserError(f"{path}: the file may hold at most {_LARGEST_FILE >> 20} MiB")
+        if path.stat().st_size > LARGEST_FILE:
+            raise UserError(f"{path}: the file may hold at most {LARGEST_FILE >> 20} MiB")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None

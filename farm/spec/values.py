@@ -8,6 +8,7 @@ from farm.model.spelling import is_one_line, quoted, unknown
 
 __all__ = [
     "LARGEST_DIMENSION",
+    "LARGEST_STRIDE",
     "SPELLINGS",
     "algo",
     "batch_mode",
@@ -35,6 +36,8 @@ __all__ = [
 
 # BLAS and cuBLAS take 32-bit dimensions.
 LARGEST_DIMENSION = 2**31 - 1
+# Far beyond any device's memory.
+LARGEST_STRIDE = 1 << 40
 
 # Within these, no format's results come near its overflow or underflow unless it is f16.
 _SCALAR_RANGE = 1e-20, 1e20

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.gpu
 
 LT = {"backend": "cublaslt"}
 FP8 = LT | {"transpose": "TN", "m": 48, "n": 32, "k": 64}
+CONFIGURED = "id=21 tile=11 stages=13"
 VARIANTS = {
     "f32": {"beta": 0.5, "alpha": -1.5, "lda": 40, "offset_b": 1},
     "tf32 by rows": {"compute": "tf32", "layout": "row", "transpose": "TN"},
@@ -26,7 +27,7 @@ VARIANTS = {
     "lt relu": LT | {"epilogue": "bias_relu", "batch": 2, "pointer_mode": "device"},
     "lt complex": LT | {"dtype": "c128", "transpose": "NC"},
     "lt pointers": LT | {"dtype": "f16", "batch": 4, "batch_mode": "pointers"},
-    "lt configured": LT | {"algo": "id=0 tile=14"},
+    "lt configured": LT | {"dtype": "bf16", "m": 64, "k": 128, "algo": CONFIGURED},
     "fp8": FP8 | {"dtype": "e5m2", "b_dtype": "e4m3", "scale_a": 0.75, "scale_b": 1.5},
     "fp8 out": FP8 | {"dtype": "e4m3", "out_dtype": "e4m3", "scale_d": 0.5},
 }

@@ -1,0 +1,1 @@
+"""Reading the GEMMs that an application ran from its logs and tables."""

@@ -1,0 +1,113 @@
+"""The output of cuBLAS's own logger, in which a record has a line for each argument."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+from farm.imports.call import Axes, Call, call_of
+from farm.imports.names import compute_named, number_in, type_named
+from farm.model.formats import FORMATS, USUAL_COMPUTE
+from farm.model.spelling import quoted
+
+__all__ = ["CUBLAS_LOGGER", "CublasLog"]
+
+CUBLAS_LOGGER = "cuBLAS log"
+
+_FUNCTION = re.compile(r"I! cuBLAS .*? function \S+ (\w+)\(")
+# A number that the file ends in may have lost digits.
+_ARGUMENT = re.compile(r"i! +(\w+): type=[^;]*; val=(.*\)|\S+(?=\s))")
+_MATH_MODE = re.compile(r"MathMode=(.*\S)")
+_GEMM = re.compile(r"cublas(?:([SDCZH])g|G)emm(Strided)?(Batched)?(Ex)?(?:_v2)?(?:_64)?")
+_POINTER = re.compile(r"POINTER .*?([0-9a-fA-F]?)\)")
+
+_SETTERS = ("cublasSetWorkspace", "cublasSetPointerMode", "cublasSetStream", "cublasCreate")
+_DEFAULT_ALGORITHM, _DEFAULT_TENSOR_ALGORITHM = -1, 99
+
+
+class CublasLog:
+    def __init__(self) -> None:
+        self._function: str | None = None
+        self._arguments: dict[str, str] = {}
+        self._handles: dict[str, dict[str, str]] = {}
+
+    def read(self, line: str) -> Iterator[Call]:
+        if "I! " in line:
+            yield from self.end()
+            name = found[1] if (found := _FUNCTION.search(line)) else ""
+            if "gemm" in name.lower() or name.startswith((*_SETTERS, "cublasDestroy")):
+                self._function = name
+        elif self._function and (argument := _ARGUMENT.search(line)):
+            self._arguments[argument[1].lower()] = argument[2]
+        elif self._function and (mode := _MATH_MODE.search(line)):
+            self._arguments["mathmode"] = mode[1]
+            yield from self.end()
+
+    def end(self) -> Iterator[Call]:
+        """Of the record that is open, if one is."""
+        name, arguments, self._function, self._arguments = self._function, self._arguments, None, {}
+        handle = arguments.pop("handle", "")
+        if not name:
+            return
+        if "gemm" in name.lower():
+            # Of an address, only the alignment matters.
+            brief = {key: _POINTER.sub(r"@\1", value) for key, value in arguments.items()}
+            yield _call(name, tuple((brief | self._handles.get(handle, {})).items()))
+        elif "workspacesizeinbytes" in arguments:
+            self._handles.setdefault(handle, {})["workspace"] = arguments["workspacesizeinbytes"]
+        elif "mode" in arguments:
+            mode = "device" if "DEVICE" in arguments["mode"] else "host"
+            self._handles.setdefault(handle, {})["pointer_mode"] = mode
+        elif name.startswith("cublasSetStream"):
+            self._handles.get(handle, {}).pop("workspace", None)
+        else:
+            self._handles.pop(handle, None)
+
+
+@lru_cache(1 << 12)
+def _call(function: str, arguments: tuple[tuple[str, str], ...]) -> Call:
+    return call_of(CUBLAS_LOGGER, partial(_axes, function, dict(arguments)))
+
+
+def _axes(function: str, given: dict[str, str], assumed: list[str]) -> Axes:
+    if not (name := _GEMM.fullmatch(function)):
+        raise ValueError(f"no case calls {quoted(function)}")
+    letter, strided, batched, extended = name.groups()
+    axes: Axes = {key: number_in(given[key]) for key in ("m", "n", "k", "lda", "ldb", "ldc")}
+    axes["transpose"] = "".join(given[f"trans{x}"].removeprefix("CUBLAS_OP_")[:1] for x in "ab")
+    types = (type_named(given[f"{x}type"] if extended else letter) for x in "abc")
+    axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), types, strict=True))
+    own = "f16" if letter == "H" else USUAL_COMPUTE[type_named(letter)] if letter else None
+    axes |= _precision(axes, own or compute_named(given["computetype"]), given)
+    if batched:
+        axes["batch"] = number_in(given["batchcount"])
+        axes["batch_mode"] = "strided" if strided else "pointers"
+    if strided:
+        axes |= {f"stride_{x}": number_in(given[f"stride{x}"]) for x in "abc"}
+    for scalar in ("alpha", "beta"):
+        axes[scalar] = None if given[scalar].startswith("@") else number_in(given[scalar])
+    if axes["beta"] is None:
+        assumed.append("alpha and beta are not given; the case has 1 and 0")
+    axes["addresses"] = [int(given.get(x, "").strip("@)") or "0", 16) for x in "abc"]
+    handle = {key: number_in(given.get(key)) for key in ("workspace", "pointer_mode")}
+    return axes | handle
+
+
+def _precision(axes: Axes, compute: str, given: dict[str, str]) -> Axes:
+    """The handle's math mode and the algorithm both bear on it."""
+    single = FORMATS[axes["dtype"]].part.name == "f32"
+    idle = {"CUBLAS_DEFAULT_MATH", "CUBLAS_TF32_TENSOR_OP_MATH"}
+    idle |= set() if single else {"CUBLAS_TENSOR_OP_MATH"}
+    if FORMATS[axes["out_dtype"]].size > 2:
+        idle.add("CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
+    modes = set(re.findall(r"CUBLAS_\w+", given.get("mathmode", "")))
+    if others := modes - idle:
+        raise ValueError(f"no case has the math mode {quoted(min(others))}")
+    if single and compute == "f32" and "CUBLAS_TF32_TENSOR_OP_MATH" in modes:
+        compute = "tf32"
+    numbers = re.findall(r"-?\d{1,9}", given.get("algo", ""))
+    algorithm = int(numbers[-1]) if numbers else _DEFAULT_ALGORITHM
+    instance = algorithm - _DEFAULT_TENSOR_ALGORITHM - 1
+    # Beside f32, those for tensor cores allow less precision than was asked for.
+    if algorithm != _DEFAULT_ALGORITHM and (instance < -1 or (single and compute == "f32")):
+        raise ValueError(f"no {axes['dtype']} case has the algorithm {quoted(given['algo'])}")
+    return {"compute": compute, "algo": instance if instance >= 0 else None}

@@ -1,0 +1,54 @@
+"""A row of the CUTLASS profiler's CSV."""
+
+import re
+from collections.abc import Mapping
+
+from farm.imports.call import Axes, check_output
+from farm.imports.names import compute_named, number_in, type_named
+from farm.model.spelling import quoted
+
+__all__ = ["CUTLASS_COLUMNS", "cutlass_axes"]
+
+CUTLASS_COLUMNS = {"operation", "a", "b", "c", "accum"}
+
+_ORDERS = {"column": "col", "row": "row"}
+_PLAIN_KINDS = {"gemm", "universal", ""}
+# In a kernel's name, c and h stand for a conjugated operand's n and t.
+_CONJUGATED = re.compile(r"_(?:[ch][ntch]|[nt][ch])[nt]?_")
+
+
+def cutlass_axes(row: Mapping[str, str], assumed: list[str]) -> Axes:
+    """Its keys are in lower case, with letters and digits only."""
+    kernel = row["operation"]
+    if others := {row.get(key, "").lower() for key in ("operationkind", "gemmkind")} - _PLAIN_KINDS:
+        raise ValueError(f"no case is of the kind {quoted(min(others))}")
+    if _CONJUGATED.search(kernel):
+        raise ValueError("the kernel conjugates an operand")
+    (a, a_order), (b, b_order), (d, order) = (
+        _tensor(each) for each in (row["a"], row["b"], row.get("d") or row["c"])
+    )
+    axes: Axes = {key: number_in(row[key]) for key in ("m", "n", "k")}
+    axes |= {key: _scalar(row.get(key)) for key in ("alpha", "beta")}
+    if "d" in row:
+        check_output(axes["beta"], row["c"], row["d"], assumed)
+    compute = compute_named(row["accum"])
+    if "tf32" in (a, b) or (a in ("f32", "cf32") and row.get("opclass") == "tensorop"):
+        if "tf32" not in a + kernel:
+            raise ValueError("the kernel multiplies f32 on tensor cores in another way than tf32")
+        compute = "tf32"
+    types = (type_named(each.replace("tf32", "f32")) for each in (a, b, d))
+    axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), types, strict=True))
+    axes["transpose"] = "".join("N" if each == order else "T" for each in (a_order, b_order))
+    return axes | {"layout": order, "compute": compute, "batch": number_in(row.get("batchcount"))}
+
+
+def _tensor(cell: str) -> tuple[str, str]:
+    dtype, _, order = cell.lower().partition(":")
+    if order not in _ORDERS:
+        raise ValueError(f"no case has the layout of {quoted(cell)}")
+    return dtype, _ORDERS[order]
+
+
+def _scalar(cell: str | None) -> object:
+    """A complex one is written 1+i2."""
+    return number_in(cell and re.sub(r"\+i(.+)", r"+\1j", cell).replace("+-", "-"))

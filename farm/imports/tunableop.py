@@ -1,0 +1,50 @@
+"""PyTorch TunableOp's tables of tuned and of untuned GEMMs. Their sizes are in BLAS's order."""
+
+import re
+from functools import lru_cache, partial
+
+from farm.imports.call import Axes, Call, call_of
+from farm.imports.names import number_in, type_named
+from farm.model.spelling import quoted
+
+__all__ = ["read_tunableop"]
+
+_ROW = re.compile(r'\b(\w*Gemm\w*?)TunableOp_([\w:<>]+)_[NTC]{2}"? *[,;\t] *"?(\w+)')
+_PARAMETERS = re.compile(
+    r"(?P<transpose>[ntc]{2})_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_B_(?P<batch>\d+))?"
+    r"(?:_ld_(?P<lda>\d+)_(?P<ldb>\d+)_(?P<ldc>\d+))?(?:_rw_(?P<rw>\d))?(?:_bias_(?P<bias>\w+))?"
+)
+_TYPE = re.compile(r"Float[48]_[^_]+(?:_x2)?|[^_]+")
+
+_OPERATIONS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
+
+
+def read_tunableop(line: str) -> Call | None:
+    row = _ROW.search(line) if "TunableOp_" in line else None
+    return _call(*row.groups()) if row else None
+
+
+@lru_cache(1 << 12)
+def _call(operation: str, types: str, parameters: str) -> Call:
+    return call_of("TunableOp row", partial(_axes, operation, types, parameters))
+
+
+def _axes(operation: str, types: str, parameters: str, assumed: list[str]) -> Axes:
+    if operation not in _OPERATIONS:
+        raise ValueError(f"no case is a {quoted(operation)}")
+    if not (found := _PARAMETERS.fullmatch(parameters)):
+        raise ValueError("its parameters are cut short, or of a form that is not known")
+    axes: Axes = {key: number_in(value) for key, value in found.groupdict().items()}
+    by_rows, bias = axes.pop("rw"), axes.pop("bias")
+    if by_rows:
+        raise ValueError("it has a scale for each row")
+    names = ["f32"] if types == "tf32" else list(map(type_named, _TYPE.findall(types)))
+    axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), names, strict=False))
+    if operation == "ScaledGemm" and "out_dtype" not in axes:
+        raise KeyError("output type")
+    if operation == "GemmAndBias" or bias not in (None, "None"):
+        axes |= {"epilogue": "bias", "bias_type": bias and type_named(bias)}
+    assumed.append("alpha and beta are not given; the case has 1 and 0")
+    if axes["batch"]:
+        assumed.append("the strides are not given; the case's matrices follow one another")
+    return axes | {"compute": "tf32" if types == "tf32" else None}
