@@ -1,6 +1,7 @@
 /* A plain CBLAS GEMM with one fault, named by the variable FAULT. With none it is right.
  * If FAULT_M is set, only calls with that m are struck. NODE_FAULT, which a test gives to one node
- * of a cluster, strikes all its calls and takes precedence. */
+ * of a cluster, strikes all its calls and takes precedence. The macro BUILT_IN makes a release
+ * that has its fault. */
 
 #include <fcntl.h>
 #include <math.h>
@@ -18,6 +19,9 @@ static unsigned long calls;
 
 static const char *fault_for(int m) {
     const char *fault = getenv("FAULT"), *only = getenv("FAULT_M");
+#ifdef BUILT_IN
+    fault = BUILT_IN;
+#endif
     if (getenv("NODE_FAULT")) return getenv("NODE_FAULT");
     return fault && (!only || atoi(only) == m) ? fault : "";
 }

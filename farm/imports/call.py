@@ -67,7 +67,8 @@ def _case(given: Axes) -> Case:
     addresses, bias_type = given.pop("addresses", ()), given.pop("bias_type", None)
     axes: Axes = {axis: _checked(axis, value, _CHECKS.get(axis)) for axis, value in given.items()}
     needs_lt = axes["dtype"] in FP8 or axes.get("epilogue", "none") != "none"
-    axes = {"backend": "cublaslt" if needs_lt else USUAL_BACKEND, "batch": 1} | axes
+    axes.setdefault("backend", "cublaslt" if needs_lt else USUAL_BACKEND)
+    axes.setdefault("batch", 1)
     if FORMATS[axes["dtype"]].parts == 1 and "transpose" in axes:
         axes["transpose"] = axes["transpose"].replace("C", "T")
     strides = {axis: axes.pop(axis) for axis in _STRIDES if axis in axes}

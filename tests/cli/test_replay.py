@@ -1,7 +1,13 @@
 """`farm replay`, on a real run of a faulty library."""
 
+import json
+import subprocess
+
+import numpy as np
+import pandas as pd
 import pytest
 
+from farm.cluster.session import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.replay import replay
 from farm.workflows.results import load_results, load_runs
@@ -13,7 +19,13 @@ WRONG = "f32-NN-9x12x5-blas"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, faulty_library):
+def cluster():
+    with embedded_ray(cpus=1, gpus=0) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def folder(cluster, tmp_path_factory, faulty_library):
     folder = tmp_path_factory.mktemp("replay")
     (folder / "mine.py").write_text("def gemm(a, b, c):\n    c[...] = a @ b\n")
     (folder / "job.toml").write_text(f"""
@@ -35,15 +47,54 @@ def folder(tmp_path_factory, faulty_library):
     return folder
 
 
-def test_a_failure_comes_again_with_the_same_wrong_element_and_is_not_stored(folder):
+def test_a_failure_comes_again_with_the_same_wrong_element_and_is_not_stored(folder, cluster):
     row = load_results("status=fail", store=folder).iloc[0]
-    done = farm("replay", row["case_id"][:8], "--store", folder)
+    done = farm("replay", row["case_id"][:8], "--store", folder, "--address", cluster)
     (element,) = row["wrong_elements"]
     words = " ".join(done.stdout.split())
     assert done.returncode == 1 and f"s/{WRONG} ({row['case_id']}) in faulty" in words
-    assert f"C[4, 4] {element['got']} {element['expected']}" in words
+    got, expected = (float(element[side]) for side in ("got", "expected"))
+    bits = [int(np.float32(each).view(np.uint32)) for each in (got, expected)]
+    assert f"C[4, 4] {got} {bits[0]:#010x} {expected} {bits[1]:#010x}" in words
+    ranks = [2**31 - each if each >> 31 else each for each in bits]
+    assert f" {abs(ranks[0] - ranks[1]):,} The fingerprint" in words
     assert "The fingerprint is the same. Now: fail: " in words
     assert len(load_runs(folder)) == 1
+
+
+def test_a_dump_holds_the_launch_that_went_wrong(folder, tmp_path):
+    replay(WRONG, store=folder, dump=tmp_path)
+    names = ("A", "B", "C", "reference", "result")
+    a, b, c, reference, got = (np.load(tmp_path / f"{name}.npy") for name in names)
+    assert json.loads((tmp_path / "launch.json").read_text())["alpha"] == 1
+    assert c.shape == (9, 12) and a.any() and (a @ b == reference).all()
+    assert np.argwhere(got != reference).tolist() == [[4, 4]]
+    (error,) = pd.read_csv(tmp_path / "errors.csv").itertuples()
+    assert (error.row, error.col, error.got, error.expected) == (4, 4, got[4, 4], got[4, 4] - 1)
+
+
+def test_a_standalone_program_fails_on_the_fault_and_passes_without(
+    folder, faulty_library, tmp_path
+):
+    row = replay(WRONG, store=folder, repro=tmp_path).now
+    build = ["c++", "-std=c++17", "-o", "repro", "repro.cpp", "-ldl"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    command = [tmp_path / "repro", faulty_library]
+    bad, good = (
+        subprocess.run(command, env={"FAULT": fault}, capture_output=True, text=True)
+        for fault in ("one_wrong", "none")
+    )
+    (element,) = row["wrong_elements"]
+    assert bad.returncode == 1 and f"C[4, 4] got {float(element['got']):g}," in bad.stdout
+    assert good.returncode == 0 and "PASS" in good.stdout and " us a call" in good.stdout
+    report = (tmp_path / "report.md").read_text()
+    assert row["device_name"] in report and "libfaulty.so" in report and "ULPs" in report
+
+
+def test_an_own_kernel_has_no_standalone_program(folder, tmp_path):
+    with pytest.raises(UserError, match="--repro"):
+        replay("f32-NN-9x12x5-mine.py:gemm", store=folder, repro=tmp_path / "report")
+    assert not (tmp_path / "report").exists()
 
 
 def test_another_job_file_gives_the_environment_but_not_the_seed(folder):

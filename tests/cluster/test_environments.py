@@ -7,7 +7,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from farm.model.errors import UserError
 from farm.model.packages import Package
 from farm.model.settings import Environment, Settings
 from tests.support.benches import make_case
+from tests.support.wheels import write_wheel
 
 OPENBLAS = Package("scipy-openblas32", "9.8.7.6")
 
@@ -37,17 +37,7 @@ def make_wheel(compile_library, tmp_path):
 
     def make(reports="9.8.7", file="libscipy_openblas.so"):
         library = compile_library("faulty_cblas.c", file, f'-DPOSE_AS="{reports}"')
-        stem = f"scipy_openblas32-{OPENBLAS.version}"
-        members = {
-            f"scipy_openblas32/lib/{file}": library.read_bytes(),
-            f"{stem}.dist-info/METADATA": "Metadata-Version: 2.1\n"
-            f"Name: {OPENBLAS.name}\nVersion: {OPENBLAS.version}\n",
-            f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-        }
-        members[f"{stem}.dist-info/RECORD"] = "".join(f"{name},,\n" for name in members)
-        with zipfile.ZipFile(tmp_path / f"{stem}-py3-none-any.whl", "w") as wheel:
-            for name, contents in members.items():
-                wheel.writestr(name, contents)
+        write_wheel(tmp_path, OPENBLAS.version, library)
         return str(tmp_path)
 
     return make

@@ -8,12 +8,12 @@ import pytest
 from farm.model.settings import Settings
 from farm.repro.program import program_for
 from farm.spec.single import case_of
+from tests.support.benches import make_bench, measure
 
 pytestmark = pytest.mark.gpu
 
 LT = {"backend": "cublaslt"}
 FP8 = LT | {"transpose": "TN", "m": 48, "n": 32, "k": 64}
-CONFIGURED = "id=21 tile=11 stages=13"
 VARIANTS = {
     "f32": {"beta": 0.5, "alpha": -1.5, "lda": 40, "offset_b": 1},
     "tf32 by rows": {"compute": "tf32", "layout": "row", "transpose": "TN"},
@@ -27,7 +27,6 @@ VARIANTS = {
     "lt relu": LT | {"epilogue": "bias_relu", "batch": 2, "pointer_mode": "device"},
     "lt complex": LT | {"dtype": "c128", "transpose": "NC"},
     "lt pointers": LT | {"dtype": "f16", "batch": 4, "batch_mode": "pointers"},
-    "lt configured": LT | {"dtype": "bf16", "m": 64, "k": 128, "algo": CONFIGURED},
     "fp8": FP8 | {"dtype": "e5m2", "b_dtype": "e4m3", "scale_a": 0.75, "scale_b": 1.5},
     "fp8 out": FP8 | {"dtype": "e4m3", "out_dtype": "e4m3", "scale_d": 0.5},
 }
@@ -55,6 +54,13 @@ def test_right_calls_of_every_kind_pass_and_are_timed(tmp_path_factory):
         if done.returncode or "PASS" not in done.stdout or " us a call" not in done.stdout
     }
     assert not wrong
+
+
+def test_a_configured_algorithm_is_built_from_its_words(gpu, tmp_path):
+    axes = LT | {"dtype": "bf16", "m": 256, "n": 64, "k": 512}
+    chosen = measure(make_bench(gpu, "cublaslt"), case_of(axes)).algorithm
+    done = built_and_run(tmp_path, source_of(axes | {"algo": chosen.algo_config}))
+    assert done.returncode == 0 and "PASS" in done.stdout, done.stdout
 
 
 def test_a_call_that_leaves_out_a_term_fails(tmp_path):

@@ -1,0 +1,199 @@
+"""Libraries' logs and benchmarks' command lines."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from farm.model.errors import UserError
+
+PLAIN = "f16-NN-24x40x56-cublaslt"
+OTHER = "GemmTunableOp_float_NN,nn_1_2_3\n"
+
+
+def trace(function="cublasLtMatmul", operation="", library="cublasLt", **changes):
+    fields = {
+        **{"A": "0X7F0000001000", "Adesc": "[type=R_16F rows=24 cols=56 ld=24]"},
+        **{"B": "0X7F0000002000", "Bdesc": "[type=R_16F rows=56 cols=40 ld=56]"},
+        **{"C": "0X7F0000003000", "Cdesc": "[type=R_16F rows=24 cols=40 ld=24]"},
+        **{"D": "0X7F0000003000", "Ddesc": "[type=R_16F rows=24 cols=40 ld=24]"},
+        "computeDesc": f"[computeType=COMPUTE_32F scaleType=R_32F {operation}]",
+        **{"workSpaceSizeInBytes": 32 << 20, "beta": 0, **changes, "stream": "0X0"},
+    }
+    words = " ".join(f"{key}={value}" for key, value in fields.items())
+    return f"[2026-01-02 03:04:05][{library}][77][Trace][{function}] {words}\n"
+
+
+def record(function, math="CUBLAS_DEFAULT_MATH", **arguments):
+    lines = [f"I! cuBLAS (v13.1.0) function cublasStatus_t {function}(cublasHandle_t, int) called:"]
+    arguments = {"handle": "POINTER (IN HEX:0x0x1230)"} | arguments
+    lines += (f"i!  {key}: type=SOME TYPE; val={value}" for key, value in arguments.items())
+    return "\n".join([*lines, "i! Time: 2026-01-02", f"i!Process=7; Thread=8; MathMode={math}\n"])
+
+
+def gemm(function="cublasSgemm_v2", **changes):
+    arguments = {"transa": "CUBLAS_OP_N(0)", "transb": "CUBLAS_OP_N(0)", "m": 24, "n": 40, "k": 56}
+    arguments |= dict.fromkeys(("alpha", "beta", *"ABC"), "POINTER (IN HEX:0x0x7f00001000)")
+    return record(function, **arguments | {"lda": 24, "ldb": 56, "ldc": 24} | changes)
+
+
+HALF = {f"{x}type": "CUDA_R_16F(2)" for x in "ABC"} | {"computeType": "CUBLAS_COMPUTE_32F(68)"}
+BATCHED = {
+    "Adesc": "[type=R_16F rows=24 cols=56 ld=24 batchCount=3]",
+    "Bdesc": "[type=R_16F rows=56 cols=40 ld=56 batchCount=3 stridedBatchOffset=2240]",
+    **{
+        f"{x}desc": "[type=R_16F rows=24 cols=40 ld=24 batchCount=3 stridedBatchOffset=999]"
+        for x in "CD"
+    },
+}
+ROCBLAS = "./rocblas-bench -m 24 -n 40 -k 56 -f "
+HIPBLASLT = "/opt/rocm/bin/hipblaslt-bench -m 24 -n 40 -k 56 "
+
+
+@pytest.mark.parametrize(
+    "text, name",
+    [
+        (trace(), PLAIN),
+        ("[rank3]: " + trace(A="0X7F0000001010").replace("\n", "\r\n"), PLAIN),
+        (trace(A="0X7F000000100C"), "f16-NN-24x40x56-offset_a=2-cublaslt"),
+        (trace(C="0X0", Cdesc="[type=R_32F rows=24 cols=40 ld=99]"), PLAIN),
+        (trace(beta="?"), "f16-NN-24x40x56-beta=1.0-cublaslt"),
+        (
+            trace(operation="transa=OP_T", Adesc="[type=R_16F rows=56 cols=24 ld=64]"),
+            "f16-TN-24x40x56-lda=64-cublaslt",
+        ),
+        (
+            trace(Adesc="[type=R_16F rows=24 cols=56 ld=56 order=ORDER_ROW]"),
+            "f16-TN-24x40x56-cublaslt",
+        ),
+        (
+            trace(operation="epilogue=EPILOGUE_GELU_BIAS biasPointer=0x7f0000004000"),
+            "f16-NN-24x40x56-epilogue=bias_gelu-cublaslt",
+        ),
+        (trace(**BATCHED), "f16-NN-24x40x56-batch=3-stride_a=0-stride_c=999-cublaslt"),
+        (trace("cublasLtHSHMatmul", workSpaceSizeInBytes=0), "f16-NN-24x40x56-cublas"),
+        (
+            "[x][cublasLt][Api][cublasLtHSHMatmulAlgoGetHeuristic] [maxWorkspaceSizeinBytes=64 ]\n"
+            + trace("cublasLtHSHMatmul"),
+            "f16-NN-24x40x56-workspace=64-cublas",
+        ),
+        (
+            trace("rocblaslt_matmul", "transA=OP_N biasPointer=0x0", "HIPBLASLT", alpha=0.5),
+            "f16-NN-24x40x56-alpha=0.5-cublaslt",
+        ),
+        (gemm(), "f32-NN-24x40x56-cublas"),
+        (gemm(math="CUBLAS_TF32_TENSOR_OP_MATH"), "f32-NN-24x40x56-compute=tf32-cublas"),
+        (gemm("cublasHgemm"), "f16-NN-24x40x56-compute=f16-cublas"),
+        (gemm("cublasZgemm_v2", transb="CUBLAS_OP_C(2)"), "c128-NC-24x40x56-ldb=56-cublas"),
+        (
+            gemm(
+                "cublasGemmBatchedEx", **HALF, batchCount=4, algo="CUBLAS_GEMM_ALGO2_TENSOR_OP(102)"
+            ),
+            "f16-NN-24x40x56-batch=4-batch_mode=pointers-algo=2-cublas",
+        ),
+        (
+            record("cublasSetWorkspace_v2", workspaceSizeInBytes=4096)
+            + record("cublasSetPointerMode_v2", mode="CUBLAS_POINTER_MODE_DEVICE(1)")
+            + gemm(),
+            "f32-NN-24x40x56-workspace=4096-pointer_mode=device-cublas",
+        ),
+        (
+            record("cublasSetWorkspace_v2", workspaceSizeInBytes=4096)
+            + record("cublasSetStream_v2")
+            + gemm(),
+            "f32-NN-24x40x56-cublas",
+        ),
+        (gemm("cublasGemmEx", **HALF) + trace("cublasLtHSHMatmul"), "f16-NN-24x40x56-cublas"),
+        (ROCBLAS + "gemm -r d --alpha -2 # -m 1", "f64-NN-24x40x56-alpha=-2.0-cublas"),
+        (
+            ROCBLAS + "gemm -r f32_c \\\n  --transposeA=C --alphai -1 | tee log",
+            "c64-CN-24x40x56-alpha_imag=-1.0-cublas",
+        ),
+        (
+            ROCBLAS + "gemm_batched_ex --a_type h --b_type h --c_type s --d_type s "
+            "--compute_type s --batch_count 2",
+            "f16-NN-24x40x56-out_dtype=f32-batch=2-batch_mode=pointers-cublas",
+        ),
+        (HIPBLASLT + "--stride_a 0 --stride_c 0 --batch_count 1 --rotating 512 -i 9", PLAIN),
+        (
+            HIPBLASLT + "--bias_vector --activation_type relu -r bf16_r --transB T",
+            "bf16-NT-24x40x56-epilogue=bias_relu-cublaslt",
+        ),
+        (HIPBLASLT + "-r f32_r --compute_type xf32_r", "f32-NN-24x40x56-compute=tf32-cublaslt"),
+        (HIPBLASLT + "\n[0]:transA,m,n,k,hipblaslt-Gflops\nN,24,40,56,7.5\n", PLAIN),
+        (trace("rocblaslt_matmul", library="HIPBLASLT") + HIPBLASLT, PLAIN),
+        (
+            "Validator,PT_VERSION,2.9\nGemmAndBiasTunableOp_Half_TN,tn_24_40_56,Default,0.1",
+            "f16-TN-24x40x56-epilogue=bias-cublaslt",
+        ),
+        (
+            "GemmStridedBatchedTunableOp_tf32_NT,nt_24_40_56_B_8_ld_32_40_24",
+            "f32-NT-24x40x56-compute=tf32-lda=32-batch=8-cublas",
+        ),
+        (
+            "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_BFloat16_TN,"
+            "tn_24_40_56_ld_56_56_24_rw_0_bias_None",
+            "e4m3-TN-24x40x56-out_dtype=bf16-b_dtype=e5m2-cublaslt",
+        ),
+    ],
+)
+def test_a_call_becomes_its_case(imported, text, name):
+    weights, workload = imported(f"step 1, loss 0.5\n{text}\ndone")
+    assert weights == {name: 1} and not workload.left_out
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        (trace(operation="epilogue=EPILOGUE_DGELU"), "DGELU"),
+        (trace(operation="fastAccumulationFlag=1"), "fastaccumulationflag"),
+        (trace(operation="aScaleMode=OUTER_VEC_32F"), "ascalemode"),
+        (trace(operation="pointerMode=MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO"), "vector"),
+        (trace(operation="epilogue=EPILOGUE_BIAS biasDataType=R_32F"), "its bias is f32"),
+        (trace(Adesc="[type=R_4F_E2M1 rows=24 cols=56 ld=24]"), "R_4F_E2M1"),
+        (trace(Adesc="[type=R_16F rows=24 cols=56 ld=24 order=ORDER_COL32]"), "COL32"),
+        (trace(Adesc="[type=R_16F rows=24 cols=57 ld=24]"), "do not agree"),
+        (trace(beta=1, Cdesc="[type=R_16F rows=24 cols=40 ld=32]"), "C is read"),
+        (trace()[:300], "cut short"),
+        (gemm(m=0), "m: 0 is outside"),
+        (gemm("cublasCgemm3m"), "cublasCgemm3m"),
+        (gemm("cublasGemmGroupedBatchedEx"), "Grouped"),
+        (gemm(math="CUBLAS_PEDANTIC_MATH"), "PEDANTIC"),
+        (gemm().partition("ldc")[0] + "ldc: type=int; val=2", "cut short"),
+        (ROCBLAS + "gemm_strided_batched --batch_count 2 --stride_a 7", "of A overlap"),
+        (ROCBLAS + "gemm_ex -r bf16_r", 'compute type "bf16_r"'),
+        (ROCBLAS + "gemm --lda 3", "lda is shorter"),
+        (HIPBLASLT + "--a_type f8_fnuz_r", "f8_fnuz_r"),
+        (HIPBLASLT + "--b_type bf16_r", "only the 8-bit floats mix"),
+        (HIPBLASLT + "--grouped_gemm", "--grouped_gemm"),
+        (HIPBLASLT + "--activation_type swish", "swish"),
+        ("ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_Half_TN,tn_8_8_8_rw_1", "each row"),
+    ],
+)
+def test_what_no_case_can_say_is_counted_and_named(imported, text, words, tmp_path):
+    weights, workload = imported(OTHER + text)
+    ((reason, count),) = workload.left_out.items()
+    assert list(weights) == ["f32-NN-1x2x3-cublas"] and count == 1 and words in reason
+    assert reason in (tmp_path / "app.toml").read_text()
+
+
+def test_repeats_become_weights_wherever_their_operands_lay(imported):
+    wide = {f"{x}desc": "[type=R_16F rows=24 cols=80 ld=24]" for x in "CD"}
+    text = "".join(trace(A=hex(0x7F0000001000 + 16 * n)) for n in range(5))
+    text += trace(Bdesc="[type=R_16F rows=56 cols=80 ld=56]", **wide) * 2
+    text += f"     30 {HIPBLASLT}\n{ROCBLAS}gemv\n"
+    assert imported(text).weights == {PLAIN: 35, "f16-NN-24x80x56-cublaslt": 2}
+
+
+def test_what_a_log_does_not_say_is_reported(imported):
+    assert "In 2 records, alpha and beta are not given" in imported(gemm() * 2).workload.remarks[0]
+
+
+def test_a_log_without_trace_lines_says_how_to_get_them(imported):
+    with pytest.raises(UserError, match="CUBLASLT_LOG_LEVEL=2"):
+        imported(trace().replace("Trace", "Api"))
+
+
+@given(st.sampled_from([trace(**BATCHED), gemm("cublasGemmEx", **HALF)]), st.data())
+def test_a_log_that_is_cut_anywhere_gives_the_whole_call_or_none(imported, text, data):
+    whole = imported(OTHER + text).weights
+    assert imported(OTHER + text[: data.draw(st.integers(0, len(text)))]).weights.keys() <= {*whole}

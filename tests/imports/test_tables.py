@@ -1,0 +1,116 @@
+"""Tables of shapes, the CUTLASS profiler's, and the command."""
+
+import pytest
+
+from farm.imports import workload
+from farm.model.errors import UserError
+from farm.workflows.importing import import_workload
+from tests.support.commands import farm
+from tests.support.comparisons import compared, result
+
+TWO = {"f16-TN-1024x8x2048-cublas": 3, "bf16-NN-5x6x7-cublas": 1}
+CUTLASS = "Provider,OperationKind,Operation,gemm_kind,m,n,k,A,B,C,D,alpha,beta,op_class,accum\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m,n,k,dtype,transpose,count\n1024,8,2048,f16,TN,3\n5,6,7,bf16,NN,1",
+        "\ufeffOur shapes;;\r\n;;\r\n K ;N;M;Data Type;TransA;Calls\r\n2.048;8;1.024;FP16;T;3\r\n"
+        ";;;;;\r\n7;6;5;torch.bfloat16;;\r\n",
+        'note,m,n,k,type,a_t,b_t\n"mt-bench, hi!\n1,2,3","1,024",8,2048.0,half,TRUE,FALSE\n'
+        + "x,1024,8,2048,half,1,0\n" * 2
+        + "y,5,6,7,bf16,false,false\nTotal,3077,30,6151\n",
+        "Shape\tPrecision\tLayout\tWeight\n1024 x 8 x 2048\tf16\ttn\t3\n5x6x7\tbf16\tNN\t1\n",
+        "| m | n | k | dtype | trans | count |\n|--|--|--|\n| 1024 | 8 | 2048 | f16 | TN | 3 |\n"
+        "\n# m n k dtype\n5  6  7 bf16\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(imported, text):
+    weights, found = imported(text)
+    assert weights == TWO and not found.left_out
+
+
+@pytest.mark.parametrize(
+    "row, words",
+    [
+        ("4,,6", "n is empty"),
+        ("4,five,6", 'n: "five" is not a whole number'),
+        ("4.5,5,6", "m: 4.5 is not a whole number"),
+        ("1.000,5,6", "thousands or decimals"),
+        ("-4,5,6", "m: -4 is outside"),
+        ("1,024,5,6,f16", "more cells than the header"),
+        ("4,5,6,fp4", '"fp4"'),
+    ],
+)
+def test_a_row_that_cannot_be_read_is_named_with_its_line(imported, row, words):
+    weights, found = imported(f"m,n,k,dtype\n1,2,3,f32\n{row}\n")
+    assert len(weights) == 1 and words in found.remarks[0] and "line 3:" in found.remarks[0]
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("1,2,3\n4,5,6\n", "needs a header with m, n and k"),
+        ("m,n,k,count,calls\n1,2,3,4,5\n", 'line 1: the columns "count" and "calls"'),
+        ('m,n,k\n1,2,3\n"4,5,6\n7,8,9\n', "unexpected end of data"),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_refused(imported, tmp_path, text, words):
+    with pytest.raises(UserError, match=words):
+        imported(text)
+    assert not (tmp_path / "app.toml").exists()
+
+
+def test_a_misspelt_column_is_named_and_options_fill_in(imported):
+    weights, found = imported("m,n,k,dtpye\n1,2,3,f64", dtype="half", backend="cublaslt")
+    assert list(weights) == ["f16-NN-1x2x3-cublaslt"] and '"dtpye"' in found.remarks[0]
+
+
+def test_cutlass_layouts_become_transposes(imported):
+    rows = [
+        "gemm,hgemm_tn,universal,8,16,32,f16:row,f16:column,void:column,f32:column,2,0,tensorop,f32",
+        "gemm,tf32gemm_ntt,universal,8,16,32,f32:column,f32:row,f32:row,f32:row,1,1,tensorop,f32",
+        "spgemm,sparse_tn,universal,8,16,32,f16:row,f16:column,f16:column,f16:column,1,0,simt,f32",
+        "gemm,s1688bf16gemm_nn,universal,8,8,8,f32:row,f32:row,f32:row,f32:row,1,0,tensorop,f32",
+    ]
+    weights, found = imported(CUTLASS + "".join(f"CUTLASS,{row}\n" for row in rows))
+    assert set(weights) == {
+        "f16-TN-8x16x32-out_dtype=f32-alpha=2.0-cublas",
+        "f32-TN-8x16x32-compute=tf32-layout=row-beta=1.0-cublas",
+    }
+    assert found.left_out.total() == 2
+
+
+def test_too_many_different_calls_are_refused_where_they_pass_the_limit(imported, monkeypatch):
+    monkeypatch.setattr(workload, "_MOST_CASES", 5)
+    with pytest.raises(UserError, match="line 7: there are over 5"):
+        imported("m,n,k\n" + "".join(f"{m},1,1\n" for m in range(1, 99)))
+
+
+def test_the_command_adds_files_up_and_writes_over_nothing_but_its_own_work(tmp_path):
+    odd, empty, out = tmp_path / 'a"\n[[suite]].csv', tmp_path / "empty.log", tmp_path / "j.toml"
+    odd.write_text("m,n,k\n1,2,3\n0,1,1\n")
+    empty.touch()
+    done = farm("import", odd, odd, empty, "--out", out)
+    assert done.returncode == 0 and "1 case, from 2 calls; 2 GEMMs left out." in done.stdout
+    assert f"There is no GEMM in {empty}." in done.stdout
+    assert "1 case" in farm("plan", out).stdout
+    import_workload([odd], out)
+    out.write_text(edited := out.read_text() + "[environments.new]\n")
+    for precious in (out, odd):
+        with pytest.raises(UserError, match="name another file"):
+            import_workload([odd], precious)
+    assert out.read_text() == edited
+
+
+def test_a_workload_changes_by_its_total_time(tmp_path):
+    def calls(us):
+        return [result(1, us, weight=40), result(2, 600.0), result(3, outcome="unsupported")]
+
+    (change,) = compared(tmp_path / "slower", calls(10.0), calls(11.0)).workloads
+    assert change.ratio == pytest.approx(1.04) and 1 < change.low < 1.04 < change.high
+    assert "gets 4.0% slower (" in change.text and "by 2 of its 3 cases" in change.text
+    (change,) = compared(tmp_path / "same", calls(10.0), calls(10.0)).workloads
+    assert "no clear change" in change.text
+    assert not compared(tmp_path / "unweighted", [result()], [result()]).workloads

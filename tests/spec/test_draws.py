@@ -1,0 +1,72 @@
+"""Drawing cases, shrinking them, and writing them as a job."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from farm import backends
+from farm.backends.cublas import Cublas
+from farm.backends.cublaslt import CublasLt
+from farm.model.formats import TYPE_COMBINATIONS
+from farm.spec.draws import Draws
+from farm.spec.job import read_job
+from farm.spec.planner import make_plan
+from farm.spec.shrinking import shrink
+from farm.spec.single import axes_of, case_of
+from farm.spec.writing import WrittenSuite, job_text, variant_table
+
+HONOURED = {"cublas": Cublas.axes, "cublaslt": CublasLt.axes}
+
+
+def drawn(seed, count, kernel_of=None):
+    draws, cases = Draws(seed, "gpu", {}, HONOURED), []
+    for _ in range(count):
+        cases.append((draw := draws.draw()).case)
+        if kernel_of:
+            draws.reached(draw, kernel_of(draw.case))
+    return cases
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return drawn("1", 1500)
+
+
+def test_a_seed_fixes_the_cases(cases):
+    assert drawn("1", 50) == cases[:50] != drawn("2", 50)
+
+
+def test_draws_reach_every_type_axis_decade_and_alignment(cases):
+    assert {case[1:4] for case in cases} == TYPE_COMBINATIONS
+    varied = {axis for case in cases for axis in case.departures()}
+    assert CublasLt.axes - varied <= {"stride_c", "init"}
+    for size in "mnk":
+        assert {len(str(getattr(case, size))) for case in cases} >= {1, 2, 3, 4, 5, 6}
+    assert {case.lda % 8 for case in cases if case.dtype == "f16"} == set(range(8))
+    assert any(case.k > 100_000 and max(case.m, case.n) < 20 for case in cases)
+
+
+def test_draws_gather_where_new_kernels_are(cases):
+    guided = drawn("1", 1500, lambda case: case.shape if case.dtype == "f64" else "one kernel")
+    plain, steered = (Counter(case.dtype for case in each)["f64"] for each in (cases, guided))
+    assert steered > 3 * plain
+
+
+def test_drawn_cases_come_back_from_a_job_file_as_they_were(cases):
+    some = list(dict.fromkeys(cases[:300]))
+    tables = ({"name": f"s{n}", **variant_table(c), "shape": c.shape} for n, c in enumerate(some))
+    text = job_text(["a remark\nover two lines"], {}, map(WrittenSuite, tables))
+    job = read_job(Path("found.toml"), backends.catalogue(), text)
+    assert [entry.case for entry in make_plan(job, "gpu").entries] == some
+    assert [case_of(axes_of(case)) for case in some] == some
+
+
+def test_shrinking_keeps_just_what_the_fault_needs():
+    axes = {"backend": "cublas", "dtype": "f16", "m": 900, "n": 77, "k": 70_024, "batch": 9}
+    case = case_of(axes | {"transpose": "NT", "beta": 4.0, "lda": 1000, "offset_b": 8})
+
+    def fails(case):
+        return case.dtype == "f16" and case.k > 5000 and case.k % 64 == 8 and case.m >= 20
+
+    assert shrink(case, fails).name == "f16-NN-20x1x5064-cublas"

@@ -1,0 +1,123 @@
+"""Bisections through real Ray, uv and wheels: private builds, and public OpenBLAS releases."""
+
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from farm.cluster.releases import releases_between
+from farm.cluster.session import embedded_ray
+from farm.model.errors import UserError
+from farm.workflows.bisect import bisect
+from farm.workflows.replay import replay
+from farm.workflows.results import load_results
+from tests.support.commands import farm
+from tests.support.wheels import write_wheel
+
+PACKAGE = "scipy-openblas32"
+# The fault of each release. One reports another version, and so does not load.
+RELEASES = {
+    **{"1.0.0": "none", "1.2.0": "none", "1.9.0": "misnamed", "1.10.0": "one_wrong"},
+    **{"1.11.0": "one_wrong", "2.0.0": "none", "2.1.0": "slow"},
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FARM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        with embedded_ray(cpus=1, gpus=0) as address:
+            yield address
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, compile_library):
+    folder = tmp_path_factory.mktemp("releases")
+    for version, fault in RELEASES.items():
+        macros = (
+            f'-DPOSE_AS="{"0.0.0" if fault == "misnamed" else version}"',
+            f'-DBUILT_IN="{fault}"',
+        )
+        write_wheel(folder, version, compile_library("faulty_cblas.c", "libopenblas.so", *macros))
+    (folder / "job.toml").write_text(f"""
+        compare = {{ budget_s = 600, threshold = "400%" }}
+        [environments.mine]
+        packages = "{PACKAGE}==1.0.0"
+        wheels = "."
+        env = {{ FAULT_M = 2 }}
+        [[suite]]
+        name = "struck"
+        shape = "2x4x4"
+        [[suite]]
+        name = "spared"
+        shape = "3x4x4"
+        [[known_issue]]
+        reason = "it would hide what is sought"
+        waives = "exact"
+        suite = "struck"
+    """)
+    return folder / "job.toml"
+
+
+def run(job, store, good, bad, **options):
+    return bisect(job, package=PACKAGE, good=good, bad=bad, store=store, cpu_workers=1, **options)
+
+
+def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(cluster, job, tmp_path):
+    places = "--store", tmp_path, "--address", cluster, "--cpu-workers", 1
+    ends = "--good", "1.0", "--bad", "1.11.0"
+    done = farm("bisect", job, "--package", PACKAGE, *ends, "--no-time", *places)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1.10.0"), done.stderr
+    assert "perhaps bad already: 1.9.0." in done.stdout and "is 0.0.0" in done.stdout
+    assert "The last good version of scipy-openblas32 is 1.2.0," in done.stdout
+
+    rows = load_results("job=bisect", store=tmp_path)
+    failed = rows.loc[rows["status"] == "fail", "environment"]
+    assert sorted(failed) == ["1.10.0", "1.11.0"]
+    assert rows.groupby("run_id")["environment"].agg(lambda e: "1.0.0" in set(e)).sum() == 3
+    assert rows.loc[rows["suite"] == "spared", "run_id"].nunique() == 1
+    again = replay("f32-NN-2x4x4-blas", run="environment=1.10.0", store=tmp_path)
+    assert again.now["failed_check"] == "exact"
+
+
+def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(job, tmp_path):
+    found = run(job, tmp_path, "1.2.0", "2.1.0", versions=["2.0.0", "1.11.0", "7"])
+    assert found.versions == ["1.2.0", "1.11.0", "2.0.0", "2.1.0"]
+    assert found.outcomes == ["good", "bad", "good", "bad"] and found.steps[0].reading.ratio > 5
+    assert (found.found, found.is_monotonic, found.exit_code) == ("1.11.0", False, 3)
+
+
+@pytest.mark.parametrize(
+    "good, bad, words",
+    [
+        ("1.0.0", "1.2.0", "1.2.0 is not bad"),
+        ("1.10.0", "1.11.0", "1.10.0 is not good"),
+        ("1.11.0", "2.0.0", "are good and bad exchanged"),
+        ("1.9.0", "1.10.0", "was asked for"),
+        ("1.1", "1.10.0", "no wheel of scipy-openblas32 1.1 .* the next is 1.2.0"),
+        ("1.0.0", "3", "nor of any later one"),
+        ("1.0.0", "1.0", "are both 1.0"),
+        ("1.0.0", "latest", '"latest" is no version'),
+    ],
+)
+def test_ends_that_are_not_as_said_are_refused(job, tmp_path, good, bad, words):
+    with pytest.raises(UserError, match=words):
+        run(job, tmp_path, good, bad, time=False)
+
+
+def test_the_index_gives_the_releases_in_order():
+    found = releases_between(PACKAGE, Version("0.3.23.293.2"), Version("0.3.26"), None)
+    assert found == ["0.3.23.293.2", "0.3.24.95.0", "0.3.24.95.1", "0.3.26.0"]
+
+
+def test_a_real_fix_is_found_from_a_release_with_unprefixed_symbols(write_job, tmp_path):
+    """Only OpenBLAS's kernels for small matrices with AVX-512 read A although alpha is 0."""
+    job = write_job('[[suite]]\nname = "s"\nalpha = 0\nbeta = 1\nshape = "8x8x8"')
+    versions = ["0.3.34.237.2", "0.3.34.481.3"]
+    options = {"versions": versions, "time": False}
+    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+        with pytest.raises(UserError, match="293 is not bad"):
+            run(job, tmp_path, "0.3.34.481.6", "0.3.23.293", **options)
+        return
+    found = run(job, tmp_path, "0.3.34.481.6", "0.3.23.293", **options)
+    assert (found.bracket, found.found, found.exit_code) == (versions, "0.3.34.481.3", 0)
