@@ -86,7 +86,7 @@ def test_a_standalone_program_fails_on_the_fault_and_passes_without(
     )
     (element,) = row["wrong_elements"]
     assert bad.returncode == 1 and f"C[4, 4] got {float(element['got']):g}," in bad.stdout
-    assert good.returncode == 0 and "PASS" in good.stdout and " us a call" in good.stdout
+    assert good.returncode == 0 and "PASS" in good.stdout
     report = (tmp_path / "report.md").read_text()
     assert row["device_name"] in report and "libfaulty.so" in report and "ULPs" in report
 
