@@ -91,18 +91,23 @@ class Own(Backend):
             if isinstance(returned, xp.ndarray) and not xp.may_share_memory(returned, c):
                 raise LibraryError(f"{self._name} returned a new array; it must write into c")
 
-        unseen = not self.capturable and xp.__name__ == "cupy"
-        launch = partial(self._fenced, call) if unseen else call
+        launch = partial(self._on_gpu, call) if xp.__name__ == "cupy" else call
         if len(self._instances) == 1:
             return Call(launch, self._name)
         return Call(launch, f"{self._name}[{index}]", algorithm=Algorithm(index))
 
-    def _fenced(self, launch: Callable[[], None]) -> None:
-        """No graph shows where it launches. Work on CUDA's default streams must be timed too."""
+    def _on_gpu(self, launch: Callable[[], None]) -> None:
+        """The farm's own work follows on the current stream, which the function may change."""
         ours, default = self._xp.cuda.get_current_stream(), self._xp.cuda.Stream.null
-        default.wait_event(ours.record())
-        launch()
-        ours.wait_event(default.record())
+        # No graph shows where it launches, so work on CUDA's default streams must be timed too.
+        if not self.capturable:
+            default.wait_event(ours.record())
+        try:
+            launch()
+        finally:
+            ours.use()
+        if not self.capturable:
+            ours.wait_event(default.record())
 
     def _workspace(self, case: Case, operands: Operands) -> Any:
         if self._xp.__name__ == "numpy" or not case.workspace:

@@ -77,7 +77,8 @@ def _axes(source: str, call: dict[str, str], cublas_limit: int | None, assumed: 
         raise ValueError("alpha is a vector")
     axes |= {"alpha": number_in(call.get("alpha")), "beta": number_in(call["beta"])}
     if axes["beta"] == "?":
-        axes["beta"] = 0 if d.dtype in FP8 or not int(call["c"], 16) else 1
+        # cuBLASLt writes this for all but a 0 on the host.
+        axes["beta"] = 1 if int(call["c"], 16) else 0
         assumed.append(f"beta is not given; the case has {axes['beta']}")
     if call["c"] != call["d"] or call.get("outofplace", "0") != "0" or c != d:
         check_output(axes["beta"], c, d, assumed)

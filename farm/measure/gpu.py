@@ -67,7 +67,8 @@ class Gpu:
         self.usable_memory = int(properties["totalGlobalMem"] * _MEMORY_SHARE)
         self._most_blocks = properties["multiProcessorCount"] * _BLOCKS_A_MULTIPROCESSOR
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._stream.use()
+        # For good. After `use`, the end of any `with` block would go back to the default stream.
+        self._stream.__enter__()
         self.stream: int = self._stream.ptr
         sources = (files(__package__).joinpath(f"cuda/{name}.cu").read_text() for name in _SOURCES)
         module = cupy.RawModule(code="".join(sources), options=("-std=c++17",))

@@ -182,3 +182,12 @@ def test_work_on_the_default_stream_is_timed_too(own):
     assert reply.setback is None
     # No GPU comes near this rate in f32, and an empty interval would be far above it.
     assert case.flops / reply.replicate.time_us / 1e6 < 1000
+
+
+@pytest.mark.parametrize("change", ["with cupy.cuda.Stream(): pass", "cupy.cuda.Stream.null.use()"])
+def test_a_kernel_cannot_leave_another_stream_current(own, gpu, change):
+    import cupy
+
+    source = f"import cupy\ndef gemm(a, b, c):\n    c[...] = a @ b\n    {change}\n"
+    assert measure(own(source + "gemm.capturable = False"), make_case(SHAPE)).setback is None
+    assert cupy.cuda.get_current_stream().ptr == gpu.stream
