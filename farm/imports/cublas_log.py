@@ -18,7 +18,6 @@ _FUNCTION = re.compile(r"I! cuBLAS .*? function \S+ (\w+)\(")
 _ARGUMENT = re.compile(r"i! +(\w+): type=[^;]*; val=(.*\)|\S+(?=\s))")
 _MATH_MODE = re.compile(r"MathMode=(.*\S)")
 _GEMM = re.compile(r"cublas(?:([SDCZH])g|G)emm(Strided)?(Batched)?(Ex)?(?:_v2)?(?:_64)?")
-_POINTER = re.compile(r"POINTER .*?([0-9a-fA-F]?)\)")
 
 _SETTERS = ("cublasSetWorkspace", "cublasSetPointerMode", "cublasSetStream", "cublasCreate")
 _DEFAULT_ALGORITHM, _DEFAULT_TENSOR_ALGORITHM = -1, 99
@@ -49,8 +48,11 @@ class CublasLog:
         if not name:
             return
         if "gemm" in name.lower():
-            # Of an address, only the alignment matters.
-            brief = {key: _POINTER.sub(r"@\1", value) for key, value in arguments.items()}
+            # Of an address, only the last digit matters.
+            brief = {
+                key: f"@{value[-2]}" if value.startswith("POINTER") else value
+                for key, value in arguments.items()
+            }
             yield _call(name, tuple((brief | self._handles.get(handle, {})).items()))
         elif "workspacesizeinbytes" in arguments:
             self._handles.setdefault(handle, {})["workspace"] = arguments["workspacesizeinbytes"]

@@ -38,7 +38,7 @@ _TRANSPOSES = {
     **dict.fromkeys(("t", "true", "yes", "y", "1"), "T"),
     "c": "C",
 }
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019_ \xa0\u202f])\d{3}(?:\1\d{3})*(?:[.,]00?)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019_ ])\d{3}(?:\1\d{3})*(?:[.,]00?)?")
 
 
 def shape_axes(row: Mapping[str, str], mark: str, dtype: str | None, assumed: list[str]) -> Axes:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
+from unicodedata import normalize
 
 from farm.imports.call import Call, call_of
 from farm.imports.cutlass import CUTLASS_COLUMNS, cutlass_axes
@@ -78,4 +79,4 @@ class Table:
     @staticmethod
     def _cells(lines: Iterator[str], separator: str, strict: bool) -> list[str]:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        return [cell.strip() for cell in next(rows, [])]
+        return [normalize("NFKC", cell).strip() for cell in next(rows, [])]
