@@ -12,7 +12,7 @@ class Outcome(StrEnum):
     BAD = "bad"
     INCONCLUSIVE = "inconclusive"
     UNUSABLE = "unusable"
-    """It cannot be installed or loaded."""
+    """It cannot be installed or loaded, or refuses the cases."""
 
 
 _DECIDED = (Outcome.GOOD, Outcome.BAD)

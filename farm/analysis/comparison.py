@@ -74,7 +74,9 @@ class Comparison:
 
     @cached_property
     def workloads(self) -> list[WorkloadChange]:
-        return workload_changes(self.cases)
+        runs = self.candidate.runs
+        jobs = {run.job for run in runs if any(suite.weighted for suite in run.suites)}
+        return workload_changes(self.cases, jobs)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """The cases that have this flag."""

@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm.analysis.bisection import Outcome
 from farm.analysis.comparison import Comparison
-from farm.model.result import FAILING, Status
-from farm.model.verdict import Verdict
+from farm.model.result import Status
+from farm.model.verdict import Flag, Verdict
 
 __all__ = ["Reading", "Symptom", "symptom_of"]
 
@@ -24,39 +24,54 @@ class Reading(NamedTuple):
     """Further cases that are worse than with the good version. They decide nothing."""
     ratio: float | None = None
     """The geometric mean over the symptom's slow cases."""
+    unlike: bool = False
+    """Every case that is struck is so in another way than at the bad end."""
 
 
 @dataclass(frozen=True)
 class Symptom:
     cases: pd.DataFrame
-    """Those that got worse, by SKU and id: `suite`, `is_slow`, and `halfway` to the bad ratio."""
+    """Those that got worse, by SKU and id: `suite`, `harm`, and `halfway` to the bad ratio."""
 
     @property
     def needs_times(self) -> bool:
-        return bool(self.cases["is_slow"].any())
+        return bool((self.cases["harm"] == Verdict.SLOWER).any())
 
     def read(self, comparison: Comparison) -> Reading:
         """A doubtful time clears a case if it is surely nearer to the good one than to the bad."""
-        worse = _worse(comparison)
-        struck = int(worse.index.isin(self.cases.index).sum())
-        now = comparison.cases.set_index(_KEY).reindex(self.cases.index)
-        ran = now["status"].isin([Status.PASS, Status.UNSUPPORTED])
-        timed = now["both_pass"].isin([True]) & (now["verdict"] != Verdict.INCONCLUSIVE)
-        cleared = ran & (~self.cases["is_slow"] | timed | (now["high"] < self.cases["halfway"]))
-        outcome = Outcome.BAD if struck else Outcome.GOOD if cleared.all() else Outcome.INCONCLUSIVE
-        ratios = now["ratio"][self.cases["is_slow"]].dropna()
-        mean = float(np.exp(np.log(ratios).mean())) if len(ratios) else None
-        return Reading(outcome, struck, len(worse) - struck, mean)
+        worse, sought = _worse(comparison), self.cases["harm"]
+        harm, is_slow = worse["harm"].reindex(sought.index), sought == Verdict.SLOWER
+        # A version that refuses a case says nothing of what it would do to it.
+        refused = (harm == Status.UNSUPPORTED) & (harm != sought)
+        struck = harm.notna() & ~refused
+        now = comparison.cases.set_index(_KEY).reindex(sought.index)
+        settled = (now["verdict"] != Verdict.INCONCLUSIVE) | (now["high"] < self.cases["halfway"])
+        cleared = now["both_pass"].isin([True]) & (~is_slow | settled)
+        outcomes = {
+            Outcome.BAD: struck.any(),
+            Outcome.GOOD: cleared.all(),
+            Outcome.UNUSABLE: (cleared | refused).all(),
+        }
+        ratios = now["ratio"][is_slow].dropna()
+        return Reading(
+            next((outcome for outcome, holds in outcomes.items() if holds), Outcome.INCONCLUSIVE),
+            int(struck.sum()),
+            len(worse) - int(harm.notna().sum()),
+            float(np.exp(np.log(ratios).mean())) if len(ratios) else None,
+            unlike=bool(struck.any() and not (harm == sought).any()),
+        )
 
 
 def symptom_of(ends: Comparison) -> Symptom:
     worse = _worse(ends)
     halfway = (worse["ratio"] ** 0.5).where(worse["time_verdict"] == Verdict.SLOWER)
-    return Symptom(
-        worse[["suite"]].assign(is_slow=worse["verdict"] == Verdict.SLOWER, halfway=halfway)
-    )
+    return Symptom(worse[["suite", "harm"]].assign(halfway=halfway))
 
 
 def _worse(comparison: Comparison) -> pd.DataFrame:
     cases = comparison.cases
-    return cases[cases["gates"] & ~cases["base_status"].isin(FAILING)].set_index(_KEY)
+    worse = cases[cases["gates"] & (cases["base_status"] == Status.PASS)].set_index(_KEY)
+    # That a case gates with neither of these verdicts is for its bits.
+    harm = worse["verdict"].where(worse["verdict"].isin([Verdict.SLOWER, Verdict.LESS_ACCURATE]))
+    harm = harm.fillna(worse["failure"].replace(Status.PASS.value, Flag.BITS_CHANGED.value))
+    return worse.assign(harm=harm)

@@ -1,5 +1,6 @@
 """What a comparison means for the application whose calls gave the weights."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import pandas as pd
@@ -31,13 +32,13 @@ class WorkloadChange(NamedTuple):
         return f"The workload {self.job} {verdict}{part}."
 
 
-def workload_changes(cases: pd.DataFrame) -> list[WorkloadChange]:
+def workload_changes(cases: pd.DataFrame, weighted_jobs: Collection[str]) -> list[WorkloadChange]:
     """For each SKU and job that has weights and times. `cases` are a comparison's."""
     changes = []
     for (sku, job), own in cases.groupby(["device_name", "job"], sort=False):
         weights, ratios = own["weight"].fillna(1.0), own[["ratio", "low", "high"]]
         seconds = (weights * own["base_us"])[own["both_pass"] & own["ratio"].notna()]
-        if len(seconds) and (weights != 1).any():
+        if len(seconds) and (job in weighted_jobs or (weights != 1).any()):
             totals = ratios.loc[seconds.index].mul(seconds, axis=0).sum(skipna=False)
             ratio, low, high = (totals / seconds.sum()).tolist()
             changes.append(

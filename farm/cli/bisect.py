@@ -77,27 +77,31 @@ def _blocks(result: "Bisection") -> Iterator[Block]:
             *((struck, others, ratio and f"{ratio:.3f}") if run else [None] * 3),
             run,
         )
-        for version, (outcome, struck, others, ratio), run, _, _ in steps
+        for version, (outcome, struck, others, ratio, _), run, _, _ in steps
     ]
     rows.insert(len(rows) * result.seeks_fix, (result.good, "good", None, None, None, "in each"))
     header = "version", "outcome", f"of {counted(result.cases)}", "other cases", "ratio", "run"
     yield Table(header, rows)
     yield Lines([f"{step.version}: {step.remark}" for step in steps if step.remark])
-    worse = result.bracket[0 if result.seeks_fix else -1]
-    step = next(step for step in reversed(result.steps) if step.version == worse)
-    yield Lines([f"{worse} against {result.good}:", *(f"  {text}" for text in step.findings)])
-    yield Lines(list(_conclusion(result, step.reading.struck)))
+    worse = result.sides[1]
+    yield Lines([f"{worse.version} against {result.good}:", *(f"  {x}" for x in worse.findings)])
+    yield Lines(list(_conclusion(result)))
 
 
-def _conclusion(result: "Bisection", struck: int) -> Iterator[str]:
+def _conclusion(result: "Bisection") -> Iterator[str]:
+    better, worse = result.sides
     before, *between, after = result.bracket
     was, became = ("bad", "good") if result.seeks_fix else ("good", "bad")
     if result.failing_anyway:
-        yield f"Left aside: {counted(result.failing_anyway)} failing with {result.good} too."
-    if struck < result.cases:
+        yield f"Left aside: {counted(result.failing_anyway)} that {result.good} fails or refuses."
+    if better and (others := better.reading.others):
+        yield f"{better.version} is good for these cases, and worse in {others:,} more."
+    if worse.reading.unlike:
+        yield f"{worse.version} is bad in another way than the bad end, whose fault it may hide."
+    elif worse.reading.struck < result.cases:
         yield (
-            f"This change accounts for {struck:,} of {counted(result.cases)}. For the rest, "
-            f"bisect again with --good {before if result.seeks_fix else after}."
+            f"This change accounts for {worse.reading.struck:,} of {counted(result.cases)}. For "
+            f"the rest, bisect again with --good {worse.version}."
         )
     if not result.is_monotonic:
         yield "The evidence is not monotonic: the fault comes and goes. --all tries each version."

@@ -7,7 +7,7 @@ import typer
 
 from farm.cli.document import print_document
 from farm.model.document import Lines, Table
-from farm.model.spelling import counted
+from farm.model.spelling import counted, on_one_line
 
 EXAMPLE = "CUBLASLT_LOG_LEVEL=2 python train.py > lt.log; farm import lt.log --out train.toml"
 
@@ -32,7 +32,7 @@ def command(
     workload = import_workload(files, out, backend=backend, dtype=dtype)
     calls = counted(round(sum(workload.cases.values())), "call")
     lost = workload.left_out.total()
-    outcome = f"Wrote {out}: {counted(len(workload.cases))}, from {calls}"
+    outcome = f"Wrote {on_one_line(str(out))}: {counted(len(workload.cases))}, from {calls}"
     print_document(
         [
             Table(("kind", "records"), workload.records.most_common()),

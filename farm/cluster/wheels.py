@@ -7,13 +7,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from farm.model.errors import UserError
 from farm.model.packages import Package
 from farm.model.shipment import unpack
 
-__all__ = ["install", "receive"]
+__all__ = ["install", "receive", "wheels_in"]
 
 
 def install(package: Package, wheels: str | None) -> str:
@@ -49,6 +53,20 @@ def receive(shipment: bytes) -> str:
     return str(folder)
 
 
+def wheels_in(folder: str, name: str) -> dict[Version | None, list[Path]]:
+    """A package's files, by version: 1.2 and 1.2.0 are one."""
+    found = defaultdict(list)
+    for file in sorted(Path(folder).glob(f"{name.replace('-', '_')}-*-*.whl")):
+        found[_version(file.name.split("-")[1])].append(file)
+    return found
+
+
+def _version(text: str) -> Version | None:
+    with suppress(InvalidVersion):
+        return Version(text)
+    return None
+
+
 def _cache() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gemm-farm"
     return Path(os.environ.get("FARM_CACHE") or usual).absolute() / "packages"
@@ -58,7 +76,7 @@ def _origin(package: Package, wheels: str | None) -> str:
     """A private build may share its version with the public one, or with its own last build."""
     if wheels is None:
         return ""
-    files = sorted(Path(wheels).glob(f"{package.name.replace('-', '_')}-{package.version}-*.whl"))
+    files = wheels_in(wheels, package.name).get(_version(package.version))
     if not files:
         raise UserError(f"{wheels} has no wheel of {package}")
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

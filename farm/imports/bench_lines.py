@@ -12,18 +12,19 @@ __all__ = ["HIPBLASLT_BENCH", "read_bench_line"]
 
 HIPBLASLT_BENCH = "hipblaslt-bench line"
 
-_COMMAND = re.compile(r"\b(rocblas|hipblaslt)-bench(?:\.exe)?\s([^#|;&>`]*)")
+_COMMAND = re.compile(r"""\b(rocblas|hipblaslt)-bench(?:\.exe)?["']?\s([^#|;&>`]*)""")
 # As `uniq -c` writes it.
-_COUNT = re.compile(r" *(\d{1,12}) +\S*$")
-_OPTION = re.compile(r"(?<!\S)--?([A-Za-z]\w*)(?:[=\s]+(?!--?[A-Za-z])(\S+))?")
+_COUNT = re.compile(r" *(\d{1,12}) +(?:\w+=\S* +)*\S*$")
+# An option, its value, and any further numbers.
+_OPTION = re.compile(
+    r"(?<!\S)--?([mnk](?=\d)|[A-Za-z]\w*)(?:[=\s]*(?!--?[A-Za-z])([^=\s]\S*(?: +\d+(?=\s))*))?"
+)
 _FUNCTION = re.compile(r"gemm(_strided)?(_batched)?(_ex)?(?:_64)?")
 
 _LONG_NAMES = {
     **{"f": "function", "r": "precision", "sizem": "m", "sizen": "n", "sizek": "k"},
     **{"transposeA": "transA", "transposeB": "transB", "batch": "batch_count"},
 }
-# Of both programs.
-_DEFAULTS = {"m": "128", "n": "128", "k": "128", "transA": "N", "transB": "N"}
 _OFF = {"0", "false", "none", "INVALID", "non-supported", "default"}
 _FOREIGN = (
     *("grouped_gemm", "gradient", "use_e", "amaxD", "amaxScaleA", "amaxScaleB", "swizzleA"),
@@ -33,22 +34,28 @@ _FOREIGN = (
 _SCALAR_SCALES = {"0", "1", "s", "true"}
 
 
-def read_bench_line(line: str) -> Call | None:
-    command = _COMMAND.search(line) if "-bench" in line else None
-    if not command or not (call := _call(command[1], command[2])):
-        return None
-    count = _COUNT.match(line, endpos=command.start())
-    return call._replace(times=int(count[1]) or 1) if count else call
+def read_bench_line(line: str) -> list[Call]:
+    if "-bench" not in line or line.lstrip().startswith("#"):
+        return []
+    calls = []
+    for command in _COMMAND.finditer(line):
+        if call := _call(command[1], command[2]):
+            count = _COUNT.match(line, endpos=command.start())
+            calls.append(call._replace(times=int(count[1]) or 1) if count else call)
+    return calls
 
 
 @lru_cache(1 << 12)
 def _call(program: str, words: str) -> Call | None:
     pairs = _OPTION.findall(words)
     given = {_LONG_NAMES.get(key, key): value.strip("\"'") or "true" for key, value in pairs}
+    source = f"{program}-bench line"
+    if given.keys() & {"yaml", "data"}:
+        return Call(source, None, "the command takes its calls from another file")
     if program == "rocblas" and "gemm" in given.get("function", ""):
-        return call_of("rocblas-bench line", partial(_of_rocblas, _DEFAULTS | given))
+        return call_of(source, partial(_of_rocblas, given))
     if program == "hipblaslt" and given.keys() & {"m", "n", "k"}:
-        return call_of(HIPBLASLT_BENCH, partial(_of_hipblaslt, _DEFAULTS | given))
+        return call_of(source, partial(_of_hipblaslt, given))
     return None
 
 
@@ -81,16 +88,19 @@ def _of_hipblaslt(given: dict[str, str], assumed: list[str]) -> Axes:
     if steps and given.get("bias_type", "default") not in _OFF:
         axes["bias_type"] = type_named(given["bias_type"])
     steps += {given.get("activation_type", "none")} - _OFF
+    axes["workspace"] = number_in(given.get("workspace"))
     return axes | {"backend": "cublaslt", "epilogue": "_".join(steps) or None}
 
 
 def _shared(
     given: dict[str, str], usual: str, compute: str, batched: bool, assumed: list[str], has_d: bool
 ) -> Axes:
-    keys = ["m", "n", "k", "lda", "ldb", "ldc", *["stride_a", "stride_b", "stride_c"] * batched]
-    axes: Axes = {key: number_in(given.get(key)) for key in keys}
+    keys = ["lda", "ldb", "ldc", *["stride_a", "stride_b", "stride_c"] * batched]
+    # The programs have default sizes, but a logged line that lacks one has been cut.
+    axes: Axes = {size: number_in(given[size]) for size in "mnk"}
+    axes |= {key: number_in(given.get(key)) for key in keys}
     axes["batch"] = number_in(given.get("batch_count")) if batched else None
-    axes["transpose"] = given["transA"] + given["transB"]
+    axes["transpose"] = given.get("transA", "N") + given.get("transB", "N")
     axes |= {"alpha": _scalar(given, "alpha", "1"), "beta": _scalar(given, "beta", "0")}
     a, b, c = (type_named(given.get(f"{x}_type", usual)) for x in "abc")
     d = type_named(given["d_type"]) if "d_type" in given else c

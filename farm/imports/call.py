@@ -42,12 +42,12 @@ def call_of(source: str, describe: Callable[[list[str]], Axes]) -> Call:
     """`describe` gives the axes, and adds to its argument what it has assumed.
 
     It raises ValueError for what no case can say, and KeyError for what the record lacks.
-    Besides axes there may be `times`, `bias_type`, and `addresses` of A, B and C.
+    Besides axes there may be a `count`, `bias_type`, and `addresses` of A, B and C.
     """
     assumed: list[str] = []
     try:
         axes = {axis: value for axis, value in describe(assumed).items() if value is not None}
-        times = _checked("count", axes.pop("times", 1), values.weight)
+        times = _checked("count", axes.pop("count", 1), values.weight)
         return Call(source, _case(axes), assumed=tuple(assumed), times=times)
     except KeyError as lacking:
         return Call(source, None, f"the record is cut short, or has no {lacking.args[0]}")

@@ -80,6 +80,8 @@ def _axes(function: str, given: dict[str, str], assumed: list[str]) -> Axes:
     axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), types, strict=True))
     own = "f16" if letter == "H" else USUAL_COMPUTE[type_named(letter)] if letter else None
     axes |= _precision(axes, own or compute_named(given["computetype"]), given)
+    if "mathmode" not in given:
+        assumed.append("the math mode is cut off; the case has the default")
     if batched:
         axes["batch"] = number_in(given["batchcount"])
         axes["batch_mode"] = "strided" if strided else "pointers"

@@ -48,10 +48,11 @@ class LtLog:
         self._cublas_workspace: int | None = None
 
     def read(self, line: str) -> Iterator[Call]:
-        if trace := _TRACE.search(line):
-            source = HIPBLASLT if trace[2] else CUBLAS_WITHIN if trace[1] else "cuBLASLt log"
-            text = _ADDRESS.sub("=0x1", line[trace.end() :])
-            yield _call(source, text, self._cublas_workspace)
+        if found := _TRACE.split(line)[1:]:
+            # Processes that share a file may write into each other's lines.
+            for types, of_amd, text in zip(found[::3], found[1::3], found[2::3], strict=True):
+                source = HIPBLASLT if of_amd else CUBLAS_WITHIN if types else "cuBLASLt log"
+                yield _call(source, _ADDRESS.sub("=0x1", text), self._cublas_workspace)
         elif limit := _LIMIT.search(line):
             self._cublas_workspace = int(limit[1][:20])
 

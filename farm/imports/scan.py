@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import repeat
 from typing import TextIO
 
 from farm.imports.bench_lines import HIPBLASLT_BENCH, read_bench_line
@@ -12,37 +13,41 @@ from farm.imports.cublas_log import CUBLAS_LOGGER, CublasLog
 from farm.imports.lt_log import CUBLAS_WITHIN, HIPBLASLT, LtLog
 from farm.imports.table import Table
 from farm.imports.tunableop import read_tunableop
+from farm.imports.workload import MOST_CASES
 from farm.model.errors import UserError
 
 __all__ = ["Scan"]
 
-# No record comes near it. The rest of a longer line is read as further lines.
-_LONGEST_LINE = 1 << 14
+# No record comes near it. Of a longer line, only the end is read.
+_LONGEST_LINE = 1 << 15
 
 _OF_LOGGER = re.compile(r"i!(?: +\w+: type=| Time: |Process=| COMPILED )|I! cuBLAS ")
 
-# With both logs on, a call that is in the second has been in the first.
+# With both logs on, a call is in each. The second says more of it.
 _ECHOES = {CUBLAS_LOGGER: CUBLAS_WITHIN, HIPBLASLT: HIPBLASLT_BENCH}
 
 
 class Scan:
-    """Iterating gives each call once. `line` is then that at which its record ends."""
+    """Iterating gives each call once. For one with a flaw, `line` is where its record ends."""
 
     def __init__(self, name: str, file: TextIO, dtype: str | None) -> None:
         self.name, self.line, self.table = name, 0, Table(dtype)
         self._lines = self._whole_lines(file)
 
     def __iter__(self) -> Iterator[Call]:
-        awaited: Counter[object] = Counter()
+        held: Counter[Call] = Counter()
+        echoes: Counter[object] = Counter()
         for call in self._calls():
-            if case := call.case:
-                gist = case.dtype, case.transpose, case.m, case.n, case.k, case.batch
-                if awaited[call.source, gist]:
-                    awaited[call.source, gist] -= 1
-                    continue
-                if call.source in _ECHOES:
-                    awaited[_ECHOES[call.source], gist] += 1
+            if call.case and call.source in _ECHOES and len(held) <= MOST_CASES:
+                held[call] += 1
+                continue
+            if call.case and call.source in _ECHOES.values():
+                echoes[call.source, _gist(call)] += 1
             yield call
+        for call, count in held.items():
+            echoed = min(count, echoes[key := (_ECHOES[call.source], _gist(call))])
+            echoes[key] -= echoed
+            yield from repeat(call, count - echoed)
 
     def _calls(self) -> Iterator[Call]:
         lt, logger = LtLog(), CublasLog()
@@ -52,10 +57,10 @@ class Scan:
                     yield from lt.read(line)
                 elif _OF_LOGGER.search(line):
                     yield from logger.read(line)
-                elif call := read_bench_line(line) or read_tunableop(line):
+                elif calls := read_bench_line(line):
+                    yield from calls
+                elif call := read_tunableop(line) or self.table.read(line, self._lines):
                     yield call
-                else:
-                    yield from self.table.read(line, self._lines)
         except csv.Error as error:
             raise UserError(f"{self.name}, line {self.line:,}: {error}") from None
         yield from logger.end()
@@ -64,12 +69,19 @@ class Scan:
         """A command that a script continues with a backslash is one line."""
         begun = ""
         while piece := file.readline(_LONGEST_LINE):
-            self.line += 1
-            line, begun = begun + piece, ""
-            if line.endswith("\\\n") and "-bench" in line and len(line) < _LONGEST_LINE:
+            line, begun = begun[-_LONGEST_LINE:] + piece, ""
+            self.line += piece.endswith("\n")
+            if line.endswith("\\\n") and "-bench" in line:
                 begun = f"{line[:-2]} "
-            else:
+            elif line.endswith("\n"):
                 yield line
-                self.line -= not line.endswith("\n")
+            else:
+                begun = line
         if begun:
+            self.line += 1
             yield begun
+
+
+def _gist(call: Call) -> object:
+    case = call.case
+    return case and (case.dtype, case.transpose, case.m, case.n, case.k, case.batch)

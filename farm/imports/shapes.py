@@ -8,14 +8,14 @@ from farm.imports.names import compute_named, number_in, type_named
 from farm.model.spelling import quoted
 from farm.spec import values
 
-__all__ = ["COLUMNS", "shape_axes"]
+__all__ = ["COLUMNS", "calls_in", "shape_axes"]
 
-_WHOLE = ("m", "n", "k", "lda", "ldb", "ldc", "batch", "stride_a", "stride_b", "stride_c", "times")
+_WHOLE = ("m", "n", "k", "lda", "ldb", "ldc", "batch", "stride_a", "stride_b", "stride_c", "count")
 _WORDS = ("transpose", "layout", "epilogue", "batch_mode", "pointer_mode", "workspace")
 _TYPES = ("dtype", "b_dtype", "out_dtype")
 _OTHER_NAMES = {
     **{size: (f"size{size}", f"{size}size", f"{size}dim", f"dim{size}") for size in "mnk"},
-    "shape": ("mnk", "mxnxk"),
+    "shape": ("mnk", "mxnxk", "shapemnk", "shapemxnxk"),
     "dtype": ("type", "datatype", "precision", "atype", "inputtype"),
     "b_dtype": ("btype",),
     "out_dtype": ("ctype", "outtype", "outputtype"),
@@ -24,7 +24,7 @@ _OTHER_NAMES = {
     "trans_a": ("at", "ta", "transposea", "opa"),
     "trans_b": ("bt", "tb", "transposeb", "opb"),
     "batch": ("batchcount", "batchsize", "batches"),
-    "times": ("count", "calls", "callcount", "numcalls", "weight", "frequency", "occurrences"),
+    "count": ("calls", "callcount", "numcalls", "weight", "frequency", "occurrences"),
 }
 COLUMNS = {
     name: key
@@ -50,10 +50,12 @@ def shape_axes(row: Mapping[str, str], mark: str, dtype: str | None, assumed: li
         axes |= zip("mnk", values.shape(row["shape"].strip("()[]")), strict=True)
     if lacking := [size for size in "mnk" if size not in axes]:
         raise ValueError(f"{lacking[0]} is empty")
-    if "transpose" not in row and axes.get("layout", "").upper() in ("NN", "NT", "TN", "TT"):
+    if "transpose" not in row and row.get("layout", "").upper() in ("NN", "NT", "TN", "TT"):
         axes["transpose"] = axes.pop("layout")
     if row.keys() & {"trans_a", "trans_b"}:
-        axes["transpose"] = "".join(_transpose(row.get(f"trans_{x}", "n")) for x in "ab")
+        letters = "".join(_transpose(row.get(f"trans_{x}", "n")) for x in "ab")
+        if str(axes.setdefault("transpose", letters)).upper() != letters:
+            raise ValueError("its columns give two different transposes")
     if "dtype" not in row and not dtype:
         assumed.append("the type is not given; the case has f32, unless --dtype names another")
     types = {"dtype": dtype or "f32"} | {key: row[key] for key in _TYPES if key in row}
@@ -63,10 +65,18 @@ def shape_axes(row: Mapping[str, str], mark: str, dtype: str | None, assumed: li
     return axes | ({"compute": compute_named(row["compute"])} if "compute" in row else {})
 
 
+def calls_in(row: Mapping[str, str], mark: str) -> float:
+    """For a row that gives no case."""
+    try:
+        return values.weight(_whole("count", row.get("count", "1"), mark))
+    except ValueError:
+        return 1
+
+
 def _whole(key: str, cell: str, mark: str) -> object:
     if grouped := _GROUPED.fullmatch(cell):
         head, _, tail = cell.rpartition(grouped[1])
-        if grouped[1] == mark and (key == "times" or tail == "000") and mark not in head:
+        if grouped[1] == mark and (key == "count" or tail == "000") and mark not in head:
             raise ValueError(f"{key}: {quoted(cell)} may have thousands or decimals; write digits")
         return int(head.replace(grouped[1], "") + tail[:3])
     return number_in(cell.replace(",", "."))

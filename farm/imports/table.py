@@ -1,82 +1,72 @@
-"""Tables with a header, wherever in a file they begin and whatever parts their cells."""
+"""The rows under a header, wherever in a file that stands."""
 
-import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
-from unicodedata import normalize
 
 from farm.imports.call import Call, call_of
-from farm.imports.cutlass import CUTLASS_COLUMNS, cutlass_axes
-from farm.imports.shapes import COLUMNS, shape_axes
-from farm.model.spelling import quoted
+from farm.imports.cutlass import cutlass_axes
+from farm.imports.header import Header, cells_of, header_in
+from farm.imports.shapes import calls_in, shape_axes
 
 __all__ = ["Table"]
 
-_SEPARATORS = ",;\t| "
-_MAY_BE_HEADER = re.compile(r"(?i)\bm\b|m.?(?:size|dim)|(?:size|dim).?m|shape|mx?nx?k")
-_NOT_A_LETTER = re.compile(r"\(.*?\)|[^a-z0-9]")
-_SUMMARY = re.compile(r"(?i)#|((grand |sub)?totals?|sum|average|mean)\W*$")
-_SIZE = re.compile(r"[-+(\[]?\d")
-# The benchmarks print such a table after the command line, which has been read.
-_RESULTS = {"rocblasgflops", "hipblasltgflops"}
+_COMMENT = re.compile(r"#(?!\d+[,;\t|] *\d+\W+\d+\W+\d)")
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?\W*")
+_MAY_BE_TOTAL = re.compile(r"(?i)(sum|average|mean)\W*")
+_NUMBER = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?")
+_SHAPE = re.compile(r"\d\D{1,5}\d")
+
+# More are not shown.
+_MOST_UNREAD = 50
 
 
 class Table:
     """Raises csv.Error for a table that cannot be read."""
 
     def __init__(self, dtype: str | None) -> None:
-        self._dtype, self._separator = dtype, ","
-        self._keys: list[str] = []
+        self._dtype, self._header = dtype, Header(",", [], [])
+        self._after_gap = self._is_foreign = False
         self.unread: dict[str, None] = {}
         """The headings of plain tables that name no axis."""
 
-    def read(self, line: str, following: Iterator[str]) -> Iterator[Call]:
+    def read(self, line: str, following: Iterator[str]) -> Call | None:
         """A quoted cell may go on in the `following` lines."""
-        if (_MAY_BE_HEADER.search(line) and self._begins(line)) or not self._keys:
-            return
-        cells = self._cells(chain([line], following), self._separator, strict=True)
-        row = {key: cell for key, cell in zip(self._keys, cells, strict=False) if cell}
-        sizes = [row.get(size, "") for size in ("m", "n", "k", "shape")]
-        is_row = sum(bool(_SIZE.match(each)) for each in sizes) > 1 or _SIZE.match(sizes[-1])
-        if not is_row or _SUMMARY.match(next(filter(None, cells))):
-            return
-        source = "CUTLASS profiler row" if "accum" in self._keys else "table row"
-        if any(cells[len(self._keys) :]):
-            yield Call(source, None, "it has more cells than the header")
-        elif "accum" in self._keys:
-            yield call_of(source, partial(cutlass_axes, row))
-        else:
-            mark = "," if self._separator == ";" else "."
-            yield call_of(source, partial(shape_axes, row, mark, self._dtype))
+        separator, keys, _ = self._header
+        cells = []
+        if keys and not (line.startswith("#") and (keys[0] or _COMMENT.match(line))):
+            goes_on = bool(line.count('"') % 2)
+            lines = chain([line], following) if goes_on else [line.strip(" \n")]
+            cells = cells_of(lines, separator, strict=goes_on)
+        row = {key: cell for key, cell in zip(keys, cells, strict=False) if cell and key}
+        sizes = [row.get(size, "") for size in "mnk"]
+        after_gap, self._after_gap = self._after_gap, not line.strip(" \n" + separator)
+        if any(map(_NUMBER.fullmatch, sizes)) or _SHAPE.search(row.get("shape", "")):
+            return self._call(cells, row)
+        if header := header_in(line):
+            self._header, self._is_foreign = header, False
+            self.unread |= dict.fromkeys(header.unread[: _MOST_UNREAD - len(self.unread)])
+        elif after_gap and all(sizes):
+            self._is_foreign = True
+        return None
 
-    def _begins(self, line: str) -> bool:
-        for separator in _SEPARATORS:
-            cells = self._cells(iter([line.lstrip("# ")]), separator, strict=False)
-            names = [_NOT_A_LETTER.sub("", cell.lower()) for cell in cells]
-            keys = [COLUMNS.get(name, "") for name in names]
-            has_shape = "shape" in keys and separator != " "
-            if (has_shape or {*"mnk"} <= {*keys}) and not any(map(str.isdecimal, names)):
-                self._separator = separator
-                self._take(cells, names, keys)
-                return True
-        return False
-
-    def _take(self, cells: list[str], names: list[str], keys: list[str]) -> None:
-        if _RESULTS & {*names}:
-            self._keys = []
-        elif CUTLASS_COLUMNS.issubset(names):
-            self._keys = names
-        else:
-            for place, key in enumerate(keys):
-                if key and (first := keys.index(key)) < place:
-                    both = f"{quoted(cells[first])} and {quoted(cells[place])}"
-                    raise csv.Error(f"the columns {both} say the same thing; keep one")
-            self._keys = keys
-            self.unread |= {c: None for c, key in zip(cells, keys, strict=True) if c and not key}
-
-    @staticmethod
-    def _cells(lines: Iterator[str], separator: str, strict: bool) -> list[str]:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        return [normalize("NFKC", cell).strip() for cell in next(rows, [])]
+    def _call(self, cells: list[str], row: Mapping[str, str]) -> Call | None:
+        header, first = self._header, next(filter(None, cells))
+        if _TOTAL.fullmatch(first):
+            return None
+        source = "CUTLASS profiler row" if header.is_cutlass else "table row"
+        width = len(header.keys)
+        flaws = {
+            "it stands under a header with no m, n and k": self._is_foreign,
+            "it may sum up other rows; rename it if not": _MAY_BE_TOTAL.fullmatch(first),
+            "it has more cells than the header": any(cells[width:]),
+            "it has fewer cells than the header": header.separator == " " and len(cells) < width,
+        }
+        if flaw := next((flaw for flaw, holds in flaws.items() if holds), None):
+            return Call(source, None, flaw)
+        if header.is_cutlass:
+            return call_of(source, partial(cutlass_axes, row))
+        mark = "," if header.separator == ";" else "."
+        call = call_of(source, partial(shape_axes, row, mark, self._dtype))
+        return call if call.case else call._replace(times=calls_in(row, mark))

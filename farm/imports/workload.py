@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any
 
 from farm.imports.call import USUAL_BACKEND, Call
@@ -11,10 +12,10 @@ from farm.model.errors import UserError
 from farm.model.spelling import counted, listed, on_one_line, quoted
 from farm.spec.writing import WrittenSuite, variant_table
 
-__all__ = ["Workload"]
+__all__ = ["MOST_CASES", "Workload"]
 
 # These bound the memory. So many cases would keep a GPU busy for hours.
-_MOST_CASES = 100_000
+MOST_CASES = 100_000
 _MOST_REASONS = 50
 _OTHER_REASONS = "for other reasons"
 
@@ -37,15 +38,15 @@ class Workload:
         if call.case is None:
             has_room = call.flaw in self.left_out or len(self.left_out) < _MOST_REASONS
             reason = call.flaw if has_room else _OTHER_REASONS
-            self.left_out[reason] += int(call.times)
+            self.left_out[reason] += ceil(call.times)
             self.first_places.setdefault(reason, f"{file}, line {line:,}")
             return
         self.cases[call.case] = self.cases.get(call.case, 0) + call.times
         for assumption in call.assumed:
             self.assumed[assumption] += 1
-        if len(self.cases) > _MOST_CASES:
+        if len(self.cases) > MOST_CASES:
             raise UserError(
-                f"{file}, line {line:,}: there are over {_MOST_CASES:,} different GEMMs; "
+                f"{file}, line {line:,}: there are over {MOST_CASES:,} different GEMMs; "
                 "import a part"
             )
 

@@ -51,7 +51,7 @@ def _load_part(package: Package, folder: Path, part: Part) -> ctypes.CDLL:
     else:
         call.restype = ctypes.c_char_p
         version = re.findall(r"\d+", call().decode())[:3]
-    if version != package.version.split(".")[:3]:
+    if version != [*package.version.partition("+")[0].split("."), "0", "0"][:3]:
         raise UserError(f"{package} was asked for, but its {path.name} is {'.'.join(version)}")
     return library
 

@@ -26,6 +26,8 @@ class SuiteCount:
     dropped: Counter[str] = field(default_factory=Counter)
     """By reason."""
     every_gpu: bool = False
+    weighted: bool = False
+    """The job gives its weights, although they may all be 1."""
 
     @property
     def disabled(self) -> str | None:

@@ -45,7 +45,7 @@ def make_plan(
     running = {suite.name for suite in job.suites if suite.enabled or include_disabled}
     products = _products(job, kind, param_mask, _algo(instance_index), running)
     counts = [
-        SuiteCount(suite.name, product.written, every_gpu=suite.every_gpu)
+        SuiteCount(suite.name, product.written, every_gpu=suite.every_gpu, weighted=suite.weighted)
         for suite, product in zip(job.suites, products, strict=True)
     ]
     plan = Plan(kind, [], [], counts)

@@ -130,6 +130,10 @@ class Suite(Axes):
     def only_kind(self) -> str:
         return str(self.kind[0]) if self.kind else "gemm"
 
+    @property
+    def weighted(self) -> bool:
+        return "weight" in self.model_fields_set
+
     def axes(self) -> dict[str, Axis]:
         """Those that are written, and the kind's own defaults."""
         written = self.written()

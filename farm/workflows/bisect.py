@@ -15,8 +15,8 @@ from farm.cluster.releases import releases_between
 from farm.cluster.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.packages import Package
-from farm.model.result import FAILING
-from farm.model.spelling import counted, quoted
+from farm.model.result import FAILING, Status
+from farm.model.spelling import counted, listed, quoted
 from farm.model.verdict import Verdict
 from farm.spec.environments import check_paths, package_name
 from farm.spec.job import Job, read_job
@@ -29,7 +29,7 @@ from farm.workflows.submit import carry_out
 
 __all__ = ["Bisection", "Step", "bisect"]
 
-# For a version whose times decide nothing.
+# For a version whose times decide nothing, or whose download may have failed by chance.
 _TRIES = 2
 
 
@@ -52,7 +52,7 @@ class Bisection:
     cases: int = 0
     """Those that are worse at the bad end."""
     failing_anyway: int = 0
-    """Those that fail at the good end, and so take no part."""
+    """Those that the good end fails or refuses, and that so take no part."""
     steps: list[Step] = field(default_factory=list)
     """In the order in which they were made."""
     stopped_by: str | None = None
@@ -78,13 +78,21 @@ class Bisection:
         return None if None in self._passed_over else self.bracket[-1]
 
     @property
+    def sides(self) -> tuple[Step | None, Step]:
+        """The last steps of the bracket's good end, unless that is `good`, and of its bad end."""
+        steps = {step.version: step for step in self.steps}
+        better, *_, worse = self.bracket[:: -1 if self.seeks_fix else 1]
+        return steps.get(better), steps[worse]
+
+    @property
     def is_monotonic(self) -> bool:
         return is_monotonic(self.outcomes)
 
     @property
     def exit_code(self) -> ExitCode:
         sure = self.is_monotonic and self._passed_over <= {Outcome.UNUSABLE}
-        return ExitCode.OK if sure and not self.stopped_by else ExitCode.INCOMPLETE
+        doubted = self.stopped_by or self.sides[1].reading.unlike
+        return ExitCode.OK if sure and not doubted else ExitCode.INCOMPLETE
 
     @property
     def _passed_over(self) -> set[Outcome | None]:
@@ -112,7 +120,7 @@ def bisect(
     job = read_job(Path(job_path), backends.catalogue())
     if not address:
         check_paths(job.path, job.environments[0])
-    result = _lay_out(job, package, good, bad, versions)
+    result = _lay_out(job, package, good, bad, versions, observer)
     order = Order(job.path, str(store) if store else None, address, cpu_workers, time=time)
     labels = {"bisect": result.bisection_id}
     order = replace(order, labels=labels, keywords=keywords, command="bisect")
@@ -128,7 +136,7 @@ def bisect(
 
 
 def _lay_out(
-    job: Job, package: str, good: str, bad: str, versions: Sequence[str] | None
+    job: Job, package: str, good: str, bad: str, versions: Sequence[str] | None, observer: Observer
 ) -> Bisection:
     try:
         name = package_name(package)
@@ -141,6 +149,8 @@ def _lay_out(
         row = releases_between(name, oldest, newest, job.environments[0].wheels)
     else:
         named = sorted({_version(each) for each in (*versions, good, bad)})
+        if outside := [each for each in named if not oldest <= each <= newest]:
+            observer.told(f"Not between the ends, and so left out: {listed(outside)}.")
         row = [str(each) for each in named if oldest <= each <= newest]
     return Bisection(new_run_id(), name, row[0 if _version(good) == oldest else -1], row)
 
@@ -166,7 +176,8 @@ class _Stepper:
         ends = run.comparisons[0]
         self._symptom: Symptom = symptom_of(ends)
         result.cases = len(self._symptom.cases)
-        result.failing_anyway = int(ends.cases["base_status"].isin(FAILING).sum())
+        statuses = ends.cases["base_status"]
+        result.failing_anyway = int(statuses.isin([*FAILING, Status.UNSUPPORTED]).sum())
         if not result.cases:
             raise _objection(result, bad, run, ends)
         self._note(bad, run)
@@ -175,14 +186,16 @@ class _Stepper:
 
     def measure(self, place: int) -> Outcome:
         version = self._result.versions[place]
-        for _ in range(_TRIES):
+        for tries_left in reversed(range(_TRIES)):
             try:
                 outcome = self._note(version, self._run(version))
             except UserError as error:
                 # All but the version is as it was at the ends, which ran.
-                outcome = self._add(Step(version, Reading(Outcome.UNUSABLE), remark=str(error)))
-            if outcome != Outcome.INCONCLUSIVE:
-                break
+                if not tries_left:
+                    return self._add(Step(version, Reading(Outcome.UNUSABLE), remark=str(error)))
+            else:
+                if outcome != Outcome.INCONCLUSIVE:
+                    break
         return outcome
 
     def _run(self, version: str) -> Run:
@@ -210,8 +223,9 @@ def _objection(result: Bisection, bad: str, run: Run, ends: Comparison) -> Excep
     facts = f"In run {run.run_id}: {'; '.join([ends.tally, *ends.gaps])}."
     if verdicts & {Verdict.FIXED, Verdict.FASTER}:
         return UserError(f"{bad} is better than {good}; are good and bad exchanged? {facts}")
-    if result.failing_anyway:
-        return UserError(f"{good} is not good: it fails {counted(result.failing_anyway)}. {facts}")
+    if result.failing_anyway and ends.cases["status"].isin(FAILING).any():
+        cases = counted(result.failing_anyway)
+        return UserError(f"{good} is not good: it fails or refuses {cases}. {facts}")
     if run.stopped_by or (Verdict.INCONCLUSIVE in verdicts and ends.cases["timed"].any()):
         return Incomplete(f"{bad} could not be shown to be worse than {good}. {facts}")
     return UserError(f"{bad} is not bad: no case is worse than with {good}. {facts}")

@@ -68,6 +68,8 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
     refusal = f"cannot resume {run.run_id}"
     if run.kind is None:
         raise UserError(f"{refusal}: an earlier gemm-farm made it, which recorded no targets")
+    if run.command == "bisect":
+        raise UserError(f"{refusal}: it is a step of a bisection; bisect again, with nearer ends")
     old, new = ({"name": n, **tomllib.loads(t)} for n, t in _texts(run, job))
     if changed := [key for key in old | new if key != "fleet" and old.get(key) != new.get(key)]:
         raise UserError(f"{refusal}: {job.path} has changed, in: {listed(changed)}")

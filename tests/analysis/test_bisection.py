@@ -53,3 +53,12 @@ def test_only_the_cases_that_are_worse_at_the_bad_end_decide(tmp_path):
     assert slow.outcome == BAD and abs(slow.ratio - 1.5) < 0.01
     lacking = symptom.read(against_good("lacking", result(1, outcome="no_memory"), result(2)))
     assert lacking.outcome == INCONCLUSIVE
+    refusing = symptom.read(against_good("refusing", result(1, outcome="unsupported"), result(2)))
+    assert refusing.outcome == UNUSABLE
+    wrong = symptom.read(against_good("wrong", result(1, outcome="exact"), result(2)))
+    assert (wrong.outcome, wrong.unlike, slow.unlike) == (BAD, True, False)
+
+
+def test_a_good_end_that_refuses_a_case_has_mended_nothing(tmp_path):
+    ends = compared(tmp_path, [result(outcome="unsupported")], [result(outcome="exact")])
+    assert symptom_of(ends).cases.empty

@@ -103,6 +103,13 @@ HIPBLASLT = "/opt/rocm/bin/hipblaslt-bench -m 24 -n 40 -k 56 "
             "f32-NN-24x40x56-cublas",
         ),
         (gemm("cublasGemmEx", **HALF) + trace("cublasLtHSHMatmul"), "f16-NN-24x40x56-cublas"),
+        (
+            trace("cublasLtHSHMatmul", beta="?") + gemm("cublasHgemm"),
+            "f16-NN-24x40x56-beta=1.0-cublas",
+        ),
+        pytest.param("." * 32_750 + trace(), PLAIN, id="after a long line"),
+        (f'# {HIPBLASLT}\n"/opt/rocblas-bench" -f gemm -m24 -n40 -k56', "f32-NN-24x40x56-cublas"),
+        (HIPBLASLT + "--workspace 0", "f16-NN-24x40x56-workspace=0-cublaslt"),
         (ROCBLAS + "gemm -r d --alpha -2 # -m 1", "f64-NN-24x40x56-alpha=-2.0-cublas"),
         (
             ROCBLAS + "gemm -r f32_c \\\n  --transposeA=C --alphai -1 | tee log",
@@ -161,6 +168,9 @@ def test_a_call_becomes_its_case(imported, text, name):
         (gemm().partition("ldc")[0] + "ldc: type=int; val=2", "cut short"),
         (ROCBLAS + "gemm_strided_batched --batch_count 2 --stride_a 7", "of A overlap"),
         (ROCBLAS + "gemm_ex -r bf16_r", 'compute type "bf16_r"'),
+        ("rocblas-bench -f gemm -m 4096 -n 40", "has no k"),
+        ("hipblaslt-bench -m 8 16 -n 8 16 -k 8 16\n", '"8 16"'),
+        ("hipblaslt-bench --yaml calls.yaml", "another file"),
         (ROCBLAS + "gemm --lda 3", "lda is shorter"),
         (HIPBLASLT + "--a_type f8_fnuz_r", "f8_fnuz_r"),
         (HIPBLASLT + "--b_type bf16_r", "only the 8-bit floats mix"),
@@ -180,8 +190,13 @@ def test_repeats_become_weights_wherever_their_operands_lay(imported):
     wide = {f"{x}desc": "[type=R_16F rows=24 cols=80 ld=24]" for x in "CD"}
     text = "".join(trace(A=hex(0x7F0000001000 + 16 * n)) for n in range(5))
     text += trace(Bdesc="[type=R_16F rows=56 cols=80 ld=56]", **wide) * 2
-    text += f"     30 {HIPBLASLT}\n{ROCBLAS}gemv\n"
+    text += f"     28 A=b {HIPBLASLT}\n{ROCBLAS}gemv; {HIPBLASLT}; {HIPBLASLT}\n"
     assert imported(text).weights == {PLAIN: 35, "f16-NN-24x80x56-cublaslt": 2}
+
+
+def test_a_record_that_runs_into_another_lends_it_nothing(imported):
+    weights, workload = imported(trace("cublasLtHSHMatmul")[:200] + trace())
+    assert weights == {PLAIN: 1} and workload.left_out.total() == 1
 
 
 def test_what_a_log_does_not_say_is_reported(imported):

@@ -4,6 +4,7 @@ import pytest
 
 from farm.imports import workload
 from farm.model.errors import UserError
+from farm.model.plan import SuiteCount
 from farm.workflows.importing import import_workload
 from tests.support.commands import farm
 from tests.support.comparisons import compared, result
@@ -31,10 +32,52 @@ def test_a_table_reads_the_same_however_it_was_saved(imported, text):
     assert weights == TWO and not found.left_out
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", " | "])
+def test_three_columns_suffice_with_any_separator(imported, separator):
+    text = "M,N,K\n8,16,32\n".replace(",", separator)
+    assert imported(text).weights == {"f32-NN-8x16x32-cublas": 1}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# sorted by m, n, k, descending",
+        "using m n k and k is long",
+        '# note, "quoted',
+        '"hi" there',
+        "2026-12-26T10:00:00 INFO checking m, n, k",
+        "\nAttention,,,",
+    ],
+)
+def test_a_remark_is_no_header_and_no_row(imported, line):
+    rows = "same m n k as above,1,1,1\n#2,2,2,2\nodd; shape,3,3,3\n#old,4,4,4"
+    weights, found = imported(f"{line}\nnote,m,n,k\n{line}\n{rows}\n", dtype="f16")
+    assert list(weights) == [f"f16-NN-{n}x{n}x{n}-cublas" for n in (3, 2, 1)]
+    assert found.remarks == ['Columns that were not read: "note".']
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("m,n,k\n1,2,3\n\nruns,passed,failed\n100,97,3", "under a header with no m"),
+        ("layer,m,n,k\nq,1,2,3\nmean,4,5,6", "may sum up"),
+        ("layer m n k\nq 1 2 3\n4 5 6", "fewer cells"),
+        ("m,n,k,trans,trans(A)\n1,2,3,NN,N\n1,2,3,NT,N", "two different transposes"),
+        ("m,n,k,layout\n1,2,3,col\n4,5,6,1", "layout"),
+        ("m,n,k,dtype,count\n1,2,3,f32,1\n9,9,9,int4,90000", "Left out 90,000 GEMMs"),
+        ("M (rows),n,k,Weight (MB)\n1,2,3,40", '"Weight (MB)"'),
+    ],
+)
+def test_what_could_be_misread_is_named(imported, text, words):
+    weights, found = imported(text, dtype="f32")
+    assert weights == {"f32-NN-1x2x3-cublas": 1} and words in found.remarks[0]
+
+
 @pytest.mark.parametrize(
     "row, words",
     [
         ("4,,6", "n is empty"),
+        (",256,", "m is empty"),
         ("4,five,6", 'n: "five" is not a whole number'),
         ("4.5,5,6", "m: 4.5 is not a whole number"),
         ("1.000,5,6", "thousands or decimals"),
@@ -51,6 +94,8 @@ def test_a_row_that_cannot_be_read_is_named_with_its_line(imported, row, words):
 @pytest.mark.parametrize(
     "text, words",
     [
+        ("shape (MxKxN)\n1x2x3\n", "needs a header"),
+        ("M (x1024),n,k\n1,2,3\n", "needs a header"),
         ("1,2,3\n4,5,6\n", "needs a header with m, n and k"),
         ("m,n,k,count,calls\n1,2,3,4,5\n", 'line 1: the columns "count" and "calls"'),
         ('m,n,k\n1,2,3\n"4,5,6\n7,8,9\n', "unexpected end of data"),
@@ -83,7 +128,7 @@ def test_cutlass_layouts_become_transposes(imported):
 
 
 def test_too_many_different_calls_are_refused_where_they_pass_the_limit(imported, monkeypatch):
-    monkeypatch.setattr(workload, "_MOST_CASES", 5)
+    monkeypatch.setattr(workload, "MOST_CASES", 5)
     with pytest.raises(UserError, match="line 7: there are over 5"):
         imported("m,n,k\n" + "".join(f"{m},1,1\n" for m in range(1, 99)))
 
@@ -114,3 +159,5 @@ def test_a_workload_changes_by_its_total_time(tmp_path):
     (change,) = compared(tmp_path / "same", calls(10.0), calls(10.0)).workloads
     assert "no clear change" in change.text
     assert not compared(tmp_path / "unweighted", [result()], [result()]).workloads
+    once_each = [SuiteCount("dense", 1, kept=1, weighted=True)]
+    assert compared(tmp_path / "ones", [result()], [result()], suites=once_each).workloads

@@ -81,8 +81,8 @@ def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(cluster, 
 
 
 def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(job, tmp_path):
-    found = run(job, tmp_path, "1.2.0", "2.1.0", versions=["2.0.0", "1.11.0", "7"])
-    assert found.versions == ["1.2.0", "1.11.0", "2.0.0", "2.1.0"]
+    found = run(job, tmp_path, "1.2.0", "2.1.0", versions=["2", "1.11.0", "7"])
+    assert found.versions == ["1.2.0", "1.11.0", "2", "2.1.0"]
     assert found.outcomes == ["good", "bad", "good", "bad"] and found.steps[0].reading.ratio > 5
     assert (found.found, found.is_monotonic, found.exit_code) == ("1.11.0", False, 3)
 
@@ -94,7 +94,7 @@ def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(j
         ("1.10.0", "1.11.0", "1.10.0 is not good"),
         ("1.11.0", "2.0.0", "are good and bad exchanged"),
         ("1.9.0", "1.10.0", "was asked for"),
-        ("1.1", "1.10.0", "no wheel of scipy-openblas32 1.1 .* the next is 1.2.0"),
+        ("1.1", "1.10.0", "no wheel of scipy-openblas32 1.1; the next is 1.2.0"),
         ("1.0.0", "3", "nor of any later one"),
         ("1.0.0", "1.0", "are both 1.0"),
         ("1.0.0", "latest", '"latest" is no version'),
