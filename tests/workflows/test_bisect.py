@@ -111,11 +111,23 @@ def test_the_index_gives_the_releases_in_order():
 
 
 def test_a_real_fix_is_found_from_a_release_with_unprefixed_symbols(write_job, tmp_path):
-    """Only OpenBLAS's kernels for small matrices with AVX-512 read A although alpha is 0."""
-    job = write_job('[[suite]]\nname = "s"\nalpha = 0\nbeta = 1\nshape = "8x8x8"')
+    """Only OpenBLAS's kernels for small matrices with AVX-512 read A although alpha is 0.
+
+    Left to itself, it passes them over on some processors that could run them.
+    """
+    has_avx512 = "avx512vl" in Path("/proc/cpuinfo").read_text()
+    job = write_job(f"""
+        [environments.e]
+        env = {{ OPENBLAS_CORETYPE = "{"SkylakeX" if has_avx512 else "Haswell"}" }}
+        [[suite]]
+        name = "s"
+        alpha = 0
+        beta = 1
+        shape = "8x8x8"
+    """)
     versions = ["0.3.34.237.2", "0.3.34.481.3"]
     options = {"versions": versions, "time": False}
-    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+    if not has_avx512:
         with pytest.raises(UserError, match="293 is not bad"):
             run(job, tmp_path, "0.3.34.481.6", "0.3.23.293", **options)
         return
