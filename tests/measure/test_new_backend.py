@@ -1,0 +1,38 @@
+"""The manual's example of a backend works as it is printed."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from farm import backends
+from farm.measure.cpu import Cpu
+from farm.model.result import Status
+from tests.support.benches import make_bench, make_case, measure
+
+PAGE = Path(__file__).parents[2] / "docs" / "backends.md"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    (tmp_path / "matmul.py").write_text(
+        re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1]
+    )
+    monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(tmp_path)])
+    assert backends.catalogue()["matmul"] == "cpu"
+    yield make_bench(Cpu(), "matmul")
+    del sys.modules["farm.backends.matmul"]
+
+
+@pytest.mark.parametrize("layout", ["col", "row"])
+@pytest.mark.parametrize("transpose", ["NN", "NT", "TN", "TT"])
+def test_its_cases_are_verified_and_timed(bench, transpose, layout):
+    case = make_case((5, 7, 33), "f32", "matmul", 3, transpose=transpose, layout=layout, offset_a=1)
+    answer = measure(bench, case)
+    assert answer.setback is None and answer.verification.digest and answer.replicate.time_us > 0
+
+
+@pytest.mark.parametrize("axes", [{"dtype": "f16"}, {"alpha": 2.0}, {"beta": 1.0}, {"batch": 2}])
+def test_what_it_lacks_is_unsupported(bench, axes):
+    assert measure(bench, make_case(backend="matmul", **axes)).setback.status is Status.UNSUPPORTED
