@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -24,6 +25,12 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["SPT_NOENV"] = "1"
 # At their usual low priority, Ray's workers would starve beside other tests.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Ray's spelling)
+
+# Under `&` or nohup these are ignored, and every command that a test must stop would inherit that.
+# A handler is not inherited.
+for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    if signal.getsignal(stop) == signal.SIG_IGN:
+        signal.signal(stop, lambda *_: None)
 
 
 def pytest_addoption(parser):

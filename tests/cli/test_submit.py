@@ -122,7 +122,6 @@ def test_rows_are_on_disk_during_a_run_and_stopping_it_keeps_them(
         stdout=subprocess.PIPE,
         stderr=stderr,
         env=os.environ | {"MARKER": str(tmp_path), "TERM": "xterm"},
-        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     os.close(stderr)
     shown = b""

@@ -65,9 +65,10 @@ def test_a_served_page_picks_up_new_runs(page, tmp_path):
             add_run(tmp_path / "farm-results", [result(outcome="crash")])
             expect(page.locator("h1")).to_contain_text("Failed: 1 case")
             page.goto("about:blank")
-        finally:
             server.send_signal(signal.SIGINT)
-    assert server.returncode == 0
+            assert server.wait(120) == 0
+        finally:
+            server.kill()
 
 
 def test_the_server_gives_only_the_site_and_only_under_its_own_name(tmp_path):

@@ -80,7 +80,6 @@ class Cluster:
                 env=self.variables | variables,
                 stdout=file,
                 stderr=subprocess.STDOUT,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         process.output = log.read_text
         self.submitters.append(process)
