@@ -1,6 +1,8 @@
 """Reading a TOML file into checked tables, and saying where it is wrong."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -75,7 +77,7 @@ def read_tables(
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid TOML: {error}") from None
+        raise UserError(f"{path}: not valid TOML: {error}{_pointed_at(text, error)}") from None
     try:
         return kind.model_validate({"name": path.stem, **tables}, context=backends), text
     except ValidationError as errors:
@@ -109,3 +111,13 @@ def _place(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
         case ["environments", name, *rest]:
             return [f"environment {quoted(name)}", *_place(rest, tables)]
     return [part for part in location if isinstance(part, str) and part != "[key]"]
+
+
+def _pointed_at(text: str, error: Exception) -> str:
+    """What the parser stopped at. Pasted spaces and quotes look like plain ones, so are named."""
+    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r")
+    found = line[int(place[2]) - 1 :][:1]
+    name = "" if found.isascii() else unicodedata.name(found, "")
+    return f": {quoted(line)}" + (f" has a {name.lower()}" if name else "")

@@ -198,3 +198,18 @@ def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
         job, found = plan_job(path, kind=kind)
         only_on_gpu = kind == "cpu" and path.stem in ("cublaslt", "deepbench", "llm")
         assert bool(found.entries) != only_on_gpu and job.name == path.stem
+
+
+@pytest.mark.parametrize(
+    "text, ending",
+    [
+        ("```toml\nseed = 1", '(at line 1, column 1): "```toml"'),
+        ("seed = 1\r\nname =\u00a0'a'\r\n", "\"name =\u00a0'a'\" has a no-break space"),
+        ("name = \u201ca\u201d", "has a left double quotation mark"),
+        ("seed = [1,", "(at end of document)"),
+    ],
+)
+def test_what_is_not_toml_is_shown_and_a_pasted_character_named(write_job, text, ending):
+    with pytest.raises(UserError) as refusal:
+        plan_job(write_job(text), kind="gpu")
+    assert str(refusal.value).endswith(ending)
