@@ -117,7 +117,7 @@ def _pointed_at(text: str, error: Exception) -> str:
     """What the parser stopped at. Pasted spaces and quotes look like plain ones, so are named."""
     if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
         return ""
-    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r")
+    line = text.split("\n")[int(place[1]) - 1]
     found = line[int(place[2]) - 1 :][:1]
     name = "" if found.isascii() else unicodedata.name(found, "")
     return f": {quoted(line)}" + (f" has a {name.lower()}" if name else "")
