@@ -18,7 +18,9 @@ __all__ = ["EnvironmentTable", "check_paths", "package_name"]
 
 
 def _variable_name(name: str) -> str:
-    if not name or "=" in name or not name.isprintable():
+    if "=" in name:
+        raise ValueError("a variable's name cannot hold an equals sign")
+    if not name or not name.isprintable():
         raise ValueError(f"{quoted(name)} cannot name an environment variable")
     if name == "CUDA_VISIBLE_DEVICES":
         raise ValueError(f"{name} would send every worker to one GPU; choose GPUs under [fleet]")
@@ -27,7 +29,7 @@ def _variable_name(name: str) -> str:
 
 def _variable_value(value: object) -> str:
     if type(value) not in (str, int) or "\0" in str(value):
-        raise ValueError(f"{quoted(value)} cannot be a variable's value; write text in quotes")
+        raise ValueError("a variable's value must be text in quotes, or a whole number")
     return str(value)
 
 

@@ -110,14 +110,16 @@ def _place(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
             return [f"known issue {index + 1}", *(key for key in rest if isinstance(key, str))]
         case ["environments", name, *rest]:
             return [f"environment {quoted(name)}", *_place(rest, tables)]
+        case ["env", _, "[key]"]:
+            # A whole NAME=secret may have been written as the key.
+            return ["env"]
     return [part for part in location if isinstance(part, str) and part != "[key]"]
 
 
 def _pointed_at(text: str, error: Exception) -> str:
-    """What the parser stopped at. Pasted spaces and quotes look like plain ones, so are named."""
+    """Pasted spaces and quotes look like plain ones. The line itself may hold a secret."""
     if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
         return ""
-    line = text.split("\n")[int(place[1]) - 1]
-    found = line[int(place[2]) - 1 :][:1]
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
     name = "" if found.isascii() else unicodedata.name(found, "")
-    return f": {quoted(line)}" + (f" has a {name.lower()}" if name else "")
+    return f": there is a {name.lower()}" if name else ""

@@ -89,7 +89,10 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
         ("[timing]\ntimeout = 5", 'timing: unknown key "timeout"; did you mean "timeout_s"?'),
         ("[timing]\ntimeout_s = nan", "timing: timeout_s: "),
         ("[environments.rc]\nlibrary = []", 'environment "rc": unknown key "library"; did you'),
-        ("[environments.rc]\nenv = {A = true}", 'environment "rc": env: A: true cannot be'),
+        (
+            "[environments.rc]\nenv = {A = true}",
+            'environment "rc": env: A: a variable\'s value must be text',
+        ),
         ("[environments]\nrc = 1", 'environment "rc": this must be a table'),
         ('[[suite]]\nname = "dense"\n' + SHAPE, '2 suites are named "dense"'),
         ("[[suite]]\n" + SHAPE, "suite 1: name: this key is missing"),
@@ -203,13 +206,33 @@ def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
 @pytest.mark.parametrize(
     "text, ending",
     [
-        ("```toml\nseed = 1", '(at line 1, column 1): "```toml"'),
-        ("seed = 1\r\nname =\u00a0'a'\r\n", "\"name =\u00a0'a'\" has a no-break space"),
-        ("name = \u201ca\u201d", "has a left double quotation mark"),
+        ("```toml\nseed = 1", "(at line 1, column 1)"),
+        ("seed = 1\r\nname =\u00a0'a'\r\n", "(at line 2, column 7): there is a no-break space"),
+        ("name = \u201ca\u201d", "there is a left double quotation mark"),
         ("seed = [1,", "(at end of document)"),
     ],
 )
-def test_what_is_not_toml_is_shown_and_a_pasted_character_named(write_job, text, ending):
+def test_what_is_not_toml_is_placed_and_a_pasted_character_named(write_job, text, ending):
     with pytest.raises(UserError) as refusal:
         plan_job(write_job(text), kind="gpu")
     assert str(refusal.value).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'env = { TOKEN = "hunter2 }',
+        "env = { TOKEN = hunter2 }",
+        "env = { TOKEN = \u201chunter2\u201d }",
+        'env = { TOKEN = ["hunter2"] }',
+        'env = { TOKEN.KEY = "hunter2" }',
+        'env = { "TOKEN=hunter2" = "" }',
+        'env = "TOKEN=hunter2"',
+        'env = ["TOKEN=hunter2"]',
+        "python = = 1  # hunter2",
+    ],
+)
+def test_a_mistake_in_env_is_refused_without_its_secret(plan, line):
+    with pytest.raises(UserError, match=r"line 2|env: ") as refusal:
+        plan('shape = "8x8x8"', top=f"[environments.a]\n{line}")
+    assert "hunter2" not in str(refusal.value)
