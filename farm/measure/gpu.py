@@ -24,6 +24,7 @@ from farm.model.settings import DeviceKind
 __all__ = ["Gpu"]
 
 _SOURCES = ("elements", "buffers", "checksums", "reference", "fixed")
+_OPTIONS: tuple[str, ...] = ("-std=c++17",)
 _KERNELS = (
     *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
     *("sweep", "churn", "stall"),
@@ -70,9 +71,7 @@ class Gpu:
         # For good. After `use`, the end of any `with` block would go back to the default stream.
         self._stream.__enter__()
         self.stream: int = self._stream.ptr
-        sources = (files(__package__).joinpath(f"cuda/{name}.cu").read_text() for name in _SOURCES)
-        module = cupy.RawModule(code="".join(sources), options=("-std=c++17",))
-        self._kernels = {name: module.get_function(name) for name in _KERNELS}
+        self._kernels = _compile()
         self._sweep = cupy.zeros(_FLUSH_FACTOR * properties["l2CacheSize"], np.uint8)
 
     def describe(self) -> DeviceInfo:
@@ -213,10 +212,17 @@ class Gpu:
         self._kernels[kernel]((blocks, copies), (_THREADS,), arguments)
 
 
+def _compile() -> dict[str, Any]:
+    """CuPy keeps the result on disk."""
+    sources = (files(__package__).joinpath(f"cuda/{name}.cu").read_text() for name in _SOURCES)
+    module = cupy.RawModule(code="".join(sources), options=_OPTIONS)
+    return {name: module.get_function(name) for name in _KERNELS}
+
+
 def _matrix(x: Matrix) -> Array:
     end = x.lead + (x.batch - 1) * x.step + x.span
     shape = x.rows, x.cols, x.ld, x.row_major, x.lead, end, x.stride
-    batch = x.batch, x.step, x.batch > 1 and x.step < x.span, x.scattered
+    batch = x.batch, x.step, x.interleaved, x.scattered
     modes = len(x.modes), _on_device(x.modes).data.ptr if x.modes else 0
     fields = x.start, _number(x.format), x.format.parts, x.conjugated, *shape, *batch, *modes
     return _by_value(struct.pack("17Q", *fields))

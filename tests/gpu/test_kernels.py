@@ -124,3 +124,19 @@ def assert_alike(on_gpu, on_cpu):
     assert on_gpu.error_squares == pytest.approx(on_cpu.error_squares, rel=1e-11)
     assert on_gpu.scale_squares == pytest.approx(on_cpu.scale_squares, rel=1e-5)
     assert on_gpu.max_error == pytest.approx(on_cpu.max_error, rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f64", "bf16", "c64"])
+def test_the_reference_of_other_gpus_matches_the_hosts(monkeypatch, gpu, dtype):
+    from farm.measure import gpu as module
+
+    monkeypatch.setattr(module, "_OPTIONS", (*module._OPTIONS, "-DMATRIX_UNITS=0"))
+    monkeypatch.setattr(gpu, "_kernels", module._compile())
+    case = make_case((130, 67, 4200), dtype)
+    contents, found = random_contents(1, case, Fill.NORMAL), []
+    for device in (gpu, Cpu()):
+        pool = Pool(device, 1 << 30)
+        operands = place(case, "cpu", pool.reserve(1 << 26))
+        contents.write(device, operands)
+        found.append(device.compare(Comparison(operands, contents.c, -1.5, 0.5, 1e-4, 1.0)))
+    assert_alike(*found)

@@ -29,18 +29,71 @@ struct Listing {
 enum Operation { ADD, MULTIPLY, RELU, GELU };
 enum Along { ELEMENTS, ROWS, COLS };
 
-// A block of 16 x 16 threads makes a tile of C, each thread 4 x 4 elements that lie 16 apart.
-constexpr int SIDE = 16, SHARE = 4, TILE = SIDE * SHARE, DEPTH = 16;
+// A block makes a tile of C, each of its warps 32 x 16 elements, and each thread 4 x 4 of those.
+constexpr int THREADS = 256, SHARE = 4, TILE = 64, DEPTH = 16;
 // Terms are summed in runs this long, and then the runs. One long sum would be no more accurate
-// than an f64 library, and would share its very roundings.
-constexpr int RUN = 64;
+// than an f64 library, and would share its very roundings. Narrower data needs less care.
+constexpr int RUN = 64, NARROW_RUN = 1024;
+
+// Hopper's matrix units do IEEE float64 arithmetic, and need far fewer reads of shared memory.
+#ifndef MATRIX_UNITS
+#define MATRIX_UNITS (__CUDA_ARCH__ == 900)
+#endif
 
 struct Slab {
     double value[DEPTH][TILE + 1];
+#if !MATRIX_UNITS
     float square[DEPTH][TILE + 1];
+#endif
 };
 
 __shared__ Slab from_a, from_b;
+
+// Where a thread's elements lie in the tile. The matrix units dictate it.
+__device__ int tile_row(int i) { return threadIdx.x / 32 % 2 * 32 + threadIdx.x % 32 / 4 + 8 * i; }
+__device__ int tile_col(int j) { return threadIdx.x / 64 * 16 + threadIdx.x % 4 * 2 + j / 2 * 8 + j % 2; }
+
+#if MATRIX_UNITS
+typedef double Square;
+
+// The warp adds 16 x 4 times 4 x 8 elements, of which this thread has two rows and two columns.
+__device__ void multiply_add(double* sums, double upper, double lower, double right) {
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[SHARE]), "+d"(sums[SHARE + 1])
+        : "d"(upper), "d"(lower), "d"(right));
+}
+
+__device__ void multiply_slabs(double* sums, Square* squares) {
+    int col = threadIdx.x / 64 * 16 + threadIdx.x % 32 / 4;
+#pragma unroll
+    for (int step = 0; step < DEPTH / 4; step++) {
+        // Four values of k that lie this far apart share no bank.
+        int d = threadIdx.x % 4 * (DEPTH / 4) + step;
+#pragma unroll
+        for (int i = 0; i < SHARE; i += 2)
+#pragma unroll
+            for (int j = 0; j < SHARE; j += 2) {
+                double upper = from_a.value[d][tile_row(i)], lower = from_a.value[d][tile_row(i + 1)];
+                double right = from_b.value[d][col + 4 * j];
+                multiply_add(sums + i * SHARE + j, upper, lower, right);
+                multiply_add(squares + i * SHARE + j, upper * upper, lower * lower, right * right);
+            }
+    }
+}
+#else
+typedef float Square;
+
+__device__ void multiply_slabs(double* sums, Square* squares) {
+#pragma unroll 2
+    for (int d = 0; d < DEPTH; d++)
+#pragma unroll
+        for (int e = 0; e < SHARE * SHARE; e++) {
+            int row = tile_row(e / SHARE), col = tile_col(e % SHARE);
+            sums[e] += from_a.value[d][row] * from_b.value[d][col];
+            squares[e] += from_a.square[d][row] * from_b.square[d][col];
+        }
+}
+#endif
 
 // In place of a format that is known when compiling: one that is not, and a tensor of any format.
 constexpr int ANY = -1, PERMUTED = -2;
@@ -90,7 +143,9 @@ struct Loader {
         for (int i = 0; i < SHARE; i++) {
             double value = decode(format, bits[i]);
             slab.value[d + i * d_step][t + i * t_step] = value;
+#if !MATRIX_UNITS
             slab.square[d + i * d_step][t + i * t_step] = (float)value * (float)value;
+#endif
         }
     }
 };
@@ -104,15 +159,15 @@ __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index 
     Loader<FORMAT> rows(a, false, corner.member, corner.row, a_part);
     Loader<FORMAT> cols(b, true, corner.member, corner.col, b_part);
     bool negative = FORMAT < 0 && (a_part & b_part ^ a_part & a.conjugated ^ b_part & b.conjugated);
-    int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE, k_left = a.cols;
+    int k_left = a.cols, run = rows.format == F64 ? RUN : NARROW_RUN;
     rows.fetch(k_left);
     cols.fetch(k_left);
 #pragma unroll 1
     while (k_left > 0) {
         double run_sums[SHARE * SHARE] = {};
-        float run_squares[SHARE * SHARE] = {};
+        Square run_squares[SHARE * SHARE] = {};
 #pragma unroll 1
-        for (int done = 0; done < RUN && k_left > 0; done += DEPTH) {
+        for (int done = 0; done < run && k_left > 0; done += DEPTH) {
             rows.store(from_a);
             cols.store(from_b);
             __syncthreads();
@@ -120,21 +175,20 @@ __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index 
             k_left -= DEPTH;
             rows.fetch(k_left);
             cols.fetch(k_left);
-#pragma unroll 2
-            for (int d = 0; d < DEPTH; d++)
-#pragma unroll
-                for (int e = 0; e < SHARE * SHARE; e++) {
-                    int row = x + e / SHARE * SIDE, col = y + e % SHARE * SIDE;
-                    run_sums[e] += from_a.value[d][row] * from_b.value[d][col];
-                    run_squares[e] += from_a.square[d][row] * from_b.square[d][col];
-                }
+            multiply_slabs(run_sums, run_squares);
             __syncthreads();
         }
-        // These are volatile so that they stay in memory and leave the registers to the run.
+        // These are volatile so that they stay in memory and leave the registers to the run. All
+        // are read before any is written, or each would wait for the one before.
 #pragma unroll
         for (int e = 0; e < SHARE * SHARE; e++) {
-            sums[e] = sums[e] + (negative ? -run_sums[e] : run_sums[e]);
-            squares[e] = squares[e] + run_squares[e];
+            run_sums[e] = sums[e] + (negative ? -run_sums[e] : run_sums[e]);
+            run_squares[e] += squares[e];
+        }
+#pragma unroll
+        for (int e = 0; e < SHARE * SHARE; e++) {
+            sums[e] = run_sums[e];
+            squares[e] = run_squares[e];
         }
     }
 }
@@ -166,7 +220,8 @@ __device__ __noinline__ void judge(const Matrix& c, const Pattern& c0, const Sca
     double max_error = 0, error_squares = 0, scale_squares = 0, alpha = magnitude(s.alpha);
 #pragma unroll 1
     for (int e = 0; e < SHARE * SHARE; e++) {
-        Index at = {corner.member, corner.row + e / SHARE * SIDE, corner.col + e % SHARE * SIDE};
+        Index at = {corner.member, corner.row + tile_row(e / SHARE),
+                    corner.col + tile_col(e % SHARE)};
         if (at.row >= c.rows || at.col >= c.cols) continue;
         u64 index = index_of(c, at);
         Complex value = s.alpha * Complex{sums[e], sums[SHARE * SHARE + e]};
@@ -226,7 +281,7 @@ __device__ __noinline__ void judge(const Matrix& c, const Pattern& c0, const Sca
     }
 }
 
-extern "C" __global__ void __launch_bounds__(SIDE * SIDE, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     compare(Matrix a, Matrix b, Matrix c, Pattern c0, Scalars scalars, const Step* steps,
             Deviation* out, Listing listing) {
     u64 down = (c.rows + TILE - 1) / TILE, across = (c.cols + TILE - 1) / TILE;
@@ -248,7 +303,5 @@ extern "C" __global__ void __launch_bounds__(SIDE * SIDE, 2)
         else if (format == PERMUTED) accumulate<PERMUTED>(a, b, corner, i, j, part, squares);
         else accumulate<ANY>(a, b, corner, i, j, part, squares);
     }
-    corner.row += threadIdx.x % SIDE;
-    corner.col += threadIdx.x / SIDE;
     judge(c, c0, scalars, steps, corner, sums, squares, out, listing);
 }
