@@ -1,49 +1,17 @@
-"""The oracle and the timer on the real cuBLAS, right and with faults planted around its call."""
+"""The oracle and the timer on the real cuBLAS."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from farm import backends
 from farm.measure.pool import Pool
-from farm.model.backend import Backend, Call
 from farm.model.errors import LibraryError
 from farm.model.formats import FORMATS, TYPE_COMBINATIONS
 from farm.model.result import Check, Status
-from farm.spec.job import read_job
-from farm.spec.planner import make_plan
-from tests.support.benches import make_case, measure, with_settings
+from tests.gpu.tampering import gpu_case, tampered
+from tests.support.benches import measure, with_settings
 
 pytestmark = pytest.mark.gpu
-
-
-def gpu_case(shape=(255, 129, 300), dtype="f16", **axes):
-    return make_case(shape, dtype, "cublas", **axes)
-
-
-class Tampered(Backend):
-    """Runs another case than the one asked for, or overwrites a byte afterwards."""
-
-    def __init__(self, bench, change, scribble):
-        self.real, self.stream = bench.backend, bench.device.stream
-        self.axes, self.change, self.scribble = self.real.axes, change, scribble
-
-    def bind(self, case, operands):
-        import cupy
-
-        call = self.real.bind(case._replace(**self.change), operands)
-
-        def launch():
-            call.launch()
-            if self.scribble:
-                cupy.cuda.runtime.memsetAsync(self.scribble(operands) + 1, 0x5B, 1, self.stream)
-
-        return Call(launch, call.symbol)
-
-
-def tampered(bench, scribble=None, **change):
-    return replace(bench, backend=Tampered(bench, change, scribble))
 
 
 @pytest.mark.parametrize(
@@ -78,48 +46,6 @@ def test_the_workspace_reaches_the_library(bench):
     with_one, without = (measure(bench, case._replace(workspace=w)) for w in (32 << 20, 0))
     assert with_one.setback is None and without.setback is None
     assert with_one.kernels != without.kernels
-
-
-@pytest.mark.parametrize(
-    "scribble, check, element",
-    [
-        (lambda o: o.c.address_of(200, 77), Check.EXACT, ("C", 200, 77)),
-        (lambda o: o.c.address_of(255, 3), Check.PADDING, ("C", 255, 3)),
-        (lambda o: o.c.address_of(255, 128), Check.OUT_OF_BOUNDS, ("C", 255, 128)),
-        (lambda o: o.b.address_of(9, 4), Check.INPUT_CHANGED, ("B", 9, 4)),
-    ],
-)
-def test_one_overwritten_byte_is_found_and_placed(bench, scribble, check, element):
-    reply = measure(tampered(bench, scribble), gpu_case(pad=1))
-    assert (reply.setback.check, reply.setback.wrong_count) == (check, 1)
-    (wrong,) = reply.setback.wrong_elements
-    assert (wrong.matrix, wrong.row, wrong.col) == element
-    assert wrong.got != wrong.expected
-    assert reply.kernels
-
-
-@pytest.mark.parametrize(
-    "case, change, check",
-    [
-        (gpu_case((1041, 2047, 9999), "bf16"), {"k": 9998}, Check.EXACT),
-        (gpu_case((1, 1, 9999), "bf16"), {"k": 9998}, Check.EXACT),
-        (gpu_case(), {"n": 128}, Check.UNWRITTEN),
-        (gpu_case(), {"beta": 1.0}, Check.BETA_ZERO),
-        (gpu_case(alpha=0.0), {"alpha": 1e-20}, Check.ALPHA_ZERO),
-        (gpu_case((4096, 4096, 4096), "f32"), {"compute": "tf32"}, Check.ACCURACY),
-        (gpu_case((512, 512, 65536), "f32"), {"compute": "tf32"}, Check.ACCURACY),
-    ],
-)
-def test_a_call_that_differs_from_the_case_is_caught(bench, case, change, check):
-    assert measure(tampered(bench, **change), case).setback.check == check
-
-
-def test_the_shipped_probes_tell_f16_sums_from_f32_sums(bench):
-    job = read_job(Path(__file__).parents[2] / "jobs" / "nightly.toml", backends.catalogue())
-    probes = make_plan(job, "gpu", keywords="accumulation-probes/ not out_dtype").entries
-    assert probes
-    for case in (entry.case for entry in probes):
-        assert measure(tampered(bench, compute="f16"), case).setback.check == Check.ACCURACY
 
 
 def test_an_error_status_is_the_librarys_failure(bench):

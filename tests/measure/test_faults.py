@@ -10,36 +10,14 @@ from farm.model.errors import DeviceFault, LibraryError
 from farm.model.messages import SetUp, Verify
 from farm.model.result import LISTED_ELEMENTS, Check, Status
 from tests.support.benches import make_case, measure
+from tests.support.faults import FAULTS, PLACEMENTS
 
 SHAPE = (33, 17, 129)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64", "f16", "bf16"])
-@pytest.mark.parametrize("placement", [{}, {"layout": "row", "transpose": "TN", "offset_c": 1}])
-@pytest.mark.parametrize(
-    "fault, axes, check",
-    [
-        ("one_wrong", {}, Check.EXACT),
-        ("drops_last_term", {}, Check.EXACT),
-        ("ignores_alpha", {"alpha": 1.001}, Check.EXACT),
-        ("reads_c", {}, Check.BETA_ZERO),
-        ("reads_c", {"alpha": 0.0}, Check.BETA_ZERO),
-        ("reads_ab", {"alpha": 0.0, "beta": 0.5}, Check.ALPHA_ZERO),
-        ("unwritten", {}, Check.UNWRITTEN),
-        ("unwritten", {"beta": 0.5}, Check.UNWRITTEN),
-        ("last_column_unwritten", {}, Check.UNWRITTEN),
-        ("past_end", {}, Check.OUT_OF_BOUNDS),
-        ("past_end", {"pad": 3}, Check.OUT_OF_BOUNDS),
-        ("before_start", {}, Check.OUT_OF_BOUNDS),
-        ("padding", {"pad": 1}, Check.PADDING),
-        ("changes_a", {}, Check.INPUT_CHANGED),
-        ("nudges_a", {}, Check.INPUT_CHANGED),
-        ("nudges_padding", {"pad": 1}, Check.PADDING),
-        ("one_line_too_far", {"pad": 5000}, Check.OUT_OF_BOUNDS),
-        ("changes_b", {}, Check.INPUT_CHANGED),
-        ("overreads", {}, Check.OVERREAD),
-    ],
-)
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("fault, axes, check", FAULTS)
 def test_a_fault_is_caught_and_named(faulty, fault, axes, check, dtype, placement):
     setback = measure(faulty(fault), make_case(SHAPE, dtype, **axes, **placement)).setback
     assert (setback.status, setback.check) == (Status.FAIL, check)
