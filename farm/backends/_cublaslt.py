@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from farm.backends import _nvidia as nvidia
 from farm.model.case import ALGO_WORDS, Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8, accumulator
-from farm.model.matrix import Matrix, Operands
+from farm.model.matrix import Operands
 from farm.model.result import Algorithm
 
 __all__ = ["Problem", "api", "call", "describe"]
@@ -57,7 +58,11 @@ class Problem:
         names[2] = "bf16" if case.out_dtype in FP8 else case.out_dtype
         scalar = case.dtype if FORMATS[case.dtype].parts == 2 else accumulator(case.compute).name
         self._types = [nvidia.DATA_TYPES[name] for name in (scalar, *names)]
-        self.layouts = list(map(self._layout, matrices, self._types[1:]))
+        self._layouts = [
+            _layout(data_type, (x.inner, x.outer, x.ld), x.step, case.batch, case.batch_mode)
+            for x, data_type in zip(matrices, self._types[1:], strict=True)
+        ]
+        self.layouts = [each.handle for each in self._layouts]
 
         compute = nvidia.COMPUTE_TYPES[case.compute]
         self.operation = call(api.matmul_desc_create, compute, self._types[0])
@@ -129,16 +134,23 @@ class Problem:
                 raise Unsupported(f"this algorithm needs its {name} aligned to {needed} bytes")
         return algo.tobytes()
 
-    def _layout(self, x: Matrix, data_type: int) -> int:
-        layout: int = call(api.matrix_layout_create, data_type, x.inner, x.outer, x.ld)
-        weakref.finalize(self, api.matrix_layout_destroy, layout)
-        attributes = {"BATCH_COUNT": self.case.batch}
-        if self.case.batch_mode == "pointers":
+
+class _Layout:
+    def __init__(
+        self, data_type: int, shape: tuple[int, int, int], step: int, batch: int, batch_mode: str
+    ) -> None:
+        self.handle: int = call(api.matrix_layout_create, data_type, *shape)
+        weakref.finalize(self, api.matrix_layout_destroy, self.handle)
+        attributes = {"BATCH_COUNT": batch}
+        if batch_mode == "pointers":
             attributes["BATCH_MODE"] = api.BatchMode.POINTER_ARRAY
         else:
-            attributes["STRIDED_BATCH_OFFSET"] = x.step
-        _set("matrix_layout", api.MatrixLayoutAttribute, layout, attributes)
-        return layout
+            attributes["STRIDED_BATCH_OFFSET"] = step
+        _set("matrix_layout", api.MatrixLayoutAttribute, self.handle, attributes)
+
+
+# A layout holds no address, so all calls of a case share theirs.
+_layout = lru_cache(256)(_Layout)
 
 
 def describe(algo: bytes) -> Algorithm:

@@ -3,12 +3,15 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Operands
+
+if TYPE_CHECKING:
+    from farm.backends._lowering import Lowering
 
 __all__ = [
     "COMPUTE_TYPES",
@@ -19,6 +22,7 @@ __all__ = [
     "check_libraries",
     "column_major",
     "error_for",
+    "lowered",
     "only_copy",
     "version_of",
 ]
@@ -84,6 +88,15 @@ def column_major(case: Case, operands: Operands) -> tuple[int, int, Side, Side]:
     a = Side("a", operands.a, OPERATIONS[case.transpose[0]], case.lda)
     b = Side("b", operands.b, OPERATIONS[case.transpose[1]], case.ldb)
     return (case.n, case.m, b, a) if case.layout == "row" else (case.m, case.n, a, b)
+
+
+def lowered(case: Case, operands: Operands) -> "Lowering":
+    """A contraction as a GEMM, with its copies on the GPU."""
+    import cupy
+
+    from farm.backends._lowering import Lowering
+
+    return Lowering(cupy, case, operands)
 
 
 def error_for(library: str, status: str, function: str) -> Exception:

@@ -68,11 +68,7 @@ class Cublas(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         """The workspace and the pointer mode are the handle's: another case outdates this call."""
         if case.kind == "contraction":
-            import cupy
-
-            from farm.backends._lowering import Lowering
-
-            return Lowering(cupy, case, operands).bind(self.bind)
+            return nvidia.lowered(case, operands).bind(self.bind)
         _check_rules(case, operands)
         index = instance_index(case, self.instances(case, operands))
         # A size of 0 also keeps cuBLAS from using its own pool.
@@ -84,20 +80,21 @@ class Cublas(Backend):
         given = dict(zip(("alpha", "beta"), held.scalars(case), strict=True))
         given |= {name: held.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)}
         given |= {"handle": self._handle} | dict.fromkeys(null_arguments(case), 0)
+        strided = case.batch_mode == "strided" and case.batch != 1
         if case.batch_mode == "pointers":
             function, symbol = self._api.gemm_batched_ex, "cublasGemmBatchedEx"
-        elif case.batch != 1:
+        elif strided:
             function, symbol = self._api.gemm_strided_batched_ex, "cublasGemmStridedBatchedEx"
         else:
             function, symbol = self._api.gemm_ex, "cublasGemmEx"
         a, b, c = (
-            (given[name], nvidia.DATA_TYPES[x.format.name], ld, *[x.step] * ("Strided" in symbol))
+            (given[name], nvidia.DATA_TYPES[x.format.name], ld, *[x.step] * strided)
             for name, x, _, ld in (left, right, ("c", operands.c, 0, case.ldc))
         )
         arguments = (
             *(given["handle"], left.operation, right.operation, m, n, case.k),
             *(given["alpha"], *a, *b, given["beta"], *c),
-            *[case.batch] * ("Batched" in symbol),
+            *[case.batch] * (strided or case.batch_mode == "pointers"),
             nvidia.COMPUTE_TYPES[case.compute],
             _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index],
         )

@@ -52,11 +52,7 @@ class CublasLt(Backend):
 
     def instances(self, case: Case, operands: Operands) -> int:
         if case.kind == "contraction":
-            import cupy
-
-            from farm.backends._lowering import Lowering
-
-            lowering = Lowering(cupy, case, operands)
+            lowering = nvidia.lowered(case, operands)
             case, operands = lowering.case, lowering.operands
         return len(self._problem(case, operands, nvidia.Held()).candidates(_MOST_CANDIDATES))
 
@@ -64,11 +60,7 @@ class CublasLt(Backend):
         from farm.backends._cublaslt import api, call
 
         if case.kind == "contraction":
-            import cupy
-
-            from farm.backends._lowering import Lowering
-
-            return Lowering(cupy, case, operands).bind(self.bind)
+            return nvidia.lowered(case, operands).bind(self.bind)
         held = nvidia.Held()
         problem = self._problem(case, operands, held)
         algo, described = _chosen(problem)

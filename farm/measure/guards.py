@@ -54,7 +54,7 @@ def _stray_write(device: Device, c: Matrix, contents: Contents) -> CheckFailed:
         check, where = Check.OUT_OF_BOUNDS, "before the start"
     elif positions[0] >= last_line or positions[-1] >= last_line + c.ld:
         check, where = Check.OUT_OF_BOUNDS, "past the end"
-    elif c.batch > 1 and c.step >= c.span and (positions[0] - c.lead) % c.step >= c.span:
+    elif c.batch > 1 and not c.interleaved and (positions[0] - c.lead) % c.step >= c.span:
         check, where = Check.OUT_OF_BOUNDS, "between the matrices"
     else:
         check, where = Check.PADDING, "into the padding"

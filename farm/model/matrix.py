@@ -58,7 +58,7 @@ class Matrix:
     batch: int = 1
     """The members that are stored: 1 where all share a matrix."""
     step: int = 0
-    """Elements from one member's slot to the next. Below `span`, their lines take turns."""
+    """Elements from one member's slot to the next."""
     scattered: bool = False
     """Neighbours have swapped slots, so that no one stride leads from member to member."""
     conjugated: bool = False
@@ -73,6 +73,11 @@ class Matrix:
     def span(self) -> int:
         """Elements from a member's first to its last."""
         return (self.outer - 1) * self.ld + self.inner
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether the members' lines take turns."""
+        return self.batch > 1 and self.step < self.span
 
     @property
     def inner(self) -> int:
@@ -149,7 +154,7 @@ class Matrix:
             return member, *divmod(within, self.cols)
         if self.batch == 1:
             slot, (line, place) = distance * 0, divmod(distance, self.ld)
-        elif self.step < self.span:
+        elif self.interleaved:
             line, rest = divmod(distance, self.ld)
             slot, place = divmod(rest, self.step)
         else:

@@ -38,8 +38,8 @@ def matrices_of(case: Case) -> tuple[Matrix, ...]:
 def overlap(case: Case) -> str | None:
     """The first of A, B and C whose members share some elements, but not all."""
     for name, x in zip("ABC", matrices_of(case), strict=False):
-        interleaved = x.inner <= x.step and (x.batch - 1) * x.step + x.inner <= x.ld
-        if x.batch > 1 and x.step < x.span and not interleaved:
+        apart = x.inner <= x.step and (x.batch - 1) * x.step + x.inner <= x.ld
+        if x.interleaved and not apart:
             return name
     return "C" if case.batch > 1 and not case.stride_c else None
 
