@@ -1,12 +1,8 @@
-"""Starting an embedded Ray, or joining a cluster."""
+"""The Ray that a run uses: a private one, or a cluster that it joins."""
 
-import logging
 import os
-import shutil
-import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -16,12 +12,11 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-import psutil
 import ray
-from ray._private import node, ray_constants, services, utils, worker
+from ray._private import ray_constants, services, utils, worker
 from ray.exceptions import AuthenticationError, RayError
-from ray.job_config import JobConfig
 
+from farm.cluster.embedded import driver_options, embedded_ray
 from farm.cluster.local import default_cpu_workers, local_kind
 from farm.model.errors import Incomplete, UserError
 from farm.model.settings import DeviceKind
@@ -41,9 +36,6 @@ TOKEN_ADVICE = (
     "in RAY_AUTH_TOKEN or in ~/.ray/auth_token here"
 )
 
-# Results travel inside Ray's replies, so the object store is all but unused.
-_OBJECT_STORE_BYTES = 100 << 20
-
 _CONNECT_SECONDS = 5
 
 # After a minute without its head, Ray ends this process with a code that means a regression.
@@ -52,8 +44,6 @@ _HEAD_SECONDS = 30
 # Each call into Ray gives up Python's lock, and would wait the usual 5 ms to get it back from the
 # thread that writes rows.
 _SWITCH_SECONDS = 0.0005
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _head_lost = threading.Event()
 # The address of the session that is open, if one is. None in it: a private Ray.
@@ -92,38 +82,6 @@ def session(
         _head_lost.clear()
         kind = kind or ("gpu" if _has_gpus() else "cpu")
         yield Capacity(kind, cpu_workers, is_private=None in _open)
-
-
-@contextmanager
-def embedded_ray(cpus: int, gpus: int | None) -> Iterator[str]:
-    """A private Ray on loopback; yields its address. `gpus` of None: all that are visible."""
-    with ExitStack() as stack:
-        # Only Ray's switch for systems that run no clusters keeps it on loopback.
-        variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
-        stack.enter_context(patch.dict(os.environ, variables))
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Ray's API server, which nothing here needs, asks cloud metadata addresses where it runs
-        # even with the dashboard and usage statistics off.
-        stack.enter_context(patch.object(node.Node, "start_api_server"))
-        # One node needs no autoscaler, and no log is shown. Each would take a second to start.
-        stack.enter_context(patch.object(node.Node, "start_monitor"))
-        stack.enter_context(patch.object(node.Node, "start_log_monitor"))
-        # Directly under /tmp: Ray puts sockets there, whose paths may have only 107 bytes.
-        folder = tempfile.mkdtemp(prefix="farm-", dir="/tmp")
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.callback(_shut_down, folder)
-        # Told that it is a minimal install, it starts no metrics agent to compete with the timing.
-        with _uninterrupted(), patch.object(utils, "get_dashboard_dependency_error", ImportError):
-            ray.init(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=gpus,
-                include_dashboard=False,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                _temp_dir=folder,
-                **_driver_options(),
-            )
-        yield ray.get_runtime_context().gcs_address
 
 
 def list_nodes() -> list[dict[str, Any]]:
@@ -176,15 +134,6 @@ def _start(
             raise UserError("this machine has a GPU that Ray does not see")
 
 
-def _driver_options() -> dict[str, Any]:
-    return {
-        "logging_level": logging.ERROR,
-        "log_to_driver": False,
-        # Otherwise actors import from the working folder first, where a farm.py would shadow us.
-        "job_config": JobConfig(_client_job=True),
-    }
-
-
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
@@ -194,7 +143,7 @@ def _joined(address: str) -> Iterator[None]:
             check_listening(address)
         if not services.find_node_ids():  # type: ignore[no-untyped-call]
             raise ValueError("this machine is none of its nodes; submit from one, or with --detach")
-        ray.init(address=address, **_driver_options())
+        ray.init(address=address, **driver_options())
     except AuthenticationError:
         raise UserError(f"cannot join the Ray cluster at {address}: {TOKEN_ADVICE}") from None
     except (OSError, ValueError, RuntimeError) as error:
@@ -208,37 +157,3 @@ def _joined(address: str) -> Iterator[None]:
 
 def _has_gpus() -> bool:
     return any(each["Resources"].get("GPU") for each in list_nodes())
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A stop signal is put off until the end: a Ray that is half started cannot be shut down."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    handled = [
-        each for each in _STOP_SIGNALS if signal.getsignal(each) is signal.default_int_handler
-    ]
-    for each in handled:
-        signal.signal(each, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        for each in handled:
-            signal.signal(each, signal.default_int_handler)
-        if caught:
-            raise KeyboardInterrupt
-
-
-def _shut_down(folder: str) -> None:
-    """Ray's agents would outlive it by a minute if they were still starting."""
-    started = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(folder in word for word in child.cmdline()):
-                started += child.children(recursive=True)
-    ray.shutdown()
-    for process in started:
-        with suppress(psutil.Error):
-            process.kill()

@@ -46,6 +46,10 @@ def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluste
     started = " ".join(processes_with("RAY_USAGE_STATS_ENABLED=0").values())
     assert "raylet" in started and "dashboard/dashboard.py" not in started
     assert "monitor.py" not in started
+    agents = [
+        each for each in processes_with("RAY_USAGE_STATS_ENABLED=0").values() if "agent.py" in each
+    ]
+    assert all("sys.stdin.read()" in each for each in agents)
 
 
 def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patient_hiring):

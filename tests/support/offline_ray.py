@@ -5,10 +5,13 @@ Only a node that includes the dashboard gets that server at all, with Ray Jobs a
 
 import os
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
-from ray._private import node, ray_constants, services, utils
+from ray._private import node, ray_constants, services
 from ray.scripts import scripts
+
+from farm.cluster.embedded import without_metrics_agent
 
 start_process = services.start_ray_process
 name_socket = node.Node._prepare_socket_file
@@ -26,6 +29,7 @@ def name_own_socket(self, path, default_prefix):
 
 
 if __name__ == "__main__":
+    stack = ExitStack()
     node.Node._prepare_socket_file = name_own_socket
     # No test uses these, and each takes a second or two to start.
     node.Node.start_log_monitor = node.Node.start_ray_client_server = lambda _: None
@@ -33,7 +37,7 @@ if __name__ == "__main__":
         services.start_ray_process = start_with_jobs_alone
     else:
         node.Node.start_api_server = lambda *_, **__: None
-        utils.get_dashboard_dependency_error = ImportError
+        stack.enter_context(without_metrics_agent())
     # The switch that keeps Ray on loopback would also keep a second node from joining.
     scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})
     scripts.main()
