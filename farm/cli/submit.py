@@ -51,6 +51,10 @@ def command(
     ] = False,
     instance_index: InstanceIndex = None,
     include_disabled: IncludeDisabled = False,
+    setups: Annotated[
+        str | None,
+        typer.Option(metavar="fast|precise|N", help="Timed set-ups a case. Default: the job's."),
+    ] = None,
 ) -> None:
     """Verify and time a job's cases, store the results, and compare its environments.
 
@@ -72,6 +76,7 @@ def command(
         resume=resume,
         instance_index=instance_index,
         include_disabled=include_disabled,
+        setups=setups,
     )
     if detach:
         _hand_over(order)

@@ -19,7 +19,7 @@ from farm.cluster.wheels import install, receive
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.fingerprint import Fingerprint
 from farm.model.host import host_name
-from farm.model.messages import Aborted, Accepted, Ready, Refused, Reply, Request, Screening, Start
+from farm.model.messages import Aborted, Accepted, Answers, Ready, Refused, Reply, Series, Start
 from farm.model.result import Setback, Status
 from farm.model.settings import HIDDEN, Environment
 from farm.model.spelling import on_one_line, quoted
@@ -64,6 +64,11 @@ _ONE_THREAD = dict.fromkeys(
 class Killed(Exception):
     """The process was ended from outside, which says nothing about its case."""
 
+    def __init__(self, cause: str, position: int = 0) -> None:
+        super().__init__(cause)
+        self.position = position
+        """Of the request that it had in hand."""
+
 
 class Child:
     """One environment. After a crash or a hang, the next request starts a new process."""
@@ -80,11 +85,6 @@ class Child:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    @property
-    def position(self) -> int:
-        """Of the last case that it took up, among those of a `Screening`."""
-        return self._watch.position
-
     def install(self) -> None:
         """The environment's packages and the job's own kernels, unless this node has them."""
         environment = self._start.environment
@@ -99,7 +99,7 @@ class Child:
         """Returns at once, so that several children can load together."""
         environment = self._start.environment
         ours, theirs = socket.socketpair()
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by `stop`)
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._group = ProcessGroup()
         with theirs:
             shared = theirs.fileno(), self._watch.descriptor
@@ -142,32 +142,28 @@ class Child:
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
-    def ask(
-        self,
-        request: Request | Screening,
-        seconds: float,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> tuple[Reply, float]:
-        """The reply, and how many of the case's remaining `seconds` it used. Raises Killed."""
-        if self._process is None or not self._accepts(request):
+    def ask(self, series: Series, meanwhile: Callable[[], object] = lambda: None) -> Answers:
+        """Raises Killed."""
+        if self._process is None or not self._accepts(series):
             self.stop()
             self.spawn()
             self.await_ready()
-            if not self._accepts(request):
+            if not self._accepts(series):
                 raise Unfit(f"environment {quoted(self.environment)} takes no more cases")
         meanwhile()
         try:
-            reply = self._await_reply(seconds)
+            answers = self._await_answers()
         except (EOFError, OSError):
             cause = f"the process {self._cause_of_death()} during {self._watch.stage}"
             if self._was_killed():
                 self.stop()
-                raise Killed(cause) from None
-            reply = Reply(Setback(Status.CRASH, cause + self._last_words()))
-        reply = self._without_secrets(reply)
-        if reply.setback and reply.setback.status in (Status.CRASH, Status.TIMEOUT):
+                raise Killed(cause, self._watch.position) from None
+            crash = Setback(Status.CRASH, cause + self._last_words())
+            answers = Answers((Reply(crash),), self._watch.position)
+        setback = answers.replies[-1].setback
+        if setback and setback.status in (Status.CRASH, Status.TIMEOUT):
             self.stop()
-        return reply, self._watch.seconds
+        return replace(answers, replies=tuple(map(self._without_secrets, answers.replies)))
 
     def stop(self) -> None:
         if self._process is None:
@@ -181,8 +177,6 @@ class Child:
         self._output.close()
 
     def _without_secrets(self, reply: Reply) -> Reply:
-        if reply.each:
-            return replace(reply, each=tuple(map(self._without_secrets, reply.each)))
         setback = reply.setback
         if not setback or setback.status == Status.CRASH or setback.wrong_count:
             return reply
@@ -195,31 +189,38 @@ class Child:
             return Unfit(f"{place} does not start again: {reason}")
         return UserError(f"{place}: {reason}")
 
-    def _accepts(self, request: Request | Screening) -> bool:
+    def _accepts(self, series: Series) -> bool:
         """A process that died or hung before it took up a case says nothing about that case."""
-        self._output.truncate(0)
         self._watch.reset()
         try:
-            self._connection.send(request)
+            self._connection.send(series)
             return isinstance(self._receive(_ACCEPT_SECONDS), Accepted)
         except (EOFError, OSError):
             return False
 
-    def _await_reply(self, seconds: float) -> Reply:
+    def _await_answers(self) -> Answers:
         assert self._process is not None
-        give_up = time.monotonic() + seconds + _OWN_WORK_SECONDS
+        timeout_s, watch = self._start.settings.timeout_s, self._watch
+        position, give_up = -1, 0.0
         while True:
-            reply = self._receive(_LOOK_SECONDS)
-            overdrawn = self._watch.seconds > seconds
-            if isinstance(reply, Reply) and (reply.setback or not overdrawn):
-                return reply
+            answers = self._receive(_LOOK_SECONDS)
+            if isinstance(answers, Answers):
+                *earlier, last = answers.replies
+                if last.setback or last.library_s <= timeout_s:
+                    return answers
+                return replace(answers, replies=(*earlier, self._timeout(timeout_s)))
             # A process that the library forked would keep the connection open.
             if self._process.poll() is not None and not self._connection.poll():
                 raise EOFError
-            if overdrawn or time.monotonic() > give_up:
-                limit = self._start.settings.timeout_s if overdrawn else _OWN_WORK_SECONDS
-                words = f"no end after {limit:g} s, in {self._watch.stage}"
-                return Reply(Setback(Status.TIMEOUT, words))
+            if watch.seconds > timeout_s:
+                return Answers((self._timeout(timeout_s),), watch.position)
+            if watch.position != position:
+                position, give_up = watch.position, time.monotonic() + timeout_s + _OWN_WORK_SECONDS
+            if time.monotonic() > give_up:
+                return Answers((self._timeout(_OWN_WORK_SECONDS),), position)
+
+    def _timeout(self, seconds: float) -> Reply:
+        return Reply(Setback(Status.TIMEOUT, f"no end after {seconds:g} s, in {self._watch.stage}"))
 
     def _receive(self, seconds: float) -> object:
         """None if nothing came in time."""

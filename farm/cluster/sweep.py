@@ -26,7 +26,7 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
 
     def fresh() -> Trial:
         blank = Result(own.entry, own.environment, own.fingerprint)
-        return Trial(default.child, blank, settings.timeout_s, default.count_others)
+        return Trial(default.child, blank, default.courier)
 
     (counting := fresh()).advance(Count(case))
     cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
@@ -76,7 +76,7 @@ def _confirm(rivals: list[tuple[Trial, Case]], settings: Settings) -> list[tuple
     earlier = [len(trial.result.replicates) for trial, _ in rivals]
     for number in range(_FRESH_SETUPS):
         for trial, case in rivals[:: 1 if number % 2 else -1]:
-            trial.seconds_left = settings.timeout_s
+            trial.library_s = 0.0
             trial.advance(SetUp(case, settings.setups + number, trial.digest))
     return [
         tuple(each.time_us for each in trial.result.replicates[count:])

@@ -1,23 +1,28 @@
 """One case in one environment: the requests that it takes, gathered into a result."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from farm.cluster.child import MOST_KILLS, Child, Killed
+from farm.cluster.health import Sentry
 from farm.model.attempt import LOST, Attempt, Purpose
-from farm.model.messages import Reply, Request
+from farm.model.messages import Answers, Reply, Request, Series
 from farm.model.result import Result, Setback, Status
 
-__all__ = ["Trial"]
+__all__ = ["Courier", "Step", "Trial"]
+
+# Long beside a message's millisecond, and shorter than another process takes to start on the GPU.
+_SERIES_SECONDS = 0.2
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     child: Child
     result: Result
-    seconds_left: float
-    count_others: Callable[[], int | None]
+    courier: "Courier"
+    library_s: float = 0.0
+    """What it has used of its timeout."""
     last: Reply = Reply()  # noqa: RUF009 (frozen)
 
     @property
@@ -26,36 +31,65 @@ class Trial:
 
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""
-        if self.result.setback:
-            return
-        began = time.monotonic()
-        reply, result = self._ask(request), self.result
-        self.last = reply
-        seen = [each for each in (result.other_processes, self.count_others()) if each is not None]
+        if not self.result.setback:
+            self.courier.deliver([(self, request)])
+
+    def record(self, reply: Reply, wall_s: float, others: int | None) -> None:
+        self.last, self.library_s, result = reply, reply.library_s, self.result
+        seen = [each for each in (result.other_processes, others) if each is not None]
         self.result = replace(
             result,
             setback=reply.setback,
             verification=reply.verification or result.verification,
             kernels=reply.kernels or result.kernels,
             replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
-            wall_s=result.wall_s + time.monotonic() - began,
+            wall_s=result.wall_s + wall_s,
             other_processes=max(seen, default=None),
             algorithm=reply.algorithm or result.algorithm,
         )
 
-    def _ask(self, request: Request) -> Reply:
+    def lose(self, killed: Killed) -> Reply | None:
+        """A reply, if its process has been killed too often for that to be chance."""
+        lost, stack = self.result.attempts, self.result.fingerprint
+        if len(lost) + 1 == MOST_KILLS:
+            words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
+            return Reply(Setback(Status.CRASH, words))
+        assert stack
+        attempt = Attempt(Purpose.FIRST, LOST, stack.host, stack.device.device_uuid, str(killed))
+        self.result = replace(self.result, attempts=(*lost, attempt))
+        return None
+
+
+Step = tuple[Trial, Request]
+
+
+@dataclass
+class Courier:
+    """Takes requests to the processes of one device, and keeps what those have in common."""
+
+    children: Sequence[Child]
+    sentry: Sentry | None = None
+    rested_at: float = 0.0
+
+    def deliver(self, steps: Sequence[Step]) -> range:
+        """Steps of different trials in one process. Returns the positions of those now done."""
+        began = time.monotonic()
+        answers = self._ask(steps)
+        self.rested_at = max(self.rested_at, answers.rested_at)
+        replies, ours = answers.replies, sum(child.is_running for child in self.children)
+        others = self.sentry.others(ours) if self.sentry else None
+        share = (time.monotonic() - began - sum(each.wall_s for each in replies)) / len(replies)
+        for position, reply in enumerate(replies, answers.first):
+            steps[position][0].record(reply, reply.wall_s + share, others)
+        return range(answers.first, answers.first + len(replies))
+
+    def _ask(self, steps: Sequence[Step]) -> Answers:
+        trials, requests = zip(*steps, strict=True)
+        spent = tuple(trial.library_s for trial in trials)
+        child: Child = trials[0].child
         while True:
             try:
-                reply, used = self.child.ask(request, self.seconds_left)
+                return child.ask(Series(requests, spent, self.rested_at, _SERIES_SECONDS))
             except Killed as killed:
-                lost, stack = self.result.attempts, self.result.fingerprint
-                if len(lost) + 1 == MOST_KILLS:
-                    words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
-                    return Reply(Setback(Status.CRASH, words))
-                assert stack
-                place = stack.host, stack.device.device_uuid
-                attempt = Attempt(Purpose.FIRST, LOST, *place, str(killed))
-                self.result = replace(self.result, attempts=(*lost, attempt))
-            else:
-                self.seconds_left -= used
-                return reply
+                if reply := trials[killed.position].lose(killed):
+                    return Answers((reply,), killed.position)

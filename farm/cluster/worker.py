@@ -2,18 +2,20 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
 
 from farm.cluster.child import Child
 from farm.cluster.health import Sentry
 from farm.cluster.sweep import sweep
-from farm.cluster.trial import Trial
+from farm.cluster.trial import Courier, Step, Trial
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
 from farm.model.fingerprint import Fingerprint
 from farm.model.fleet import Health
 from farm.model.messages import SetUp, Start, Verify
-from farm.model.result import Result
+from farm.model.result import Result, Status
 from farm.model.settings import DeviceKind, Environment, Settings
 
 __all__ = ["Worker"]
@@ -23,6 +25,15 @@ _OVERDUE_SECONDS = 3.0
 
 # Enough for a median. Further processes tell more than further set-ups in one.
 _REVISIT_SETUPS = 3
+
+# A case's steps, one for each environment at a time, and at the end its result in each.
+_Turns = Generator[list[Step], None, list[Result]]
+
+
+@dataclass(eq=False)
+class _Course:
+    turns: _Turns
+    due: list[Step] = field(default_factory=list)
 
 
 class Worker:
@@ -43,10 +54,10 @@ class Worker:
             Child(Start(environment, settings, backends, slot, share, kind=kind), shipment)
             for environment in environments
         ]
-        self._unfinished: deque[Iterator[list[Result]]] = deque()
+        self._unfinished: deque[_Course] = deque()
         self._due = 0.0
         self._visit = 0
-        self._sentry: Sentry | None = None
+        self._courier = Courier(self.children)
         self._unfit: Unfit | None = None
 
     def install(self) -> None:
@@ -62,7 +73,7 @@ class Worker:
             child.await_ready()
         found = [each for child in self.children for each in child.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
-            self._sentry = self._sentry or Sentry(device.device_uuid)
+            self._courier.sentry = self._courier.sentry or Sentry(device.device_uuid)
         return found
 
     def stop(self) -> None:
@@ -70,7 +81,7 @@ class Worker:
             child.stop()
 
     def health(self) -> Health:
-        return self._sentry.health() if self._sentry else Health()
+        return self._courier.sentry.health() if self._courier.sentry else Health()
 
     def run(
         self,
@@ -96,37 +107,58 @@ class Worker:
                 self.start()
             elif renew:
                 children[0].stop()
-            self._unfinished.extend(self._steps(*each, children) for each in enumerate(chunk))
+            self._unfinished.extend(
+                _Course(self._turns(*each, children)) for each in enumerate(chunk)
+            )
             self._due = time.monotonic() + _OVERDUE_SECONDS
         results: list[Result] = []
         try:
-            while self._unfinished and not (results and time.monotonic() > self._due):
-                if finished := next(self._unfinished[0]):
-                    results += finished
-                    self._unfinished.popleft()
-                elif time.monotonic() <= self._due:
-                    self._unfinished.rotate(-1)
+            while self._unfinished:
+                overdue = time.monotonic() > self._due
+                if overdue and results:
+                    break
+                results += self._go_on(overdue)
         except Unfit as error:
             # The crash that has wrecked the card may be among the results, so they go first.
             self._unfit = error
         return results or (self.run() if self._unfit else [])
 
-    def _count_others(self) -> int | None:
-        ours = sum(child.is_running for child in self.children)
-        return self._sentry.others(ours) if self._sentry else None
+    def _go_on(self, overdue: bool) -> list[Result]:
+        """The first case takes its next step. Returns its results if it has none left."""
+        courses, first = self._unfinished, self._unfinished[0]
+        if first.due:
+            self._take_steps([first] if overdue else list(courses))
+            return []
+        try:
+            first.due = next(first.turns)
+        except StopIteration as end:
+            courses.popleft()
+            return list(end.value)
+        courses.rotate(0 if overdue else -1)
+        return []
 
-    def _steps(self, position: int, entry: Entry, children: list[Child]) -> Iterator[list[Result]]:
-        """Yields nothing between a case's steps, and at the end its result in each environment."""
-        settings, case = self.settings, entry.case
+    def _take_steps(self, courses: list[_Course]) -> None:
+        """The next one, and those after it that are for the same process."""
+        child = courses[0].due[0][0].child
+        waiting = ((course, step) for course in courses for step in course.due)
+        owners, steps = zip(
+            *takewhile(lambda each: each[1][0].child is child, waiting), strict=True
+        )
+        done = self._courier.deliver(steps)
+        for position in done:
+            del owners[position].due[0]
+        # A case that ended its process goes first: its row would be lost if no other starts.
+        if steps[done[-1]][0].result.status in (Status.CRASH, Status.TIMEOUT):
+            self._unfinished.rotate(-self._unfinished.index(owners[done[-1]]))
+
+    def _turns(self, position: int, entry: Entry, children: list[Child]) -> _Turns:
+        settings, case, courier = self.settings, entry.case, self._courier
         sweeps = case.algo == EVERY_ALGO
         # The row of a sweep has the default's time, which compares from one version to the next.
         case = case._replace(algo="default") if sweeps else case
         trials = [
             Trial(
-                child,
-                Result(entry, child.environment, child.fingerprints[case.backend]),
-                settings.timeout_s,
-                self._count_others,
+                child, Result(entry, child.environment, child.fingerprints[case.backend]), courier
             )
             for child in children
         ]
@@ -140,16 +172,14 @@ class Worker:
 
         # A contract case has no time, and a sweep's instances are held against a verified default.
         if settings.verify or sweeps or case.kind == "contract":
-            for trial in in_turn(self._visit + 1):
-                trial.advance(Verify(case))
+            yield [(trial, Verify(case)) for trial in in_turn(self._visit + 1)]
         setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
         start = self._visit and settings.setups + (self._visit - 1) * setups
         for number in range(start, start + (setups if settings.time else 1)):
             if case.kind == "contract" or all(trial.result.setback for trial in trials):
                 break
-            yield []
-            for trial in in_turn(number):
-                trial.advance(SetUp(case, number, trial.digest))
+            sound = (trial for trial in in_turn(number) if not trial.result.setback)
+            yield [(trial, SetUp(case, number, trial.digest)) for trial in sound]
         for trial in trials if sweeps and not self._visit else ():
             sweep(trial, case, settings)
-        yield [trial.result for trial in trials]
+        return [trial.result for trial in trials]

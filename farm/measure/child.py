@@ -7,26 +7,29 @@ import ctypes
 import os
 import resource
 import signal
+import time
 import traceback
 from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from farm.measure.bench import Bench
 from farm.measure.requests import serve
+from farm.measure.rests import Rests
 from farm.measure.stack import fingerprint, load_stack
 from farm.model.errors import UserError
 from farm.model.messages import (
     Aborted,
     Accepted,
+    Answers,
     Ready,
     Refused,
     Reply,
-    Request,
-    Screen,
-    Screening,
+    Series,
+    SetUp,
     Start,
 )
-from farm.model.result import Status
+from farm.model.result import FAILING
 from farm.model.watch import Watch
 
 __all__ = ["main"]
@@ -57,22 +60,30 @@ def _converse(actor: Connection, watch: Watch) -> None:
     benches = load_stack(start, watch)
     fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
     actor.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
+    output = os.dup(1)
     while True:
-        request: Request | Screening = actor.recv()
+        series: Series = actor.recv()
         actor.send(Accepted())
-        if isinstance(request, Screening):
-            actor.send(_screen_all(benches, request, watch))
-        else:
-            actor.send(serve(benches[request.case.backend], request))
+        actor.send(_serve_all(benches, series, watch, output))
 
 
-def _screen_all(benches: Mapping[str, Bench], request: Screening, watch: Watch) -> Reply:
+def _serve_all(benches: Mapping[str, Bench], series: Series, watch: Watch, output: int) -> Answers:
     replies: list[Reply] = []
-    for position, case in enumerate(request.cases):
-        watch.reset(position)
-        replies.append(reply := serve(benches[case.backend], Screen(case)))
-        if reply.setback and reply.setback.status == Status.CRASH:
-            return reply
-        if reply.setback and reply.setback.status == Status.FAIL:
+    rests, last_start = Rests(series.rested_at), time.monotonic() + series.seconds
+    for position, request in enumerate(series.requests):
+        began, bench = time.monotonic(), benches[request.case.backend]
+        watch.reset(position, series.spent[position] if series.spent else 0.0)
+        # What one case printed must not pass for the last words of the next.
+        if os.fstat(output).st_size:
+            os.ftruncate(output, os.lseek(output, 0, os.SEEK_SET))
+        if isinstance(request, SetUp):
+            rests.take()
+        reply = serve(bench, request)
+        if reply.replicate and bench.device.kind == "gpu":
+            rests.earn(reply.replicate)
+        now = time.monotonic()
+        replies.append(replace(reply, library_s=watch.seconds, wall_s=now - began))
+        failed = reply.setback and reply.setback.status in FAILING
+        if failed or watch.seconds > bench.settings.timeout_s or now > last_start:
             break
-    return Reply(each=tuple(replies))
+    return Answers(tuple(replies), rested_at=rests.over)

@@ -1,6 +1,5 @@
 """One set-up: place the operands, record the graph, check it and time it."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from farm.measure.bench import Bench
 from farm.measure.failures import REFUSALS, CheckFailed
 from farm.measure.operands import Contents, real_contents, timed_contents
 from farm.measure.repeat import repeat_graph
-from farm.measure.timing import rest_after, time_graph
+from farm.measure.timing import time_graph
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError
@@ -21,14 +20,13 @@ __all__ = ["set_up"]
 
 def set_up(bench: Bench, request: SetUp) -> Reply:
     case, device, settings = request.case, bench.device, bench.settings
-    began = time.monotonic()
     bench.watch.stage = "the timed graph"
     operands = bench.place(case, request.number)
-    calls = [bench.backend.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
-
     timed = timed_contents(settings.seed, case)
     first = timed if request.digest is None else real_contents(settings.seed, case)
     first.write(device, operands)
+    # The device fills while the host binds.
+    calls = [bench.backend.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
     # A library loads its kernels on first use, which it may not do while being captured.
     bench.run(calls[:1])
     graph = bench.capture(calls)
@@ -49,8 +47,6 @@ def set_up(bench: Bench, request: SetUp) -> Reply:
         for call in calls:
             call.ingest()
     replicate = time_graph(bench, case, operands, timed, calls, graph)
-    if device.kind == "gpu":
-        rest_after(replicate, time.monotonic() - began)
     if dense := [call.dense for call in calls if call.dense]:
         replicate = replace(replicate, dense_us=_time_dense(bench, case, operands, timed, dense))
     return replace(reply, replicate=replicate)
@@ -60,13 +56,9 @@ def _time_dense(
     bench: Bench, case: Case, operands: Operands, contents: Contents, calls: Sequence[Call]
 ) -> float | None:
     """None if the dense library will not run the case, which is no fault of the sparse one."""
-    began = time.monotonic()
     with suppress(*REFUSALS):
         bench.run(calls[:1])
         graph = bench.capture(calls)
         bench.run(calls, graph)
-        replicate = time_graph(bench, case, operands, contents, calls, graph)
-        if bench.device.kind == "gpu":
-            rest_after(replicate, time.monotonic() - began)
-        return replicate.time_us
+        return time_graph(bench, case, operands, contents, calls, graph).time_us
     return None

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from statistics import median
 
 from farm.measure.bench import Bench
 from farm.measure.operands import Contents
@@ -10,20 +9,20 @@ from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.device import Graph
 from farm.model.matrix import Operands
-from farm.model.result import Replicate
+from farm.model.result import DIRECT_CALLS, Replicate
 
-__all__ = ["rest_after", "time_graph"]
+__all__ = ["time_graph"]
 
 # Replays of one set-up agree far better than set-ups do, so few are needed: enough for a median
 # that shrugs off an interruption, and few enough to end before a GPU's power limit bites.
 _SAMPLING_US = 2_000
 _FEWEST_SAMPLES = 3
-_MOST_SAMPLES = 7
-# An interruption is lost in a replay this long, so it is the only one.
-_ONE_SAMPLE_US = 10_000
+_MOST_SAMPLES = {"gpu": 3, "cpu": 7}
+# An interruption is lost in a replay this long, so it is the only one. A CPU's are far longer.
+_ONE_SAMPLE_US = {"gpu": 1_000, "cpu": 10_000}
 
-# An H100 that rests this many times as long as it works keeps within 3% of its full clock.
-_REST_FACTOR = 2
+# All is queued behind a stall this long, so that no mark waits for the host.
+_HEAD_START_US = 100
 
 # Calls that no graph holds are queued behind a stall this many times as long as that takes.
 _STALL_FACTOR = 3
@@ -46,7 +45,7 @@ def time_graph(
 
     def replay(count: int) -> list[float]:
         marks = []
-        # All is queued ahead of the device, so that no mark waits for the host.
+        device.stall(_HEAD_START_US)
         for _ in range(count):
             if case.reads_output:
                 contents.restore_output(device, operands)
@@ -65,25 +64,16 @@ def time_graph(
         return [device.microseconds(*pair) for pair in marks]
 
     replays = replay(1)
-    if replays[0] < _ONE_SAMPLE_US:
-        wanted = int(_SAMPLING_US / max(replays[0], 1))
-        replays = replay(max(_FEWEST_SAMPLES, min(wanted, _MOST_SAMPLES)))
+    if replays[0] < _ONE_SAMPLE_US[device.kind]:
+        wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MOST_SAMPLES[device.kind])
+        replays += replay(max(_FEWEST_SAMPLES, wanted) - 1)
     telemetry = device.telemetry()
     with in_library():
-        host_us = median(_host_microseconds(calls[0]) for _ in replays)
+        host_us = min(_host_microseconds(calls[0]) for _ in range(DIRECT_CALLS[device.kind]))
         device.synchronize()
     samples = tuple(each / len(calls) for each in replays)
     calibration = bench.calibrator.reading()
     return Replicate(samples, len(calls), host_us, telemetry, time.time(), calibration)
-
-
-def rest_after(replicate: Replicate, elapsed_s: float) -> None:
-    """Let the GPU idle. The time that the set-up did not spend in the library counts as rest."""
-    # Besides the samples: the checked replay and the pilot, and the direct calls.
-    samples = len(replicate.samples_us)
-    calls = (samples + 2) * replicate.launches + samples + 1
-    busy_s = calls * replicate.time_us / 1e6
-    time.sleep(max(0.0, (1 + _REST_FACTOR) * busy_s - elapsed_s))
 
 
 def _host_microseconds(call: Call) -> float:

@@ -8,7 +8,7 @@ from farm.model.settings import DeviceKind
 __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]
 
 # Raise it with any change that can move a measured time: times of two methods do not compare.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 _NESTED = ("device", "library")
 

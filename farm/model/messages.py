@@ -1,5 +1,6 @@
 """What an actor and its child process say to each other."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from farm.model.settings import DeviceKind, Environment, Settings
 __all__ = [
     "Aborted",
     "Accepted",
+    "Answers",
     "Count",
     "Dump",
     "Ready",
@@ -19,7 +21,7 @@ __all__ = [
     "Reply",
     "Request",
     "Screen",
-    "Screening",
+    "Series",
     "SetUp",
     "Start",
     "Verify",
@@ -99,18 +101,21 @@ Request = Verify | Screen | Dump | Count | SetUp
 
 
 @dataclass(frozen=True)
-class Screening:
-    """A `Screen` of each in turn, up to the first that fails. A message a case would cost a third.
+class Series:
+    """Requests to serve in turn, up to the first that fails. A message each would cost a sixth."""
 
-    A reply that has a setback of its own is that of the case at the watch's position.
-    """
-
-    cases: tuple[Case, ...]
+    requests: tuple[Request, ...]
+    spent: tuple[float, ...] = ()
+    """The seconds of its timeout that each one's case has used so far, if any has."""
+    rested_at: float = 0.0
+    """The monotonic time by which the device will have rested from earlier set-ups."""
+    seconds: float = math.inf
+    """After so long, no further request is begun."""
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """The first answer to a request. From here on, a crash or hang belongs to its case."""
+    """The first answer to a series. From here on, a crash or hang belongs to one of its cases."""
 
 
 @dataclass(frozen=True)
@@ -123,8 +128,19 @@ class Reply:
     symbol: str | None = None
     """The call's. A user's instances may launch one kernel with different arguments."""
     instances: int = 0
-    each: tuple["Reply", ...] = ()
-    """To a `Screening`."""
+    library_s: float = 0.0
+    """What its case has now used of its timeout."""
+    wall_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Answers:
+    """At least one reply to a series. The requests that have none must be sent again."""
+
+    replies: tuple[Reply, ...]
+    first: int = 0
+    """The position of the first. A process that ends takes its earlier replies with it."""
+    rested_at: float = 0.0
 
 
 @dataclass(frozen=True)

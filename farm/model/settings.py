@@ -8,11 +8,22 @@ from typing import Literal
 
 from farm.model.packages import Package
 
-__all__ = ["DEFAULT_BACKENDS", "HIDDEN", "DeviceKind", "Environment", "Settings", "default_backend"]
+__all__ = [
+    "DEFAULT_BACKENDS",
+    "HIDDEN",
+    "NAMED_SETUPS",
+    "DeviceKind",
+    "Environment",
+    "Settings",
+    "default_backend",
+]
 
 DeviceKind = Literal["cpu", "gpu"]
 
 DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
+
+# The fewest set-ups that show their own scatter, and enough to compare between runs.
+NAMED_SETUPS = {"fast": 2, "precise": 6}
 
 # Stands for a value of `env`, which may be a secret, in whatever is stored.
 HIDDEN = "<hidden>"

@@ -47,12 +47,12 @@ class Watch:
 
     @property
     def position(self) -> int:
-        """Of the case in hand, among those of its request."""
+        """Of the request in hand, in its series."""
         return int(_POSITION.unpack_from(self._memory, _SIZE - _POSITION.size)[0])
 
-    def reset(self, position: int = 0) -> None:
+    def reset(self, position: int = 0, seconds: float = 0.0) -> None:
         _POSITION.pack_into(self._memory, _SIZE - _POSITION.size, position)
-        _CLOCK.pack_into(self._memory, 0, 0.0)
+        _CLOCK.pack_into(self._memory, 0, seconds)
         self.stage = "placing the operands"
 
     @contextmanager

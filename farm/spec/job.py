@@ -13,7 +13,7 @@ from pydantic import Field, PlainValidator, model_validator
 from farm.model.errors import UserError
 from farm.model.fleet import FleetRules
 from farm.model.known_issue import KnownIssue
-from farm.model.settings import HIDDEN, DeviceKind, Environment, Settings
+from farm.model.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
 from farm.model.spelling import quoted, unknown
 from farm.model.verdict import Criteria
 from farm.spec import values
@@ -28,13 +28,12 @@ from farm.spec.tables import Line, Name, OneOrMore, Table, read_tables
 
 __all__ = ["Job", "read_job"]
 
-# More set-ups than this sharpen nothing; a day is past any GEMM.
-_MOST_SETUPS = 100
+# A day is past any GEMM.
 _LONGEST_TIMEOUT = 86_400
 
 # A lone environment can be compared only between runs, where a baseline cannot be measured again.
 # With three set-ups, a fifth of an H100's cases were then inconclusive. More do nothing for a CPU.
-_SETUPS_ALONE = 6
+_SETUPS_ALONE = NAMED_SETUPS["precise"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,13 @@ class Job:
                 environment["env"] = dict.fromkeys(environment["env"], HIDDEN)
         return tomli_w.dumps(tables)
 
+    def with_setups(self, written: int | str) -> "Job":
+        try:
+            settings = replace(self.settings, setups=values.setups(written))
+        except ValueError as error:
+            raise UserError(f"--setups: {error}") from None
+        return replace(self, settings=settings, setups_written=True)
+
     def settings_on(self, kind: DeviceKind) -> Settings:
         alone = kind == "gpu" and len(self.environments) == 1 and not self.setups_written
         return replace(self.settings, setups=_SETUPS_ALONE) if alone else self.settings
@@ -84,7 +90,7 @@ class _Timing(Table):
         Settings.cache
     )
     timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_LONGEST_TIMEOUT)
-    setups: int = Field(default=Settings.setups, ge=1, le=_MOST_SETUPS)
+    setups: Annotated[int, PlainValidator(values.setups)] = Settings.setups
 
 
 class _JobFile(Table):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from farm.model.case import ALGO_WORDS
+from farm.model.settings import NAMED_SETUPS
 from farm.model.spelling import is_one_line, quoted, unknown
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "pointer_mode",
     "scalar",
     "scale",
+    "setups",
     "shape",
     "threshold",
     "transpose",
@@ -47,6 +49,8 @@ _SCALE_RANGE = 2.0**-14, 64.0
 
 _LARGEST_WORKSPACE = 1 << 40
 _LONGEST_NAME = 100
+# More than this sharpen nothing.
+_MOST_SETUPS = 100
 
 _UNITS = {"": 1, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
@@ -242,6 +246,16 @@ def workspace(value: object) -> int:
             f'{quoted(value)} is not a size; write bytes, "none", or KiB, MiB or GiB, as in "32MiB"'
         )
     return integer(int(found[1]) * _UNITS[found[2]], 0, _LARGEST_WORKSPACE)
+
+
+def setups(value: object) -> int:
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value.strip()):
+        value = int(value)
+    if not isinstance(value, str):
+        return integer(value, 1, _MOST_SETUPS)
+    if (count := NAMED_SETUPS.get(value.strip().lower())) is None:
+        raise ValueError(f'{quoted(value)} is not "fast", "precise" or a whole number')
+    return count
 
 
 def mask(value: object) -> int:

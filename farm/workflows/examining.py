@@ -9,7 +9,7 @@ from typing import NamedTuple
 from farm.cluster.child import Killed
 from farm.cluster.worker import Worker
 from farm.model.case import Case, Entry
-from farm.model.messages import Dump
+from farm.model.messages import Dump, Series
 from farm.model.result import Result
 
 __all__ = ["Examination", "Piece"]
@@ -36,7 +36,7 @@ class Examination:
             return
         with tempfile.TemporaryDirectory(prefix="farm-dump-") as folder:
             try:
-                reply, _ = worker.children[0].ask(Dump(case, folder), worker.settings.timeout_s)
+                (reply,) = worker.children[0].ask(Series((Dump(case, folder),))).replies
                 if reply.setback:
                     yield reply.setback.message
             except Killed as killed:

@@ -43,13 +43,15 @@ class Order:
     instance_index: int | None = None
     include_disabled: bool = False
     command: str = "submit"
+    setups: int | str | None = None
+    """In place of the job's."""
 
     def job(self) -> Job:
         own = names_in(b64decode(self.shipped)) if self.shipped else []
         job = read_job(self.job_path, backends.catalogue(), self.job_text, own)
         if not self.verify and not self.time:
             raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
-        return job
+        return job if self.setups is None else job.with_setups(self.setups)
 
     def plan(self, job: Job, kind: DeviceKind) -> Plan:
         filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled

@@ -87,6 +87,7 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
         "--instance-index": order.instance_index not in (None, run.instance_index),
         "--include-disabled": order.include_disabled and not run.include_disabled,
         "--baseline": order.baseline not in (None, run.baseline),
+        "--setups": order.setups is not None and job.settings.setups != run.settings.setups,
         "--no-verify": run.settings.verify and not order.verify,
         "--no-time": run.settings.time and not order.time,
         **{f"--label {quoted(k)}": run.labels.get(k) != v for k, v in order.labels.items()},

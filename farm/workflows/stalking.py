@@ -10,7 +10,7 @@ from farm.cluster.child import Child, Killed
 from farm.cluster.worker import Worker
 from farm.model.case import Case
 from farm.model.hunt import Ground, Sighting, Tally
-from farm.model.messages import Reply, Screening
+from farm.model.messages import Answers, Reply, Screen, Series
 from farm.model.result import FAILING, Setback, Status
 from farm.model.settings import DeviceKind
 from farm.spec.axes import Axis
@@ -73,7 +73,7 @@ class Search:
             seen.tally.drawn += len(batch)
             for child in worker.children:
                 cases = [draw.case for draw in batch]
-                replies = _screen(child, cases, worker.settings.timeout_s, draw_ahead, deadline)
+                replies = _screen(child, cases, draw_ahead, deadline)
                 for draw, reply in zip(batch, replies, strict=False):
                     _note(seen, child, draw.case, reply)
                     if reply.kernels:
@@ -93,26 +93,26 @@ class Pursuit:
         children = {child.environment: child for child in worker.children}
         seconds = min(_SHRINKING_SECONDS, _ALL_SHRINKING_SECONDS / len(self.groups))
         for number, group in self.groups.items():
-            child, timeout = children[group[0].fingerprint.environment], worker.settings.timeout_s
-            if confirmed := _confirm(child, group, timeout):
-                yield number, Quarry(confirmed, _shrunk(child, confirmed, timeout, seconds))
+            child = children[group[0].fingerprint.environment]
+            if confirmed := _confirm(child, group):
+                yield number, Quarry(confirmed, _shrunk(child, confirmed, seconds))
 
 
-def _confirm(child: Child, group: Sequence[Sighting], timeout: float) -> Sighting | None:
+def _confirm(child: Child, group: Sequence[Sighting]) -> Sighting | None:
     for sighting in group:
         child.stop()
         for _ in range(_CONFIRMING_TRIES):
-            if again := _failure_of(child, sighting.case, timeout):
+            if again := _failure_of(child, sighting.case):
                 return again
     return None
 
 
-def _shrunk(child: Child, sighting: Sighting, timeout: float, seconds: float) -> Sighting:
+def _shrunk(child: Child, sighting: Sighting, seconds: float) -> Sighting:
     """It keeps its check and its kernel, or it might turn into another fault."""
     deadline, found = time.monotonic() + seconds, {sighting.case: sighting}
 
     def still_fails(case: Case) -> bool:
-        again = _failure_of(child, case, timeout) if time.monotonic() < deadline else None
+        again = _failure_of(child, case) if time.monotonic() < deadline else None
         if again and again.signature == sighting.signature:
             found[case] = again
         return case in found
@@ -120,14 +120,13 @@ def _shrunk(child: Child, sighting: Sighting, timeout: float, seconds: float) ->
     return found[shrink(sighting.case, still_fails)]
 
 
-def _failure_of(child: Child, case: Case, timeout: float) -> Sighting | None:
-    return _sighting(child, case, _screen(child, [case], timeout)[0])
+def _failure_of(child: Child, case: Case) -> Sighting | None:
+    return _sighting(child, case, _screen(child, [case])[0])
 
 
 def _screen(
     child: Child,
     cases: Sequence[Case],
-    timeout: float,
     meanwhile: Callable[[], object] = lambda: None,
     deadline: float = math.inf,
 ) -> list[Reply]:
@@ -136,14 +135,10 @@ def _screen(
     while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
         rest = cases[len(replies) :]
         try:
-            reply, _ = child.ask(Screening(tuple(rest)), timeout, meanwhile)
+            answers = child.ask(Series(tuple(map(Screen, rest))), meanwhile)
         except Killed as killed:
-            reply = Reply(Setback(Status.CRASH, str(killed)))
-        if reply.setback:
-            # The process took the replies before this one with it.
-            replies += [*_screen(child, rest[: child.position], timeout), reply]
-        else:
-            replies += reply.each
+            answers = Answers((Reply(Setback(Status.CRASH, str(killed))),), killed.position)
+        replies += [*_screen(child, rest[: answers.first]), *answers.replies]
     return replies
 
 

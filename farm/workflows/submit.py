@@ -31,6 +31,7 @@ def submit(
     resume: str | None = None,
     instance_index: int | None = None,
     include_disabled: bool = False,
+    setups: int | str | None = None,
 ) -> Run:
     """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
     order = Order(
@@ -47,6 +48,7 @@ def submit(
         resume=resume,
         instance_index=instance_index,
         include_disabled=include_disabled,
+        setups=setups,
     )
     return carry_out(order, observer or Observer())
 

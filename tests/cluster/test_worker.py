@@ -15,7 +15,6 @@ from farm.cluster.child import Child
 from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, Unfit, UserError
-from farm.model.messages import SetUp
 from farm.model.settings import Environment, Settings
 from tests.support.benches import make_case
 from tests.support.commands import processes_with, wait_until
@@ -58,29 +57,72 @@ def test_a_crash_or_hang_costs_that_case_in_that_environment_alone(
     assert [len(result.replicates) for result in results] == [3, 3, 3, 0, 3, 3]
 
 
-def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(monkeypatch):
-    worker, asked, ask = start_worker(Environment("a"), Environment("b"), setups=2), [], Child.ask
+def set_ups_in_order(results):
+    made = ((each.unix_time, result) for result in results for each in result.replicates)
+    return [f"{r.environment}{r.entry.case.m}" for _, r in sorted(made, key=lambda each: each[0])]
 
-    def noting(child, request, seconds):
-        if isinstance(request, SetUp):
-            asked.append(f"{child.environment}{request.case.m}")
-        return ask(child, request, seconds)
 
-    monkeypatch.setattr(Child, "ask", noting)
+@pytest.fixture
+def unhurried(monkeypatch):
     monkeypatch.setattr("farm.cluster.worker._OVERDUE_SECONDS", math.inf)
-    worker.run(chunk(1, 2))
-    assert asked == ["b1", "a1", "a2", "b2", "a1", "b1", "b2", "a2"]
+    monkeypatch.setattr("farm.cluster.trial._SERIES_SECONDS", math.inf)
 
 
-def test_with_three_environments_each_has_every_place_in_the_turn(monkeypatch):
-    worker, asked, ask = (
-        start_worker(*map(Environment, "abc"), setups=6, verify=False),
-        [],
-        Child.ask,
+def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(unhurried):
+    results = start_worker(Environment("a"), Environment("b"), setups=2).run(chunk(1, 2))
+    assert set_ups_in_order(results) == ["b1", "a1", "a2", "b2", "a1", "b1", "b2", "a2"]
+
+
+def test_with_three_environments_each_has_every_place_in_the_turn():
+    worker = start_worker(*map(Environment, "abc"), setups=6, verify=False)
+    made = [each[0] for each in set_ups_in_order(run_all(worker, chunk(1)))]
+    assert all(sorted(made[place::3]) == list("aabbcc") for place in range(3))
+
+
+@pytest.mark.parametrize("seconds, messages", [(math.inf, 3), (0, 9)])
+def test_one_message_carries_a_round_as_far_as_time_allows(
+    unhurried, monkeypatch, seconds, messages
+):
+    worker, sent, ask = start_worker(Environment(), setups=2), [], Child.ask
+    monkeypatch.setattr("farm.cluster.trial._SERIES_SECONDS", seconds)
+    monkeypatch.setattr(Child, "ask", lambda *call: sent.append(call) or ask(*call))
+    assert set_ups_in_order(worker.run(chunk(1, 2, 3))) == [f"default{m}" for m in "123123"]
+    assert len(sent) == messages
+
+
+@pytest.mark.parametrize(
+    "fault, status",
+    [
+        ("one_wrong", "fail"),
+        ("segfault", "crash"),
+        ("is_killed", "crash"),
+        ("hangs", "timeout"),
+    ],
+)
+def test_a_fault_amid_one_message_belongs_to_its_own_case(unhurried, faulty_library, fault, status):
+    faulty = Environment("e", (str(faulty_library),), {"FAULT": fault, "FAULT_M": "3"})
+    results = run_all(start_worker(faulty, timeout_s=2), chunk(1, 2, 3, 4))
+    assert [result.status for result in results] == ["pass", "pass", status, "pass"]
+    assert [len(result.replicates) for result in results] == [3, 3, 0, 3]
+    assert not any(result.attempts for result in results if result.status == "pass")
+
+
+def test_what_an_earlier_case_printed_is_not_among_the_last_words(unhurried, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nfrom farm.measure import child\nreal = child.serve\n"
+        "def serve(bench, request):\n    os.write(1, b'm is %d' % request.case.m)\n"
+        "    return os._exit(1) if request.case.m == 2 else real(bench, request)\n"
+        "child.serve = serve\n"
     )
-    monkeypatch.setattr(Child, "ask", lambda c, *rest: asked.append(c.environment) or ask(c, *rest))
-    run_all(worker, chunk(1))
-    assert all(sorted(asked[place::3]) == list("aabbcc") for place in range(3))
+    _, crashed = run_all(start_worker(Environment(env={"PYTHONPATH": str(tmp_path)})), chunk(1, 2))
+    assert crashed.setback.message.endswith("its last output: m is 2")
+
+
+def test_the_timeout_counts_all_of_a_cases_requests_and_no_others(unhurried, faulty_library):
+    slow = Environment("slow", (str(faulty_library),), {"FAULT": "slow", "FAULT_M": "2"})
+    # A set-up sleeps for 0.13 s.
+    results = run_all(start_worker(slow, timeout_s=1, setups=10), chunk(1, 2, 3))
+    assert [result.status for result in results] == ["pass", "timeout", "pass"]
 
 
 def test_each_visit_has_new_processes():
@@ -169,9 +211,12 @@ def test_a_hung_child_and_its_forks_die_with_their_actor(faulty_library):
     assert wait_until(lambda: not processes_with(marker))
 
 
-def test_a_library_that_changes_during_the_run_ends_the_worker_after_its_results(compile_library):
-    library = compile_library("faulty_cblas.c", "libchanging.so")
-    worker = start_worker(Environment("e", (str(library),), {"FAULT": "exits", "FAULT_M": "1"}))
+@pytest.mark.parametrize("m", ["1", "2"])
+def test_a_library_that_changes_during_the_run_ends_the_worker_after_its_results(
+    unhurried, compile_library, m
+):
+    library = compile_library("faulty_cblas.c", f"libchanging{m}.so")
+    worker = start_worker(Environment("e", (str(library),), {"FAULT": "exits", "FAULT_M": m}))
     shutil.move(compile_library("faulty_cblas.c", "libother.so", "-O0"), library)
     assert [result.status for result in worker.run(chunk(1, 2))] == ["crash"]
     with pytest.raises(Unfit, match="changed during the run"):

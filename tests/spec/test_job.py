@@ -183,6 +183,18 @@ def test_a_lone_environment_gets_more_set_ups_on_a_gpu(write_job, top, on_gpu):
     assert (job.settings_on("gpu").setups, job.settings_on("cpu").setups) == (on_gpu, 3)
 
 
+@pytest.mark.parametrize("written, count", [('"fast"', 2), ('" Precise"', 6), ("9", 9), ('"9"', 9)])
+def test_set_ups_are_named_or_counted(write_job, written, count):
+    job, _ = plan_job(write_job(f'timing.setups = {written}\n[[suite]]\nname = "s"\n{SHAPE}'))
+    assert job.settings_on("gpu").setups == job.settings_on("cpu").setups == count
+
+
+@pytest.mark.parametrize("written", ['"quick"', '""', "0", "101", '"-1"', "2.5", "true", "[2]"])
+def test_other_set_ups_are_refused(write_job, written):
+    with pytest.raises(UserError, match="setups"):
+        plan_job(write_job(f'timing.setups = {written}\n[[suite]]\nname = "s"\n{SHAPE}'))
+
+
 def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
     cases = [each.case for each in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
     assert len(cases) > 2000
