@@ -1,59 +1,147 @@
-"""Wall time a case, verified and timed, and the difference between separate passes.
+"""What a verified time costs and how well it repeats, beside do_bench. Needs PyTorch and Triton.
 
-python benchmarks/speed.py [JOB] [--passes N]
+python benchmarks/speed.py passes cupti nightly [--job JOB] [--passes N] [--store DIR]
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from itertools import pairwise
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import combinations
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan
-from farm.model.result import Result
-from farm.workflows.results import load_results
-from farm.workflows.submit import Observer, submit
+from farm.model.settings import NAMED_SETUPS
+from farm.workflows.plan import plan_job
+from farm.workflows.results import load_results, load_runs
+
+HERE = Path(__file__).absolute().parent
+AGREES_ABOVE_US = 20
 
 
-class Stopwatch(Observer):
-    """From the moment when the environments are loaded to the last result."""
+@dataclass
+class Submitted:
+    rows: pd.DataFrame
+    output: str
+    whole_s: float
+    first_result_s: float
+    after_start_s: float
+    """From the moment when the environment is loaded to the last set-up."""
+    spent: pd.Series
+    """Seconds, by the probe's kinds of work."""
 
-    def started(self, manifest: Manifest, plan: Plan) -> None:
-        self.began = time.perf_counter()
 
-    def received(self, results: Sequence[Result]) -> None:
-        self.ended = time.perf_counter()
+def farm_submit(job, store, *options, preloaded=False):
+    """The real command, in processes of its own."""
+    with tempfile.NamedTemporaryFile() as log:
+        path = os.pathsep.join(filter(None, [str(HERE / "probe"), os.environ.get("PYTHONPATH")]))
+        probe = {"PYTHONPATH": path, "PROBE_LOG": log.name}
+        probe["PROBE_PRELOAD"] = str(job.absolute()) if preloaded else ""
+        command = [sys.executable, "-m", "farm", "submit", job, "--store", store, *options]
+        called = time.time()
+        done = subprocess.run(command, env=os.environ | probe, capture_output=True, text=True)
+        whole_s = time.time() - called
+        if done.returncode:
+            sys.exit(done.stdout + done.stderr)
+        spent = pd.read_csv(log.name, sep=" ", names=["kind", "s"]).groupby("kind")["s"].sum()
+    rows, run = load_results("latest", store=store), load_runs(store)[0][0]
+    ends = rows["replicates"].explode().dropna().str["unix_time"].groupby(level=0).max()
+    after_start_s = ends.max() - run.started_at.timestamp()
+    rows = rows.set_index("name")
+    return Submitted(rows, done.stdout, whole_s, ends.min() - called, after_start_s, spent)
 
 
-def main() -> None:
+def _peer(name, *arguments):
+    import peers
+
+    return getattr(peers, name)(*arguments)
+
+
+def peer(name, *arguments):
+    """A function of peers.py, in a process of its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_peer, name, *arguments).result()
+
+
+def cases_of(job):
+    return [entry.case for entry in plan_job(job, kind="gpu")[1].entries]
+
+
+def passes(options):
+    """The contenders take turns. In every other round, cuBLAS loads its kernels beforehand."""
+    cases = cases_of(options.job)
+    first = farm_submit(options.job, options.store, "--setups", "fast")
+    print(*first.rows.iloc[0][["device_name", "driver_version", "library_version"]])
+    found = {name: [] for name in ("do_bench", *NAMED_SETUPS)}
+    starts, fast = [], []
+    for number in range(options.passes):
+        preloaded = number % 2 == 1
+        found["do_bench"].append(peer("do_bench_pass", cases, preloaded))
+        for name in NAMED_SETUPS:
+            run = farm_submit(options.job, options.store, "--setups", name, preloaded=preloaded)
+            found[name].append((run.after_start_s, run.rows["time_us"]))
+            starts += [] if preloaded else [run.first_result_s]
+            fast += [run.spent / len(cases) * 1e3] if name == "fast" else []
+
+    print("\n| | ms a case, kernels loaded | loading included | between passes: median | p95 |")
+    for name, results in found.items():
+        walls = [seconds / len(cases) * 1e3 for seconds, _ in results]
+        times = [pd.Series(each) for _, each in results]
+        change = pd.concat((later / earlier - 1).abs() for earlier, later in combinations(times, 2))
+        cells = (", ".join(f"{each:.1f}" for each in walls[start::2]) for start in (1, 0))
+        print(f"| {name} |", " | ".join(cells), end=" | ")
+        print(f"{change.median():.2%} | {change.quantile(0.95):.2%} |")
+    print(f"\nStart to first result: {min(starts):.1f} to {max(starts):.1f} s;", end=" ")
+    print(f"{first.first_result_s:.1f} s in the pass before these")
+    for title, some in (("kernels loaded", fast[1::2]), ("loading included", fast[::2])):
+        spent = (f"{kind} {median(e[kind] for e in some):.1f}" for kind in ("measuring", "resting"))
+        print(f"fast, {title}, ms a case:", ", ".join(spent))
+
+
+def cupti(options):
+    ours = farm_submit(options.job, options.store, "--setups", "precise").rows["time_us"]
+    times, spent = peer("cupti", cases_of(options.job), NAMED_SETUPS["fast"])
+    theirs = pd.DataFrame(times).T
+    print("\nMicroseconds a call:")
+    print(theirs.assign(farm=ours).sort_values("farm").to_string(float_format="{:.2f}".format))
+    long = ours[theirs.index] > AGREES_ABOVE_US
+    for column, values in theirs.items():
+        share, gap = (ours / values - 1)[long], (ours - values)[~long]
+        print(f"farm against CUPTI, {column}: {share.min():+.1%} to {share.max():+.1%}", end=" ")
+        print(f"above {AGREES_ABOVE_US} µs; {gap.min():+.2f} to {gap.max():+.2f} µs below")
+    print("fast, the device's ms a case:", ", ".join(f"{k} {v:.1f}" for k, v in spent.items()))
+
+
+def nightly(options):
+    run = farm_submit(HERE.parent / "jobs" / "nightly.toml", options.store)
+    print(run.output)
+    print(f"The whole command: {run.whole_s:.1f} s, {run.after_start_s:.1f} s of it after start-up")
+    rest = {"all else, with Ray, pipes and Parquet": run.whole_s - run.spent.sum()}
+    for kind, seconds in (run.spent.to_dict() | rest).items():
+        print(f"  {kind}: {seconds:.1f} s, {seconds / run.whole_s:.1%}")
+    print("Noise: median {:.2%}, p95 {:.2%}".format(*run.rows["noise"].quantile([0.5, 0.95])))
+
+
+def main():
+    parts = {part.__name__: part for part in (passes, cupti, nightly)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", default=Path(__file__).with_name("speed.toml"))
-    parser.add_argument("--passes", type=int, default=3)
-    arguments = parser.parse_args()
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--job", type=Path, default=HERE / "speed.toml", help="Plain NN cases.")
+    parser.add_argument("--passes", type=int, default=4, choices=range(2, 101), metavar="N")
+    parser.add_argument("--store", type=Path, help="Default: a temporary one.")
+    options = parser.parse_args()
 
-    times = []
-    with tempfile.TemporaryDirectory() as store:
-        for _ in range(arguments.passes):
-            watch, called = Stopwatch(), time.perf_counter()
-            run = submit(arguments.job, store=store, observer=watch)
-            rows = load_results(run.run_id, store=store).set_index("name")
-            a_case = (watch.ended - watch.began) / len(rows)
-            print(
-                f"start-up {watch.began - called:.1f} s, then {a_case * 1e3:.0f} ms a case.",
-                end=" ",
-            )
-            print(run.summary.headline)
-            times.append(rows["time_us"])
-    shown = ["time_us", "tflops", "gbps", "noise", "host_us", "sm_clock_mhz", "throttle_reasons"]
-    print(rows[[*shown, "wall_s"]].to_string(float_format="{:.3f}".format))
-    print(*rows.iloc[0][["device_name", "driver_version", "library_name", "library_version"]])
-    if len(times) > 1:
-        change = pd.concat((later / earlier - 1).abs() for earlier, later in pairwise(times))
-        print(f"between passes: median {change.median():.1%}, p95 {change.quantile(0.95):.1%}")
+    with tempfile.TemporaryDirectory() as folder:
+        options.store = options.store or Path(folder)
+        for name in options.parts:
+            parts[name](options)
 
 
 if __name__ == "__main__":

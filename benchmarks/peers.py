@@ -1,0 +1,102 @@
+"""What speed.py holds the farm against: Triton's do_bench, and CUPTI through PyTorch's profiler."""
+
+import time
+from collections import Counter
+from statistics import median
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from farm.measure.operands import timed_contents
+from farm.measure.requests import serve
+from farm.measure.stack import load_stack
+from farm.model.messages import SetUp, Start, Verify
+from farm.model.settings import Environment, Settings
+from farm.model.watch import Watch
+
+TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+OUR_KERNELS = {
+    "compare": "the float64 reference",
+    **dict.fromkeys(("fill", "digest", "seal"), "fills and guards"),
+    **dict.fromkeys(("weigh", "any_nonzero"), "checksums"),
+    **dict.fromkeys(("sweep", "churn", "stall"), "flushes and calibration"),
+}
+
+
+def matmul(case):
+    """PyTorch is row-major, so this makes the very call of a column-major NN case."""
+    a, b = (
+        torch.randn(shape, dtype=TYPES[case.dtype], device="cuda")
+        for shape in ((case.k, case.m), (case.n, case.k))
+    )
+    return lambda: torch.matmul(b, a)
+
+
+def do_bench_pass(cases, preloaded):
+    """The seconds that all cases take, and each one's microseconds."""
+    from triton.testing import do_bench
+
+    for case in cases if preloaded else ():
+        matmul(case)()
+    torch.cuda.current_blas_handle()
+    do_bench(lambda: torch.randn(1, device="cuda"), warmup=1, rep=1)
+    began = time.perf_counter()
+    times = {case.name: 1e3 * do_bench(matmul(case), return_mode="median") for case in cases}
+    return time.perf_counter() - began, times
+
+
+def durations(work):
+    """The name and microseconds of all that the device does for `work`, in order."""
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+        work()
+        torch.cuda.synchronize()
+    events = (each for each in profiler.events() if each.device_type.name == "CUDA")
+    ordered = sorted(events, key=lambda each: each.time_range.start)
+    return [(each.name, each.time_range.elapsed_us()) for each in ordered]
+
+
+def cold_microseconds(bench, launch):
+    """The median of five launches, each after a rest and a flush."""
+
+    def work():
+        for _ in range(5):
+            time.sleep(0.01)
+            bench.device.flush_cache()
+            bench.device.synchronize()
+            launch()
+            torch.cuda.synchronize()
+
+    sums = []
+    launch()
+    torch.cuda.synchronize()
+    for name, microseconds in durations(work):
+        sums.append(0.0 if name == "sweep" else sums.pop() + microseconds)
+    return median(sums)
+
+
+def cupti(cases, setups):
+    """Kernel durations a call, by case; and the device's milliseconds a case, by kind of work."""
+    start = Start(Environment(), Settings(), ("cublas",), slot=0, memory_share=0.5)
+    bench = load_stack(start, Watch())["cublas"]
+    times = {}
+    for case in cases:
+        operands, count = bench.place(case, 0), bench.launches(case)
+        timed_contents(0, case).write(bench.device, operands)
+        calls = [bench.backend.bind(case, operands.copy(each)) for each in range(count)]
+        bench.run(calls[:1])
+        times[case.name] = {
+            "in the graph": cold_microseconds(bench, bench.capture(calls).launch) / count,
+            "alone": cold_microseconds(bench, calls[0].launch),
+            "torch.matmul": cold_microseconds(bench, matmul(case)),
+        }
+
+    def measure_all():
+        for case in cases:
+            digest = serve(bench, Verify(case)).verification.digest
+            for number in range(setups):
+                serve(bench, SetUp(case, number, digest))
+
+    spent = Counter()
+    for name, microseconds in durations(measure_all):
+        spent[OUR_KERNELS.get(name, "cuBLAS")] += microseconds / 1e3 / len(cases)
+    return times, spent

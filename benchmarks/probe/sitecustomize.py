@@ -1,0 +1,54 @@
+"""Notes where a run's time goes, in the processes that have this folder on their path.
+
+Each line of the file $PROBE_LOG is a kind of work and its seconds. If $PROBE_PRELOAD names a job,
+each of its cases is called once while the environment loads.
+"""
+
+import os
+import sys
+import time
+
+_BEGAN = time.perf_counter()
+
+
+def _note(kind, began):
+    os.write(_log, f"{kind} {time.perf_counter() - began}\n".encode())
+
+
+def _noted(kind, function):
+    def noted(*arguments):
+        began = time.perf_counter()
+        answer = function(*arguments)
+        _note(kind, began)
+        return answer
+
+    return noted
+
+
+def _preload(benches, job):
+    from farm.workflows.plan import plan_job
+
+    for entry in plan_job(job, kind="gpu")[1].entries:
+        bench = benches[entry.case.backend]
+        bench.run([bench.backend.bind(entry.case, bench.place(entry.case))])
+
+
+def _probe_child():
+    from farm.measure import child
+
+    load_stack = child.load_stack
+
+    def load(*arguments):
+        benches = load_stack(*arguments)
+        if job := os.environ.get("PROBE_PRELOAD"):
+            _preload(benches, job)
+        _note("loading", _BEGAN)
+        return benches
+
+    child.load_stack, child.serve = load, _noted("measuring", child.serve)
+    child.Rests.take = _noted("resting", child.Rests.take)
+
+
+if any(word.endswith("launch.py") for word in sys.orig_argv):
+    _log = os.open(os.environ["PROBE_LOG"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    _probe_child()
