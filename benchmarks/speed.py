@@ -32,10 +32,14 @@ class Submitted:
     output: str
     whole_s: float
     first_result_s: float
+    start_s: float
     after_start_s: float
     """From the moment when the environment is loaded to the last set-up."""
+    run_s: float
+    """From that moment until the last row is stored."""
     spent: pd.Series
-    """Seconds, by the probe's kinds of work."""
+    """Seconds after start-up, by the probe's kinds of work."""
+    loading_s: float
 
 
 def farm_submit(job, store, *options, preloaded=False):
@@ -50,12 +54,21 @@ def farm_submit(job, store, *options, preloaded=False):
         whole_s = time.time() - called
         if done.returncode:
             sys.exit(done.stdout + done.stderr)
-        spent = pd.read_csv(log.name, sep=" ", names=["kind", "s"]).groupby("kind")["s"].sum()
+        noted = pd.read_csv(log.name, sep=" ", index_col=0, header=None)[1]
     rows, run = load_results("latest", store=store), load_runs(store)[0][0]
     ends = rows["replicates"].explode().dropna().str["unix_time"].groupby(level=0).max()
-    after_start_s = ends.max() - run.started_at.timestamp()
-    rows = rows.set_index("name")
-    return Submitted(rows, done.stdout, whole_s, ends.min() - called, after_start_s, spent)
+    started = run.started_at.timestamp()
+    return Submitted(
+        rows.set_index("name"),
+        done.stdout,
+        whole_s,
+        first_result_s=ends.min() - called,
+        start_s=started - called,
+        after_start_s=ends.max() - started,
+        run_s=run.finished_at.timestamp() - started,
+        spent=noted.iloc[1:].groupby(level=0).sum(),
+        loading_s=noted.iloc[0],
+    )
 
 
 def _peer(name, *arguments):
@@ -122,11 +135,18 @@ def cupti(options):
 def nightly(options):
     run = farm_submit(HERE.parent / "jobs" / "nightly.toml", options.store)
     print(run.output)
-    print(f"The whole command: {run.whole_s:.1f} s, {run.after_start_s:.1f} s of it after start-up")
-    rest = {"all else, with Ray, pipes and Parquet": run.whole_s - run.spent.sum()}
-    for kind, seconds in (run.spent.to_dict() | rest).items():
+    print(f"The whole command: {run.whole_s:.1f} s")
+    parts = {
+        "start-up: imports, the plan and Ray": run.start_s - run.loading_s,
+        "start-up: loading": run.loading_s,
+        **run.spent,
+        "Ray, pipes and Parquet during the run": run.run_s - run.spent.sum(),
+        "the summary, and stopping Ray": run.whole_s - run.start_s - run.run_s,
+    }
+    for kind, seconds in parts.items():
         print(f"  {kind}: {seconds:.1f} s, {seconds / run.whole_s:.1%}")
     print("Noise: median {:.2%}, p95 {:.2%}".format(*run.rows["noise"].quantile([0.5, 0.95])))
+    print(f"Lowest clock: {run.rows['sm_clock_mhz'].min()} MHz")
 
 
 def main():

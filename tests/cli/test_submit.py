@@ -95,6 +95,15 @@ def test_a_skipped_half_is_said_in_the_rows(write_job, tmp_path, flag, verified)
     assert (row["time_us"] is None, row["digest"] is None) == (verified, not verified)
 
 
+def test_the_option_sets_the_set_ups_in_place_of_the_job(write_job, tmp_path):
+    job = write_job('timing.setups = 5\n[[suite]]\nname = "s"\nshape = "8x8x8"')
+    refused = farm("submit", job, "--store", tmp_path, "--setups", "quick", *CPU)
+    assert refused.returncode == 2 and '--setups: "quick" is not "fast"' in refused.stderr
+    assert farm("submit", job, "--store", tmp_path, "--setups", "fast", *CPU).returncode == 0
+    (row,) = farm_json("results", "--store", tmp_path)
+    assert len(row["replicates"]) == 2
+
+
 def test_a_run_that_checked_nothing_exits_3_and_lists_why(write_job, tmp_path):
     job = write_job("""
         suite = [

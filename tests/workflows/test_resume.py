@@ -60,6 +60,7 @@ def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_li
         (f'fleet.skus = "CPU"\n{text}', {}, "has changed, in: fleet.skus"),
         (text.replace("fast", "slow"), {}, "has changed, in: a value of env"),
         (text, {"keywords": "f32"}, "began without this -k"),
+        (text, {"setups": "precise"}, "began without this --setups"),
         (text, {"verify": False}, "began without this --no-verify"),
     ):
         job.path.write_text(written)
