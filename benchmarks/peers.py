@@ -38,8 +38,8 @@ def do_bench_pass(cases, preloaded):
 
     for case in cases if preloaded else ():
         matmul(case)()
-    torch.cuda.current_blas_handle()
     do_bench(lambda: torch.randn(1, device="cuda"), warmup=1, rep=1)
+    torch.cuda.current_blas_handle()
     began = time.perf_counter()
     times = {case.name: 1e3 * do_bench(matmul(case), return_mode="median") for case in cases}
     return time.perf_counter() - began, times

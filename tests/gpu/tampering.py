@@ -96,7 +96,8 @@ _OTHER_CALLS = {
     "none": lambda case: case,
     "drops_last_term": lambda case: case._replace(k=case.k - 1),
     "ignores_alpha": lambda case: case._replace(alpha=1.0),
-    "reads_c": lambda case: case._replace(beta=case.beta or 0.5),
+    # With alpha = 0, k = 0 keeps cuBLAS from a fault of its own, which is to read A and B.
+    "reads_c": lambda case: case._replace(beta=case.beta or 0.5, k=case.k if case.alpha else 0),
     "reads_ab": lambda case: case._replace(alpha=case.alpha or 1e-20),
     "unwritten": lambda case: None,
     "last_column_unwritten": lambda case: case._replace(n=case.n - 1),
