@@ -38,8 +38,8 @@ class Submitted:
     run_s: float
     """From that moment until the last row is stored."""
     spent: pd.Series
-    """Seconds after start-up, by the probe's kinds of work."""
-    loading_s: float
+    """Seconds, by the probe's kinds of work."""
+    first_load_s: float
 
 
 def farm_submit(job, store, *options, preloaded=False):
@@ -66,8 +66,8 @@ def farm_submit(job, store, *options, preloaded=False):
         start_s=started - called,
         after_start_s=ends.max() - started,
         run_s=run.finished_at.timestamp() - started,
-        spent=noted.iloc[1:].groupby(level=0).sum(),
-        loading_s=noted.iloc[0],
+        spent=noted.groupby(level=0).sum(),
+        first_load_s=noted[["loading"]].iloc[0],
     )
 
 
@@ -136,11 +136,13 @@ def nightly(options):
     run = farm_submit(HERE.parent / "jobs" / "nightly.toml", options.store)
     print(run.output)
     print(f"The whole command: {run.whole_s:.1f} s")
+    starting = run.spent["planning"] + run.first_load_s
     parts = {
-        "start-up: imports, the plan and Ray": run.start_s - run.loading_s,
-        "start-up: loading": run.loading_s,
-        **run.spent,
-        "Ray, pipes and Parquet during the run": run.run_s - run.spent.sum(),
+        "imports and the plan": run.spent["planning"],
+        "starting and ending the measuring processes": run.spent[["loading", "ending"]].sum(),
+        **run.spent[["measuring", "resting"]],
+        "starting Ray and its actor": run.start_s - starting,
+        "Ray, pipes and Parquet during the run": run.run_s - (run.spent.sum() - starting),
         "the summary, and stopping Ray": run.whole_s - run.start_s - run.run_s,
     }
     for kind, seconds in parts.items():

@@ -49,6 +49,20 @@ def _probe_child():
     child.Rests.take = _noted("resting", child.Rests.take)
 
 
-if any(word.endswith("launch.py") for word in sys.orig_argv):
+def _probe_actor():
+    from farm.cluster.child import Child
+
+    Child.stop = _noted("ending", Child.stop)
+
+
+def _probe_submitter():
+    import ray
+
+    init = ray.init
+    ray.init = lambda **options: _note("planning", _BEGAN) or init(**options)
+
+
+_PROBES = {"launch.py": _probe_child, "default_worker.py": _probe_actor, "submit": _probe_submitter}
+for _name in _PROBES.keys() & {word.rpartition("/")[2] for word in sys.orig_argv}:
     _log = os.open(os.environ["PROBE_LOG"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    _probe_child()
+    _PROBES[_name]()
