@@ -25,7 +25,9 @@ from farm.model.settings import HIDDEN, Environment
 from farm.model.spelling import on_one_line, quoted
 from farm.model.watch import Watch
 
-__all__ = ["MOST_KILLS", "Child", "Killed"]
+__all__ = ["ENDS_PROCESS", "MOST_KILLS", "Child", "Killed"]
+
+ENDS_PROCESS = (Status.CRASH, Status.TIMEOUT)
 
 _LAUNCHER = Path(__file__).parents[1] / "measure" / "launch.py"
 
@@ -161,7 +163,7 @@ class Child:
             crash = Setback(Status.CRASH, cause + self._last_words())
             answers = Answers((Reply(crash),), self._watch.position)
         setback = answers.replies[-1].setback
-        if setback and setback.status in (Status.CRASH, Status.TIMEOUT):
+        if setback and setback.status in ENDS_PROCESS:
             self.stop()
         return replace(answers, replies=tuple(map(self._without_secrets, answers.replies)))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from farm.cluster.trial import Trial
 from farm.model.case import Case
-from farm.model.messages import Count, SetUp, Verify
+from farm.model.messages import Count, Verify
 from farm.model.result import FAILING, Check, Instance, Result, Status, Sweep
 from farm.model.settings import Settings
 from farm.model.spelling import listed
@@ -39,7 +39,7 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
             twins[index] = timed[_launched(trial)]
             continue
         for number in range(_SCREENING_SETUPS if settings.time else 1):
-            trial.advance(SetUp(instance, number, trial.digest))
+            trial.advance(trial.set_up(instance, number))
         if not trial.result.setback:
             timed[_launched(trial)] = instance.algo
 
@@ -77,7 +77,7 @@ def _confirm(rivals: list[tuple[Trial, Case]], settings: Settings) -> list[tuple
     for number in range(_FRESH_SETUPS):
         for trial, case in rivals[:: 1 if number % 2 else -1]:
             trial.library_s = 0.0
-            trial.advance(SetUp(case, settings.setups + number, trial.digest))
+            trial.advance(trial.set_up(case, settings.setups + number))
     return [
         tuple(each.time_us for each in trial.result.replicates[count:])
         for (trial, _), count in zip(rivals, earlier, strict=True)

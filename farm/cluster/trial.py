@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from farm.cluster.child import MOST_KILLS, Child, Killed
 from farm.cluster.health import Sentry
 from farm.model.attempt import LOST, Attempt, Purpose
-from farm.model.messages import Answers, Reply, Request, Series
+from farm.model.case import Case
+from farm.model.messages import Answers, Reply, Request, Series, SetUp
 from farm.model.result import Result, Setback, Status
 
 __all__ = ["Courier", "Step", "Trial"]
@@ -25,9 +26,10 @@ class Trial:
     """What it has used of its timeout."""
     last: Reply = Reply()  # noqa: RUF009 (frozen)
 
-    @property
-    def digest(self) -> int | None:
-        return self.result.verification.digest if self.result.verification else None
+    def set_up(self, case: Case, number: int) -> SetUp:
+        verification, earlier = self.result.verification, self.result.replicates
+        digest = verification.digest if verification else None
+        return SetUp(case, number, digest, earlier[-1].time_us if earlier else 0.0)
 
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""

@@ -4,9 +4,8 @@ import time
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
-from farm.cluster.child import Child
+from farm.cluster.child import ENDS_PROCESS, Child
 from farm.cluster.health import Sentry
 from farm.cluster.sweep import sweep
 from farm.cluster.trial import Courier, Step, Trial
@@ -14,8 +13,8 @@ from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
 from farm.model.fingerprint import Fingerprint
 from farm.model.fleet import Health
-from farm.model.messages import SetUp, Start, Verify
-from farm.model.result import Result, Status
+from farm.model.messages import Start, Verify
+from farm.model.result import Result
 from farm.model.settings import DeviceKind, Environment, Settings
 
 __all__ = ["Worker"]
@@ -127,7 +126,9 @@ class Worker:
         """The first case takes its next step. Returns its results if it has none left."""
         courses, first = self._unfinished, self._unfinished[0]
         if first.due:
-            self._take_steps([first] if overdue else list(courses))
+            # Nothing may come between the set-ups of a turn, which are compared as a pair.
+            alone = overdue or len(self.children) > 1
+            self._take_steps([first] if alone else [each for each in courses if each.due])
             return []
         try:
             first.due = next(first.turns)
@@ -138,18 +139,14 @@ class Worker:
         return []
 
     def _take_steps(self, courses: list[_Course]) -> None:
-        """The next one, and those after it that are for the same process."""
-        child = courses[0].due[0][0].child
-        waiting = ((course, step) for course in courses for step in course.due)
-        owners, steps = zip(
-            *takewhile(lambda each: each[1][0].child is child, waiting), strict=True
-        )
+        """The next step of each, in one message."""
+        steps = [course.due[0] for course in courses]
         done = self._courier.deliver(steps)
         for position in done:
-            del owners[position].due[0]
+            del courses[position].due[0]
         # A case that ended its process goes first: its row would be lost if no other starts.
-        if steps[done[-1]][0].result.status in (Status.CRASH, Status.TIMEOUT):
-            self._unfinished.rotate(-self._unfinished.index(owners[done[-1]]))
+        if steps[done[-1]][0].result.status in ENDS_PROCESS:
+            self._unfinished.rotate(-self._unfinished.index(courses[done[-1]]))
 
     def _turns(self, position: int, entry: Entry, children: list[Child]) -> _Turns:
         settings, case, courier = self.settings, entry.case, self._courier
@@ -179,7 +176,7 @@ class Worker:
             if case.kind == "contract" or all(trial.result.setback for trial in trials):
                 break
             sound = (trial for trial in in_turn(number) if not trial.result.setback)
-            yield [(trial, SetUp(case, number, trial.digest)) for trial in sound]
+            yield [(trial, trial.set_up(case, number)) for trial in sound]
         for trial in trials if sweeps and not self._visit else ():
             sweep(trial, case, settings)
         return [trial.result for trial in trials]

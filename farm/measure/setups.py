@@ -46,7 +46,7 @@ def set_up(bench: Bench, request: SetUp) -> Reply:
         timed.write(device, operands)
         for call in calls:
             call.ingest()
-    replicate = time_graph(bench, case, operands, timed, calls, graph)
+    replicate = time_graph(bench, case, operands, timed, calls, graph, request.last_us)
     if dense := [call.dense for call in calls if call.dense]:
         replicate = replace(replicate, dense_us=_time_dense(bench, case, operands, timed, dense))
     return replace(reply, replicate=replicate)

@@ -18,8 +18,11 @@ __all__ = ["time_graph"]
 _SAMPLING_US = 2_000
 _FEWEST_SAMPLES = 3
 _MOST_SAMPLES = {"gpu": 3, "cpu": 7}
-# An interruption is lost in a replay this long, so it is the only one. A CPU's are far longer.
-_ONE_SAMPLE_US = {"gpu": 1_000, "cpu": 10_000}
+# An interruption is lost in a replay this long, so it is the only one.
+_ONE_SAMPLE_US = 10_000
+# A GPU is seldom interrupted, so there this will do. It is judged by the case's last set-up: an
+# interrupted replay must not be what makes itself the only one.
+_ONE_GPU_SAMPLE_US = 1_000
 
 # All is queued behind a stall this long, so that no mark waits for the host.
 _HEAD_START_US = 100
@@ -35,6 +38,7 @@ def time_graph(
     contents: Contents,
     calls: Sequence[Call],
     graph: Graph,
+    last_us: float = 0.0,
 ) -> Replicate:
     """`operands` hold `contents`, and the graph has been replayed once."""
     device, in_library = bench.device, bench.watch.in_library
@@ -64,7 +68,8 @@ def time_graph(
         return [device.microseconds(*pair) for pair in marks]
 
     replays = replay(1)
-    if replays[0] < _ONE_SAMPLE_US[device.kind]:
+    known_long = device.kind == "gpu" and last_us * len(calls) >= _ONE_GPU_SAMPLE_US
+    if replays[0] < _ONE_SAMPLE_US and not known_long:
         wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MOST_SAMPLES[device.kind])
         replays += replay(max(_FEWEST_SAMPLES, wanted) - 1)
     telemetry = device.telemetry()

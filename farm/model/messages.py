@@ -95,6 +95,8 @@ class SetUp:
     case: Case
     number: int
     digest: int | None
+    last_us: float = 0.0
+    """The time of a call in the case's last set-up, if it has had one."""
 
 
 Request = Verify | Screen | Dump | Count | SetUp

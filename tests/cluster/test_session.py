@@ -11,8 +11,9 @@ import pytest
 import ray
 
 from farm.cluster import hiring
+from farm.cluster.embedded import embedded_ray
 from farm.cluster.hiring import hire
-from farm.cluster.session import Capacity, embedded_ray
+from farm.cluster.session import Capacity
 from farm.model.case import Entry
 from farm.model.settings import Environment, Settings
 from farm.workflows.submit import submit

@@ -73,6 +73,13 @@ def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(unhurried
     assert set_ups_in_order(results) == ["b1", "a1", "a2", "b2", "a1", "b1", "b2", "a2"]
 
 
+def test_a_pair_is_never_left_half_done_for_another_case(unhurried, monkeypatch):
+    worker, sent, ask = start_worker(Environment("a"), Environment("b")), [], Child.ask
+    monkeypatch.setattr(Child, "ask", lambda *call: sent.append(call[1].requests) or ask(*call))
+    worker.run(chunk(1, 2))
+    assert [[each.case.m for each in message] for message in sent] == [[1], [1], [2], [2]] * 4
+
+
 def test_with_three_environments_each_has_every_place_in_the_turn():
     worker = start_worker(*map(Environment, "abc"), setups=6, verify=False)
     made = [each[0] for each in set_ups_in_order(run_all(worker, chunk(1)))]

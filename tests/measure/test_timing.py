@@ -66,6 +66,16 @@ def test_a_library_far_slower_than_expected_is_sampled_once(faulty):
     assert len(replicate.samples_us) == 1
 
 
+@pytest.mark.parametrize("last_us, samples", [(0, 3), (12.5, 3), (40, 1)])
+def test_a_gpus_interrupted_replay_is_not_the_only_sample(openblas, monkeypatch, last_us, samples):
+    case, replays = make_case(), iter([1280, 400, 400])
+    monkeypatch.setattr(openblas.device, "kind", "gpu")
+    monkeypatch.setattr(openblas.device, "microseconds", lambda *_: next(replays))
+    monkeypatch.setattr(Calibrator, "reading", lambda self: None)
+    replicate = serve(openblas, SetUp(case, 0, None, last_us)).replicate
+    assert replicate.samples_us == (40, 12.5, 12.5)[:samples]
+
+
 def test_without_timing_the_graph_is_still_checked_and_named(openblas):
     reply = measure(with_settings(openblas, time=False), make_case(dtype="bf16"))
     assert reply.replicate is None

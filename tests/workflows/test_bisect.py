@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from farm.cluster.embedded import embedded_ray
 from farm.cluster.releases import releases_between
-from farm.cluster.session import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.bisect import bisect
 from farm.workflows.replay import replay
