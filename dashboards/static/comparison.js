@@ -26,8 +26,10 @@ farm.attempt(async () => {
   const data = await farm.load(name);
   const severity = (row) => VERDICTS.indexOf(row.verdict) - (row.gates ? VERDICTS.length : 0);
   const distance = (row) => Math.abs(Math.log(row.ratio ?? 1));
+  // Of two that may or may not have changed, the slower is the worse.
+  const gravity = (row) => (row.verdict === "inconclusive" ? Math.log(row.ratio ?? 1) : distance(row));
   const cases = (await farm.unpack(data.cases)).sort(
-    (one, other) => severity(one) - severity(other) || distance(other) - distance(one),
+    (one, other) => severity(one) - severity(other) || gravity(other) - gravity(one),
   );
 
   const caseLink = ({ case_id: id, run_id: run, environment: env, sku, card }) =>

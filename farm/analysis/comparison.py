@@ -158,6 +158,8 @@ class Comparison:
         verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]
         if unverified := len(verified) - verified.sum():
             notes.append(f"{unverified:,} not verified on both sides")
+        if untimed := cases["ratio"].loc[self._flagged(Flag.INCONCLUSIVE)].isna().sum():
+            notes.append(f"{untimed:,} not timed on both sides")
         if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
             notes.append("on a CPU, not a GPU")
         return "; ".join(notes)

@@ -59,7 +59,11 @@ class Qualification:
         counts = ", ".join(
             f"{verdicts.count(word)} {word}" for word in _EXIT_CODES if word in verdicts
         )
-        return f"{self.policy.name}: {self.verdict} ({counted(len(verdicts), 'SKU')}: {counts})."
+        compared = [sku.comparison.cases for sku in self.skus if sku.comparison]
+        untimed = self.verdict == "pass" and any(each["ratio"].isna().all() for each in compared)
+        caveat = "; times were not compared" if untimed else ""
+        skus = counted(len(verdicts), "SKU")
+        return f"{self.policy.name}: {self.verdict} ({skus}: {counts}){caveat}."
 
 
 def did_not_run(pattern: str, why: str) -> SkuVerdict:

@@ -40,6 +40,8 @@ class Summary:
     issues: list[IssueReport]
     complete: bool
     """Every planned row came, and something passed in every environment on every SKU."""
+    finished: bool = True
+    """The same, where a failure counts as a pass does."""
 
     @property
     def headline(self) -> str:
@@ -102,7 +104,10 @@ def summarize(
     failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
     by_suite = status_counts(rows, ["suite", "environment"])
     by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
-    return Summary(code, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete)
+    finished = complete or not (missing or _idle(rows, passed | failing))
+    return Summary(
+        code, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete, finished
+    )
 
 
 def _idle(rows: pd.DataFrame, passed: "pd.Series[bool]") -> list[str]:

@@ -128,7 +128,7 @@ def _named(stacks: Sequence[_Stack]) -> Iterator[tuple[_Stack, Version]]:
         details = [variables, several_runtimes and runtime and f"CUDA {runtime}"]
         version = Version(
             ", ".join(dict.fromkeys(map(_library_title, shown))),
-            f"{'Linux' if stack.on_cpu else 'driver'} {driver}",
+            f"Linux {str(driver).removeprefix('linux-')}" if stack.on_cpu else f"driver {driver}",
             ", ".join(each for each in details if each),
         )
         plain[stack] = version, [each.library_build_id[:_BUILD_DIGITS] for each in shown]

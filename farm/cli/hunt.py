@@ -1,16 +1,16 @@
 """`farm hunt`"""
 
 import json
-import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from farm.cli.document import print_document
-from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath
+from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath, replay_command
 from farm.cli.output import print_text
 from farm.model.document import Block, Lines, Table
 from farm.model.errors import ExitCode, Incomplete
@@ -26,7 +26,7 @@ EXAMPLE = "farm hunt --minutes 5 --seed 1 --out found.toml"
 def command(
     job_path: Annotated[
         Path | None,
-        typer.Argument(metavar="[JOB]", help="Gives the environments, backends and known issues."),
+        typer.Argument(metavar="JOB", help="Gives the environments, backends and known issues."),
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="How long to draw. Default: 1.")
@@ -68,17 +68,15 @@ def command(
     if output == "json":
         print_text(json.dumps(_record(found), indent=1))
     else:
-        places = {"--store": store, "--address": address}
-        options = [word for option, value in places.items() if value for word in (option, value)]
-        print_document(_blocks(found, options))
+        print_document(_blocks(found, partial(replay_command, store, address)))
     raise typer.Exit(found.exit_code)
 
 
-def _blocks(found: "Hunt", options: list[str]) -> Iterator[Block]:
+def _blocks(found: "Hunt", replaying: Callable[..., str]) -> Iterator[Block]:
     tally = found.tally
     yield _coverage(tally)
     for number, finding in enumerate(found.findings, 1):
-        yield Lines(list(_finding_lines(number, finding, found.run_id, options)))
+        yield Lines(list(_finding_lines(number, finding, found.run_id, replaying)))
     yield Lines(
         [
             *(f"Known issue, in {counted(n)}: {reason}" for reason, n in found.waived.items()),
@@ -118,7 +116,7 @@ def _coverage(tally: Tally) -> Table:
 
 
 def _finding_lines(
-    number: int, finding: Finding, run_id: str | None, options: list[str]
+    number: int, finding: Finding, run_id: str | None, replaying: Callable[..., str]
 ) -> Iterator[str]:
     from farm.analysis.kernel_names import short_name
 
@@ -132,8 +130,7 @@ def _finding_lines(
     if drawn.case != shrunk.case:
         yield f"  Shrunk from {drawn.case.name}"
     if run_id:
-        words = ["farm", "replay", shrunk.case.id, "--run", run_id, "--environment", environment]
-        yield f"  {shlex.join([*words, *options])} --repro report-{number}"
+        yield f"  {replaying(shrunk.case.id, run_id, environment)} --repro report-{number}"
 
 
 def _headline(found: "Hunt") -> str:

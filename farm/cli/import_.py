@@ -13,7 +13,7 @@ EXAMPLE = "CUBLASLT_LOG_LEVEL=2 python train.py > lt.log; farm import lt.log --o
 
 
 def command(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs or tables.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Logs or tables.")],
     out: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")],
     backend: Annotated[
         str | None, typer.Option(metavar="NAME", help="For every case. Default: as logged.")

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -26,6 +27,7 @@ __all__ = [
     "parse_labels",
     "parse_mask",
     "parse_option",
+    "replay_command",
 ]
 
 _T = TypeVar("_T")
@@ -103,3 +105,16 @@ def parse_labels(pairs: list[str]) -> dict[str, str]:
             raise UserError(f"the label {quoted(pair)}: write KEY=VALUE, and each key once")
         labels[key] = value
     return labels
+
+
+def replay_command(
+    store: str | None, address: str | None, case_id: str, run_id: str, environment: str
+) -> str:
+    options = {
+        "--run": run_id,
+        "--environment": environment,
+        "--store": store,
+        "--address": address,
+    }
+    words = (word for option, value in options.items() if value for word in (option, value))
+    return shlex.join(["farm", "replay", case_id, *words])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from farm.cli.options import replay_command
 from farm.cli.report import comparison_blocks
 from farm.model.attempt import RECURRENCE_WORDS
 from farm.model.document import Block, Lines, Table
@@ -12,7 +13,7 @@ __all__ = ["run_blocks"]
 _LISTED = 20
 
 
-def run_blocks(run: Run) -> Iterator[Block]:
+def run_blocks(run: Run, store: str | None = None, address: str | None = None) -> Iterator[Block]:
     summary = run.summary
     for counts in (summary.by_suite, *([summary.by_sku] if len(summary.by_sku) > 1 else [])):
         table = counts.reset_index()
@@ -38,6 +39,10 @@ def run_blocks(run: Run) -> Iterator[Block]:
         )
     if (more := len(summary.failures) - _LISTED) > 0:
         yield Lines([f"{more:,} more failures: `farm results {run.run_id}` lists them."])
+    for row in summary.failures.head(1).to_dict("records"):
+        command = replay_command(store, address, row["case_id"], run.run_id, row["environment"])
+        advice = "This runs the first again; with --repro DIR, it writes a program that shows it:"
+        yield Lines([advice, f"  {command}"])
     # A card that is in doubt matters more than one that was lost.
     incidents = sorted(run.incidents, key=lambda incident: incident.kind == "lost")
     yield Lines([incident.text for incident in incidents[:_LISTED]])

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 EXAMPLE = "farm qualify release-policy.toml --format junit > gate.xml"
 
+_ON_INCONCLUSIVE = (
+    "Timed cases settle on a quiet device, with more --setups and a larger `budget_s` in the job, "
+    "or with a wider `threshold` in the policy. Its `max_inconclusive` allows a share of them."
+)
+
 _Override = Annotated[
     str | None, typer.Option(metavar="SELECTOR", help="In place of the policy's.")
 ]
@@ -50,6 +55,8 @@ def _verdicts(found: "Qualification") -> Iterator[Block]:
     yield Heading(found.headline)
     rows = [(sku.sku, sku.verdict, reason) for sku in found.skus for reason in sku.reasons or [""]]
     yield Table(("SKU", "verdict", "why"), rows)
+    if any("inconclusive" in gap for sku in found.skus for gap in sku.gaps):
+        yield Lines([_ON_INCONCLUSIVE])
 
 
 def _details(found: "Qualification") -> Iterator[Block]:

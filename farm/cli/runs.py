@@ -22,6 +22,7 @@ def command(
     """List the store's runs, newest first, or label one."""
     if context.invoked_subcommand:
         return
+    from farm.store.location import locate_store
     from farm.workflows.results import load_runs
 
     runs = load_runs(store)
@@ -34,6 +35,7 @@ def command(
                 "started_at": run.started_at,
                 "finished_at": run.finished_at,
                 "environments": run.environments,
+                "setups": run.settings.setups,
                 "planned_rows": run.planned_rows,
                 "counts": counts,
                 "labels": run.labels,
@@ -45,7 +47,10 @@ def command(
             for run, counts in runs
         )
     elif not runs:
-        print("The store has no runs; `farm submit` makes one.", file=sys.stderr)
+        print(
+            f"The store {locate_store(store).root} has no runs; `farm submit` makes one.",
+            file=sys.stderr,
+        )
     else:
         print_table(
             ("run", "job", "state", "rows", "results", "devices", "labels", "remarks"),

@@ -53,7 +53,11 @@ def command(
     include_disabled: IncludeDisabled = False,
     setups: Annotated[
         str | None,
-        typer.Option(metavar="fast|precise|N", help="Timed set-ups a case. Default: the job's."),
+        typer.Option(
+            metavar="fast|precise|N",
+            help="How often each case is set up afresh and timed: fast is 2, precise 6. "
+            "Default: the job's.",
+        ),
     ] = None,
 ) -> None:
     """Verify and time a job's cases, store the results, and compare its environments.
@@ -100,7 +104,7 @@ def attend(order: "Order") -> None:
     if run.stopped_by:
         print(f"The run stopped early: {run.stopped_by}", file=sys.stderr)
         print(_resuming(order, run.run_id), file=sys.stderr)
-    print_document(run_blocks(run))
+    print_document(run_blocks(run, order.store, order.address))
     raise typer.Exit(run.exit_code)
 
 

@@ -89,6 +89,9 @@ def _roster(
 ) -> Iterator[Roster]:
     """It knows the cluster's nodes, and has no members yet."""
     names = tuple(sorted(backends))
+    for environment in environments:
+        if misfit := environment.misfit(names):
+            raise UserError(misfit)
     make_worker = partial(
         Worker, environments, settings, names, kind=capacity.kind, shipment=shipment
     )

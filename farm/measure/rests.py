@@ -6,7 +6,8 @@ from farm.model.result import DIRECT_CALLS, Replicate
 
 __all__ = ["Rests"]
 
-# An H100 that rests this many times as long as it works keeps within 3% of its full clock.
+# An H100 that rests this many times as long as it works keeps its full clock in all but the
+# heaviest cases.
 _REST_FACTOR = 2
 
 # This much rest may still be owed when a set-up begins, so that a light one need not wait.

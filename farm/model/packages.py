@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-__all__ = ["WHEELS", "Package", "Part"]
+__all__ = ["CPU_WHEEL", "WHEELS", "Package", "Part"]
 
 
 class Part(NamedTuple):
@@ -19,12 +19,14 @@ _CUBLAS = (
 )
 _CUSPARSELT = (Part("libcusparseLt.so.*", "cusparseLtGetProperty"),)
 
+CPU_WHEEL = "scipy-openblas32"
+
 WHEELS = {
     "nvidia-cublas": _CUBLAS,
     "nvidia-cublas-cu12": _CUBLAS,
     "nvidia-cusparselt-cu12": _CUSPARSELT,
     "nvidia-cusparselt-cu13": _CUSPARSELT,
-    "scipy-openblas32": (Part("lib*openblas*.so", "openblas_get_config"),),
+    CPU_WHEEL: (Part("lib*openblas*.so", "openblas_get_config"),),
 }
 
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from farm.model.packages import Package
+from farm.model.packages import CPU_WHEEL, Package
+from farm.model.spelling import listed, quoted
 
 __all__ = [
     "DEFAULT_BACKENDS",
@@ -55,6 +56,18 @@ class Environment:
         values = json.dumps(dict(self.env), sort_keys=True).encode()
         digest = hashlib.blake2b(values, digest_size=4).hexdigest()
         return f"{', '.join(sorted(self.env))} ({digest})"
+
+    def misfit(self, backends: Collection[str]) -> str | None:
+        """Why its packages cannot serve these backends, where that shows before any download."""
+        if self.libraries or not self.packages:
+            return None
+        for_cpu = {package.name == CPU_WHEEL for package in self.packages}
+        given = f"environment {quoted(self.name)}: {listed(self.packages)} is"
+        if DEFAULT_BACKENDS["cpu"] in backends and True not in for_cpu:
+            return f"{given} for a GPU, and cases would run on a CPU; its package is {CPU_WHEEL}"
+        if DEFAULT_BACKENDS["gpu"] in backends and False not in for_cpu:
+            return f"{given} for a CPU, and cases would run on a GPU; --cpu-workers 1 tests the CPU"
+        return None
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> 
     yield Heading("To reproduce")
     limit = [f"{sqrt(quickest * row['time_us']):.2f}"] if slower and quickest else []
     yield Code(_commands(row, program, limit))
-    variables = [f"Set as in the run: {row['variables']}"] if row["variables"] else []
+    names = (row["variables"] or "").rpartition(" (")[0]
+    variables = [f"First set these environment variables as in the run: {names}"] if names else []
     yield Lines([_ON_A_FAULT if fails else _ON_A_TIME, *variables])
 
 
@@ -84,6 +85,8 @@ def _facts(case: Case, row: _Row) -> dict[str, object]:
         "CUDA runtime": row["cuda_runtime_version"],
         "Problem": f"m {case.m}, n {case.n}, k {case.k}, {case.transpose}, {case.layout}-major",
         "Types": types,
+        "Scalars": "alpha {}, beta {}".format(*case.scalars),
+        "Epilogue": case.epilogue if case.epilogue != "none" else None,
         "Leading dimensions": f"{case.lda}, {case.ldb}, {case.ldc}",
         "Batch": f"{case.batch}, {case.batch_mode}" if case.batch > 1 else None,
         "Workspace": f"{case.workspace} bytes" if row["device_kind"] == "gpu" else None,

@@ -54,6 +54,12 @@ OneOrMore = Annotated[
 ]
 
 
+class _UnknownKey(ValueError):
+    def __init__(self, key: str, known: Collection[str]) -> None:
+        super().__init__(unknown("key", key, known))
+        self.key = key
+
+
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
@@ -62,7 +68,7 @@ class Table(BaseModel):
     def _refuse_unknown_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
+                raise _UnknownKey(key, cls.model_fields)
         return table
 
 
@@ -83,7 +89,23 @@ def read_tables(
     except ValidationError as errors:
         first = errors.errors()[0]
         words = _PLAIN_WORDS.get(first["type"], first["msg"].removeprefix("Value error, "))
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, _UnknownKey) and (home := _home_of(cause.key, kind)):
+            words = f"unknown key {quoted(cause.key)}; it belongs {home}"
         raise UserError(": ".join([str(path), *_place(first["loc"], tables), words])) from None
+
+
+def _home_of(key: str, kind: type[Table]) -> str | None:
+    """Where a file of this kind has the key, if that is at its top or in one plain table."""
+    tables = {name: field.default for name, field in kind.model_fields.items()}
+    homes = [
+        f"under [{name}]"
+        for name, table in tables.items()
+        if isinstance(table, Table) and key in type(table).model_fields
+    ]
+    if key in tables:
+        homes.append("at the top of the file, before any table")
+    return homes[0] if len(homes) == 1 else None
 
 
 def _read_text(path: Path) -> str:

@@ -45,9 +45,12 @@ class Run:
             f"{each.candidate.selector} against {each.base.selector}. {each.headline}"
             for each in self.comparisons
         ]
+        whole = (
+            self.summary.finished if self.exit_code == ExitCode.FAILED else self.summary.complete
+        )
         if self._stands_alone:
             lines.append(self.summary.headline)
-        elif not self.summary.complete or self.stopped_by:
+        elif not whole or self.stopped_by:
             lines.append(f"The run is incomplete: {self.stopped_by or self.summary.tally}.")
         return lines
 

@@ -89,6 +89,7 @@ def test_a_standalone_program_fails_on_the_fault_and_passes_without(
     assert good.returncode == 0 and "PASS" in good.stdout
     report = (tmp_path / "report.md").read_text()
     assert row["device_name"] in report and "libfaulty.so" in report and "ULPs" in report
+    assert "alpha 1.0, beta 0.0" in report and "as in the run: FAULT\n" in report
 
 
 def test_an_own_kernel_has_no_standalone_program(folder, tmp_path):

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import pty
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -101,7 +102,32 @@ def test_the_option_sets_the_set_ups_in_place_of_the_job(write_job, tmp_path):
     assert refused.returncode == 2 and '--setups: "quick" is not "fast"' in refused.stderr
     assert farm("submit", job, "--store", tmp_path, "--setups", "fast", *CPU).returncode == 0
     (row,) = farm_json("results", "--store", tmp_path)
-    assert len(row["replicates"]) == 2
+    assert len(row["replicates"]) == farm_json("runs", "--store", tmp_path)[0]["setups"] == 2
+
+
+def test_a_candidate_that_fails_every_case_has_failed_and_can_be_replayed(
+    write_job, faulty_library, tmp_path
+):
+    environments = "[environments.good]\n" + environment(faulty_library, "one_wrong", 8)
+    job = write_job(environments + '[[suite]]\nname = "s"\nshape = "8x8x8"')
+    done = farm("submit", job, "--store", tmp_path / "my store", "--no-time", *CPU)
+    assert done.returncode == 1 and "incomplete" not in done.stdout
+    (command,) = (line for line in done.stdout.splitlines() if "farm replay" in line)
+    again = farm(*shlex.split(command)[1:])
+    assert again.returncode == 1 and "Now: fail" in again.stdout
+
+
+def test_a_gpus_package_is_refused_on_a_cpu_before_it_is_fetched(write_job, tmp_path):
+    suite = '[[suite]]\nname = "s"\nshape = "8x8x8"'
+    job = write_job(f'environments.new.packages = "nvidia-cublas==13.6.0.2"\n{suite}')
+    words = "is for a GPU, and cases would run on a CPU; its package is scipy-openblas32"
+    assert words in farm("plan", job, "--device", "cpu").stdout
+    assert "cannot run" not in farm("plan", job, "--device", "gpu").stdout
+    cache = {"FARM_CACHE": str(tmp_path / "cache")}
+    done = farm("submit", job, "--store", tmp_path, *CPU, env=os.environ | cache)
+    assert done.returncode == 2 and words in done.stderr and not (tmp_path / "cache").exists()
+    job = write_job(f'environments.new.packages = "scipy-openblas32==0.3.30.0.8"\n{suite}')
+    assert "is for a CPU" in farm("plan", job, "--device", "gpu").stdout
 
 
 def test_a_run_that_checked_nothing_exits_3_and_lists_why(write_job, tmp_path):

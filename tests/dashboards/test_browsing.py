@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.comparisons import add_run, result
 from tests.support.stories import BIG, SMALL, night
 
 SLOW = {each.entry.case.name for each in night(bad=True) if "slow" in each.kernels[0].name}
@@ -110,6 +111,14 @@ def test_the_heatmap_is_centred_on_no_change_and_says_more_than_its_colours(comp
     assert trace["zmin"] == -trace["zmax"] < 0
     texts = [text for line in trace["text"] for text in line]
     assert (texts.count("▲1.30"), texts.count("1.00"), texts.count("✕")) == (6, 21, 2)
+
+
+def test_of_two_open_cases_in_a_cell_the_heatmap_shows_the_slower(show, tmp_path):
+    add_run(tmp_path, [result(), result(beta=0.5)])
+    add_run(tmp_path, [result(us=10.2), result(us=9.7, beta=0.5)])
+    page = show(compare=[("latest~1", "latest")])
+    page.click("nav >> text=Comparison")
+    expect(page.locator("#heatmap .heatmap-label")).to_have_text("?1.02")
 
 
 @pytest.mark.parametrize(

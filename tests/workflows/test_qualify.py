@@ -209,3 +209,11 @@ def test_the_shipped_policy_passes_a_whole_run_of_the_shipped_job(tmp_path):
     add_run(tmp_path, on(cases, old) + on(cases, new, library="13.6.0.2"), job=job.name)
     found = qualify(files("jobs") / "release-policy.toml", store=tmp_path)
     assert found.verdict == "pass" and set(found.policy.suites) == {s.name for s in plan.suites}
+
+
+@pytest.mark.parametrize("us", [10, None])
+def test_a_pass_without_times_says_so(tmp_path, gate, us):
+    both(tmp_path, CASES, changed(20, us=us))
+    found = gate('skus = "H100"\ncompare.max_inconclusive = "100%"')
+    assert found.verdict == "pass" and ("times were not compared" in found.headline) == (not us)
+    assert ("20 not timed on both sides" in found.skus[0].comparison.tally) == (not us)
