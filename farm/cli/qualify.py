@@ -55,8 +55,6 @@ def _verdicts(found: "Qualification") -> Iterator[Block]:
     yield Heading(found.headline)
     rows = [(sku.sku, sku.verdict, reason) for sku in found.skus for reason in sku.reasons or [""]]
     yield Table(("SKU", "verdict", "why"), rows)
-    if any("inconclusive" in gap for sku in found.skus for gap in sku.gaps):
-        yield Lines([_ON_INCONCLUSIVE])
 
 
 def _details(found: "Qualification") -> Iterator[Block]:
@@ -67,6 +65,8 @@ def _details(found: "Qualification") -> Iterator[Block]:
             yield Heading(f"{sku.sku}: {sku.verdict}")
             yield from comparison_blocks(sku.comparison)
             yield Lines([f"Cases: {sku.comparison.tally}."])
+    if any("inconclusive" in gap for sku in found.skus for gap in sku.gaps):
+        yield Lines([_ON_INCONCLUSIVE])
 
 
 def _json(found: "Qualification") -> str:
