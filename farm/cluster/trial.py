@@ -17,7 +17,7 @@ __all__ = ["Courier", "Step", "Trial"]
 _SERIES_SECONDS = 0.2
 
 
-@dataclass(eq=False)
+@dataclass
 class Trial:
     child: Child
     result: Result

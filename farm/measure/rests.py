@@ -2,7 +2,8 @@
 
 import time
 
-from farm.model.result import DIRECT_CALLS, Replicate
+from farm.measure.timing import DIRECT_CALLS
+from farm.model.result import Replicate
 
 __all__ = ["Rests"]
 

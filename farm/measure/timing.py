@@ -9,9 +9,9 @@ from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.device import Graph
 from farm.model.matrix import Operands
-from farm.model.result import DIRECT_CALLS, Replicate
+from farm.model.result import Replicate
 
-__all__ = ["time_graph"]
+__all__ = ["DIRECT_CALLS", "time_graph"]
 
 # Replays of one set-up agree far better than set-ups do, so few are needed: enough for a median
 # that shrugs off an interruption, and few enough to end before a GPU's power limit bites.
@@ -23,6 +23,10 @@ _ONE_SAMPLE_US = 10_000
 # A GPU is seldom interrupted, so there this will do. It is judged by the case's last set-up: an
 # interrupted replay must not be what makes itself the only one.
 _ONE_GPU_SAMPLE_US = 1_000
+
+# `host_us` is the quickest of these. On a GPU the first after a wait takes four times as long, so
+# their number must not depend on anything that is measured.
+DIRECT_CALLS = {"gpu": 3, "cpu": 1}
 
 # All is queued behind a stall this long, so that no mark waits for the host.
 _HEAD_START_US = 100

@@ -12,7 +12,6 @@ from farm.model.fingerprint import Fingerprint
 from farm.model.fleet import Target
 
 __all__ = [
-    "DIRECT_CALLS",
     "FAILING",
     "LISTED_ELEMENTS",
     "Accuracy",
@@ -34,10 +33,6 @@ __all__ = [
 
 # Enough to show a pattern, such as one column or one tile's edge.
 LISTED_ELEMENTS = 8
-
-# `host_us` is the quickest of these. On a GPU the first after a wait takes four times as long, so
-# their number must not depend on anything that is measured.
-DIRECT_CALLS = {"gpu": 3, "cpu": 1}
 
 
 class Status(StrEnum):

@@ -61,11 +61,11 @@ class Environment:
         """Why its packages cannot serve these backends, where that shows before any download."""
         if self.libraries or not self.packages:
             return None
-        for_cpu = {package.name == CPU_WHEEL for package in self.packages}
+        for_cpu = [package.name == CPU_WHEEL for package in self.packages]
         given = f"environment {quoted(self.name)}: {listed(self.packages)} is"
-        if DEFAULT_BACKENDS["cpu"] in backends and True not in for_cpu:
+        if DEFAULT_BACKENDS["cpu"] in backends and not any(for_cpu):
             return f"{given} for a GPU, and cases would run on a CPU; its package is {CPU_WHEEL}"
-        if DEFAULT_BACKENDS["gpu"] in backends and False not in for_cpu:
+        if DEFAULT_BACKENDS["gpu"] in backends and all(for_cpu):
             return f"{given} for a CPU, and cases would run on a GPU; --cpu-workers 1 tests the CPU"
         return None
 

@@ -44,12 +44,11 @@ def entries(count):
 def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluster):
     assert cluster.startswith("127.0.0.1:")
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
-    started = " ".join(processes_with("RAY_USAGE_STATS_ENABLED=0").values())
+    commands = processes_with("RAY_USAGE_STATS_ENABLED=0").values()
+    started = " ".join(commands)
     assert "raylet" in started and "dashboard/dashboard.py" not in started
     assert "monitor.py" not in started
-    agents = [
-        each for each in processes_with("RAY_USAGE_STATS_ENABLED=0").values() if "agent.py" in each
-    ]
+    agents = [each for each in commands if "agent.py" in each]
     assert all("sys.stdin.read()" in each for each in agents)
 
 
