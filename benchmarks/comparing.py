@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from farm.model.case import Case, Entry
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.manifest import Manifest
-from farm.model.plan import SuiteCount
-from farm.model.result import Kernel, Replicate, Result, Telemetry, Verification
-from farm.model.settings import Settings
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import SuiteCount
+from farm.model.run.result import Kernel, Replicate, Result, Telemetry, Verification
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 

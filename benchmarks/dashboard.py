@@ -18,11 +18,11 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from farm.model.case import Case, Entry, tight_dimensions
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.fleet import Target
-from farm.model.manifest import Manifest
-from farm.model.plan import SuiteCount
-from farm.model.result import (
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.fleet import Target
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import SuiteCount
+from farm.model.run.result import (
     Accuracy,
     Calibration,
     Kernel,
@@ -31,7 +31,7 @@ from farm.model.result import (
     Telemetry,
     Verification,
 )
-from farm.model.settings import Settings
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from farm.cluster import hiring
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.host import cpu_card
-from farm.model.result import (
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.host import cpu_card
+from farm.model.run.result import (
     Accuracy,
     Calibration,
     Kernel,

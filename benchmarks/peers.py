@@ -10,9 +10,9 @@ from torch.profiler import ProfilerActivity, profile
 from farm.measure.operands import timed_contents
 from farm.measure.requests import serve
 from farm.measure.stack import load_stack
-from farm.model.messages import SetUp, Start, Verify
-from farm.model.settings import Environment, Settings
-from farm.model.watch import Watch
+from farm.model.protocol.messages import Start, TimeReplicate, Verify
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.settings import Environment, Settings
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 OUR_KERNELS = {
@@ -77,7 +77,7 @@ def cold_microseconds(bench, launch):
 def cupti(cases, setups):
     """Kernel durations a call, by case; and the device's milliseconds a case, by kind of work."""
     start = Start(Environment(), Settings(), ("cublas",), slot=0, memory_share=0.5)
-    bench = load_stack(start, Watch())["cublas"]
+    bench = load_stack(start, SharedProgress())["cublas"]
     times = {}
     for case in cases:
         operands, count = bench.place(case, 0), bench.launches(case)
@@ -94,7 +94,7 @@ def cupti(cases, setups):
         for case in cases:
             digest = serve(bench, Verify(case)).verification.digest
             for number in range(setups):
-                serve(bench, SetUp(case, number, digest))
+                serve(bench, TimeReplicate(case, number, digest))
 
     spent = Counter()
     for name, microseconds in durations(measure_all):

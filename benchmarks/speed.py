@@ -18,7 +18,7 @@ from statistics import median
 
 import pandas as pd
 
-from farm.model.settings import NAMED_SETUPS
+from farm.model.run.settings import NAMED_SETUPS
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results, load_runs
 

@@ -11,10 +11,10 @@ from farm import backends
 from farm.measure.requests import serve
 from farm.measure.stack import load_stack
 from farm.model.errors import UserError
-from farm.model.messages import SetUp, Start, Verify
-from farm.model.result import Status
-from farm.model.settings import Environment, Settings
-from farm.model.watch import Watch
+from farm.model.protocol.messages import Start, TimeReplicate, Verify
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.result import Status
+from farm.model.run.settings import Environment, Settings
 from farm.workflows.plan import plan_job
 
 TYPES = ("f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "c64", "c128")
@@ -54,7 +54,7 @@ def cases_of(backend, dtype, lines):
 def outcome(bench, case):
     reply = serve(bench, Verify(case))
     if not reply.setback:
-        reply = serve(bench, SetUp(case, 0, reply.verification.digest))
+        reply = serve(bench, TimeReplicate(case, 0, reply.verification.digest))
     if reply.setback and reply.setback.status != Status.UNSUPPORTED:
         print(case.name, reply.setback.status, reply.setback.message, file=sys.stderr)
     return reply.setback.status if reply.setback else Status.PASS
@@ -73,7 +73,7 @@ def cell(bench, backend, lines):
 
 def main(names):
     start = Start(Environment(), Settings(time=False), tuple(names), slot=0, memory_share=0.5)
-    benches = load_stack(start, Watch())
+    benches = load_stack(start, SharedProgress())
     print("| |", " | ".join(f"`{name}`" for name in names), "|")
     print("|---" * (len(names) + 1) + "|")
     for feature, lines in FEATURES.items():

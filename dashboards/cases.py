@@ -15,7 +15,7 @@ from farm.analysis.kernel_names import short_name
 from farm.analysis.ledger import Ledger
 from farm.analysis.review import Review
 from farm.analysis.sides import PLACE, Side
-from farm.model.result import WrongElement
+from farm.model.run.result import WrongElement
 
 __all__ = ["case_data"]
 

@@ -8,8 +8,8 @@ from dashboards.figures import Figure, axis, case_points, rows_layout, thinned, 
 from dashboards.links import with_links
 from farm.analysis.correctness import known_failures, margins, support
 from farm.analysis.review import RunReview
-from farm.model.attempt import RECURRENCE_WORDS
-from farm.model.result import Check, Status
+from farm.model.run.attempt import RECURRENCE_WORDS
+from farm.model.run.result import Check, Status
 
 __all__ = ["correctness_page"]
 

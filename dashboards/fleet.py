@@ -10,7 +10,7 @@ from dashboards.links import with_links
 from farm.analysis.activity import Doing, mishaps, spells, vitals
 from farm.analysis.fleet import Card
 from farm.analysis.review import RunReview
-from farm.model.result import Status
+from farm.model.run.result import Status
 
 __all__ = ["fleet_page"]
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 import pandas as pd
 
 from farm.analysis.review import Pair
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 
 __all__ = ["case_link", "pair_key", "pair_link", "run_link", "with_links"]
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from dashboards.links import case_link, pair_key, pair_link, run_link
 from farm.analysis.kernel_names import short_name
-from farm.model.spelling import counted
+from farm.model.text import counted
 
 __all__ = ["brief", "templates"]
 

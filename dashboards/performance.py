@@ -21,7 +21,7 @@ from dashboards.links import with_links
 from farm.analysis.review import RunReview
 from farm.analysis.throughput import Ceilings, backends_compared, ceilings_of, on_roofline
 from farm.analysis.tuning import best_instances
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
 
 __all__ = ["performance_page"]
 

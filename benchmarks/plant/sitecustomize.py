@@ -13,7 +13,7 @@ from typing import Any
 from farm.measure import requests
 from farm.measure.bench import Bench
 from farm.model.backend import Call
-from farm.model.messages import Reply, SetUp
+from farm.model.protocol.messages import Reply, TimeReplicate
 
 _SPIN = """
 extern "C" __global__ void spin(long long cycles) {
@@ -36,7 +36,7 @@ def _kernel() -> tuple[Any, float]:
     return kernel, cupy.cuda.Device().attributes["ClockRate"] / 1e3
 
 
-def _noting_set_up(bench: Bench, request: SetUp) -> Reply:
+def _noting_set_up(bench: Bench, request: TimeReplicate) -> Reply:
     global _microseconds
     _microseconds = _planted.get(request.case.id, 0.0)
     return _set_up(bench, request)

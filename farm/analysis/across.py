@@ -6,7 +6,7 @@ from farm.analysis.axes import SHORTHANDS, with_pads
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
-from farm.model.spelling import listed, unknown
+from farm.model.text import listed, unknown
 
 __all__ = ["check_axis", "split_across"]
 

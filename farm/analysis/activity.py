@@ -6,8 +6,8 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from farm.model.attempt import LOST
-from farm.model.result import FAILING
+from farm.model.run.attempt import LOST
+from farm.model.run.result import FAILING
 
 __all__ = ["ACTIVITY_COLUMNS", "SETUP_FIELDS", "Doing", "mishaps", "spells", "vitals"]
 

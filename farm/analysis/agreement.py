@@ -8,8 +8,8 @@ import pandas as pd
 from farm.analysis.axes import SHORTHANDS, with_pads
 from farm.analysis.sides import PLACE
 from farm.model.case import Case
-from farm.model.result import FAILING, Status
-from farm.model.settings import DEFAULT_BACKENDS
+from farm.model.run.result import FAILING, Status
+from farm.model.run.settings import DEFAULT_BACKENDS
 
 __all__ = ["AGREEMENT_COLUMNS", "VARIANT_COLUMNS", "passing_variants", "side_by_side"]
 

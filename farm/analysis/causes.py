@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from farm.analysis.kernel_names import short_name
-from farm.model.attempt import RECURRENCE_WORDS, Recurrence
-from farm.model.result import Status
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
+from farm.model.run.attempt import RECURRENCE_WORDS, Recurrence
+from farm.model.run.result import Status
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farm.model.arrays import Array
+from farm.model.memory.arrays import Array
 
 __all__ = ["FEWEST_RUNS", "Change", "find_changes"]
 

@@ -18,10 +18,10 @@ from farm.analysis.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.waivers import IssueReport, cause_of_failure, waive_flags
 from farm.analysis.workloads import WorkloadChange, workload_changes
 from farm.model.errors import ExitCode
-from farm.model.known_issue import KnownIssue
-from farm.model.result import FAILING, Status
-from farm.model.spelling import counted
-from farm.model.verdict import Criteria, Flag, Verdict
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Criteria, Flag, Verdict
+from farm.model.run.result import FAILING, Status
+from farm.model.text import counted
 
 __all__ = ["Comparison", "compare_sides"]
 

@@ -6,8 +6,8 @@ import pandas as pd
 
 from farm.analysis.axes import type_names
 from farm.analysis.waivers import cause_of_failure, waived_rows
-from farm.model.known_issue import KnownIssue
-from farm.model.result import FAILING, Status
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["CORRECTNESS_COLUMNS", "known_failures", "margins", "support"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from farm.model.spelling import listed
+from farm.model.text import listed
 
 __all__ = ["STACK_COLUMNS", "Difference", "differences", "is_one_stack", "surprise"]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.region import REGION_COLUMNS, Region
-from farm.model.spelling import counted
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
+from farm.model.text import counted
 
 __all__ = ["Finding", "group_findings", "span"]
 

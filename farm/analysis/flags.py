@@ -6,8 +6,8 @@ from scipy.special import fdtri
 
 from farm.analysis.sides import PROBLEM
 from farm.model.formats import FORMATS
-from farm.model.result import FAILING, Status
-from farm.model.verdict import Criteria, Flag, Verdict
+from farm.model.rules.verdict import Criteria, Flag, Verdict
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["bits_compared", "error_growth", "raise_flags", "verdicts_of"]
 

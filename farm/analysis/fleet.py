@@ -8,10 +8,10 @@ import pandas as pd
 
 from farm.analysis.sides import CALIBRATIONS, MODE
 from farm.analysis.speed import DEVICE_NOISE
-from farm.model.attempt import Recurrence
-from farm.model.result import FAILING, Status
-from farm.model.spelling import counted
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.attempt import Recurrence
+from farm.model.run.result import FAILING, Status
+from farm.model.text import counted
 
 __all__ = ["FLEET_COLUMNS", "Card", "survey_fleet"]
 

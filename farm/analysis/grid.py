@@ -8,8 +8,8 @@ from typing import NamedTuple
 from farm.analysis.review import Occasion, Pair, Review, RunReview, State
 from farm.analysis.sides import PLACE
 from farm.analysis.versions import Place, Version
-from farm.model.manifest import Manifest
-from farm.model.spelling import counted
+from farm.model.run.manifest import Manifest
+from farm.model.text import counted
 
 __all__ = ["Cell", "Grid", "grids_of", "speaking_places"]
 

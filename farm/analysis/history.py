@@ -14,9 +14,9 @@ from farm.analysis.findings import span
 from farm.analysis.region import REGION_COLUMNS, Region
 from farm.analysis.sides import MODE
 from farm.analysis.speed import DEVICE_NOISE, FALSE_ALARMS
-from farm.model.manifest import Manifest
-from farm.model.spelling import counted
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.manifest import Manifest
+from farm.model.text import counted
 
 __all__ = ["HISTORY_COLUMNS", "SERIES_COLUMNS", "Event", "History", "trace_history"]
 

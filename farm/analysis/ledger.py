@@ -6,7 +6,7 @@ import pandas as pd
 
 from farm.analysis.history import SERIES_COLUMNS
 from farm.model.case import Case
-from farm.model.result import FAILING
+from farm.model.run.result import FAILING
 
 __all__ = ["CASE_COLUMNS", "LEDGER_COLUMNS", "Ledger"]
 

@@ -9,8 +9,8 @@ from farm.analysis.across import split_across
 from farm.analysis.sides import MODE, PROBLEM, Side
 from farm.analysis.waivers import waived_rows
 from farm.model.case import Case
-from farm.model.known_issue import KnownIssue
-from farm.model.result import FAILING, Status
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["Pairs", "pair_up"]
 

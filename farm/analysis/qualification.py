@@ -9,11 +9,11 @@ from farm.analysis.comparison import Comparison
 from farm.analysis.differences import is_one_stack
 from farm.analysis.sides import Side
 from farm.model.errors import ExitCode
-from farm.model.patterns import full_version
-from farm.model.policy import Policy
-from farm.model.result import Status
-from farm.model.spelling import counted, listed, quoted
-from farm.model.verdict import Flag
+from farm.model.rules.patterns import full_version
+from farm.model.rules.policy import Policy
+from farm.model.rules.verdict import Flag
+from farm.model.run.result import Status
+from farm.model.text import counted, listed, quoted
 
 __all__ = ["Qualification", "SkuVerdict", "did_not_run", "judge_sku"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from farm.model.arrays import Array
+from farm.model.memory.arrays import Array
 
 __all__ = ["REGION_COLUMNS", "Region"]
 

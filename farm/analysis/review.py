@@ -15,8 +15,8 @@ from farm.analysis.sides import PLACE
 from farm.analysis.summary import Summary
 from farm.analysis.versions import Place
 from farm.model.errors import ExitCode
-from farm.model.manifest import Manifest
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
+from farm.model.run.manifest import Manifest
 
 __all__ = ["Occasion", "Pair", "Review", "RunReview", "State", "worst"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from farm.model.case import Case
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 
 __all__ = ["CALIBRATIONS", "MODE", "PLACE", "PROBLEM", "SIDE_COLUMNS", "Side"]
 

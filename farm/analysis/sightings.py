@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from farm.analysis.waivers import waived_rows
-from farm.model.fleet import Target
-from farm.model.hunt import Sighting
-from farm.model.known_issue import KnownIssue
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.run.fleet import Target
+from farm.model.run.hunt import HuntFailure
 
 __all__ = ["Group", "Sightings"]
 
@@ -22,7 +22,7 @@ class Group:
     card: Target
     """The first on which it was seen."""
     count: int = 0
-    smallest: list[Sighting] = field(default_factory=list)
+    smallest: list[HuntFailure] = field(default_factory=list)
 
 
 class Sightings:
@@ -42,7 +42,7 @@ class Sightings:
             turns[signature[:-1]] += 1
         return [group for _, group in sorted(ranked, key=lambda each: each[0])]
 
-    def add(self, card: Target, sightings: Sequence[Sighting]) -> None:
+    def add(self, card: Target, sightings: Sequence[HuntFailure]) -> None:
         for sighting, reason in zip(sightings, self._reasons(sightings), strict=True):
             if reason:
                 self.waived[reason] += 1
@@ -51,7 +51,7 @@ class Sightings:
             group.count += 1
             group.smallest = sorted([*group.smallest, sighting], key=lambda s: s.size)[:_KEPT]
 
-    def _reasons(self, sightings: Sequence[Sighting]) -> list[str]:
+    def _reasons(self, sightings: Sequence[HuntFailure]) -> list[str]:
         """That of the first known issue that waives each, or none."""
         if not (sightings and self._issues):
             return [""] * len(sightings)

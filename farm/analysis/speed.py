@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from farm.analysis.evidence import Evidence
 from farm.analysis.intervals import Noise, estimate
 from farm.analysis.sides import CALIBRATIONS, MODE
-from farm.model.verdict import Criteria, Verdict
+from farm.model.rules.verdict import Criteria, Verdict
 
 __all__ = ["CONFIDENCE", "DEVICE_NOISE", "FALSE_ALARMS", "judge_speed"]
 

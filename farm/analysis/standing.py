@@ -10,9 +10,9 @@ from farm.analysis.differences import Difference
 from farm.analysis.findings import Finding
 from farm.analysis.region import Region
 from farm.analysis.review import Occasion, Pair, Review, RunReview, State, worst
-from farm.model.manifest import Manifest
-from farm.model.spelling import counted, listed
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
+from farm.model.run.manifest import Manifest
+from farm.model.text import counted, listed
 
 __all__ = ["Alert", "Standing", "judge_standing", "standing_runs"]
 

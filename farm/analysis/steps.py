@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from farm.analysis.versions import Place
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 
 __all__ = ["Step", "run_steps", "version_steps"]
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from farm.analysis.waivers import IssueReport, cause_of_failure, covered, waived_rows
 from farm.model.errors import ExitCode
-from farm.model.known_issue import KnownIssue
-from farm.model.plan import SuiteCount
-from farm.model.result import FAILING, Status
-from farm.model.verdict import Flag
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Flag
+from farm.model.run.plan import SuiteCount
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["SUMMARY_COLUMNS", "Summary", "in_suite_order", "status_counts", "summarize"]
 

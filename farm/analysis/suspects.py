@@ -7,7 +7,7 @@ import pandas as pd
 
 from farm.analysis.comparison import Comparison
 from farm.analysis.evidence import CONFIRMING_VISITS
-from farm.model.verdict import Verdict
+from farm.model.rules.verdict import Verdict
 
 __all__ = ["suspects"]
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm.analysis.bisection import Outcome
 from farm.analysis.comparison import Comparison
-from farm.model.result import Status
-from farm.model.verdict import Flag, Verdict
+from farm.model.rules.verdict import Flag, Verdict
+from farm.model.run.result import Status
 
 __all__ = ["Reading", "Symptom", "symptom_of"]
 

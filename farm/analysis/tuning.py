@@ -9,8 +9,8 @@ from scipy.special import stdtrit
 
 from farm.analysis.speed import FALSE_ALARMS
 from farm.model.case import Case
-from farm.model.result import FAILING, Status
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["TUNING_COLUMNS", "best_instances", "confirmed_gain"]
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from farm.analysis.canary import canaries
-from farm.model.fingerprint import Fingerprint, LibraryInfo
-from farm.model.manifest import Manifest
-from farm.model.patterns import full_version
-from farm.model.settings import DEFAULT_BACKENDS
+from farm.model.rules.patterns import full_version
+from farm.model.run.fingerprint import Fingerprint, LibraryInfo
+from farm.model.run.manifest import Manifest
+from farm.model.run.settings import DEFAULT_BACKENDS
 
 __all__ = ["Place", "Version", "places_of"]
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from farm.analysis.axes import SHORTHANDS, with_pads
 from farm.model.case import Case
-from farm.model.known_issue import KnownIssue, Values
-from farm.model.patterns import full_version, in_range, kernel_matches, sku_matches
-from farm.model.result import FAILING, Status
-from farm.model.spelling import counted
-from farm.model.verdict import Flag, Verdict
+from farm.model.rules.known_issue import KnownIssue, MatchedValues
+from farm.model.rules.patterns import full_version, in_range, kernel_matches, sku_matches
+from farm.model.rules.verdict import Flag, Verdict
+from farm.model.run.result import FAILING, Status
+from farm.model.text import counted
 
 __all__ = [
     "ISSUE_COLUMNS",
@@ -119,7 +119,7 @@ def covered(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
     return found
 
 
-def _has(rows: pd.DataFrame, axis: str, values: Values) -> "pd.Series[bool]":
+def _has(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[bool]":
     if axis == "shape":
         shapes = [tuple(map(int, str(e).split("x"))) for e in values.listed if "x" in str(e)]
         sizes = pd.MultiIndex.from_frame(rows[["m", "n", "k"]])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from farm.model.spelling import counted
+from farm.model.text import counted
 
 __all__ = ["WorkloadChange", "workload_changes"]
 

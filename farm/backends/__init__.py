@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from farm.model.backend import Backend
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["catalogue", "load", "load_own"]
 

@@ -13,7 +13,7 @@ from farm.model.case import ALGO_WORDS, Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Operands
-from farm.model.result import Algorithm
+from farm.model.run.result import Algorithm
 
 __all__ = ["Problem", "api", "call", "describe"]
 

@@ -2,7 +2,7 @@
 
 from farm.model.case import Case
 from farm.model.errors import Unsupported
-from farm.model.spelling import counted
+from farm.model.text import counted
 
 __all__ = ["instance_index"]
 

@@ -7,11 +7,11 @@ from types import ModuleType
 from typing import Any
 
 from farm.backends._arrays import address_of, tensor_of
-from farm.model.arrays import numpy_type
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.contraction import AS_MATRICES, Contraction, contraction_of
 from farm.model.matrix import Matrix, Operands
+from farm.model.memory.arrays import numpy_type
 
 __all__ = ["Lowering", "store_result"]
 

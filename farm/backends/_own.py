@@ -17,10 +17,10 @@ from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.formats import FORMATS
 from farm.model.matrix import Operands
-from farm.model.result import Algorithm
-from farm.model.settings import DeviceKind
-from farm.model.shipment import Source, sources_in
-from farm.model.spelling import on_one_line, unknown
+from farm.model.run.bundle import Source, sources_in
+from farm.model.run.result import Algorithm
+from farm.model.run.settings import DeviceKind
+from farm.model.text import on_one_line, unknown
 
 __all__ = ["Own"]
 

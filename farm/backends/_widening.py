@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm.model.arrays import as_bits, host_buffers, inside, numpy_type
 from farm.model.backend import Call
 from farm.model.formats import Format
 from farm.model.matrix import Operands
+from farm.model.memory.arrays import as_bits, host_buffers, inside, numpy_type
 
 __all__ = ["widened"]
 

@@ -11,9 +11,9 @@ from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend
 from farm.model.case import KINDS, Case
 from farm.model.errors import Unsupported
 from farm.model.formats import FP8
+from farm.model.invalid_calls import null_arguments
 from farm.model.matrix import Operands
-from farm.model.probes import null_arguments
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Cublas", "load"]
 

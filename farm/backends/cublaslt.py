@@ -13,8 +13,8 @@ from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.formats import FP8
 from farm.model.matrix import Operands
-from farm.model.result import Algorithm
-from farm.model.settings import DeviceKind
+from farm.model.run.result import Algorithm
+from farm.model.run.settings import DeviceKind
 
 if TYPE_CHECKING:
     from farm.backends._cublaslt import Problem

@@ -12,7 +12,7 @@ from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.formats import FORMATS
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Cupy", "load"]
 

@@ -17,9 +17,9 @@ from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8
 from farm.model.matrix import Matrix, Operands
-from farm.model.placement import matrices_of
-from farm.model.result import Algorithm
-from farm.model.settings import DeviceKind
+from farm.model.memory.matrices import matrices_of
+from farm.model.run.result import Algorithm
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "CusparseLt", "load"]
 

@@ -11,7 +11,7 @@ from farm.cli.options import Address, CpuWorkers, JobPath, Keywords, ListFormat,
 from farm.cli.output import print_text
 from farm.model.document import Block, Lines, Table
 from farm.model.errors import Incomplete
-from farm.model.spelling import counted, listed
+from farm.model.text import counted, listed
 
 if TYPE_CHECKING:
     from farm.workflows.bisect import Bisection

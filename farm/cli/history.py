@@ -8,7 +8,7 @@ from farm.cli.document import print_document
 from farm.cli.options import ListFormat, ManyRuns, StorePath
 from farm.cli.output import print_json
 from farm.model.document import Lines
-from farm.model.spelling import counted
+from farm.model.text import counted
 
 EXAMPLE = "farm history job=nightly"
 

@@ -14,8 +14,8 @@ from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath, replay_
 from farm.cli.output import print_text
 from farm.model.document import Block, Lines, Table
 from farm.model.errors import ExitCode, Incomplete
-from farm.model.hunt import Finding, Tally
-from farm.model.spelling import counted
+from farm.model.run.hunt import HuntCounts, HuntFinding
+from farm.model.text import counted
 
 if TYPE_CHECKING:
     from farm.workflows.hunt import Hunt
@@ -105,7 +105,7 @@ def _blocks(found: "Hunt", replaying: Callable[..., str]) -> Iterator[Block]:
     yield Lines(lines)
 
 
-def _coverage(tally: Tally) -> Table:
+def _coverage(tally: HuntCounts) -> Table:
     kernels = Counter(ground for ground, _ in tally.kernels)
     grounds = sorted({*tally.checked, *tally.not_run})
     start = 0 if len({ground.environment for ground in grounds}) > 1 else 1
@@ -116,7 +116,7 @@ def _coverage(tally: Tally) -> Table:
 
 
 def _finding_lines(
-    number: int, finding: Finding, run_id: str | None, replaying: Callable[..., str]
+    number: int, finding: HuntFinding, run_id: str | None, replaying: Callable[..., str]
 ) -> Iterator[str]:
     from farm.analysis.kernel_names import short_name
 

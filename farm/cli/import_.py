@@ -7,7 +7,7 @@ import typer
 
 from farm.cli.document import print_document
 from farm.model.document import Lines, Table
-from farm.model.spelling import counted, on_one_line
+from farm.model.text import counted, on_one_line
 
 EXAMPLE = "CUBLASLT_LOG_LEVEL=2 python train.py > lt.log; farm import lt.log --out train.toml"
 

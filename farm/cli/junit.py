@@ -8,7 +8,7 @@ from html import escape
 from typing import NamedTuple
 
 from farm.analysis.comparison import Comparison
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
 
 __all__ = ["Test", "completeness", "junit_xml", "tests_of"]
 

@@ -7,8 +7,8 @@ import typer
 
 from farm.cli.options import StorePath, parse_labels
 from farm.model.errors import UserError
-from farm.model.manifest import PIN
-from farm.model.spelling import listed
+from farm.model.run.manifest import PIN
+from farm.model.text import listed
 
 EXAMPLE = "farm runs label latest baseline=approved"
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import typer
 
 from farm.model.errors import UserError
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 from farm.spec.values import mask
 
 __all__ = [

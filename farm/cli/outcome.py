@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from farm.cli.options import replay_command
 from farm.cli.report import comparison_blocks
-from farm.model.attempt import RECURRENCE_WORDS
 from farm.model.document import Block, Lines, Table
+from farm.model.run.attempt import RECURRENCE_WORDS
 from farm.workflows.run import Run
 
 __all__ = ["run_blocks"]

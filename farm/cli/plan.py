@@ -33,7 +33,7 @@ def command(
     include_disabled: IncludeDisabled = False,
 ) -> None:
     """Show what a job would run, what drops out, and the memory it needs."""
-    from farm.model.columns import case_columns
+    from farm.model.run.columns import case_columns
     from farm.workflows.plan import memory_by_suite, plan_job
 
     # The process ends with the plan, and collecting among a million cases takes seconds.

@@ -11,16 +11,16 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Wait
-from farm.model.footprint import effort
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan
-from farm.model.result import Result, Status
-from farm.model.settings import Environment
-from farm.model.spelling import counted
+from farm.model.memory.layout import effort
+from farm.model.run.attempt import Purpose
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Wait
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import Plan
+from farm.model.run.result import Result, Status
+from farm.model.run.settings import Environment
+from farm.model.text import counted
 from farm.workflows.detach import BEGUN
 from farm.workflows.observer import Observer
 

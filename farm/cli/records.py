@@ -9,7 +9,7 @@ import pandas as pd
 from farm.analysis.comparison import Comparison
 from farm.analysis.sides import Side
 from farm.cli.output import plain
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
 
 __all__ = ["comparison_json", "json_object"]
 

@@ -9,8 +9,8 @@ from farm.analysis.findings import Finding
 from farm.analysis.sides import Side
 from farm.analysis.speed import CONFIDENCE
 from farm.model.document import Block, Lines, Table
-from farm.model.spelling import listed
-from farm.model.verdict import Verdict
+from farm.model.rules.verdict import Verdict
+from farm.model.text import listed
 
 __all__ = ["comparison_blocks"]
 

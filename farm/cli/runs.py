@@ -7,7 +7,7 @@ import typer
 
 from farm.cli.options import ListFormat, StorePath
 from farm.cli.output import print_json, print_table
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 
 EXAMPLE = "farm runs --store /data/farm"
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from farm.model.errors import UserError
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import ANY_SKU, Coverage, FleetRules, Target
-from farm.model.patterns import sku_matches
-from farm.model.spelling import listed
+from farm.model.rules.patterns import sku_matches
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import ANY_SKU, Coverage, FleetRules, Target
+from farm.model.text import listed
 
 __all__ = ["Admission", "stack_of"]
 

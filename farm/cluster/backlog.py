@@ -7,11 +7,11 @@ from itertools import islice
 
 from farm.cluster.queue import WorkQueue
 from farm.cluster.retries import Retries, Retry
-from farm.model.attempt import LOST, Attempt, Purpose
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.result import FAILING, Result, Setback, Status
-from farm.model.settings import DeviceKind
+from farm.model.run.attempt import LOST, Attempt, Purpose
+from farm.model.run.fleet import Target
+from farm.model.run.result import FAILING, Failure, Result, Status
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["Backlog", "Chunk"]
 
@@ -65,7 +65,7 @@ class Backlog:
         if len(cases := list(islice(self._skips[0], _SKIPS_AT_ONCE))) < _SKIPS_AT_ONCE:
             self._skips.popleft()
         return [
-            Result(entry, environment, None, Setback(Status.SKIPPED, reason), target=target)
+            Result(entry, environment, None, Failure(Status.SKIPPED, reason), target=target)
             for entry, reason, target in cases
             for environment in self._environments
         ]

@@ -11,8 +11,8 @@ from farm.cluster.build import build
 from farm.cluster.calls import Calls
 from farm.cluster.local import default_cpu_workers, local_cards
 from farm.cluster.session import Capacity, list_nodes
-from farm.model.fleet import Target
-from farm.model.host import cpu_card, host_name
+from farm.model.run.fleet import Target
+from farm.model.run.host import cpu_card, host_name
 
 __all__ = ["NODE_LABEL", "Census", "Node"]
 

@@ -17,13 +17,22 @@ from pathlib import Path
 from farm.cluster.group import ProcessGroup
 from farm.cluster.wheels import install, receive
 from farm.model.errors import Incomplete, Unfit, UserError
-from farm.model.fingerprint import Fingerprint
-from farm.model.host import host_name
-from farm.model.messages import Aborted, Accepted, Answers, Ready, Refused, Reply, Series, Start
-from farm.model.result import Setback, Status
-from farm.model.settings import HIDDEN, Environment
-from farm.model.spelling import on_one_line, quoted
-from farm.model.watch import Watch
+from farm.model.protocol.messages import (
+    Aborted,
+    Accepted,
+    Ready,
+    Refused,
+    Reply,
+    ReplyBatch,
+    RequestBatch,
+    Start,
+)
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.host import host_name
+from farm.model.run.result import Failure, Status
+from farm.model.run.settings import HIDDEN, Environment
+from farm.model.text import on_one_line, quoted
 
 __all__ = ["ENDS_PROCESS", "MOST_KILLS", "Child", "Killed"]
 
@@ -75,12 +84,12 @@ class Killed(Exception):
 class Child:
     """One environment. After a crash or a hang, the next request starts a new process."""
 
-    def __init__(self, start: Start, shipment: bytes | None = None) -> None:
+    def __init__(self, start: Start, bundle: bytes | None = None) -> None:
         self.environment = start.environment.name
         self.fingerprints: dict[str, Fingerprint] = {}
         self.axes: dict[str, frozenset[str]] = {}
         """Those that each backend honours."""
-        self._start, self._shipment, self._watch = start, shipment, Watch()
+        self._start, self._bundle, self._progress = start, bundle, SharedProgress()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -92,7 +101,7 @@ class Child:
         environment = self._start.environment
         try:
             installed = {each: install(each, environment.wheels) for each in environment.packages}
-            shipped = receive(self._shipment) if self._shipment else None
+            shipped = receive(self._bundle) if self._bundle else None
         except UserError as error:
             raise self._refusal(str(error)) from None
         self._start = replace(self._start, installed=installed, shipped=shipped)
@@ -104,7 +113,7 @@ class Child:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._group = ProcessGroup()
         with theirs:
-            shared = theirs.fileno(), self._watch.descriptor
+            shared = theirs.fileno(), self._progress.descriptor
             arguments = map(str, (*shared, os.getpid()))
             python = environment.python or sys.executable
             try:
@@ -144,7 +153,9 @@ class Child:
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
-    def ask(self, series: Series, meanwhile: Callable[[], object] = lambda: None) -> Answers:
+    def ask(
+        self, series: RequestBatch, meanwhile: Callable[[], object] = lambda: None
+    ) -> ReplyBatch:
         """Raises Killed."""
         if self._process is None or not self._accepts(series):
             self.stop()
@@ -156,12 +167,12 @@ class Child:
         try:
             answers = self._await_answers()
         except (EOFError, OSError):
-            cause = f"the process {self._cause_of_death()} during {self._watch.stage}"
+            cause = f"the process {self._cause_of_death()} during {self._progress.stage}"
             if self._was_killed():
                 self.stop()
-                raise Killed(cause, self._watch.position) from None
-            crash = Setback(Status.CRASH, cause + self._last_words())
-            answers = Answers((Reply(crash),), self._watch.position)
+                raise Killed(cause, self._progress.position) from None
+            crash = Failure(Status.CRASH, cause + self._last_words())
+            answers = ReplyBatch((Reply(crash),), self._progress.position)
         setback = answers.replies[-1].setback
         if setback and setback.status in ENDS_PROCESS:
             self.stop()
@@ -191,22 +202,22 @@ class Child:
             return Unfit(f"{place} does not start again: {reason}")
         return UserError(f"{place}: {reason}")
 
-    def _accepts(self, series: Series) -> bool:
+    def _accepts(self, series: RequestBatch) -> bool:
         """A process that died or hung before it took up a case says nothing about that case."""
-        self._watch.reset()
+        self._progress.reset()
         try:
             self._connection.send(series)
             return isinstance(self._receive(_ACCEPT_SECONDS), Accepted)
         except (EOFError, OSError):
             return False
 
-    def _await_answers(self) -> Answers:
+    def _await_answers(self) -> ReplyBatch:
         assert self._process is not None
-        timeout_s, watch = self._start.settings.timeout_s, self._watch
+        timeout_s, progress = self._start.settings.timeout_s, self._progress
         position, give_up = -1, 0.0
         while True:
             answers = self._receive(_LOOK_SECONDS)
-            if isinstance(answers, Answers):
+            if isinstance(answers, ReplyBatch):
                 *earlier, last = answers.replies
                 if last.setback or last.library_s <= timeout_s:
                     return answers
@@ -214,15 +225,20 @@ class Child:
             # A process that the library forked would keep the connection open.
             if self._process.poll() is not None and not self._connection.poll():
                 raise EOFError
-            if watch.seconds > timeout_s:
-                return Answers((self._timeout(timeout_s),), watch.position)
-            if watch.position != position:
-                position, give_up = watch.position, time.monotonic() + timeout_s + _OWN_WORK_SECONDS
+            if progress.seconds > timeout_s:
+                return ReplyBatch((self._timeout(timeout_s),), progress.position)
+            if progress.position != position:
+                position, give_up = (
+                    progress.position,
+                    time.monotonic() + timeout_s + _OWN_WORK_SECONDS,
+                )
             if time.monotonic() > give_up:
-                return Answers((self._timeout(_OWN_WORK_SECONDS),), position)
+                return ReplyBatch((self._timeout(_OWN_WORK_SECONDS),), position)
 
     def _timeout(self, seconds: float) -> Reply:
-        return Reply(Setback(Status.TIMEOUT, f"no end after {seconds:g} s, in {self._watch.stage}"))
+        return Reply(
+            Failure(Status.TIMEOUT, f"no end after {seconds:g} s, in {self._progress.stage}")
+        )
 
     def _receive(self, seconds: float) -> object:
         """None if nothing came in time."""

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from farm.cluster.roster import Roster, Stage
-from farm.model.fleet import Coverage, FleetRules, Target
+from farm.model.run.fleet import Coverage, FleetRules, Target
 
 __all__ = ["coverage_of", "new_cards_coming", "replaced_cards", "targets_without_cards"]
 

@@ -17,13 +17,13 @@ from farm.cluster.pools import Pool
 from farm.cluster.retries import Retry
 from farm.cluster.roster import Member, Roster, Stage
 from farm.cluster.waits import Waits
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, Unfit, UserError
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Coverage, FleetRules, Health, Incident, Target, Wait
-from farm.model.result import Result
-from farm.model.spelling import counted, listed
+from farm.model.run.attempt import Purpose
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Coverage, FleetRules, Health, Incident, Target, Wait
+from farm.model.run.result import Result
+from farm.model.text import counted, listed
 
 __all__ = ["Crew"]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from farm.model.fleet import Health
+from farm.model.run.fleet import Health
 
 __all__ = ["Sentry"]
 

@@ -15,8 +15,8 @@ from farm.cluster.session import Capacity, is_reachable
 from farm.cluster.waits import Waits
 from farm.cluster.worker import Worker
 from farm.model.errors import UserError
-from farm.model.fleet import Coverage, FleetRules, Target
-from farm.model.settings import Environment, Settings
+from farm.model.run.fleet import Coverage, FleetRules, Target
+from farm.model.run.settings import Environment, Settings
 
 __all__ = ["hire", "hire_party"]
 
@@ -39,13 +39,13 @@ def hire(
     revisits: bool = False,
     earlier: Coverage | None = None,
     owed: Collection[Target] = (),
-    shipment: bytes | None = None,
+    bundle: bytes | None = None,
 ) -> Iterator[Crew]:
     """Raises UserError if no card can load the environments, or a node has another gemm-farm.
 
     A run that is resumed gives its `earlier` coverage, and the shared targets that are `owed` rows.
     """
-    with _roster(capacity, environments, settings, backends, rules, earlier, shipment) as roster:
+    with _roster(capacity, environments, settings, backends, rules, earlier, bundle) as roster:
         if rules.screened and roster.cap and roster.cap < len(roster.pools):
             raise UserError(f"to screen {len(roster.pools)} SKUs and drivers takes as many workers")
         if earlier:
@@ -68,10 +68,10 @@ def hire_party(
     settings: Settings,
     backends: Iterable[str],
     rules: FleetRules,
-    shipment: bytes | None,
+    bundle: bytes | None,
 ) -> Iterator[Party]:
     """As `hire`, for errands."""
-    with _roster(capacity, environments, settings, backends, rules, None, shipment) as roster:
+    with _roster(capacity, environments, settings, backends, rules, None, bundle) as roster:
         _gather(roster, ())
         _check_loaded(roster)
         yield Party(roster, Waits(roster, rules.wait_s, nodes_may_join=not capacity.is_private))
@@ -85,16 +85,14 @@ def _roster(
     backends: Iterable[str],
     rules: FleetRules,
     earlier: Coverage | None,
-    shipment: bytes | None,
+    bundle: bytes | None,
 ) -> Iterator[Roster]:
     """It knows the cluster's nodes, and has no members yet."""
     names = tuple(sorted(backends))
     for environment in environments:
         if misfit := environment.misfit(names):
             raise UserError(misfit)
-    make_worker = partial(
-        Worker, environments, settings, names, kind=capacity.kind, shipment=shipment
-    )
+    make_worker = partial(Worker, environments, settings, names, kind=capacity.kind, bundle=bundle)
     cap = min(filter(None, (capacity.workers, rules.max_gpus)), default=None)
     roster = Roster(Calls(), capacity, Admission(rules, earlier), make_worker, cap)
     try:

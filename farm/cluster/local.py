@@ -6,8 +6,8 @@ from pathlib import Path
 import pynvml
 
 from farm.model.errors import UserError
-from farm.model.fleet import Target
-from farm.model.settings import DeviceKind
+from farm.model.run.fleet import Target
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["default_cpu_workers", "local_cards", "local_kind"]
 

@@ -11,8 +11,8 @@ from farm.cluster.roster import Member, Roster, Stage
 from farm.cluster.waits import Waits
 from farm.cluster.worker import Worker
 from farm.model.errors import Incomplete, Unfit
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Incident, Target, Wait
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Incident, Target, Wait
 
 __all__ = ["Errand", "Party"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from farm.cluster.census import Node
-from farm.model.fleet import Target
+from farm.model.run.fleet import Target
 
 __all__ = ["Pool", "allot", "pools_of"]
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.footprint import effort
-from farm.model.settings import DeviceKind
+from farm.model.memory.layout import effort
+from farm.model.run.fleet import Target
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["WorkQueue", "longest_first"]
 

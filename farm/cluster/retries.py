@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.result import FAILING, Status
+from farm.model.run.attempt import Purpose
+from farm.model.run.fleet import Target
+from farm.model.run.result import FAILING, Status
 
 __all__ = ["Retries", "Retry"]
 

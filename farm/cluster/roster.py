@@ -19,8 +19,8 @@ from farm.cluster.pools import Pool, allot, pools_of
 from farm.cluster.seat import Seat
 from farm.cluster.session import Capacity
 from farm.model.errors import Incomplete, UserError
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Incident, Target
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Incident, Target
 
 __all__ = ["Member", "Roster", "Stage"]
 

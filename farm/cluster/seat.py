@@ -6,10 +6,10 @@ from typing import Any
 import ray
 
 from farm.cluster.worker import Worker
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Health, Target
-from farm.model.host import cpu_card
-from farm.model.result import Result
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Health, Target
+from farm.model.run.host import cpu_card
+from farm.model.run.result import Result
 
 __all__ = ["Seat"]
 

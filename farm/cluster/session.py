@@ -19,7 +19,7 @@ from ray.exceptions import AuthenticationError, RayError
 from farm.cluster.embedded import driver_options, embedded_ray
 from farm.cluster.local import default_cpu_workers, local_kind
 from farm.model.errors import Incomplete, UserError
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 
 __all__ = [
     "TOKEN_ADVICE",

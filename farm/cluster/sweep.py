@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from farm.cluster.trial import Trial
 from farm.model.case import Case
-from farm.model.messages import Count, Verify
-from farm.model.result import FAILING, Check, Instance, Result, Status, Sweep
-from farm.model.settings import Settings
-from farm.model.spelling import listed
+from farm.model.protocol.messages import CountInstances, Verify
+from farm.model.run.result import FAILING, Check, Instance, Result, Status, Sweep
+from farm.model.run.settings import Settings
+from farm.model.text import listed
 
 __all__ = ["sweep"]
 
@@ -28,7 +28,7 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
         blank = Result(own.entry, own.environment, own.fingerprint)
         return Trial(default.child, blank, default.courier)
 
-    (counting := fresh()).advance(Count(case))
+    (counting := fresh()).advance(CountInstances(case))
     cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
     trials = [fresh() for _ in cases]
     timed = {} if own.setback else {_launched(default): "default"}

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from farm.cluster.child import MOST_KILLS, Child, Killed
 from farm.cluster.health import Sentry
-from farm.model.attempt import LOST, Attempt, Purpose
 from farm.model.case import Case
-from farm.model.messages import Answers, Reply, Request, Series, SetUp
-from farm.model.result import Result, Setback, Status
+from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch, TimeReplicate
+from farm.model.run.attempt import LOST, Attempt, Purpose
+from farm.model.run.result import Failure, Result, Status
 
 __all__ = ["Courier", "Step", "Trial"]
 
@@ -26,10 +26,10 @@ class Trial:
     """What it has used of its timeout."""
     last: Reply = Reply()  # noqa: RUF009 (frozen)
 
-    def set_up(self, case: Case, number: int) -> SetUp:
+    def set_up(self, case: Case, number: int) -> TimeReplicate:
         verification, earlier = self.result.verification, self.result.replicates
         digest = verification.digest if verification else None
-        return SetUp(case, number, digest, earlier[-1].time_us if earlier else 0.0)
+        return TimeReplicate(case, number, digest, earlier[-1].time_us if earlier else 0.0)
 
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""
@@ -55,7 +55,7 @@ class Trial:
         lost, stack = self.result.attempts, self.result.fingerprint
         if len(lost) + 1 == MOST_KILLS:
             words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
-            return Reply(Setback(Status.CRASH, words))
+            return Reply(Failure(Status.CRASH, words))
         assert stack
         attempt = Attempt(Purpose.FIRST, LOST, stack.host, stack.device.device_uuid, str(killed))
         self.result = replace(self.result, attempts=(*lost, attempt))
@@ -85,13 +85,13 @@ class Courier:
             steps[position][0].record(reply, reply.wall_s + share, others)
         return range(answers.first, answers.first + len(replies))
 
-    def _ask(self, steps: Sequence[Step]) -> Answers:
+    def _ask(self, steps: Sequence[Step]) -> ReplyBatch:
         trials, requests = zip(*steps, strict=True)
         spent = tuple(trial.library_s for trial in trials)
         child: Child = trials[0].child
         while True:
             try:
-                return child.ask(Series(requests, spent, self.rested_at, _SERIES_SECONDS))
+                return child.ask(RequestBatch(requests, spent, self.rested_at, _SERIES_SECONDS))
             except Killed as killed:
                 if reply := trials[killed.position].lose(killed):
-                    return Answers((reply,), killed.position)
+                    return ReplyBatch((reply,), killed.position)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from farm.cluster.coverage import new_cards_coming
 from farm.cluster.pools import Pool
 from farm.cluster.roster import Roster, Stage
-from farm.model.fleet import ANY_SKU, Target, Wait
-from farm.model.spelling import quoted
+from farm.model.run.fleet import ANY_SKU, Target, Wait
+from farm.model.text import quoted
 
 __all__ = ["Waits"]
 

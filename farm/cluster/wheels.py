@@ -14,8 +14,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from farm.model.errors import UserError
-from farm.model.packages import Package
-from farm.model.shipment import unpack
+from farm.model.run.bundle import unpack
+from farm.model.run.packages import Package
 
 __all__ = ["install", "receive", "wheels_in"]
 
@@ -36,15 +36,15 @@ def install(package: Package, wheels: str | None) -> str:
     return str(folder)
 
 
-def receive(shipment: bytes) -> str:
+def receive(bundle: bytes) -> str:
     """The folder that holds its files, named for their hash."""
     cache = _cache().with_name("kernels")
-    folder = cache / hashlib.blake2b(shipment, digest_size=20).hexdigest()
+    folder = cache / hashlib.blake2b(bundle, digest_size=20).hexdigest()
     try:
         if not folder.is_dir():
             cache.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=cache, prefix=".") as draft:
-                unpack(shipment, Path(draft, "whole"))
+                unpack(bundle, Path(draft, "whole"))
                 Path(draft, "whole").rename(folder)
     except OSError as error:
         # Another worker may have been quicker.

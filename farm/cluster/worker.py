@@ -11,11 +11,11 @@ from farm.cluster.sweep import sweep
 from farm.cluster.trial import Courier, Step, Trial
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Health
-from farm.model.messages import Start, Verify
-from farm.model.result import Result
-from farm.model.settings import DeviceKind, Environment, Settings
+from farm.model.protocol.messages import Start, Verify
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Health
+from farm.model.run.result import Result
+from farm.model.run.settings import DeviceKind, Environment, Settings
 
 __all__ = ["Worker"]
 
@@ -44,13 +44,13 @@ class Worker:
         slot: int,
         sharers: int,
         kind: DeviceKind = "cpu",
-        shipment: bytes | None = None,
+        bundle: bytes | None = None,
     ) -> None:
         """`sharers` is the number of workers that draw on the same memory."""
         self.settings = settings
         share = 1 / (len(environments) * sharers)
         self.children = [
-            Child(Start(environment, settings, backends, slot, share, kind=kind), shipment)
+            Child(Start(environment, settings, backends, slot, share, kind=kind), bundle)
             for environment in environments
         ]
         self._unfinished: deque[_Course] = deque()

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from farm.imports.call import Axes, Call, call_of, check_output
 from farm.imports.names import compute_named, number_in, type_named
 from farm.model.formats import FP8
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["HIPBLASLT_BENCH", "read_bench_line"]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8
-from farm.model.placement import matrices_of
+from farm.model.memory.matrices import matrices_of
 from farm.spec import values
 from farm.spec.single import case_of
 

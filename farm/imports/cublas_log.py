@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from farm.imports.call import Axes, Call, call_of
 from farm.imports.names import compute_named, number_in, type_named
 from farm.model.formats import FORMATS, USUAL_COMPUTE
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["CUBLAS_LOGGER", "CublasLog"]
 

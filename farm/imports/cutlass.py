@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from farm.imports.call import Axes, check_output
 from farm.imports.names import compute_named, number_in, type_named
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["CUTLASS_COLUMNS", "cutlass_axes"]
 

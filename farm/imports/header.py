@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from farm.imports.cutlass import CUTLASS_COLUMNS
 from farm.imports.shapes import COLUMNS
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["Header", "cells_of", "header_in"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from farm.imports.call import USUAL_BACKEND, Axes, Call, call_of, check_output
 from farm.imports.names import compute_named, number_in, type_named
 from farm.model.formats import FP8
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 from farm.spec import values
 
 __all__ = ["CUBLAS_WITHIN", "HIPBLASLT", "LtLog"]

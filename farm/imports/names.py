@@ -2,7 +2,7 @@
 
 import re
 
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 from farm.spec import values
 
 __all__ = ["compute_named", "number_in", "type_named"]

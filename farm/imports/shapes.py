@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from farm.imports.call import Axes
 from farm.imports.names import compute_named, number_in, type_named
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 from farm.spec import values
 
 __all__ = ["COLUMNS", "calls_in", "shape_axes"]

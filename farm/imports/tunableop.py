@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from farm.imports.call import Axes, Call, call_of
 from farm.imports.names import number_in, type_named
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["read_tunableop"]
 

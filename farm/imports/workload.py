@@ -9,7 +9,7 @@ from typing import Any
 from farm.imports.call import USUAL_BACKEND, Call
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.spelling import counted, listed, on_one_line, quoted
+from farm.model.text import counted, listed, on_one_line, quoted
 from farm.spec.writing import WrittenSuite, variant_table
 
 __all__ = ["MOST_CASES", "Workload"]

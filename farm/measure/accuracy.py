@@ -12,7 +12,7 @@ from farm.measure.operands import real_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands
-from farm.model.result import Accuracy, Check
+from farm.model.run.result import Accuracy, Check
 
 __all__ = ["accuracy_pass"]
 

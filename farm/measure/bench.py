@@ -10,10 +10,10 @@ from farm.measure.pool import Pool
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
 from farm.model.device import Device, Graph
-from farm.model.footprint import graph_launches, memory_needed, place, place_graph
 from farm.model.matrix import Operands
-from farm.model.settings import Settings
-from farm.model.watch import Watch
+from farm.model.memory.layout import graph_launches, memory_needed, place, place_graph
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.settings import Settings
 
 __all__ = ["Bench"]
 
@@ -27,7 +27,7 @@ class Bench:
     backend: Backend
     pool: Pool
     settings: Settings
-    watch: Watch
+    progress: SharedProgress
 
     @cached_property
     def calibrator(self) -> Calibrator:
@@ -53,7 +53,7 @@ class Bench:
         """Make the calls, directly or through their graph, and wait for them."""
         for call in calls:
             call.prepare()
-        with self.watch.in_library():
+        with self.progress.in_library():
             for call in calls:
                 call.ingest()
             for launchable in [graph] if graph else calls:
@@ -65,5 +65,5 @@ class Bench:
     def capture(self, calls: Sequence[Call]) -> Graph:
         if not self.backend.capturable:
             return Eager(calls)
-        with self.watch.in_library():
+        with self.progress.in_library():
             return self.device.capture(calls)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import median
 
 from farm.model.device import Device
-from farm.model.result import Calibration
+from farm.model.run.result import Calibration
 
 __all__ = ["Calibrator"]
 

@@ -18,26 +18,26 @@ from farm.measure.requests import serve
 from farm.measure.rests import Rests
 from farm.measure.stack import fingerprint, load_stack
 from farm.model.errors import UserError
-from farm.model.messages import (
+from farm.model.protocol.messages import (
     Aborted,
     Accepted,
-    Answers,
     Ready,
     Refused,
     Reply,
-    Series,
-    SetUp,
+    ReplyBatch,
+    RequestBatch,
     Start,
+    TimeReplicate,
 )
-from farm.model.result import FAILING
-from farm.model.watch import Watch
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.result import FAILING
 
 __all__ = ["main"]
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main(socket: int, watch: int, parent: int) -> None:
+def main(socket: int, progress: int, parent: int) -> None:
     # A hung child would otherwise hold its GPU for ever once its actor was killed.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -46,7 +46,7 @@ def main(socket: int, watch: int, parent: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     actor: Connection = Connection(socket)
     try:
-        _converse(actor, Watch(watch))
+        _converse(actor, SharedProgress(progress))
     except EOFError:
         pass
     except UserError as error:
@@ -55,35 +55,37 @@ def main(socket: int, watch: int, parent: int) -> None:
         actor.send(Aborted(traceback.format_exc()))
 
 
-def _converse(actor: Connection, watch: Watch) -> None:
+def _converse(actor: Connection, progress: SharedProgress) -> None:
     start: Start = actor.recv()
-    benches = load_stack(start, watch)
+    benches = load_stack(start, progress)
     fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
     actor.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
     output = os.dup(1)
     while True:
-        series: Series = actor.recv()
+        series: RequestBatch = actor.recv()
         actor.send(Accepted())
-        actor.send(_serve_all(benches, series, watch, output))
+        actor.send(_serve_all(benches, series, progress, output))
 
 
-def _serve_all(benches: Mapping[str, Bench], series: Series, watch: Watch, output: int) -> Answers:
+def _serve_all(
+    benches: Mapping[str, Bench], series: RequestBatch, progress: SharedProgress, output: int
+) -> ReplyBatch:
     replies: list[Reply] = []
     rests, last_start = Rests(series.rested_at), time.monotonic() + series.seconds
     for position, request in enumerate(series.requests):
         began, bench = time.monotonic(), benches[request.case.backend]
-        watch.reset(position, series.spent[position] if series.spent else 0.0)
+        progress.reset(position, series.spent[position] if series.spent else 0.0)
         # What one case printed must not pass for the last words of the next.
         if os.fstat(output).st_size:
             os.ftruncate(output, os.lseek(output, 0, os.SEEK_SET))
-        if isinstance(request, SetUp):
+        if isinstance(request, TimeReplicate):
             rests.take()
         reply = serve(bench, request)
         if reply.replicate and bench.device.kind == "gpu":
             rests.earn(reply.replicate)
         now = time.monotonic()
-        replies.append(replace(reply, library_s=watch.seconds, wall_s=now - began))
+        replies.append(replace(reply, library_s=progress.seconds, wall_s=now - began))
         failed = reply.setback and reply.setback.status in FAILING
-        if failed or watch.seconds > bench.settings.timeout_s or now > last_start:
+        if failed or progress.seconds > bench.settings.timeout_s or now > last_start:
             break
-    return Answers(tuple(replies), rested_at=rests.over)
+    return ReplyBatch(tuple(replies), rested_at=rests.over)

@@ -8,9 +8,9 @@ from farm.measure.operands import random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
+from farm.model.invalid_calls import PROBES, Expectation, with_invalid_argument
 from farm.model.matrix import Fill, Operands
-from farm.model.probes import PROBES, Duty, spoiled
-from farm.model.result import Check, Verification
+from farm.model.run.result import Check, Verification
 
 __all__ = ["contract_pass"]
 
@@ -18,16 +18,16 @@ _SUCCESS = "success"
 
 
 def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
-    duty = PROBES[case.probe].duty
-    call = bench.backend.bind(spoiled(case), operands)
-    if duty == Duty.SCALE:
+    expectation = PROBES[case.probe].expectation
+    call = bench.backend.bind(with_invalid_argument(case), operands)
+    if expectation == Expectation.SCALE:
         scaling = case._replace(alpha=0.0, alpha_imag=0.0)
         accuracy, digest, failure = accuracy_pass(bench, scaling, operands, call)
         if failure:
             raise failure
         return Verification(accuracy=accuracy, digest=digest, answer=_SUCCESS)
 
-    expected = bench.backend.refusal(case.probe) if duty == Duty.REFUSE else _SUCCESS
+    expected = bench.backend.refusal(case.probe) if expectation == Expectation.REFUSE else _SUCCESS
     contents = random_contents(bench.settings.seed, case, Fill.NORMAL)
     contents.write(bench.device, operands)
     before = bench.device.digest(operands.c)
@@ -57,7 +57,7 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
         flaw += " and changed C"
     elif not kernels:
         return Verification(answer=answer)
-    what = f"with {case.probe}, the library must {duty}; it {flaw}"
+    what = f"with {case.probe}, the library must {expectation}; it {flaw}"
     raise CheckFailed(Check.CONTRACT, what, None, [])
 
 

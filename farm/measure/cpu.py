@@ -12,14 +12,22 @@ import numpy as np
 from farm.measure.eager import Eager
 from farm.measure.generator import generate, hashed
 from farm.measure.reference import expected_values, logical_values, widest
-from farm.model.arrays import Array, arranged, as_bits, host_buffers, host_bytes, inside, parts_of
 from farm.model.backend import Call
-from farm.model.device import Allocation, Comparison, Deviation, Digest
-from farm.model.fingerprint import DeviceInfo
-from farm.model.host import cpu_card
+from farm.model.device import Allocation, Deviation, Digest, ReferenceCheck
 from farm.model.matrix import Matrix, Pattern
-from farm.model.result import LISTED_ELEMENTS, Telemetry
-from farm.model.settings import DeviceKind
+from farm.model.memory.arrays import (
+    Array,
+    arranged,
+    as_bits,
+    host_buffers,
+    host_bytes,
+    inside,
+    parts_of,
+)
+from farm.model.run.fingerprint import DeviceInfo
+from farm.model.run.host import cpu_card
+from farm.model.run.result import LISTED_ELEMENTS, Telemetry
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["Cpu"]
 
@@ -80,7 +88,7 @@ class Cpu:
         around = (_hash_sum(buffers[:, positions], positions) for positions in _outside_blocks(x))
         return Digest(sum(within) % 2**64, sum(around) % 2**64, tuple(map(_seal, inputs)))
 
-    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
+    def checksums_agree(self, comparison: ReferenceCheck, key: int) -> bool:
         a, b, c = comparison.operands[:3]
         weights = hashed(key, np.arange(c.cols, dtype=np.uint64))[None, None] | 1
         try:
@@ -92,7 +100,7 @@ class Cpu:
             return False
         return not residue.any()
 
-    def compare(self, comparison: Comparison) -> Deviation:
+    def compare(self, comparison: ReferenceCheck) -> Deviation:
         c = comparison.operands.c
         wrong_count = nan_count = 0
         first: list[int] = []
@@ -110,7 +118,7 @@ class Cpu:
             first = sorted(first + wrong[:LISTED_ELEMENTS].tolist())[:LISTED_ELEMENTS]
         return Deviation(wrong_count, tuple(first), nan_count, worst, error_squares, scale_squares)
 
-    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+    def reference(self, comparison: ReferenceCheck) -> tuple[Array, Array]:
         c = comparison.operands.c
         wrong = np.empty((c.batch, c.rows, c.cols), bool)
         values = np.empty(wrong.shape, np.complex128 if c.format.parts == 2 else np.float64)
@@ -147,7 +155,7 @@ class Cpu:
 
 
 def _judged_tiles(
-    comparison: Comparison,
+    comparison: ReferenceCheck,
 ) -> Iterator[tuple[tuple[slice, ...], Array, Array, Array]]:
     """The place of each tile of C, its expected values, their scales, and its errors."""
     c = comparison.operands.c
@@ -185,7 +193,7 @@ class _NoIntegers(Exception):
     pass
 
 
-def _weigh(x: Matrix, members: int, weights: Array, less: Comparison | None = None) -> Array:
+def _weigh(x: Matrix, members: int, weights: Array, less: ReferenceCheck | None = None) -> Array:
     """Matrix times vectors modulo 2**64, `less` its beta C0. Indexed [part, member, row]."""
     values = np.broadcast_to(arranged(x, host_buffers(x)), (members, x.rows, x.cols))
     weights = np.broadcast_to(weights, (len(weights), members, x.cols))

@@ -7,9 +7,9 @@ from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, explaining, recomputed
 from farm.measure.operands import Contents
 from farm.model.backend import Call
-from farm.model.device import Comparison, Deviation
+from farm.model.device import Deviation, ReferenceCheck
 from farm.model.matrix import Fill, Pattern
-from farm.model.result import Check
+from farm.model.run.result import Check
 
 __all__ = ["wrong_output"]
 
@@ -31,7 +31,7 @@ def wrong_output(
     bench: Bench,
     call: Call,
     contents: Contents,
-    comparison: Comparison,
+    comparison: ReferenceCheck,
     deviation: Deviation,
     check: Check,
     what: str,
@@ -60,7 +60,7 @@ def wrong_output(
 
 
 def _source_of_nans(
-    bench: Bench, call: Call, contents: Contents, comparison: Comparison, nan_count: int
+    bench: Bench, call: Call, contents: Contents, comparison: ReferenceCheck, nan_count: int
 ) -> tuple[Check, str] | None:
     """Take the planted NaNs away, place by place, until the output has none."""
     device, operands = bench.device, comparison.operands
@@ -68,7 +68,7 @@ def _source_of_nans(
     def retry(other: Contents) -> _Counts:
         other.write(device, operands)
         bench.run([call])
-        found = device.compare(Comparison(operands, _MARKER, alpha=0, beta=1, floor=1, limit=0))
+        found = device.compare(ReferenceCheck(operands, _MARKER, alpha=0, beta=1, floor=1, limit=0))
         return _Counts(found.nan_count, operands.c.size - found.wrong_count)
 
     marked = contents if comparison.beta else replace(contents, c=_MARKER)

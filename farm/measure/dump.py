@@ -15,11 +15,11 @@ from farm.measure.bounds import bounds_for
 from farm.measure.exact import exact_deviation, plan_exact
 from farm.measure.failures import download
 from farm.measure.operands import Contents, real_contents
-from farm.model.arrays import Array, arranged, bits_differ, inside, parts_of
 from farm.model.case import Case
-from farm.model.device import Comparison
-from farm.model.elements import Discrepancy, discrepancies
+from farm.model.device import ReferenceCheck
 from farm.model.matrix import Matrix, Operands
+from farm.model.memory.arrays import Array, arranged, bits_differ, inside, parts_of
+from farm.model.memory.discrepancy import Discrepancy, discrepancies
 
 __all__ = ["dump"]
 
@@ -32,7 +32,7 @@ class _Launch(NamedTuple):
     title: str
     case: Case
     contents: Contents
-    comparison: Comparison
+    comparison: ReferenceCheck
 
 
 class _Errors(NamedTuple):
@@ -51,7 +51,7 @@ def dump(bench: Bench, case: Case, folder: Path) -> None:
     for number, launch in enumerate(_launches(bench, case, operands)):
         if not number:
             _save_inputs(bench, launch, folder)
-        bench.watch.stage = launch.title
+        bench.progress.stage = launch.title
         if wrong := _run(bench, launch):
             break
     if not wrong:

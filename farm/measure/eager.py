@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farm.model.backend import Call
-from farm.model.result import Kernel
+from farm.model.run.result import Kernel
 
 __all__ = ["Eager"]
 

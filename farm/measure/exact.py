@@ -10,11 +10,11 @@ from farm.measure.guards import guarded_run
 from farm.measure.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Comparison, Deviation
+from farm.model.device import Deviation, ReferenceCheck
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Fill, Operands
-from farm.model.result import Check
-from farm.model.settings import DeviceKind
+from farm.model.run.result import Check
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["ExactPlan", "exact_deviation", "exact_pass", "plan_exact"]
 
@@ -67,7 +67,7 @@ class ExactPlan:
     def limit(self) -> float:
         return _GELU_LIMIT if self.case.activation == "gelu" else 0.0
 
-    def comparison(self, contents: Contents, operands: Operands) -> Comparison:
+    def comparison(self, contents: Contents, operands: Operands) -> ReferenceCheck:
         return contents.comparison(self.case, operands, floor=1, limit=self.limit)
 
     def contents(self, seed: int, launch: int) -> Contents:
@@ -117,7 +117,7 @@ def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) ->
             raise wrong_output(bench, call, contents, comparison, deviation, Check.EXACT, what)
 
 
-def exact_deviation(bench: Bench, case: Case, comparison: Comparison) -> Deviation | None:
+def exact_deviation(bench: Bench, case: Case, comparison: ReferenceCheck) -> Deviation | None:
     """None if every element is right."""
     summable, key = _has_checksums(comparison), stream_key(bench.settings.seed, case, "weights")
     if summable and bench.device.checksums_agree(comparison, key):
@@ -150,7 +150,7 @@ def _countable_terms(case: Case) -> int:
     return int((countable - added) / factor)
 
 
-def _has_checksums(comparison: Comparison) -> bool:
+def _has_checksums(comparison: ReferenceCheck) -> bool:
     """They take time linear in the operands. Other cases get the full reference."""
     a, b, c = comparison.operands[:3]
     roomy = c.batch == 1 or c.batch * (a.rows + a.cols) <= _MOST_BATCH_SUMS

@@ -9,11 +9,11 @@ import numpy as np
 
 from farm.measure.operands import Contents
 from farm.measure.reference import expected_values, logical_values, widest
-from farm.model.arrays import Array, as_buffers, numpy_type
-from farm.model.device import Comparison, Device
+from farm.model.device import Device, ReferenceCheck
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Matrix
-from farm.model.result import LISTED_ELEMENTS, Check, Setback, Status, WrongElement
+from farm.model.memory.arrays import Array, as_buffers, numpy_type
+from farm.model.run.result import LISTED_ELEMENTS, Check, Failure, Status, WrongElement
 
 __all__ = [
     "REFUSALS",
@@ -42,7 +42,7 @@ class CheckFailed(Exception):
         plural = "" if count == 1 else "s"
         message = f"{what}: {count:,} wrong element{plural}. {quoted}" if count else what
         super().__init__(message)
-        self.setback = Setback(Status.FAIL, message, check, count, tuple(elements))
+        self.setback = Failure(Status.FAIL, message, check, count, tuple(elements))
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def differences(
 
 
 def recomputed(
-    device: Device, comparison: Comparison, contents: Contents, indices: Sequence[int]
+    device: Device, comparison: ReferenceCheck, contents: Contents, indices: Sequence[int]
 ) -> list[WrongElement]:
     """The expected values come from the host's generator, so they second the device's reference."""
     a, b, c = comparison.operands[:3]

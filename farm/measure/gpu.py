@@ -11,15 +11,15 @@ import numpy as np
 
 from farm.measure.graphs import CudaGraph, cuda_faults
 from farm.measure.nvml import Monitor
-from farm.model.arrays import Array
 from farm.model.backend import Call
-from farm.model.device import Allocation, Comparison, Deviation, Digest, Step
-from farm.model.fingerprint import DeviceInfo
+from farm.model.device import Allocation, Deviation, Digest, EpilogueOp, ReferenceCheck
 from farm.model.formats import Format
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Pattern
-from farm.model.result import LISTED_ELEMENTS, Telemetry
-from farm.model.settings import DeviceKind
+from farm.model.memory.arrays import Array
+from farm.model.run.fingerprint import DeviceInfo
+from farm.model.run.result import LISTED_ELEMENTS, Telemetry
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["Gpu"]
 
@@ -110,7 +110,7 @@ class Gpu:
         inside, outside, *seals = self.read(sums.ptr, 8 * count).view(np.uint64).tolist()
         return Digest(inside, outside, tuple(seals))
 
-    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
+    def checksums_agree(self, comparison: ReferenceCheck, key: int) -> bool:
         a, b, c = comparison.operands[:3]
         lengths = c.batch * c.rows * c.format.parts, b.batch * b.rows * c.format.parts
         memory = self._zeros(8 * (1 + sum(lengths)))
@@ -132,10 +132,10 @@ class Gpu:
         self._run("any_nonzero", self._blocks(lengths[0]), residue, lengths[0], flaw)
         return not self.read(flaw, 8).any()
 
-    def compare(self, comparison: Comparison) -> Deviation:
+    def compare(self, comparison: ReferenceCheck) -> Deviation:
         return self._compare(comparison, listing=(0, 0))
 
-    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+    def reference(self, comparison: ReferenceCheck) -> tuple[Array, Array]:
         c = comparison.operands.c
         sizes = 8 * c.format.parts * c.size, c.size
         memory = list(map(self._zeros, sizes))
@@ -182,7 +182,7 @@ class Gpu:
         return self._monitor.telemetry()
 
     @cuda_faults
-    def _compare(self, comparison: Comparison, listing: tuple[int, int]) -> Deviation:
+    def _compare(self, comparison: ReferenceCheck, listing: tuple[int, int]) -> Deviation:
         a, b, c = comparison.operands[:3]
         out = self._zeros(_DEVIATION.size)
         alpha, beta, steps = comparison.alpha, comparison.beta, comparison.steps
@@ -242,7 +242,7 @@ def _pattern(p: Pattern) -> Array:
     return _by_value(struct.pack("2Qd6Q", p.fill, p.key, p.scale, *thinning))
 
 
-def _step(step: Step) -> bytes:
+def _step(step: EpilogueOp) -> bytes:
     head = struct.pack("4Q", step.operation, _number(step.format), step.format.parts, step.along)
     return head + _pattern(step.values).tobytes()
 

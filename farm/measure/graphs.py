@@ -9,7 +9,7 @@ from cuda.bindings import driver
 
 from farm.model.backend import Call
 from farm.model.errors import DeviceFault, LibraryError
-from farm.model.result import Kernel
+from farm.model.run.result import Kernel
 
 __all__ = ["CudaGraph", "cuda_faults"]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pynvml
 
-from farm.model.fingerprint import DeviceInfo
-from farm.model.result import Telemetry
+from farm.model.run.fingerprint import DeviceInfo
+from farm.model.run.result import Telemetry
 
 __all__ = ["Monitor"]
 

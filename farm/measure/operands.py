@@ -5,7 +5,7 @@ from math import floor, log2, sqrt
 
 from farm.measure.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
-from farm.model.device import Along, Comparison, Device, Operation, Step
+from farm.model.device import Along, Device, EpilogueOp, Operation, ReferenceCheck
 from farm.model.formats import FORMATS, FP8, pack_scalar
 from farm.model.matrix import Fill, Matrix, Operands, Pattern
 
@@ -63,21 +63,27 @@ class Contents:
         contents = self if readable else replace(self, a=_NAN, b=_NAN)
         return contents if case.reads_output else replace(contents, c=_NAN)
 
-    def comparison(self, case: Case, operands: Operands, floor: float, limit: float) -> Comparison:
+    def comparison(
+        self, case: Case, operands: Operands, floor: float, limit: float
+    ) -> ReferenceCheck:
         """With the right result of the case for these contents."""
         (_, alpha), (_, beta) = case.packed_scalars()
         scales = (case.scale_a, case.scale_b, case.scale_d)
         of_a, of_b, of_d = (pack_scalar(each, "f32")[1].real for each in scales)
         extras = zip(self.extras, (each.format for each in operands.extras), strict=True)
-        steps = [Step(Operation[name.upper()], *next(extras)) for name in case.d_operations]
+        steps = [EpilogueOp(Operation[name.upper()], *next(extras)) for name in case.d_operations]
         if case.has_bias:
             along = Along.COLS if operands.c.row_major else Along.ROWS
-            steps.append(Step(Operation.ADD, *next(extras), along))
+            steps.append(EpilogueOp(Operation.ADD, *next(extras), along))
         if case.activation != "none":
-            steps.append(Step(Operation[case.activation.upper()], _NAN, FORMATS["f32"]))
+            steps.append(EpilogueOp(Operation[case.activation.upper()], _NAN, FORMATS["f32"]))
         if of_d != 1:
-            steps.append(Step(Operation.MULTIPLY, Pattern(Fill.CONSTANT, 0, of_d), FORMATS["f32"]))
-        return Comparison(operands, self.c, alpha * of_a * of_b, beta, floor, limit, tuple(steps))
+            steps.append(
+                EpilogueOp(Operation.MULTIPLY, Pattern(Fill.CONSTANT, 0, of_d), FORMATS["f32"])
+            )
+        return ReferenceCheck(
+            operands, self.c, alpha * of_a * of_b, beta, floor, limit, tuple(steps)
+        )
 
 
 def random_contents(seed: int, case: Case, fill: Fill, scale: float = 1.0) -> Contents:

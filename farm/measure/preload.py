@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.model.backend import Library
 from farm.model.errors import UserError
 from farm.model.loaded import file_of
-from farm.model.packages import WHEELS, Package, Part
+from farm.model.run.packages import WHEELS, Package, WheelLibrary
 
 __all__ = ["check_tested", "preload"]
 
@@ -31,7 +31,7 @@ def check_tested(library: Library, installed: Mapping[Package, str]) -> None:
                 _check_place(package, Path(folder), file)
 
 
-def _load_part(package: Package, folder: Path, part: Part) -> ctypes.CDLL:
+def _load_part(package: Package, folder: Path, part: WheelLibrary) -> ctypes.CDLL:
     path = min(folder.rglob(part.pattern), default=None)
     if path is None:
         raise UserError(f"{package} has no {part.pattern}")

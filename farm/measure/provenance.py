@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from farm.model.backend import Library
-from farm.model.fingerprint import LibraryInfo
+from farm.model.run.fingerprint import LibraryInfo
 
 __all__ = ["describe_library"]
 

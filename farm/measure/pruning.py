@@ -8,10 +8,10 @@ from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download
 from farm.measure.generator import stream_key
 from farm.measure.operands import real_contents
-from farm.model.arrays import Array, arranged
 from farm.model.case import Case
 from farm.model.matrix import Operands
-from farm.model.result import Check
+from farm.model.memory.arrays import Array, arranged
+from farm.model.run.result import Check
 
 __all__ = ["prune_pass"]
 

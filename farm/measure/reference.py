@@ -5,10 +5,10 @@ from math import pi, sqrt
 import numpy as np
 
 from farm.measure.generator import generate
-from farm.model.arrays import Array
-from farm.model.device import Along, Comparison, Operation
+from farm.model.device import Along, Operation, ReferenceCheck
 from farm.model.formats import Format
 from farm.model.matrix import Matrix, Pattern
+from farm.model.memory.arrays import Array
 
 __all__ = ["expected_values", "logical_values", "widest"]
 
@@ -28,7 +28,7 @@ def logical_values(
 
 
 def expected_values(
-    comparison: Comparison, sums: Array, squares: Array, member: Array, row: Array, col: Array
+    comparison: ReferenceCheck, sums: Array, squares: Array, member: Array, row: Array, col: Array
 ) -> tuple[Array, Array]:
     """The values of these elements of C, and their scales."""
     c = comparison.operands.c

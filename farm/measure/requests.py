@@ -16,8 +16,16 @@ from farm.measure.setups import set_up
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
-from farm.model.messages import Count, Dump, Reply, Request, Screen, SetUp, Verify
-from farm.model.result import Check, Setback, Status, Verification
+from farm.model.protocol.messages import (
+    CountInstances,
+    Dump,
+    Reply,
+    Request,
+    Screen,
+    TimeReplicate,
+    Verify,
+)
+from farm.model.run.result import Check, Failure, Status, Verification
 
 __all__ = ["serve"]
 
@@ -33,10 +41,10 @@ def serve(bench: Bench, request: Request) -> Reply:
     try:
         reply = _attempt(bench, request)
         # A fault that is still on its way belongs to this case, and not to the next.
-        with bench.watch.in_library():
+        with bench.progress.in_library():
             bench.device.synchronize()
     except DeviceFault as error:
-        return Reply(Setback(Status.CRASH, f"the device reported {error}"))
+        return Reply(Failure(Status.CRASH, f"the device reported {error}"))
     return reply
 
 
@@ -44,8 +52,8 @@ def _attempt(bench: Bench, request: Request) -> Reply:
     case = request.case
     try:
         _check_honoured(bench, case)
-        if isinstance(request, Count):
-            with bench.watch.in_library():
+        if isinstance(request, CountInstances):
+            with bench.progress.in_library():
                 return Reply(instances=bench.backend.instances(case, bench.place(case)))
         if case.kind == "contract":
             return _probe(bench, case)
@@ -53,13 +61,17 @@ def _attempt(bench: Bench, request: Request) -> Reply:
             return _dump(bench, request)
         if isinstance(request, Screen):
             return _screen(bench, case)
-        return set_up(bench, request) if isinstance(request, SetUp) else _verify(bench, request)
+        return (
+            set_up(bench, request)
+            if isinstance(request, TimeReplicate)
+            else _verify(bench, request)
+        )
     except LibraryError as error:
-        return Reply(Setback(Status.FAIL, str(error), Check.LIBRARY_STATUS))
+        return Reply(Failure(Status.FAIL, str(error), Check.LIBRARY_STATUS))
     except Unsupported as error:
-        return Reply(Setback(Status.UNSUPPORTED, str(error)))
+        return Reply(Failure(Status.UNSUPPORTED, str(error)))
     except MemoryError as error:
-        return Reply(Setback(Status.NO_MEMORY, str(error)))
+        return Reply(Failure(Status.NO_MEMORY, str(error)))
 
 
 def _check_honoured(bench: Bench, case: Case) -> None:
@@ -71,7 +83,7 @@ def _check_honoured(bench: Bench, case: Case) -> None:
 
 def _probe(bench: Bench, case: Case) -> Reply:
     operands = bench.place(case)
-    bench.watch.stage = f"the call with {case.probe}"
+    bench.progress.stage = f"the call with {case.probe}"
     try:
         return Reply(verification=contract_pass(bench, case, operands))
     except CheckFailed as failure:
@@ -84,19 +96,19 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     plan = plan_exact(case, bench.device.kind)
     found, setback = Verification(plan.coverage, plan.launches), None
     try:
-        bench.watch.stage = "the exact pass"
+        bench.progress.stage = "the exact pass"
         exact_pass(bench, plan, operands, bench.backend.bind(plan.case, operands))
-        bench.watch.stage = "the accuracy pass"
+        bench.progress.stage = "the accuracy pass"
         call = bench.backend.bind(case, operands)
         accuracy, digest, failure = accuracy_pass(bench, case, operands, call)
         found = replace(found, accuracy=accuracy, digest=digest)
         if failure:
             raise failure
-        bench.watch.stage = "the repeat pass"
+        bench.progress.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
         # Pruning is the same for all instances.
         if case.kind == "sparse" and not request.in_sweep:
-            bench.watch.stage = "the prune pass"
+            bench.progress.stage = "the prune pass"
             prune_pass(bench, case, operands)
     except CheckFailed as failure:
         setback = failure.setback
@@ -111,7 +123,7 @@ def _screen(bench: Bench, case: Case) -> Reply:
     operands, setback = bench.place(case), None
     plan = plan_exact(case, bench.device.kind)
     plan = replace(plan, rounds=min(plan.rounds, _SCREENING_ROUNDS))
-    bench.watch.stage = "the exact pass"
+    bench.progress.stage = "the exact pass"
     call = bench.backend.bind(plan.case, operands)
     try:
         exact_pass(bench, plan, operands, call)
@@ -126,7 +138,7 @@ def _dump(bench: Bench, request: Dump) -> Reply:
     try:
         dump(bench, request.case, Path(request.folder))
     except OSError as error:
-        return Reply(Setback(Status.NO_MEMORY, f"cannot write to {request.folder}: {error}"))
+        return Reply(Failure(Status.NO_MEMORY, f"cannot write to {request.folder}: {error}"))
     return Reply()
 
 

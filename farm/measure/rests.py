@@ -3,7 +3,7 @@
 import time
 
 from farm.measure.timing import DIRECT_CALLS
-from farm.model.result import Replicate
+from farm.model.run.result import Replicate
 
 __all__ = ["Rests"]
 

@@ -13,14 +13,14 @@ from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError
 from farm.model.matrix import Operands
-from farm.model.messages import Reply, SetUp
+from farm.model.protocol.messages import Reply, TimeReplicate
 
 __all__ = ["set_up"]
 
 
-def set_up(bench: Bench, request: SetUp) -> Reply:
+def set_up(bench: Bench, request: TimeReplicate) -> Reply:
     case, device, settings = request.case, bench.device, bench.settings
-    bench.watch.stage = "the timed graph"
+    bench.progress.stage = "the timed graph"
     operands = bench.place(case, request.number)
     timed = timed_contents(settings.seed, case)
     first = timed if request.digest is None else real_contents(settings.seed, case)

@@ -12,11 +12,11 @@ from farm.measure.preload import check_tested, preload
 from farm.measure.provenance import describe_library
 from farm.model.device import Device
 from farm.model.errors import LibraryError, UserError
-from farm.model.fingerprint import METHOD_VERSION, Fingerprint
-from farm.model.host import host_name
-from farm.model.messages import Start
-from farm.model.settings import DeviceKind, Environment
-from farm.model.watch import Watch
+from farm.model.protocol.messages import Start
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
+from farm.model.run.host import host_name
+from farm.model.run.settings import DeviceKind, Environment
 
 __all__ = ["fingerprint", "load_stack"]
 
@@ -26,7 +26,7 @@ _INSTALL_ADVICE = (
 )
 
 
-def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
+def load_stack(start: Start, progress: SharedProgress) -> dict[str, Bench]:
     """A bench for each backend."""
     if find_spec("ml_dtypes") is None:
         raise UserError("its Python has no ml-dtypes")
@@ -55,7 +55,7 @@ def load_stack(start: Start, watch: Watch) -> dict[str, Bench]:
         except (LibraryError, MemoryError) as error:
             raise UserError(f"{name} does not start: {error}") from None
         check_tested(backend.library, start.installed)
-        benches[name] = Bench(device, backend, pools[device.kind], start.settings, watch)
+        benches[name] = Bench(device, backend, pools[device.kind], start.settings, progress)
     return benches
 
 

@@ -9,7 +9,7 @@ from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.device import Graph
 from farm.model.matrix import Operands
-from farm.model.result import Replicate
+from farm.model.run.result import Replicate
 
 __all__ = ["DIRECT_CALLS", "time_graph"]
 
@@ -45,7 +45,7 @@ def time_graph(
     last_us: float = 0.0,
 ) -> Replicate:
     """`operands` hold `contents`, and the graph has been replayed once."""
-    device, in_library = bench.device, bench.watch.in_library
+    device, in_library = bench.device, bench.progress.in_library
     stall_us = 0.0
     if not bench.backend.capturable:
         with in_library():

@@ -7,7 +7,7 @@ from typing import Protocol
 from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.matrix import Operands
-from farm.model.result import Algorithm
+from farm.model.run.result import Algorithm
 
 __all__ = ["PLACEMENT_AXES", "SCALAR_AXES", "STRIDE_AXES", "Backend", "Call", "Library"]
 

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
-from farm.model.arrays import Array
 from farm.model.backend import Call
-from farm.model.fingerprint import DeviceInfo
 from farm.model.formats import Format
 from farm.model.matrix import Matrix, Operands, Pattern
-from farm.model.result import Kernel, Telemetry
-from farm.model.settings import DeviceKind
+from farm.model.memory.arrays import Array
+from farm.model.run.fingerprint import DeviceInfo
+from farm.model.run.result import Kernel, Telemetry
+from farm.model.run.settings import DeviceKind
 
 __all__ = [
     "Allocation",
     "Along",
-    "Comparison",
     "Deviation",
     "Device",
     "Digest",
+    "EpilogueOp",
     "Graph",
     "Operation",
-    "Step",
+    "ReferenceCheck",
 ]
 
 
@@ -60,7 +60,7 @@ class Along(IntEnum):
     COLS = 2
 
 
-class Step(NamedTuple):
+class EpilogueOp(NamedTuple):
     """Something that is done to each element after the product. RELU and GELU take no values."""
 
     operation: Operation
@@ -70,7 +70,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReferenceCheck:
     """Asks how far C is from the float64 value of alpha A B + beta C0, taken through the steps.
 
     An element's scale is |alpha| sqrt(sum of |a b|**2) + |beta c0| + floor. A step that adds d
@@ -84,7 +84,7 @@ class Comparison:
     floor: float
     limit: float
     """An element is wrong unless its error is at most this times its scale."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[EpilogueOp, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,16 +127,16 @@ class Device(Protocol):
 
     def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest: ...
 
-    def checksums_agree(self, comparison: Comparison, key: int) -> bool:
+    def checksums_agree(self, comparison: ReferenceCheck, key: int) -> bool:
         """Whether all are integers, and C r = alpha A (B r) + beta C0 r modulo 2**64.
 
         This is Freivalds' check, with odd hashes of `key` for r. An odd weight has an inverse, so
         one wrong element in a row can never go unseen. It takes no steps and no permuted tensors.
         """
 
-    def compare(self, comparison: Comparison) -> Deviation: ...
+    def compare(self, comparison: ReferenceCheck) -> Deviation: ...
 
-    def reference(self, comparison: Comparison) -> tuple[Array, Array]:
+    def reference(self, comparison: ReferenceCheck) -> tuple[Array, Array]:
         """Each element's expected value, and whether it is wrong, indexed [member, row, col]."""
 
     def capture(self, calls: Sequence[Call]) -> Graph: ...

@@ -10,10 +10,10 @@ from farm.measure.exact import plan_exact
 from farm.measure.operands import Contents, real_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.footprint import graph_launches, place
 from farm.model.formats import FORMATS, FP8, accumulator
-from farm.model.result import Check, Status
-from farm.model.settings import DeviceKind, Settings
+from farm.model.memory.layout import graph_launches, place
+from farm.model.run.result import Check, Status
+from farm.model.run.settings import DeviceKind, Settings
 
 __all__ = ["Program", "check_reproducible", "program_for"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from farm.model.spelling import unknown
+from farm.model.text import unknown
 from farm.spec import contractions, values
 
 __all__ = ["Axis", "d_axis", "integer_axis", "plain_axis", "shape_axis"]

@@ -4,7 +4,7 @@ import re
 from math import prod
 
 from farm.model.contraction import GROUPS, modes_text, split_einsum
-from farm.model.spelling import quoted, unknown
+from farm.model.text import quoted, unknown
 from farm.spec import values
 
 __all__ = ["d_tensors", "einsum", "is_modes", "modes"]

@@ -11,9 +11,9 @@ from pydantic import model_validator
 
 from farm.model.case import DEFAULT_WORKSPACE, EVERY_ALGO, Case, tight_dimensions
 from farm.model.errors import UserError
-from farm.model.footprint import screening_effort
 from farm.model.formats import FORMATS, FP8, TYPE_COMBINATIONS
-from farm.model.settings import DeviceKind
+from farm.model.memory.layout import screening_effort
+from farm.model.run.settings import DeviceKind
 from farm.spec.axes import Axis
 from farm.spec.single import case_of
 from farm.spec.suite import Axes

@@ -9,9 +9,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, PlainValidator, model_validator
 
 from farm.model.errors import UserError
-from farm.model.packages import WHEELS, Package
-from farm.model.settings import Environment
-from farm.model.spelling import quoted, unknown
+from farm.model.run.packages import WHEELS, Package
+from farm.model.run.settings import Environment
+from farm.model.text import quoted, unknown
 from farm.spec.tables import OneOrMore, Table
 
 __all__ = ["EnvironmentTable", "check_paths", "package_name"]

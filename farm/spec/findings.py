@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from farm.model.case import Case
-from farm.model.hunt import Finding
-from farm.model.spelling import counted
+from farm.model.run.hunt import HuntFinding
+from farm.model.text import counted
 from farm.spec.job import Job
 from farm.spec.writing import WrittenSuite, job_text, variant_table
 
 __all__ = ["findings_job"]
 
 
-def findings_job(job: Job, path: Path, seed: int, findings: Sequence[Finding]) -> str:
+def findings_job(job: Job, path: Path, seed: int, findings: Sequence[HuntFinding]) -> str:
     """The text for `path`, with the environments of the `job` that was hunted in."""
     written = tomllib.loads(job.text)
     tables: dict[str, Any] = {"name": "hunt", "seed": seed}
@@ -44,7 +44,7 @@ def findings_job(job: Job, path: Path, seed: int, findings: Sequence[Finding]) -
     return job_text(remarks, tables, suites)
 
 
-def _suites(findings: Sequence[Finding]) -> Iterator[WrittenSuite]:
+def _suites(findings: Sequence[HuntFinding]) -> Iterator[WrittenSuite]:
     """The case as it was drawn stays too: a fix for the small one need not mend it."""
     for number, finding in enumerate(findings, 1):
         shrunk, stack = finding.shrunk, finding.shrunk.fingerprint

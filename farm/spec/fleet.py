@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from farm.model.fleet import FleetRules
+from farm.model.run.fleet import FleetRules
 from farm.spec.tables import Name, OneOrMore, Table
 
 __all__ = ["FleetTable"]

@@ -11,11 +11,11 @@ import tomli_w
 from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.errors import UserError
-from farm.model.fleet import FleetRules
-from farm.model.known_issue import KnownIssue
-from farm.model.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
-from farm.model.spelling import quoted, unknown
-from farm.model.verdict import Criteria
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Criteria
+from farm.model.run.fleet import FleetRules
+from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
+from farm.model.text import quoted, unknown
 from farm.spec import values
 from farm.spec.axes import Axis
 from farm.spec.draws import HuntTable
@@ -55,12 +55,12 @@ class Job:
     pinned: Mapping[str, Axis] = field(default_factory=dict)
     """The axes under `[hunt]`."""
 
-    def shipment(self, include_disabled: bool = False) -> bytes | None:
+    def bundle(self, include_disabled: bool = False) -> bytes | None:
         """The files of the job's own kernels, if it has any. Raises UserError."""
         suites = (suite for suite in self.suites if suite.enabled or include_disabled)
-        return self.shipment_of(name for suite in suites for name in suite.backend or ())
+        return self.bundle_of(name for suite in suites for name in suite.backend or ())
 
-    def shipment_of(self, backends: Iterable[str]) -> bytes | None:
+    def bundle_of(self, backends: Iterable[str]) -> bytes | None:
         own = set(backends) - self.backends.keys()
         return gather(self.path, sorted(own), self.ship) if own else None
 

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from farm.model.errors import UserError
-from farm.model.shipment import Source, pack
-from farm.model.spelling import is_one_line, quoted
+from farm.model.run.bundle import Source, pack
+from farm.model.text import is_one_line, quoted
 from farm.spec import values
 
 __all__ = ["backend_name", "gather"]
@@ -22,7 +22,7 @@ _FILE = re.compile(r"(.+\.py):([\w.]+)")
 _MODULE = re.compile(r"([\w.]+):([\w.]+)")
 
 # Each worker is sent a copy.
-_LARGEST_SHIPMENT = 64 << 20
+_LARGEST_BUNDLE = 64 << 20
 
 
 def backend_name(value: object, known: Collection[str]) -> str:
@@ -65,8 +65,8 @@ def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
         files |= {f"files/{path.relative_to(root)}": path for path in own}
         for name, (home, module, function) in scripts.items():
             sources[name] = Source(f"files/{home.relative_to(root)}", module, function)
-        if sum(path.stat().st_size for path in files.values()) > _LARGEST_SHIPMENT:
-            raise UserError(f"the kernels' files may hold {_LARGEST_SHIPMENT >> 20} MiB in all")
+        if sum(path.stat().st_size for path in files.values()) > _LARGEST_BUNDLE:
+            raise UserError(f"the kernels' files may hold {_LARGEST_BUNDLE >> 20} MiB in all")
         return pack({name: path.read_bytes() for name, path in files.items()}, sources)
     except OSError as error:
         raise UserError(f"{job}: {error.filename}: {error.strerror}") from None

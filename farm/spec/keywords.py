@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from farm.model.errors import UserError
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["keyword_filter"]
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import UserError
-from farm.model.plan import DISABLED, FILTERED, Plan, SuiteCount
-from farm.model.settings import DeviceKind, default_backend
-from farm.model.spelling import quoted
+from farm.model.run.plan import DISABLED, FILTERED, Plan, SuiteCount
+from farm.model.run.settings import DeviceKind, default_backend
+from farm.model.text import quoted
 from farm.spec.job import Job
 from farm.spec.keywords import keyword_filter
 from farm.spec.product import Product

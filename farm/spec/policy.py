@@ -6,9 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from farm.model.policy import Policy
-from farm.model.settings import DeviceKind
-from farm.model.verdict import Criteria
+from farm.model.rules.policy import Policy
+from farm.model.rules.verdict import Criteria
+from farm.model.run.settings import DeviceKind
 from farm.spec import values
 from farm.spec.rules import CompareTable, KnownIssueTable
 from farm.spec.tables import Name, OneOrMore, Table, read_tables

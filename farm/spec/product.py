@@ -9,8 +9,8 @@ from typing import Any
 from farm.model.case import Case, tight_dimensions
 from farm.model.contraction import GROUPS, contraction_of
 from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
-from farm.model.placement import overlap
-from farm.model.plan import MASKED
+from farm.model.memory.matrices import overlap
+from farm.model.run.plan import MASKED
 from farm.spec.axes import Axis
 from farm.spec.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION

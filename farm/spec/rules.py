@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from farm.model.known_issue import WAIVABLE, KnownIssue, Values
-from farm.model.patterns import version_clauses
+from farm.model.rules.known_issue import WAIVABLE, KnownIssue, MatchedValues
+from farm.model.rules.patterns import version_clauses
 from farm.spec import values
 from farm.spec.axes import Axis
 from farm.spec.suite import Axes
@@ -72,9 +72,9 @@ class KnownIssueTable(Axes):
         )
 
 
-def _values(axis: Axis) -> Values:
+def _values(axis: Axis) -> MatchedValues:
     listed = (value for part in axis.parts if isinstance(part, tuple) for value in part)
-    return Values(
+    return MatchedValues(
         tuple(map(_storable, listed)),
         tuple((part.start, part.stop, part.step) for part in axis.parts if isinstance(part, range)),
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_validator
 
 from farm.model.case import KINDS
-from farm.model.probes import PROBES
+from farm.model.invalid_calls import PROBES
 from farm.spec import contractions, values
 from farm.spec.axes import Axis, d_axis, integer_axis, plain_axis, shape_axis
 from farm.spec.kernels import backend_name

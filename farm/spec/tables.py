@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from farm.model.errors import UserError
-from farm.model.spelling import is_one_line, quoted, unknown
+from farm.model.text import is_one_line, quoted, unknown
 from farm.spec import values
 
 __all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "Table", "read_tables"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli_w
 
-from farm.model.packages import WHEELS, Package
+from farm.model.run.packages import WHEELS, Package
 from farm.spec.job import Job
 
 __all__ = ["two_versions"]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from farm.model.case import ALGO_WORDS
-from farm.model.settings import NAMED_SETUPS
-from farm.model.spelling import is_one_line, quoted, unknown
+from farm.model.run.settings import NAMED_SETUPS
+from farm.model.text import is_one_line, quoted, unknown
 
 __all__ = [
     "LARGEST_DIMENSION",

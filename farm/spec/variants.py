@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.formats import FORMATS, FP8, accumulator
-from farm.model.probes import may_fault_device
+from farm.model.invalid_calls import may_fault_device
 from farm.spec.passes import turn
 
 __all__ = ["Variant", "variant_of"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from farm.model.case import Case
-from farm.model.spelling import on_one_line
+from farm.model.text import on_one_line
 from farm.spec.single import axes_of
 
 __all__ = ["WrittenSuite", "job_text", "variant_table"]

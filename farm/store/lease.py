@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from farm.model.errors import Incomplete, UserError
-from farm.model.host import host_name
-from farm.model.manifest import Manifest
+from farm.model.run.host import host_name
+from farm.model.run.manifest import Manifest
 from farm.store.files import atomic, read_file, remove
 from farm.store.location import Store
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from farm.model.errors import UserError
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["Store", "locate_store", "part_numbers"]
 

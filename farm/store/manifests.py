@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from farm.model.errors import UserError
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 from farm.store.files import atomic, read_file
 from farm.store.location import Store
 from farm.store.schema import SCHEMA_VERSION

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from farm.model.attempt import Purpose, recurrence
-from farm.model.columns import case_columns
-from farm.model.manifest import Manifest
-from farm.model.result import FAILING, Instance, Kernel, Replicate, Result, Status
+from farm.model.run.attempt import Purpose, recurrence
+from farm.model.run.columns import case_columns
+from farm.model.run.manifest import Manifest
+from farm.model.run.result import FAILING, Instance, Kernel, Replicate, Result, Status
 from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
 
 __all__ = ["KEY", "amended_row", "key_of", "result_row"]

@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import PIN, Manifest
-from farm.model.patterns import full_version
-from farm.model.result import Check, Status
-from farm.model.spelling import is_one_line, listed, quoted, unknown
+from farm.model.rules.patterns import full_version
+from farm.model.run.manifest import PIN, Manifest
+from farm.model.run.result import Check, Status
+from farm.model.text import is_one_line, listed, quoted, unknown
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows

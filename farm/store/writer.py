@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.columns import case_values
 from farm.model.errors import Incomplete, UserError
-from farm.model.manifest import Manifest
-from farm.model.result import Result
+from farm.model.run.attempt import Purpose
+from farm.model.run.columns import case_values
+from farm.model.run.manifest import Manifest
+from farm.model.run.result import Result
 from farm.store.lease import Lease, take_lease
 from farm.store.location import Store, part_numbers
 from farm.store.manifests import read_manifest, write_manifest

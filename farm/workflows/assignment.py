@@ -5,8 +5,8 @@ from functools import cached_property
 from farm.cluster.crew import Crew
 from farm.cluster.queue import longest_first
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.plan import Plan
+from farm.model.run.fleet import Target
+from farm.model.run.plan import Plan
 from farm.workflows.judge import Judge
 from farm.workflows.observer import Observer
 from farm.workflows.resume import Earlier

@@ -14,10 +14,10 @@ from farm.analysis.symptom import Reading, Symptom, symptom_of
 from farm.cluster.releases import releases_between
 from farm.cluster.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
-from farm.model.packages import Package
-from farm.model.result import FAILING, Status
-from farm.model.spelling import counted, listed, quoted
-from farm.model.verdict import Verdict
+from farm.model.rules.verdict import Verdict
+from farm.model.run.packages import Package
+from farm.model.run.result import FAILING, Status
+from farm.model.text import counted, listed, quoted
 from farm.spec.environments import check_paths, package_name
 from farm.spec.job import Job, read_job
 from farm.spec.two_versions import two_versions

@@ -14,10 +14,10 @@ from farm.cluster.crew import Crew
 from farm.cluster.hiring import hire
 from farm.cluster.session import session
 from farm.model.errors import Incomplete, UserError
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan
-from farm.model.result import FAILING
-from farm.model.settings import DeviceKind, Settings
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import Plan
+from farm.model.run.result import FAILING
+from farm.model.run.settings import DeviceKind, Settings
 from farm.spec.job import Job
 from farm.store.files import check_writable
 from farm.store.location import Store
@@ -41,7 +41,7 @@ def conduct(
     plan: Plan,
     store: Store,
     observer: Observer,
-    shipment: bytes | None = None,
+    bundle: bytes | None = None,
 ) -> Run:
     check_labels(order.labels)
     check_writable(store)
@@ -57,7 +57,7 @@ def conduct(
                 return _conclude(store, run, Judge(store, run), None)
             if run.baseline is not None:
                 Chooser(store, before=run).runs_before(run.baseline, run)
-            plan, crew = _muster(cluster, order, job, plan, earlier, observer, shipment)
+            plan, crew = _muster(cluster, order, job, plan, earlier, observer, bundle)
             run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), crew)
             judge = Judge(store, run)
             planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
@@ -84,7 +84,7 @@ def _muster(
     plan: Plan,
     earlier: Earlier | None,
     observer: Observer,
-    shipment: bytes | None,
+    bundle: bytes | None,
 ) -> tuple[Plan, Crew]:
     """The plan for the kind of device that the cluster has, and those devices, loaded."""
     kind = plan.kind if earlier else kind_named(order, job)
@@ -107,7 +107,7 @@ def _muster(
         revisits=order.baseline is not None or len(job.environments) > 1,
         earlier=earlier.run.coverage if earlier else None,
         owed=earlier.owed if earlier else (),
-        shipment=shipment,
+        bundle=bundle,
     )
     return plan, cluster.enter_context(hiring)
 

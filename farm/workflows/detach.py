@@ -38,14 +38,14 @@ def detach(order: Order) -> Detached:
             "that the head has"
         )
     order.plan(job, "cpu" if order.cpu_workers else "gpu")
-    shipment = order.shipment(job)
+    bundle = order.bundle(job)
     from farm.cluster.jobs import launch
 
     sent = replace(
         order,
         job_path=job.path.absolute(),
         job_text=job.text,
-        shipped=b64encode(shipment).decode() if shipment else None,
+        shipped=b64encode(bundle).decode() if bundle else None,
         store=str(store.root),
         address="auto",
     )

@@ -5,9 +5,9 @@ import logging
 from farm.cluster.hiring import hire
 from farm.cluster.session import session
 from farm.model.errors import Incomplete
-from farm.model.fingerprint import Fingerprint
-from farm.model.settings import DEFAULT_BACKENDS, Environment, Settings
-from farm.model.spelling import counted
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.settings import DEFAULT_BACKENDS, Environment, Settings
+from farm.model.text import counted
 
 __all__ = ["list_devices"]
 

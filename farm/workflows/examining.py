@@ -9,8 +9,8 @@ from typing import NamedTuple
 from farm.cluster.child import Killed
 from farm.cluster.worker import Worker
 from farm.model.case import Case, Entry
-from farm.model.messages import Dump, Series
-from farm.model.result import Result
+from farm.model.protocol.messages import Dump, RequestBatch
+from farm.model.run.result import Result
 
 __all__ = ["Examination", "Piece"]
 
@@ -36,7 +36,7 @@ class Examination:
             return
         with tempfile.TemporaryDirectory(prefix="farm-dump-") as folder:
             try:
-                (reply,) = worker.children[0].ask(Series((Dump(case, folder),))).replies
+                (reply,) = worker.children[0].ask(RequestBatch((Dump(case, folder),))).replies
                 if reply.setback:
                     yield reply.setback.message
             except Killed as killed:

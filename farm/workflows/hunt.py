@@ -14,11 +14,11 @@ from farm.cluster.hiring import hire_party
 from farm.cluster.party import Party
 from farm.cluster.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Incident, Target
-from farm.model.hunt import Finding, Tally
-from farm.model.settings import DeviceKind
-from farm.model.spelling import counted, listed
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Incident, Target
+from farm.model.run.hunt import HuntCounts, HuntFinding
+from farm.model.run.settings import DeviceKind
+from farm.model.text import counted, listed
 from farm.spec.environments import check_paths
 from farm.spec.findings import findings_job
 from farm.spec.job import Job, read_job
@@ -46,11 +46,11 @@ _NEWS_SECONDS = 10.0
 @dataclass
 class Hunt:
     seed: int
-    tally: Tally = field(default_factory=Tally)
+    tally: HuntCounts = field(default_factory=HuntCounts)
     seconds: float = 0.0
     """Spent drawing."""
     fingerprints: Sequence[Fingerprint] = ()
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[HuntFinding] = field(default_factory=list)
     left_out: int = 0
     """Further groups of failures, which were not pursued."""
     waived: Counter[str] = field(default_factory=Counter)
@@ -95,9 +95,9 @@ def hunt(
     with session(address, cpu_workers, kind_named(order, job)) as capacity:
         kind, names = _ground(job, capacity.kind)
         settings = replace(job.settings, seed=result.seed)
-        rules, shipment = replace(job.fleet, screened=frozenset()), job.shipment_of(names)
+        rules, bundle = replace(job.fleet, screened=frozenset()), job.bundle_of(names)
         with hire_party(
-            replace(capacity, kind=kind), job.environments, settings, names, rules, shipment
+            replace(capacity, kind=kind), job.environments, settings, names, rules, bundle
         ) as party:
             observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
             search = Search(str(result.seed), kind, job.pinned, seconds, cases)
@@ -164,7 +164,7 @@ def _stalk(
     result.left_out = len(groups[_MOST_FINDINGS:])
     for group in groups[:_MOST_FINDINGS]:
         drawn, shrunk = caught.get(group, [group.smallest[0]] * 2)
-        result.findings.append(Finding(drawn, shrunk, group.count, confirmed=group in caught))
+        result.findings.append(HuntFinding(drawn, shrunk, group.count, confirmed=group in caught))
     return stopped
 
 

@@ -8,7 +8,7 @@ from farm import backends
 from farm.imports.scan import Scan
 from farm.imports.workload import Workload
 from farm.model.errors import UserError
-from farm.model.spelling import listed
+from farm.model.text import listed
 from farm.spec import values
 from farm.spec.tables import LARGEST_FILE
 from farm.spec.writing import job_text

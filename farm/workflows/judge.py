@@ -12,12 +12,12 @@ from farm.analysis.canary import canaries, is_canary
 from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.sides import Side
 from farm.analysis.suspects import suspects
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.manifest import Manifest
-from farm.model.result import Result
-from farm.model.spelling import counted
+from farm.model.run.attempt import Purpose
+from farm.model.run.fleet import Target
+from farm.model.run.manifest import Manifest
+from farm.model.run.result import Result
+from farm.model.text import counted
 from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.selector import Selection

@@ -6,7 +6,7 @@ import pandas as pd
 from pandas.api.types import is_string_dtype, union_categoricals
 
 from farm.analysis.ledger import CASE_COLUMNS, LEDGER_COLUMNS, Ledger
-from farm.model.manifest import Manifest
+from farm.model.run.manifest import Manifest
 from farm.store.location import Store
 from farm.store.reader import read_timed_rows
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from farm.model.case import Entry
-from farm.model.fleet import Wait
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan
-from farm.model.result import Result, Status
-from farm.model.settings import Environment
+from farm.model.run.fleet import Wait
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import Plan
+from farm.model.run.result import Result, Status
+from farm.model.run.settings import Environment
 
 __all__ = ["Observer"]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from farm import backends
 from farm.model.errors import Incomplete
-from farm.model.plan import Plan
-from farm.model.settings import DeviceKind
-from farm.model.shipment import names_in
+from farm.model.run.bundle import names_in
+from farm.model.run.plan import Plan
+from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planner import make_plan
 
@@ -57,5 +57,5 @@ class Order:
         filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled
         return make_plan(job, kind, *filters)
 
-    def shipment(self, job: Job) -> bytes | None:
-        return b64decode(self.shipped) if self.shipped else job.shipment(self.include_disabled)
+    def bundle(self, job: Job) -> bytes | None:
+        return b64decode(self.shipped) if self.shipped else job.bundle(self.include_disabled)

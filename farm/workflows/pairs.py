@@ -11,7 +11,7 @@ from farm.analysis.review import Occasion, Pair
 from farm.analysis.sides import PLACE, Side
 from farm.analysis.steps import Step, run_steps, version_steps
 from farm.analysis.versions import Place
-from farm.model.manifest import Manifest, criteria_of, known_issues_of
+from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.selector import Selection
 from farm.workflows.compare import compare

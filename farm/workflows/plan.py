@@ -7,9 +7,9 @@ from pathlib import Path
 
 from farm import backends
 from farm.cluster.local import local_kind
-from farm.model.footprint import most_memory
-from farm.model.plan import Plan
-from farm.model.settings import DeviceKind
+from farm.model.memory.layout import most_memory
+from farm.model.run.plan import Plan
+from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planner import make_plan
 
@@ -27,7 +27,7 @@ def plan_job(
 ) -> tuple[Job, Plan]:
     """For this kind of device; by default, the kind that this machine has."""
     job = read_job(Path(path), backends.catalogue())
-    job.shipment(include_disabled)
+    job.bundle(include_disabled)
     filters = param_mask, keywords, instance_index, include_disabled
     return job, make_plan(job, kind or local_kind(), *filters)
 

@@ -10,10 +10,10 @@ from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.qualification import Qualification, SkuVerdict, did_not_run, judge_sku
 from farm.analysis.sides import Side
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import known_issues_of
-from farm.model.patterns import sku_matches
-from farm.model.policy import Policy
-from farm.model.spelling import listed, unknown
+from farm.model.rules.patterns import sku_matches
+from farm.model.rules.policy import Policy
+from farm.model.run.manifest import known_issues_of
+from farm.model.text import listed, unknown
 from farm.spec.policy import read_policy
 from farm.store.location import Store, locate_store
 from farm.store.reader import read_plan

@@ -13,10 +13,10 @@ from farm.cluster.local import local_kind
 from farm.cluster.session import session
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
-from farm.model.fleet import FleetRules
-from farm.model.result import FAILING, Result, Status
-from farm.model.settings import DeviceKind, Environment
-from farm.model.spelling import unknown
+from farm.model.run.fleet import FleetRules
+from farm.model.run.result import FAILING, Result, Status
+from farm.model.run.settings import DeviceKind, Environment
+from farm.model.text import unknown
 from farm.repro.program import check_reproducible, program_for
 from farm.repro.report import report_on
 from farm.spec.environments import check_paths
@@ -135,13 +135,13 @@ def _examine(
         Examination(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)
     ]
     settings = replace(stored.run.settings, verify=True, time=True)
-    run, shipment = replace(stored.run, settings=settings), job.shipment_of([case.backend])
+    run, bundle = replace(stored.run, settings=settings), job.bundle_of([case.backend])
     files: dict[Path, None] = {}
     now, notes = None, []
     observer.loading(job.environments)
     with (
         session(address, 1 if kind == "cpu" else None, kind) as capacity,
-        hire_party(capacity, job.environments, settings, [case.backend], rules, shipment) as party,
+        hire_party(capacity, job.environments, settings, [case.backend], rules, bundle) as party,
     ):
         for _, report in party.reports(
             lambda _: errands.pop() if errands else None, observer.waiting

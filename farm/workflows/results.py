@@ -9,8 +9,8 @@ import pandas as pd
 from farm.analysis.agreement import AGREEMENT_COLUMNS, side_by_side
 from farm.analysis.summary import status_counts
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import PIN, Manifest
-from farm.model.spelling import quoted
+from farm.model.run.manifest import PIN, Manifest
+from farm.model.text import quoted
 from farm.spec.values import SPELLINGS
 from farm.store.lease import as_it_stands
 from farm.store.location import locate_store

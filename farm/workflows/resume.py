@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from farm.model.attempt import Recurrence
 from farm.model.errors import UserError
-from farm.model.fleet import Target
-from farm.model.manifest import Manifest
-from farm.model.plan import Plan
-from farm.model.result import FAILING, Status
-from farm.model.spelling import listed, quoted
+from farm.model.run.attempt import Recurrence
+from farm.model.run.fleet import Target
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import Plan
+from farm.model.run.result import FAILING, Status
+from farm.model.text import listed, quoted
 from farm.spec.job import Job
 from farm.store.lease import Lease, take_lease
 from farm.store.location import Store

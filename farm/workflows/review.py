@@ -19,7 +19,7 @@ from farm.analysis.tuning import TUNING_COLUMNS
 from farm.analysis.versions import Place, places_of
 from farm.analysis.waivers import ISSUE_COLUMNS
 from farm.model.errors import UserError
-from farm.model.manifest import Manifest, criteria_of
+from farm.model.run.manifest import Manifest, criteria_of
 from farm.spec.values import SPELLINGS
 from farm.store.lease import as_it_stands
 from farm.store.location import Store

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.model.errors import ExitCode
-from farm.model.fleet import Incident
+from farm.model.run.fleet import Incident
 from farm.store.location import Store
 
 if TYPE_CHECKING:

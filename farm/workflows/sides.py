@@ -11,9 +11,9 @@ import pandas as pd
 from farm.analysis.differences import STACK_COLUMNS
 from farm.analysis.sides import MODE, PLACE, SIDE_COLUMNS, Side
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import Manifest
-from farm.model.patterns import full_version
-from farm.model.spelling import counted, listed, quoted
+from farm.model.rules.patterns import full_version
+from farm.model.run.manifest import Manifest
+from farm.model.text import counted, listed, quoted
 from farm.spec.values import SPELLINGS
 from farm.store.location import Store
 from farm.store.manifests import list_runs

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from farm.cluster.child import Child, Killed
 from farm.cluster.worker import Worker
 from farm.model.case import Case
-from farm.model.hunt import Ground, Sighting, Tally
-from farm.model.messages import Answers, Reply, Screen, Series
-from farm.model.result import FAILING, Setback, Status
-from farm.model.settings import DeviceKind
+from farm.model.protocol.messages import Reply, ReplyBatch, RequestBatch, Screen
+from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure
+from farm.model.run.result import FAILING, Failure, Status
+from farm.model.run.settings import DeviceKind
 from farm.spec.axes import Axis
 from farm.spec.draws import Draw, Draws
 from farm.spec.shrinking import shrink
@@ -37,15 +37,15 @@ _NO_KERNELS = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
 class Seen(NamedTuple):
     """Since the last report."""
 
-    tally: Tally
-    sightings: list[Sighting]
+    tally: HuntCounts
+    sightings: list[HuntFailure]
 
 
 class Quarry(NamedTuple):
     """A failure that came again as the first case of a new process, and what it shrank to."""
 
-    confirmed: Sighting
-    shrunk: Sighting
+    confirmed: HuntFailure
+    shrunk: HuntFailure
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Search:
             coming.extend(draws.draw() for _ in range(_BATCH[self.kind] - len(coming)))
 
         draw_ahead()
-        seen = Seen(Tally(), [])
+        seen = Seen(HuntCounts(), [])
         while left and time.monotonic() < deadline:
             batch, coming[:] = coming[: int(min(left, len(coming)))], []
             left -= len(batch)
@@ -80,13 +80,13 @@ class Search:
                         draws.reached(draw, _kernel(reply))
             if time.monotonic() - reported >= _REPORT_SECONDS:
                 yield seen
-                seen, reported = Seen(Tally(), []), time.monotonic()
+                seen, reported = Seen(HuntCounts(), []), time.monotonic()
         yield seen
 
 
 @dataclass(frozen=True)
 class Pursuit:
-    groups: Mapping[int, Sequence[Sighting]]
+    groups: Mapping[int, Sequence[HuntFailure]]
     """Each has a few of one signature, the smallest first."""
 
     def __call__(self, worker: Worker) -> Iterator[tuple[int, Quarry]]:
@@ -98,7 +98,7 @@ class Pursuit:
                 yield number, Quarry(confirmed, _shrunk(child, confirmed, seconds))
 
 
-def _confirm(child: Child, group: Sequence[Sighting]) -> Sighting | None:
+def _confirm(child: Child, group: Sequence[HuntFailure]) -> HuntFailure | None:
     for sighting in group:
         child.stop()
         for _ in range(_CONFIRMING_TRIES):
@@ -107,7 +107,7 @@ def _confirm(child: Child, group: Sequence[Sighting]) -> Sighting | None:
     return None
 
 
-def _shrunk(child: Child, sighting: Sighting, seconds: float) -> Sighting:
+def _shrunk(child: Child, sighting: HuntFailure, seconds: float) -> HuntFailure:
     """It keeps its check and its kernel, or it might turn into another fault."""
     deadline, found = time.monotonic() + seconds, {sighting.case: sighting}
 
@@ -120,7 +120,7 @@ def _shrunk(child: Child, sighting: Sighting, seconds: float) -> Sighting:
     return found[shrink(sighting.case, still_fails)]
 
 
-def _failure_of(child: Child, case: Case) -> Sighting | None:
+def _failure_of(child: Child, case: Case) -> HuntFailure | None:
     return _sighting(child, case, _screen(child, [case])[0])
 
 
@@ -135,15 +135,15 @@ def _screen(
     while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
         rest = cases[len(replies) :]
         try:
-            answers = child.ask(Series(tuple(map(Screen, rest))), meanwhile)
+            answers = child.ask(RequestBatch(tuple(map(Screen, rest))), meanwhile)
         except Killed as killed:
-            answers = Answers((Reply(Setback(Status.CRASH, str(killed))),), killed.position)
+            answers = ReplyBatch((Reply(Failure(Status.CRASH, str(killed))),), killed.position)
         replies += [*_screen(child, rest[: answers.first]), *answers.replies]
     return replies
 
 
 def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
-    ground = Ground(child.environment, case.backend, case.dtype)
+    ground = CoverageKey(child.environment, case.backend, case.dtype)
     sighting = _sighting(child, case, reply)
     (seen.tally.checked if sighting or not reply.setback else seen.tally.not_run)[ground] += 1
     names = {kernel.name for kernel in reply.kernels} - _NO_KERNELS
@@ -152,10 +152,12 @@ def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
         seen.sightings.append(sighting)
 
 
-def _sighting(child: Child, case: Case, reply: Reply) -> Sighting | None:
+def _sighting(child: Child, case: Case, reply: Reply) -> HuntFailure | None:
     if not reply.setback or reply.setback.status not in FAILING:
         return None
-    return Sighting(case, child.fingerprints[case.backend], reply.setback, _kernel(reply) or None)
+    return HuntFailure(
+        case, child.fingerprints[case.backend], reply.setback, _kernel(reply) or None
+    )
 
 
 def _kernel(reply: Reply) -> str:

@@ -6,9 +6,9 @@ import pandas as pd
 
 from farm.model.case import Case
 from farm.model.errors import NoMatch, UserError
-from farm.model.manifest import Manifest
-from farm.model.result import FAILING
-from farm.model.spelling import listed, quoted, unknown
+from farm.model.run.manifest import Manifest
+from farm.model.run.result import FAILING
+from farm.model.text import listed, quoted, unknown
 from farm.spec.values import SPELLINGS
 from farm.store.location import Store
 from farm.store.manifests import list_runs

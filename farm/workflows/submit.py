@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.cluster.local import local_kind
 from farm.model.errors import UserError
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 from farm.spec.environments import check_paths
 from farm.store.location import locate_store
 from farm.workflows.observer import Observer
@@ -65,10 +65,10 @@ def carry_out(order: Order, observer: Observer) -> Run:
             raise UserError(f"cannot resume {run.run_id}: it ran on GPUs, and there is none here")
         kind = run.kind or kind
     plan = order.plan(job, kind)
-    shipment = order.shipment(job)
+    bundle = order.bundle(job)
     if not order.address:
         for environment in job.environments:
             check_paths(job.path, environment)
     from farm.workflows.conduct import conduct
 
-    return conduct(order, job, plan, store, observer, shipment)
+    return conduct(order, job, plan, store, observer, bundle)

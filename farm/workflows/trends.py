@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.analysis.fleet import FLEET_COLUMNS, Card, survey_fleet
 from farm.analysis.history import HISTORY_COLUMNS, History, trace_history
-from farm.model.manifest import criteria_of
+from farm.model.run.manifest import criteria_of
 from farm.spec.values import SPELLINGS
 from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs

@@ -6,10 +6,10 @@ import pytest
 
 from farm.analysis.findings import span
 from farm.analysis.kernel_names import short_name
-from farm.model.attempt import Purpose
 from farm.model.errors import UserError
-from farm.model.settings import Settings
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.attempt import Purpose
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 from farm.workflows.compare import compare

@@ -3,7 +3,7 @@
 import pytest
 
 from farm.analysis.summary import summarize
-from farm.model.patterns import in_range, sku_matches
+from farm.model.rules.patterns import in_range, sku_matches
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.workflows.plan import plan_job

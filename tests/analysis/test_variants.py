@@ -9,9 +9,9 @@ import pytest
 from farm.analysis.speed import FALSE_ALARMS
 from farm.analysis.tuning import TUNING_COLUMNS, best_instances, confirmed_gain
 from farm.model.errors import NoMatch
-from farm.model.plan import DISABLED, SuiteCount
-from farm.model.result import Instance, Status, Sweep
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.plan import DISABLED, SuiteCount
+from farm.model.run.result import Instance, Status, Sweep
 from farm.workflows.compare import compare
 from farm.workflows.qualify import qualify
 from farm.workflows.results import load_results, load_side_by_side

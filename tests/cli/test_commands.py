@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from farm.model.result import Setback, Status
+from farm.model.run.result import Failure, Status
 from tests.support.commands import FARM, farm, farm_json
 from tests.support.rows import make_result, store_run
 
@@ -82,7 +82,7 @@ def test_init_keeps_a_file_that_exists(tmp_path):
 
 def test_users_text_stays_text_in_tables_csv_and_json(tmp_path):
     suite = '=HYPERLINK("x"),[bold]é'
-    store_run(tmp_path, [make_result(suite=suite, setback=Setback(Status.CRASH, "@cmd"))])
+    store_run(tmp_path, [make_result(suite=suite, setback=Failure(Status.CRASH, "@cmd"))])
     assert suite in farm("results", "--store", tmp_path).stdout
     assert farm_json("results", "--store", tmp_path)[0]["suite"] == suite
     table = farm("results", "--store", tmp_path, "--format", "csv").stdout

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from farm.model.known_issue import KnownIssue, Values
+from farm.model.rules.known_issue import KnownIssue, MatchedValues
 from tests.support.commands import farm, farm_json
 from tests.support.comparisons import add_run, on, result
 
@@ -25,7 +25,7 @@ def store(tmp_path_factory):
         {"outcome": "crash"},
     ]
     after = [result(m, suite=ODD, **change) for m, change in enumerate(changes, 1)]
-    issue = KnownIssue(ODD, ("crash",), {"m": Values((5,))})
+    issue = KnownIssue(ODD, ("crash",), {"m": MatchedValues((5,))})
     add_run(folder, on(after, driver="590"), known_issues=(issue,))
     (folder / "gate.toml").write_text(
         'baseline = "latest~1"\ncandidate = "latest"\nskus = ["H100", "L4"]'

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.cluster.backlog import Backlog
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.fleet import Target
-from farm.model.result import Result, Setback, Status
+from farm.model.run.attempt import Purpose
+from farm.model.run.fleet import Target
+from farm.model.run.result import Failure, Result, Status
 from tests.support.benches import make_case
 
 CARDS = [Target("H100", "580", f"GPU-{number}") for number in range(3)]
-WRONG = Setback(Status.FAIL, "wrong")
+WRONG = Failure(Status.FAIL, "wrong")
 
 
 def work(cases, fails=lambda card, m: False, loses=lambda: False, screened=0):

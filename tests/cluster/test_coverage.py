@@ -6,7 +6,7 @@ from farm.cluster.coverage import coverage_of, new_cards_coming, replaced_cards
 from farm.cluster.pools import Pool
 from farm.cluster.roster import Member, Roster
 from farm.cluster.session import Capacity
-from farm.model.fleet import Coverage, FleetRules, Target
+from farm.model.run.fleet import Coverage, FleetRules, Target
 
 RULES = FleetRules(screened=frozenset({"s"}))
 A, B, C = (Target("H100", "580", f"GPU-{name}") for name in "abc")

@@ -16,8 +16,8 @@ from farm.cluster import wheels
 from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import UserError
-from farm.model.packages import Package
-from farm.model.settings import Environment, Settings
+from farm.model.run.packages import Package
+from farm.model.run.settings import Environment, Settings
 from tests.support.benches import make_case
 from tests.support.wheels import write_wheel
 
@@ -110,7 +110,7 @@ def test_two_real_cublas_releases_each_answer_for_themselves():
         import ctypes, sys
         from farm.cluster.wheels import install
         from farm.measure.preload import preload
-        from farm.model.packages import Package
+        from farm.model.run.packages import Package
         packages = [Package(*each.split("==")) for each in sys.argv[1:]]
         preload({package: install(package, None) for package in packages}, [])
         by_name = ctypes.CDLL("libcublas.so.13"), ctypes.CDLL("libcublasLt.so.13")

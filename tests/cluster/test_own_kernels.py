@@ -8,8 +8,8 @@ import pytest
 from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import UserError
-from farm.model.result import Check
-from farm.model.settings import Environment, Settings
+from farm.model.run.result import Check
+from farm.model.run.settings import Environment, Settings
 from farm.spec import kernels
 from farm.spec.kernels import backend_name, gather
 from tests.support.benches import make_case
@@ -27,13 +27,11 @@ def start(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        shipment = gather(tmp_path / "job.toml", names, ship)
+        bundle = gather(tmp_path / "job.toml", names, ship)
         for name in files:
             (tmp_path / name).unlink()
         environment, settings = Environment(env=env or {}), Settings(setups=1, timeout_s=600)
-        workers.append(
-            worker := Worker([environment], settings, tuple(names), 0, 1, "cpu", shipment)
-        )
+        workers.append(worker := Worker([environment], settings, tuple(names), 0, 1, "cpu", bundle))
         worker.install()
         worker.start()
         return lambda backend=names[0], **axes: worker.run(

@@ -1,7 +1,7 @@
 from farm.cluster.pools import Pool, allot
 from farm.cluster.queue import WorkQueue, longest_first
 from farm.model.case import Entry
-from farm.model.fleet import Target
+from farm.model.run.fleet import Target
 from tests.support.benches import make_case
 
 CARD, PEER = Target("H100", "580", "GPU-0"), Target("H100", "580", "GPU-1")

@@ -15,7 +15,7 @@ from farm.cluster.embedded import embedded_ray
 from farm.cluster.hiring import hire
 from farm.cluster.session import Capacity
 from farm.model.case import Entry
-from farm.model.settings import Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from farm.workflows.submit import submit
 from tests.support.benches import make_case
 from tests.support.commands import FARM, farm, farm_json, parent_of, processes_with, wait_until

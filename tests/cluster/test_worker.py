@@ -15,7 +15,7 @@ from farm.cluster.child import Child
 from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, Unfit, UserError
-from farm.model.settings import Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from tests.support.benches import make_case
 from tests.support.commands import processes_with, wait_until
 

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboards import cases
-from farm.model.result import Telemetry
+from farm.model.run.result import Telemetry
 from farm.workflows.dashboard import EXAMPLE_STORE, write_dashboard
 from tests.support.comparisons import add_run, on, result
 from tests.support.rows import store_run

@@ -8,9 +8,9 @@ import pytest
 from farm.measure.cpu import Cpu
 from farm.measure.operands import random_contents, real_contents
 from farm.measure.pool import Pool
-from farm.model.device import Comparison
-from farm.model.footprint import place
+from farm.model.device import ReferenceCheck
 from farm.model.matrix import Fill, Pattern
+from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
 from tests.support.checksums import SUMMABLE, check_checksums
 
@@ -90,7 +90,9 @@ def test_the_reference_matches_the_hosts(on_both, dtype, variant, output):
 
     def compare(device, operands):
         replace(contents, c=Pattern(output, 4)).write(device, operands)
-        return device.compare(Comparison(operands, contents.c, -1.5, 0.5, floor=1e-4, limit=1.0))
+        return device.compare(
+            ReferenceCheck(operands, contents.c, -1.5, 0.5, floor=1e-4, limit=1.0)
+        )
 
     assert_alike(*on_both(case, compare))
 
@@ -138,5 +140,5 @@ def test_the_reference_of_other_gpus_matches_the_hosts(monkeypatch, gpu, dtype):
         pool = Pool(device, 1 << 30)
         operands = place(case, "cpu", pool.reserve(1 << 26))
         contents.write(device, operands)
-        found.append(device.compare(Comparison(operands, contents.c, -1.5, 0.5, 1e-4, 1.0)))
+        found.append(device.compare(ReferenceCheck(operands, contents.c, -1.5, 0.5, 1e-4, 1.0)))
     assert_alike(*found)

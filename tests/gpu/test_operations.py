@@ -9,9 +9,9 @@ import pytest
 from farm import backends
 from farm.cluster.wheels import receive
 from farm.measure.requests import serve
-from farm.model.messages import Count, SetUp
-from farm.model.probes import PROBES, may_fault_device
-from farm.model.result import Check, Status
+from farm.model.invalid_calls import PROBES, may_fault_device
+from farm.model.protocol.messages import CountInstances, TimeReplicate
+from farm.model.run.result import Check, Status
 from farm.spec.kernels import gather
 from tests.support.benches import make_bench, make_case, make_contraction, measure
 
@@ -72,7 +72,7 @@ def test_a_case_passes_and_is_timed(run, case):
 
 def test_the_recorded_configuration_runs_the_same_kernel_again(run, bench_of):
     case = make_case((512, 512, 2048), "bf16", "cublaslt")
-    count = serve(bench_of("cublaslt"), Count(case)).instances
+    count = serve(bench_of("cublaslt"), CountInstances(case)).instances
     assert count > 1
     for index in range(count):
         picked = run(case._replace(algo=str(index)))
@@ -159,7 +159,7 @@ def test_a_triton_kernel_is_verified_and_named(own):
 def test_a_kernel_on_another_stream_is_never_timed(own, gpu):
     import cupy
 
-    setback = serve(own(ELSEWHERE), SetUp(make_case(SHAPE), 0, None)).setback
+    setback = serve(own(ELSEWHERE), TimeReplicate(make_case(SHAPE), 0, None)).setback
     cupy.cuda.Device().synchronize()
     assert setback.check == Check.LIBRARY_STATUS and "launched nothing" in setback.message
 

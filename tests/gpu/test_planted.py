@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from farm import backends
-from farm.model.result import LISTED_ELEMENTS, Check, Status
+from farm.model.run.result import LISTED_ELEMENTS, Check, Status
 from farm.spec.job import read_job
 from farm.spec.planner import make_plan
 from tests.gpu.tampering import faulty, gpu_case, tampered

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farm.model.settings import Settings
+from farm.model.run.settings import Settings
 from farm.repro.program import program_for
 from farm.spec.single import case_of
 from tests.support.benches import make_bench, measure

@@ -4,7 +4,7 @@ import pytest
 
 from farm.imports import workload
 from farm.model.errors import UserError
-from farm.model.plan import SuiteCount
+from farm.model.run.plan import SuiteCount
 from farm.workflows.importing import import_workload
 from tests.support.commands import farm
 from tests.support.comparisons import compared, result

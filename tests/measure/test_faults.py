@@ -7,8 +7,8 @@ import pytest
 from farm.measure import exact
 from farm.measure.requests import serve
 from farm.model.errors import DeviceFault, LibraryError
-from farm.model.messages import SetUp, Verify
-from farm.model.result import LISTED_ELEMENTS, Check, Status
+from farm.model.protocol.messages import TimeReplicate, Verify
+from farm.model.run.result import LISTED_ELEMENTS, Check, Status
 from tests.support.benches import make_case, measure
 from tests.support.faults import FAULTS, PLACEMENTS
 
@@ -80,7 +80,7 @@ def test_every_output_of_the_timed_graph_is_checked(faulty, cache, beta):
     bench, case = faulty("wavers_seldom", cache=cache), make_case(beta=beta)
     verified = serve(bench, Verify(case))
     assert verified.setback is None
-    reply = serve(bench, SetUp(case, 0, verified.verification.digest))
+    reply = serve(bench, TimeReplicate(case, 0, verified.verification.digest))
     assert (reply.setback.check, reply.setback.wrong_count) == (Check.REPEAT, 1)
     assert reply.replicate is None
 

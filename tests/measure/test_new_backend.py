@@ -8,7 +8,7 @@ import pytest
 
 from farm import backends
 from farm.measure.cpu import Cpu
-from farm.model.result import Status
+from farm.model.run.result import Status
 from tests.support.benches import make_bench, make_case, measure
 
 PAGE = Path(__file__).parents[2] / "docs" / "backends.md"

@@ -11,12 +11,12 @@ from farm.backends._arrays import array_of, tensor_of
 from farm.backends._lowering import Lowering
 from farm.measure.eager import Eager
 from farm.measure.operands import real_contents
-from farm.model.arrays import arranged, host_buffers
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
 from farm.model.formats import FP8, TYPE_COMBINATIONS
-from farm.model.probes import PROBES, may_fault_device
-from farm.model.result import Check, Status
+from farm.model.invalid_calls import PROBES, may_fault_device
+from farm.model.memory.arrays import arranged, host_buffers
+from farm.model.run.result import Check, Status
 from tests.support.benches import make_case, make_contraction, measure, with_settings
 
 SHAPE = (13, 10, 36)

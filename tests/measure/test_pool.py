@@ -4,7 +4,7 @@ import pytest
 
 from farm.measure.pool import Pool
 from farm.model.device import Allocation
-from farm.model.result import Status
+from farm.model.run.result import Status
 from tests.support.benches import make_case, measure
 
 MIB = 1 << 20

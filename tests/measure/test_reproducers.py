@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from farm.model.result import Check
-from farm.model.settings import Settings
+from farm.model.run.result import Check
+from farm.model.run.settings import Settings
 from farm.repro.program import program_for
 from tests.support.benches import make_case, measure
 

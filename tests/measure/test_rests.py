@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from farm.measure.rests import Rests
-from farm.model.result import Replicate
+from farm.model.run.result import Replicate
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farm.model.result import Status
+from farm.model.run.result import Status
 from tests.support.benches import make_case, measure, with_settings
 
 sizes = st.one_of(st.integers(1, 9), st.integers(1, 90))

@@ -5,7 +5,7 @@ import pytest
 from farm.measure.calibration import Calibrator
 from farm.measure.requests import serve
 from farm.model.backend import Backend, Call
-from farm.model.messages import SetUp
+from farm.model.protocol.messages import TimeReplicate
 from tests.support.benches import make_case, measure, with_settings
 
 
@@ -28,7 +28,7 @@ class Recorder(Backend):
 def record(bench, case, number=0, **settings):
     recorder = Recorder(bench.backend)
     bench = with_settings(replace(bench, backend=recorder), **settings)
-    return serve(bench, SetUp(case, number, None)), recorder.launched
+    return serve(bench, TimeReplicate(case, number, None)), recorder.launched
 
 
 @pytest.mark.parametrize("cache", ["cold", "hot"])
@@ -72,7 +72,7 @@ def test_a_gpus_interrupted_replay_is_not_the_only_sample(openblas, monkeypatch,
     monkeypatch.setattr(openblas.device, "kind", "gpu")
     monkeypatch.setattr(openblas.device, "microseconds", lambda *_: next(replays))
     monkeypatch.setattr(Calibrator, "reading", lambda self: None)
-    replicate = serve(openblas, SetUp(case, 0, None, last_us)).replicate
+    replicate = serve(openblas, TimeReplicate(case, 0, None, last_us)).replicate
     assert replicate.samples_us == (40, 12.5, 12.5)[:samples]
 
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.model.footprint import memory_needed, most_memory, place_graph, spare_output
+from farm.model.memory.layout import memory_needed, most_memory, place_graph, spare_output
 from tests.support.benches import make_case
 
 

@@ -5,7 +5,7 @@ from importlib.resources import files
 import pytest
 
 from farm.model.errors import UserError
-from farm.model.probes import PROBES
+from farm.model.invalid_calls import PROBES
 from farm.workflows.plan import plan_job
 
 SHAPE = 'shape = "4x6x8"\n'

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from farm.model.attempt import Attempt, Purpose
 from farm.model.errors import Incomplete, UserError
-from farm.model.result import Check, Setback, Status, WrongElement
+from farm.model.run.attempt import Attempt, Purpose
+from farm.model.run.result import Check, Failure, Status, WrongElement
 from farm.store import parts as parts_module
 from farm.store import writer as writer_module
 from farm.store.files import check_writable
@@ -34,8 +34,8 @@ CONTRACT = """run_id case_id suite environment kind backend dtype compute transp
 
 def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp_path):
     wrong = WrongElement("C", 1, 2, math.nan, 3.0)
-    store_run(tmp_path, [make_result(fingerprint=None, setback=Setback(Status.SKIPPED, "why"))])
-    failed = make_result(2, setback=Setback(Status.FAIL, "bad", Check.EXACT, 7, (wrong,)))
+    store_run(tmp_path, [make_result(fingerprint=None, setback=Failure(Status.SKIPPED, "why"))])
+    failed = make_result(2, setback=Failure(Status.FAIL, "bad", Check.EXACT, 7, (wrong,)))
     store_run(tmp_path, [make_result(1000), failed], "20260102-000000-bbbbbb")
 
     rows = pd.read_parquet(tmp_path / "results").set_index("status", drop=False)
@@ -211,7 +211,7 @@ def test_a_damaged_part_is_named_and_the_rest_opens(tmp_path, monkeypatch, caplo
 
 
 def test_attempts_nest_in_their_row_and_no_pass_clears_a_failure(tmp_path):
-    wrong, lost = Setback(Status.FAIL, "bad", Check.EXACT), Attempt("first", "lost", "h", "GPU-9")
+    wrong, lost = Failure(Status.FAIL, "bad", Check.EXACT), Attempt("first", "lost", "h", "GPU-9")
     failed = make_result(setback=wrong, attempts=(lost,))
     other = replace(failed.fingerprint.device, device_uuid="GPU-1")
     elsewhere = replace(failed.fingerprint, device=other)
@@ -232,7 +232,7 @@ def test_attempts_nest_in_their_row_and_no_pass_clears_a_failure(tmp_path):
 
 def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, monkeypatch):
     monkeypatch.setattr(writer_module, "_PART_ROWS", 2)
-    crash, full = Setback(Status.CRASH, "died"), Setback(Status.NO_MEMORY, "full")
+    crash, full = Failure(Status.CRASH, "died"), Failure(Status.NO_MEMORY, "full")
     with write_run(Store(tmp_path), make_manifest(rows=5), []) as writer:
         for m in range(1, 6):
             writer.append([make_result(m)])

@@ -9,9 +9,9 @@ from farm.measure.pool import Pool
 from farm.measure.requests import serve
 from farm.model.case import Case, tight_dimensions
 from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
-from farm.model.messages import SetUp, Verify
-from farm.model.settings import Settings
-from farm.model.watch import Watch
+from farm.model.protocol.messages import TimeReplicate, Verify
+from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.run.settings import Settings
 
 
 def make_case(shape=(16, 32, 64), dtype="f32", backend="blas", pad=0, **axes):
@@ -39,7 +39,7 @@ def make_bench(device, backend, libraries=(), **settings):
         backends.load(backend, device.stream, libraries),
         Pool(device, device.usable_memory),
         Settings(**settings),
-        Watch(),
+        SharedProgress(),
     )
 
 
@@ -52,5 +52,5 @@ def measure(bench, case):
     verified = serve(bench, Verify(case))
     if verified.setback or case.kind == "contract":
         return verified
-    timed = serve(bench, SetUp(case, 1, verified.verification.digest))
+    timed = serve(bench, TimeReplicate(case, 1, verified.verification.digest))
     return replace(timed, verification=verified.verification)

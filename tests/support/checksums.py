@@ -6,9 +6,9 @@ import numpy as np
 
 from farm.measure.operands import random_contents
 from farm.measure.pool import Pool
-from farm.model.arrays import arranged, as_buffers
-from farm.model.footprint import place
 from farm.model.matrix import Fill
+from farm.model.memory.arrays import arranged, as_buffers
+from farm.model.memory.layout import place
 from tests.support.benches import make_case
 
 SUMMABLE = [

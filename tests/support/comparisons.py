@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from farm.model.case import Entry
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.fleet import Target
-from farm.model.plan import SuiteCount
-from farm.model.result import (
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.fleet import Target
+from farm.model.run.plan import SuiteCount
+from farm.model.run.result import (
     Accuracy,
     Calibration,
     Check,
+    Failure,
     Kernel,
     Replicate,
     Result,
-    Setback,
     Status,
     Telemetry,
     Verification,
@@ -43,7 +43,7 @@ def result(m=64, us=10.0, outcome="pass", *, suite="dense", weight=1.0, n=32, **
     setback = None
     if outcome != "pass":
         check = next((check for check in Check if check == outcome), None)
-        setback = Setback(Status.FAIL if check else Status(outcome), f"made-up {outcome}", check)
+        setback = Failure(Status.FAIL if check else Status(outcome), f"made-up {outcome}", check)
     return Result(
         Entry(suite, make_case((m, n, 64), **axes), weight),
         "default",

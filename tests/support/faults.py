@@ -1,6 +1,6 @@
 """The faults that are planted in a library, on the CPU and on the GPU alike."""
 
-from farm.model.result import Check
+from farm.model.run.result import Check
 
 PLACEMENTS = [{}, {"layout": "row", "transpose": "TN", "offset_c": 1}]
 

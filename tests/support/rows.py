@@ -4,12 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from farm.model.case import Entry
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.fleet import Target
-from farm.model.manifest import Manifest
-from farm.model.plan import SuiteCount
-from farm.model.result import Replicate, Result, Telemetry, Verification
-from farm.model.settings import Settings
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.fleet import Target
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import SuiteCount
+from farm.model.run.result import Replicate, Result, Telemetry, Verification
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 from tests.support.benches import make_case

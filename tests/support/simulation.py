@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from farm.model.attempt import Purpose
 from farm.model.case import Entry
-from farm.model.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.fleet import Target
-from farm.model.result import Calibration, Kernel, Replicate, Result, Telemetry, Verification
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.attempt import Purpose
+from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
+from farm.model.run.fleet import Target
+from farm.model.run.result import Calibration, Kernel, Replicate, Result, Telemetry, Verification
 from farm.store.location import Store
 from farm.store.writer import write_run
 from farm.workflows.judge import Judge

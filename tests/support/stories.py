@@ -3,9 +3,9 @@
 from dataclasses import replace
 from itertools import product
 
-from farm.model.fleet import Coverage
-from farm.model.known_issue import KnownIssue, Values
-from farm.model.result import Check, Setback, Status, WrongElement
+from farm.model.rules.known_issue import KnownIssue, MatchedValues
+from farm.model.run.fleet import Coverage
+from farm.model.run.result import Check, Failure, Status, WrongElement
 from tests.support.comparisons import add_run, on, result
 
 BIG, SMALL = "Made-up Big", "Made-up Small"
@@ -33,7 +33,7 @@ def night(bad=False):
 
 def wrong(passed, message="2 wrong elements"):
     elements = (WrongElement("C", 510, 31, 4.0, 5.0), WrongElement("C", 511, 31, float("nan"), 6.0))
-    setback = Setback(Status.FAIL, message, Check.EXACT, len(elements), elements)
+    setback = Failure(Status.FAIL, message, Check.EXACT, len(elements), elements)
     return replace(passed, setback=setback, verification=None, replicates=())
 
 
@@ -57,7 +57,7 @@ def add_fleet_run(folder, results, **fields):
 
 def bad_driver(folder):
     """Two SKUs, of which only the big one gets the new driver. Returns the runs' ids."""
-    waiver = KnownIssue("the last tile is short", ("exact",), {"m": Values((7,))})
+    waiver = KnownIssue("the last tile is short", ("exact",), {"m": MatchedValues((7,))})
 
     def add(bad):
         extra = [wrong(result(7))]
@@ -81,6 +81,6 @@ def hostile_text(folder):
         ]
         return on(stamped(results), name, sku=HOSTILE, card=HOSTILE, driver=HOSTILE)
 
-    waiver = KnownIssue(HOSTILE, ("exact",), {"m": Values((3,))})
+    waiver = KnownIssue(HOSTILE, ("exact",), {"m": MatchedValues((3,))})
     results = side("first", 10.0, "pass", "") + side(HOSTILE, 20.0, "exact", "2")
     return add_run(folder, results, job=HOSTILE, labels={HOSTILE: HOSTILE}, known_issues=(waiver,))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from farm.model.fleet import Coverage, Target
+from farm.model.run.fleet import Coverage, Target
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.workflows.compare import compare

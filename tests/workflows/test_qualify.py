@@ -4,9 +4,9 @@ from importlib.resources import files
 import pytest
 
 from farm.model.errors import UserError
-from farm.model.plan import FILTERED, MASKED, SuiteCount
-from farm.model.settings import Settings
-from farm.model.verdict import Criteria
+from farm.model.rules.verdict import Criteria
+from farm.model.run.plan import FILTERED, MASKED, SuiteCount
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 from farm.workflows.plan import plan_job

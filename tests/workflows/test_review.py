@@ -6,8 +6,8 @@ import pytest
 
 from farm.analysis.grid import grids_of
 from farm.analysis.standing import judge_standing
-from farm.model.plan import SuiteCount
-from farm.model.settings import Settings
+from farm.model.run.plan import SuiteCount
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.workflows.review import review_store
 from tests.support.comparisons import SKU, add_run, on, result

@@ -3,9 +3,9 @@
 import pytest
 
 from farm.model.errors import UserError
-from farm.model.known_issue import KnownIssue
-from farm.model.settings import Settings
-from farm.model.verdict import Criteria
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Criteria
+from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.workflows.compare import compare
 from farm.workflows.results import label_run, later_pins, load_results

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Coverage, Incident
-from farm.model.known_issue import KnownIssue
-from farm.model.plan import SuiteCount
-from farm.model.settings import DeviceKind, Settings
-from farm.model.verdict import Criteria
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Criteria
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Coverage, Incident
+from farm.model.run.plan import SuiteCount
+from farm.model.run.settings import DeviceKind, Settings
 
 __all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of"]
 

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 
-from farm.model.spelling import quoted
+from farm.model.text import quoted
 
 __all__ = ["full_version", "in_range", "kernel_matches", "sku_matches", "version_clauses"]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from farm.model.known_issue import KnownIssue
-from farm.model.verdict import Criteria
+from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Criteria
 
 __all__ = ["Policy"]
 

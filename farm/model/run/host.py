@@ -6,7 +6,7 @@ import re
 import socket
 from pathlib import Path
 
-from farm.model.fleet import Target
+from farm.model.run.fleet import Target
 
 __all__ = ["cpu_card", "host_name"]
 

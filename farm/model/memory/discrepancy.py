@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farm.model.arrays import Array, as_bits, numpy_type
 from farm.model.case import Case
 from farm.model.document import Table
 from farm.model.formats import Format
-from farm.model.placement import matrices_of
-from farm.model.result import WrongElement
+from farm.model.memory.arrays import Array, as_bits, numpy_type
+from farm.model.memory.matrices import matrices_of
+from farm.model.run.result import WrongElement
 
 __all__ = ["Discrepancy", "discrepancies", "element_table"]
 

@@ -31,14 +31,14 @@ def pack(files: Mapping[str, bytes], sources: Mapping[str, Source]) -> bytes:
     return buffer.getvalue()
 
 
-def names_in(shipment: bytes) -> list[str]:
+def names_in(bundle: bytes) -> list[str]:
     """Of the backends."""
-    with zipfile.ZipFile(io.BytesIO(shipment)) as archive:
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         return list(json.loads(archive.read(_INDEX)))
 
 
-def unpack(shipment: bytes, folder: Path) -> None:
-    with zipfile.ZipFile(io.BytesIO(shipment)) as archive:
+def unpack(bundle: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         archive.extractall(folder)
 
 

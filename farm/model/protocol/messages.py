@@ -5,25 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from farm.model.case import Case
-from farm.model.fingerprint import Fingerprint
-from farm.model.packages import Package
-from farm.model.result import Algorithm, Kernel, Replicate, Setback, Verification
-from farm.model.settings import DeviceKind, Environment, Settings
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.packages import Package
+from farm.model.run.result import Algorithm, Failure, Kernel, Replicate, Verification
+from farm.model.run.settings import DeviceKind, Environment, Settings
 
 __all__ = [
     "Aborted",
     "Accepted",
-    "Answers",
-    "Count",
+    "CountInstances",
     "Dump",
     "Ready",
     "Refused",
     "Reply",
+    "ReplyBatch",
     "Request",
+    "RequestBatch",
     "Screen",
-    "Series",
-    "SetUp",
     "Start",
+    "TimeReplicate",
     "Verify",
 ]
 
@@ -82,14 +82,14 @@ class Dump:
 
 
 @dataclass(frozen=True)
-class Count:
+class CountInstances:
     """The instances that the backend offers for a case."""
 
     case: Case
 
 
 @dataclass(frozen=True)
-class SetUp:
+class TimeReplicate:
     """Build the timed graph afresh, check it against `digest` if there is one, and time it."""
 
     case: Case
@@ -99,11 +99,11 @@ class SetUp:
     """The time of a call in the case's last set-up, if it has had one."""
 
 
-Request = Verify | Screen | Dump | Count | SetUp
+Request = Verify | Screen | Dump | CountInstances | TimeReplicate
 
 
 @dataclass(frozen=True)
-class Series:
+class RequestBatch:
     """Requests to serve in turn, up to the first that fails. A message each would cost a sixth."""
 
     requests: tuple[Request, ...]
@@ -122,7 +122,7 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Reply:
-    setback: Setback | None = None
+    setback: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicate: Replicate | None = None
@@ -136,7 +136,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Answers:
+class ReplyBatch:
     """At least one reply to a series. The requests that have none must be sent again."""
 
     replies: tuple[Reply, ...]

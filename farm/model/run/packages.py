@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-__all__ = ["CPU_WHEEL", "WHEELS", "Package", "Part"]
+__all__ = ["CPU_WHEEL", "WHEELS", "Package", "WheelLibrary"]
 
 
-class Part(NamedTuple):
+class WheelLibrary(NamedTuple):
     pattern: str
     """Of the file's name."""
     version_call: str
@@ -14,10 +14,10 @@ class Part(NamedTuple):
 
 # In the order of loading: cuBLAS would otherwise link to whichever cuBLASLt it finds.
 _CUBLAS = (
-    Part("libcublasLt.so.*", "cublasLtGetProperty"),
-    Part("libcublas.so.*", "cublasGetProperty"),
+    WheelLibrary("libcublasLt.so.*", "cublasLtGetProperty"),
+    WheelLibrary("libcublas.so.*", "cublasGetProperty"),
 )
-_CUSPARSELT = (Part("libcusparseLt.so.*", "cusparseLtGetProperty"),)
+_CUSPARSELT = (WheelLibrary("libcusparseLt.so.*", "cusparseLtGetProperty"),)
 
 CPU_WHEEL = "scipy-openblas32"
 
@@ -26,7 +26,7 @@ WHEELS = {
     "nvidia-cublas-cu12": _CUBLAS,
     "nvidia-cusparselt-cu12": _CUSPARSELT,
     "nvidia-cusparselt-cu13": _CUSPARSELT,
-    CPU_WHEEL: (Part("lib*openblas*.so", "openblas_get_config"),),
+    CPU_WHEEL: (WheelLibrary("lib*openblas*.so", "openblas_get_config"),),
 }
 
 

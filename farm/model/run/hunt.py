@@ -5,25 +5,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from farm.model.case import Case
-from farm.model.fingerprint import Fingerprint
-from farm.model.result import Setback
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.result import Failure
 
-__all__ = ["Finding", "Ground", "Sighting", "Tally"]
+__all__ = ["CoverageKey", "HuntCounts", "HuntFailure", "HuntFinding"]
 
 
-class Ground(NamedTuple):
+class CoverageKey(NamedTuple):
     environment: str
     backend: str
     dtype: str
 
 
 @dataclass(frozen=True)
-class Sighting:
+class HuntFailure:
     """One failure."""
 
     case: Case
     fingerprint: Fingerprint
-    setback: Setback
+    setback: Failure
     kernel: str | None
     """None if the case did not get so far that it could be named."""
 
@@ -45,11 +45,11 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Finding:
+class HuntFinding:
     """The failures of one signature."""
 
-    drawn: Sighting
-    shrunk: Sighting
+    drawn: HuntFailure
+    shrunk: HuntFailure
     count: int
     confirmed: bool
     """`drawn` failed again in a new process."""
@@ -60,20 +60,20 @@ class Finding:
 
 
 @dataclass
-class Tally:
+class HuntCounts:
     drawn: int = 0
-    checked: Counter[Ground] = field(default_factory=Counter)
+    checked: Counter[CoverageKey] = field(default_factory=Counter)
     """Those that passed or failed."""
-    not_run: Counter[Ground] = field(default_factory=Counter)
+    not_run: Counter[CoverageKey] = field(default_factory=Counter)
     """Unsupported, or too large for the memory."""
-    kernels: Counter[tuple[Ground, str]] = field(default_factory=Counter)
+    kernels: Counter[tuple[CoverageKey, str]] = field(default_factory=Counter)
     """The cases that launched each."""
 
     @property
     def kernel_names(self) -> set[str]:
         return {name for _, name in self.kernels}
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "HuntCounts") -> None:
         self.drawn += other.drawn
         self.checked.update(other.checked)
         self.not_run.update(other.not_run)

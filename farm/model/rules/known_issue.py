@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from farm.model.result import Check, Status
-from farm.model.verdict import Flag
+from farm.model.rules.verdict import Flag
+from farm.model.run.result import Check, Status
 
-__all__ = ["WAIVABLE", "KnownIssue", "Values"]
+__all__ = ["WAIVABLE", "KnownIssue", "MatchedValues"]
 
 WAIVABLE = tuple(
     map(
@@ -22,7 +22,7 @@ WAIVABLE = tuple(
 
 
 @dataclass(frozen=True)
-class Values:
+class MatchedValues:
     """Those of one axis. A shape is written MxNxK."""
 
     listed: tuple[str | int | float, ...] = ()
@@ -36,7 +36,7 @@ class KnownIssue:
 
     reason: str
     waives: tuple[str, ...]
-    axes: Mapping[str, Values] = field(default_factory=dict)
+    axes: Mapping[str, MatchedValues] = field(default_factory=dict)
     suites: tuple[str, ...] = ()
     skus: tuple[str, ...] = ()
     driver: str | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from farm.model.case import Entry
-from farm.model.settings import DeviceKind
+from farm.model.run.settings import DeviceKind
 
 __all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount"]
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from farm.model.packages import CPU_WHEEL, Package
-from farm.model.spelling import listed, quoted
+from farm.model.run.packages import CPU_WHEEL, Package
+from farm.model.text import listed, quoted
 
 __all__ = [
     "DEFAULT_BACKENDS",

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-__all__ = ["Watch"]
+__all__ = ["SharedProgress"]
 
 # One number holds the clock, so that a reader never sees half an update. While the clock stands,
 # it is the seconds spent. While it runs, it is those less the time of starting, and so negative.
@@ -17,7 +17,7 @@ _POSITION = struct.Struct("q")
 _SIZE = _CLOCK.size + _STAGE.size + _POSITION.size
 
 
-class Watch:
+class SharedProgress:
     """The current stage, and a clock that runs only in the library under test.
 
     Our own fills, checks and reference can take far longer than the library, which must not time

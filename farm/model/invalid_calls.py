@@ -5,17 +5,24 @@ from typing import NamedTuple
 
 from farm.model.case import Case, tight_dimensions
 
-__all__ = ["PROBES", "Duty", "Probe", "may_fault_device", "null_arguments", "spoiled"]
+__all__ = [
+    "PROBES",
+    "Expectation",
+    "Probe",
+    "may_fault_device",
+    "null_arguments",
+    "with_invalid_argument",
+]
 
 
-class Duty(StrEnum):
+class Expectation(StrEnum):
     REFUSE = "refuse the call"
     DO_NOTHING = "do nothing"
     SCALE = "scale C by beta"
 
 
 class Probe(NamedTuple):
-    duty: Duty
+    expectation: Expectation
     axis: str | None = None
     value: int | None = None
     """None: one less than the shortest valid leading dimension."""
@@ -26,22 +33,24 @@ _MATRICES = ("a", "b", "c")
 _LEADING = ("lda", "ldb", "ldc")
 
 PROBES = {
-    **{f"negative_{axis}": Probe(Duty.REFUSE, axis, -1) for axis in ("m", "n", "k", "batch")},
-    **{f"short_{axis}": Probe(Duty.REFUSE, axis) for axis in _LEADING},
     **{
-        f"null_{argument}": Probe(Duty.REFUSE, nulls=(argument,))
+        f"negative_{axis}": Probe(Expectation.REFUSE, axis, -1) for axis in ("m", "n", "k", "batch")
+    },
+    **{f"short_{axis}": Probe(Expectation.REFUSE, axis) for axis in _LEADING},
+    **{
+        f"null_{argument}": Probe(Expectation.REFUSE, nulls=(argument,))
         for argument in ("handle", "alpha", "beta", *_MATRICES)
     },
-    **{f"zero_{axis}": Probe(Duty.DO_NOTHING, axis, 0) for axis in ("m", "n", "batch")},
+    **{f"zero_{axis}": Probe(Expectation.DO_NOTHING, axis, 0) for axis in ("m", "n", "batch")},
     **{
-        f"zero_{axis}_null": Probe(Duty.DO_NOTHING, axis, 0, _MATRICES)
+        f"zero_{axis}_null": Probe(Expectation.DO_NOTHING, axis, 0, _MATRICES)
         for axis in ("m", "n", "batch")
     },
-    **{f"zero_{axis}": Probe(Duty.SCALE, axis, 0) for axis in ("k", "alpha")},
+    **{f"zero_{axis}": Probe(Expectation.SCALE, axis, 0) for axis in ("k", "alpha")},
 }
 
 
-def spoiled(case: Case) -> Case:
+def with_invalid_argument(case: Case) -> Case:
     """With the sizes and scalars that the library is given."""
     _, axis, value, _ = PROBES[case.probe]
     if axis is None:
@@ -59,6 +68,6 @@ def null_arguments(case: Case) -> tuple[str, ...]:
 
 def may_fault_device(probe: str, pointer_mode: str) -> bool:
     """Whether a library that does not check would have a kernel follow a null pointer."""
-    duty, _, _, nulls = PROBES[probe]
+    expectation, _, _, nulls = PROBES[probe]
     on_device = {*_MATRICES, *(("alpha", "beta") if pointer_mode == "device" else ())}
-    return duty == Duty.REFUSE and not on_device.isdisjoint(nulls)
+    return expectation == Expectation.REFUSE and not on_device.isdisjoint(nulls)

@@ -10,8 +10,8 @@ from dataclasses import replace
 from farm.model.case import EVERY_ALGO, Case, row_major_operands
 from farm.model.formats import FORMATS
 from farm.model.matrix import ALIGNMENT, Operands, aligned, buffer_bytes
-from farm.model.placement import matrices_of
-from farm.model.settings import DeviceKind
+from farm.model.memory.matrices import matrices_of
+from farm.model.run.settings import DeviceKind
 
 __all__ = [
     "effort",

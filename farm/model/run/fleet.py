@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from farm.model.spelling import counted, listed
+from farm.model.text import counted, listed
 
 __all__ = ["ANY_SKU", "Coverage", "FleetRules", "Health", "Incident", "Target", "Wait"]
 

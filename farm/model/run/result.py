@@ -6,10 +6,10 @@ from math import sqrt
 from statistics import fmean, median
 from typing import Any
 
-from farm.model.attempt import Attempt, Purpose
 from farm.model.case import Entry
-from farm.model.fingerprint import Fingerprint
-from farm.model.fleet import Target
+from farm.model.run.attempt import Attempt, Purpose
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import Target
 
 __all__ = [
     "FAILING",
@@ -18,11 +18,11 @@ __all__ = [
     "Algorithm",
     "Calibration",
     "Check",
+    "Failure",
     "Instance",
     "Kernel",
     "Replicate",
     "Result",
-    "Setback",
     "Status",
     "Sweep",
     "Telemetry",
@@ -65,7 +65,7 @@ class Check(StrEnum):
     SEVERAL = "several"
 
 
-class _Travelling:
+class _FastPickle:
     """Pickled as a call of its class, in a third of the time that a dataclass takes by itself."""
 
     __slots__: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class WrongElement:
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class Failure:
     """Why a case did not pass."""
 
     status: Status
@@ -102,14 +102,14 @@ class Setback:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel(_Travelling):
+class Kernel(_FastPickle):
     name: str
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Algorithm(_Travelling):
+class Algorithm(_FastPickle):
     """What the library says that it ran."""
 
     algo_id: int
@@ -120,7 +120,7 @@ class Algorithm(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Accuracy(_Travelling):
+class Accuracy(_FastPickle):
     """Errors relative to the size of the terms, beside their bounds."""
 
     max_error: float
@@ -130,7 +130,7 @@ class Accuracy(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Verification(_Travelling):
+class Verification(_FastPickle):
     """What the oracle measured, as far as it came."""
 
     exact_coverage: float | None = None
@@ -142,14 +142,14 @@ class Verification(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Telemetry(_Travelling):
+class Telemetry(_FastPickle):
     sm_clock_mhz: int | None = None
     temperature_c: int | None = None
     throttle_reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Calibration(_Travelling):
+class Calibration(_FastPickle):
     """The times of two fixed kernels of our own, which no library under test has a part in."""
 
     arithmetic_us: float
@@ -157,7 +157,7 @@ class Calibration(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Replicate(_Travelling):
+class Replicate(_FastPickle):
     """The timing of one set-up: one placement of the operands and one graph."""
 
     samples_us: tuple[float, ...]
@@ -194,7 +194,7 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
-class Instance(_Travelling):
+class Instance(_FastPickle):
     """One of those that a sweep went through."""
 
     algo: str
@@ -209,7 +209,7 @@ class Instance(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Sweep(_Travelling):
+class Sweep(_FastPickle):
     instances: tuple[Instance, ...]
     """The default first."""
     challenger: str | None = None
@@ -220,12 +220,12 @@ class Sweep(_Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Result(_Travelling):
+class Result(_FastPickle):
     entry: Entry
     environment: str
     fingerprint: Fingerprint | None
     """None for a case that never reached a device."""
-    setback: Setback | None = None
+    setback: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicates: tuple[Replicate, ...] = ()

@@ -1,0 +1,1 @@
+"""How the operands of a case are laid out in memory."""

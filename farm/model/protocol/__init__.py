@@ -1,0 +1,1 @@
+"""The communication between a worker and its measuring processes."""

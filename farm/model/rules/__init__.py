@@ -1,0 +1,1 @@
+"""The rules that results are judged by: verdicts, thresholds, policies and known issues."""

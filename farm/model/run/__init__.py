@@ -1,0 +1,1 @@
+"""The data of a run: its settings, plan, manifest and results."""
