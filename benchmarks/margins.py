@@ -10,7 +10,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from farm.cluster.local import local_kind
+from farm.devices.discovery import local_kind
 from farm.model.formats import FP8, TYPE_COMBINATIONS
 from farm.workflows.results import load_results
 from farm.workflows.submit import submit

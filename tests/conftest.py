@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from farm.cluster.local import local_kind
+from farm.devices.discovery import local_kind
 
 settings.register_profile(
     "seeded",

@@ -9,8 +9,8 @@ from ray.exceptions import RayError
 
 from farm.cluster.build import build
 from farm.cluster.calls import Calls
-from farm.cluster.local import default_cpu_workers, local_cards
 from farm.cluster.session import Capacity, list_nodes
+from farm.devices.discovery import default_cpu_workers, local_gpus
 from farm.model.run.fleet import Target
 from farm.model.run.host import cpu_card, host_name
 
@@ -89,7 +89,7 @@ class Census:
 def _describe(kind: str, offered: int) -> tuple[Any, ...]:
     """Plain data with the build first, so that any version can read any other's answer."""
     on_cpu = kind == "cpu"
-    cards = [cpu_card(slot) for slot in range(offered)] if on_cpu else local_cards()
+    cards = [cpu_card(slot) for slot in range(offered)] if on_cpu else local_gpus()
     return (
         build(),
         host_name(),

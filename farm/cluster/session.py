@@ -17,7 +17,7 @@ from ray._private import ray_constants, services, utils, worker
 from ray.exceptions import AuthenticationError, RayError
 
 from farm.cluster.embedded import driver_options, embedded_ray
-from farm.cluster.local import default_cpu_workers, local_kind
+from farm.devices.discovery import default_cpu_workers, local_kind
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.settings import DeviceKind
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from farm.cluster.child import MOST_KILLS, Child, Killed
-from farm.cluster.health import Sentry
+from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch, TimeReplicate
 from farm.model.run.attempt import LOST, Attempt, Purpose
@@ -70,7 +70,7 @@ class Courier:
     """Takes requests to the processes of one device, and keeps what those have in common."""
 
     children: Sequence[Child]
-    sentry: Sentry | None = None
+    monitor: HealthMonitor | None = None
     rested_at: float = 0.0
 
     def deliver(self, steps: Sequence[Step]) -> range:
@@ -79,7 +79,7 @@ class Courier:
         answers = self._ask(steps)
         self.rested_at = max(self.rested_at, answers.rested_at)
         replies, ours = answers.replies, sum(child.is_running for child in self.children)
-        others = self.sentry.others(ours) if self.sentry else None
+        others = self.monitor.others(ours) if self.monitor else None
         share = (time.monotonic() - began - sum(each.wall_s for each in replies)) / len(replies)
         for position, reply in enumerate(replies, answers.first):
             steps[position][0].record(reply, reply.wall_s + share, others)

@@ -6,9 +6,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 from farm.cluster.child import ENDS_PROCESS, Child
-from farm.cluster.health import Sentry
 from farm.cluster.sweep import sweep
 from farm.cluster.trial import Courier, Step, Trial
+from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
 from farm.model.protocol.messages import Start, Verify
@@ -72,7 +72,7 @@ class Worker:
             child.await_ready()
         found = [each for child in self.children for each in child.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
-            self._courier.sentry = self._courier.sentry or Sentry(device.device_uuid)
+            self._courier.monitor = self._courier.monitor or HealthMonitor(device.device_uuid)
         return found
 
     def stop(self) -> None:
@@ -80,7 +80,7 @@ class Worker:
             child.stop()
 
     def health(self) -> Health:
-        return self._courier.sentry.health() if self._courier.sentry else Health()
+        return self._courier.monitor.health() if self._courier.monitor else Health()
 
     def run(
         self,

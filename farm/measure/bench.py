@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from farm.devices.base import Device, Graph
+from farm.devices.eager import EagerGraph
 from farm.measure.calibration import Calibrator
-from farm.measure.eager import Eager
 from farm.measure.pool import Pool
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
-from farm.model.device import Device, Graph
 from farm.model.matrix import Operands
 from farm.model.memory.layout import graph_launches, memory_needed, place, place_graph
 from farm.model.protocol.shared_progress import SharedProgress
@@ -64,6 +64,6 @@ class Bench:
 
     def capture(self, calls: Sequence[Call]) -> Graph:
         if not self.backend.capturable:
-            return Eager(calls)
+            return EagerGraph(calls)
         with self.progress.in_library():
             return self.device.capture(calls)

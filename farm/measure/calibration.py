@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from statistics import median
 
-from farm.model.device import Device
+from farm.devices.base import Device
 from farm.model.run.result import Calibration
 
 __all__ = ["Calibrator"]

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from farm.devices.base import Deviation, ReferenceCheck
 from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, explaining, recomputed
 from farm.measure.operands import Contents
 from farm.model.backend import Call
-from farm.model.device import Deviation, ReferenceCheck
 from farm.model.matrix import Fill, Pattern
 from farm.model.run.result import Check
 

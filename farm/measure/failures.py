@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from farm.devices.base import Device, ReferenceCheck
+from farm.devices.cpu_reference import expected_values, logical_values, widest
 from farm.measure.operands import Contents
-from farm.measure.reference import expected_values, logical_values, widest
-from farm.model.device import Device, ReferenceCheck
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Matrix
 from farm.model.memory.arrays import Array, as_buffers, numpy_type

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from farm.devices.base import Device, Graph
 from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
 from farm.measure.operands import Contents
 from farm.model.backend import Call
-from farm.model.device import Device, Graph
 from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.memory.arrays import Array, bits_differ, inside
 from farm.model.run.result import Check

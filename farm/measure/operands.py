@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from math import floor, log2, sqrt
 
-from farm.measure.generator import NORMAL_PEAK, stream_key
+from farm.devices.base import Along, Device, EpilogueOp, Operation, ReferenceCheck
+from farm.devices.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
-from farm.model.device import Along, Device, EpilogueOp, Operation, ReferenceCheck
 from farm.model.formats import FORMATS, FP8, pack_scalar
 from farm.model.matrix import Fill, Matrix, Operands, Pattern
 

@@ -1,6 +1,6 @@
 """The one block of memory that holds a case's operands."""
 
-from farm.model.device import Allocation, Device
+from farm.devices.base import Allocation, Device
 from farm.model.matrix import ALIGNMENT, aligned
 
 __all__ = ["Pool"]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download
-from farm.measure.generator import stream_key
 from farm.measure.operands import real_contents
 from farm.model.case import Case
 from farm.model.matrix import Operands

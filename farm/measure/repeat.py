@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from farm.devices.base import Graph
 from farm.measure.bench import Bench
 from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
 from farm.measure.guards import guarded_run
 from farm.measure.operands import real_contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Graph
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import bits_differ, inside
 from farm.model.memory.layout import spare_output

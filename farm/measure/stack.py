@@ -5,12 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from farm import __version__, backends
+from farm.devices.base import Device
+from farm.devices.cpu import Cpu
 from farm.measure.bench import Bench
-from farm.measure.cpu import Cpu
 from farm.measure.pool import Pool
 from farm.measure.preload import check_tested, preload
 from farm.measure.provenance import describe_library
-from farm.model.device import Device
 from farm.model.errors import LibraryError, UserError
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
@@ -78,7 +78,7 @@ def _open_device(kind: DeviceKind, slot: int) -> Device:
     if kind == "cpu":
         return Cpu(slot)
     try:
-        from farm.measure.gpu import Gpu
+        from farm.devices.cuda.device import Gpu
 
         return Gpu()
     except ImportError as error:

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
+from farm.devices.base import Graph
 from farm.measure.bench import Bench
 from farm.measure.operands import Contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.device import Graph
 from farm.model.matrix import Operands
 from farm.model.run.result import Replicate
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from farm import backends
-from farm.cluster.local import local_kind
+from farm.devices.discovery import local_kind
 from farm.model.memory.layout import most_memory
 from farm.model.run.plan import Plan
 from farm.model.run.settings import DeviceKind

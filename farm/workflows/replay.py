@@ -9,8 +9,8 @@ import pandas as pd
 from farm import backends
 from farm.analysis.differences import STACK_COLUMNS, Difference, differences
 from farm.cluster.hiring import hire_party
-from farm.cluster.local import local_kind
 from farm.cluster.session import session
+from farm.devices.discovery import local_kind
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.run.fleet import FleetRules

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from farm.cluster.local import local_kind
+from farm.devices.discovery import local_kind
 from farm.model.errors import UserError
 from farm.model.run.settings import DeviceKind
 from farm.spec.environments import check_paths

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 SCRIPT = """
-from farm.cluster.health import Sentry
+from farm.devices.cuda.health import Sentry
 sentry = Sentry("GPU-0")
 print(sentry.others(ours=2), Sentry("GPU-0").others(ours=4), sentry.health().text)
 """

@@ -143,7 +143,7 @@ def test_each_visit_has_new_processes():
 
 def test_our_own_work_is_not_charged_to_the_case(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import time\nfrom farm.measure.cpu import Cpu\nreal = Cpu.fill\n"
+        "import time\nfrom farm.devices.cpu import Cpu\nreal = Cpu.fill\n"
         "Cpu.fill = lambda *arguments: time.sleep(0.2) or real(*arguments)\n"
     )
     slowed = Environment(env={"PYTHONPATH": str(tmp_path)})

@@ -5,7 +5,7 @@ from tests.support.benches import make_bench
 
 @pytest.fixture(scope="session")
 def gpu():
-    from farm.measure.gpu import Gpu
+    from farm.devices.cuda.device import Gpu
 
     return Gpu()
 

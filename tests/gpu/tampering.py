@@ -73,7 +73,7 @@ def faulty(bench, fault):
 def _kernel():
     import cupy
 
-    shared = files("farm.measure").joinpath("cuda/elements.cu").read_text()
+    shared = files("farm.devices.cuda").joinpath("kernels/elements.cu").read_text()
     return cupy.RawKernel(shared + _TOUCH, "touch", options=("-std=c++17",))
 
 

@@ -6,8 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
-from farm.cluster.health import Sentry
-from farm.cluster.local import local_cards
+from farm.devices.cuda.health import HealthMonitor
+from farm.devices.discovery import local_gpus
 from tests.support.commands import farm
 
 pytestmark = pytest.mark.gpu
@@ -17,8 +17,8 @@ NEIGHBOUR = "import cupy; cupy.zeros(1); print(flush=True); input()"
 
 def test_nvml_gives_the_card_that_cuda_runs_on_and_its_health(bench):
     device = bench.device.describe()
-    assert (device.device_name, device.driver_version, device.device_uuid) in local_cards()
-    health = Sentry(device.device_uuid).health()
+    assert (device.device_name, device.driver_version, device.device_uuid) in local_gpus()
+    health = HealthMonitor(device.device_uuid).health()
     assert health.xids == () and (health.ecc_corrected is not None) == bool(device.ecc_enabled)
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.measure.cpu import Cpu
+from farm.devices.base import ReferenceCheck
+from farm.devices.cpu import Cpu
 from farm.measure.operands import random_contents, real_contents
 from farm.measure.pool import Pool
-from farm.model.device import ReferenceCheck
 from farm.model.matrix import Fill, Pattern
 from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
@@ -130,7 +130,7 @@ def assert_alike(on_gpu, on_cpu):
 
 @pytest.mark.parametrize("dtype", ["f64", "bf16", "c64"])
 def test_the_reference_of_other_gpus_matches_the_hosts(monkeypatch, gpu, dtype):
-    from farm.measure import gpu as module
+    from farm.devices.cuda import device as module
 
     monkeypatch.setattr(module, "_OPTIONS", (*module._OPTIONS, "-DMATRIX_UNITS=0"))
     monkeypatch.setattr(gpu, "_kernels", module._compile())

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from farm.measure.cpu import Cpu
+from farm.devices.cpu import Cpu
 from tests.support.benches import make_bench
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from farm.measure.cpu import Cpu
+from farm.devices.cpu import Cpu
 from tests.support.checksums import SUMMABLE, check_checksums
 
 

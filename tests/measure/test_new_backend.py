@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from farm import backends
-from farm.measure.cpu import Cpu
+from farm.devices.cpu import Cpu
 from farm.model.run.result import Status
 from tests.support.benches import make_bench, make_case, measure
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from farm.backends._arrays import array_of, tensor_of
 from farm.backends._lowering import Lowering
-from farm.measure.eager import Eager
+from farm.devices.eager import EagerGraph
 from farm.measure.operands import real_contents
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
@@ -337,7 +337,7 @@ def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openb
 
     def record(calls):
         calls[0].launch()
-        return Eager(calls)
+        return EagerGraph(calls)
 
     monkeypatch.setattr(openblas.device, "kind", "gpu")
     monkeypatch.setattr(openblas.device, "capture", record)

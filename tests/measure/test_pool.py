@@ -2,8 +2,8 @@ import weakref
 
 import pytest
 
+from farm.devices.base import Allocation
 from farm.measure.pool import Pool
-from farm.model.device import Allocation
 from farm.model.run.result import Status
 from tests.support.benches import make_case, measure
 

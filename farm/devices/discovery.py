@@ -9,7 +9,7 @@ from farm.model.errors import UserError
 from farm.model.run.fleet import Target
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["default_cpu_workers", "local_cards", "local_kind"]
+__all__ = ["default_cpu_workers", "local_gpus", "local_kind"]
 
 # Each CPU worker has a core to itself, beside one for its actor; more would share memory channels.
 _MOST_DEFAULT_CPU_WORKERS = 4
@@ -32,7 +32,7 @@ def local_kind() -> DeviceKind:
         ) from None
 
 
-def local_cards() -> list[Target]:
+def local_gpus() -> list[Target]:
     """None if NVML has any trouble, which loading an environment will then explain."""
     try:
         pynvml.nvmlInit()

@@ -1,5 +1,5 @@
 // What the kernels share: formats, places in a matrix, and the generator. The files of this folder
-// are the GPU's side of farm.model.device.Device, and the GPU tests hold them to what cpu.py
+// are the GPU's side of farm.devices.base.Device, and the GPU tests hold them to what cpu.py
 // computes. With no header, NVRTC alone compiles them.
 
 typedef unsigned long long u64;

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from farm.model.backend import Call
 from farm.model.run.result import Kernel
 
-__all__ = ["Eager"]
+__all__ = ["EagerGraph"]
 
 
 @dataclass(frozen=True)
-class Eager:
+class EagerGraph:
     calls: Sequence[Call]
 
     def launch(self) -> None:

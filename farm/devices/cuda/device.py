@@ -9,10 +9,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from farm.measure.graphs import CudaGraph, cuda_faults
-from farm.measure.nvml import Monitor
+from farm.devices.base import Allocation, Deviation, Digest, EpilogueOp, ReferenceCheck
+from farm.devices.cuda.graphs import CudaGraph, cuda_faults
+from farm.devices.cuda.telemetry import GpuMonitor
 from farm.model.backend import Call
-from farm.model.device import Allocation, Deviation, Digest, EpilogueOp, ReferenceCheck
 from farm.model.formats import Format
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Pattern
@@ -64,7 +64,7 @@ class Gpu:
 
     def __init__(self) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(0)
-        self._monitor = Monitor(cupy.cuda.Device(0).pci_bus_id)
+        self._monitor = GpuMonitor(cupy.cuda.Device(0).pci_bus_id)
         self.usable_memory = int(properties["totalGlobalMem"] * _MEMORY_SHARE)
         self._most_blocks = properties["multiProcessorCount"] * _BLOCKS_A_MULTIPROCESSOR
         self._stream = cupy.cuda.Stream(non_blocking=True)
@@ -214,7 +214,7 @@ class Gpu:
 
 def _compile() -> dict[str, Any]:
     """CuPy keeps the result on disk."""
-    sources = (files(__package__).joinpath(f"cuda/{name}.cu").read_text() for name in _SOURCES)
+    sources = (files(__package__).joinpath(f"kernels/{name}.cu").read_text() for name in _SOURCES)
     module = cupy.RawModule(code="".join(sources), options=_OPTIONS)
     return {name: module.get_function(name) for name in _KERNELS}
 

@@ -8,7 +8,7 @@ import pynvml
 
 from farm.model.run.fleet import Health
 
-__all__ = ["Sentry"]
+__all__ = ["HealthMonitor"]
 
 # Shorter than any process takes to start on a GPU, and long beside the query.
 _LOOK_SECONDS = 0.2
@@ -17,7 +17,7 @@ _LOOK_SECONDS = 0.2
 _MOST_XIDS = 1000
 
 
-class Sentry:
+class HealthMonitor:
     """It never raises: a GPU that has fallen off the bus answers every query with an error."""
 
     def __init__(self, uuid: str) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from farm.measure.eager import Eager
-from farm.measure.generator import generate, hashed
-from farm.measure.reference import expected_values, logical_values, widest
+from farm.devices.base import Allocation, Deviation, Digest, ReferenceCheck
+from farm.devices.cpu_reference import expected_values, logical_values, widest
+from farm.devices.eager import EagerGraph
+from farm.devices.generator import generate, hashed
 from farm.model.backend import Call
-from farm.model.device import Allocation, Deviation, Digest, ReferenceCheck
 from farm.model.matrix import Matrix, Pattern
 from farm.model.memory.arrays import (
     Array,
@@ -126,8 +126,8 @@ class Cpu:
             values[place], wrong[place] = expected, ~(error <= comparison.limit * scale)
         return values, wrong
 
-    def capture(self, calls: Sequence[Call]) -> Eager:
-        return Eager(calls)
+    def capture(self, calls: Sequence[Call]) -> EagerGraph:
+        return EagerGraph(calls)
 
     def flush_cache(self) -> None:
         self._sweep.sum()

@@ -8,7 +8,7 @@ import pynvml
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.result import Telemetry
 
-__all__ = ["Monitor"]
+__all__ = ["GpuMonitor"]
 
 # Idleness is left out: it is the reason given between any two kernels.
 _THROTTLE_REASONS = {
@@ -23,7 +23,7 @@ _THROTTLE_REASONS = {
 }
 
 
-class Monitor:
+class GpuMonitor:
     def __init__(self, pci_bus_id: str) -> None:
         """CUDA and NVML number GPUs differently, and agree on the bus id."""
         pynvml.nvmlInit()

@@ -4,8 +4,8 @@ from math import pi, sqrt
 
 import numpy as np
 
-from farm.measure.generator import generate
-from farm.model.device import Along, Operation, ReferenceCheck
+from farm.devices.base import Along, Operation, ReferenceCheck
+from farm.devices.generator import generate
 from farm.model.formats import Format
 from farm.model.matrix import Matrix, Pattern
 from farm.model.memory.arrays import Array

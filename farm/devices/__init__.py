@@ -1,0 +1,1 @@
+"""The device interface, and its implementations for CPUs and CUDA GPUs."""

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through CuPy and NVML. Importing this package does not load CUDA."""
