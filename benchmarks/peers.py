@@ -7,9 +7,9 @@ from statistics import median
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from farm.measure.operands import timed_contents
-from farm.measure.requests import serve
-from farm.measure.stack import load_stack
+from farm.measure.dispatch import serve
+from farm.measure.oracle.operands import timed_contents
+from farm.measure.process.load import load_environment
 from farm.model.protocol.messages import Start, TimeReplicate, Verify
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.settings import Environment, Settings
@@ -77,7 +77,7 @@ def cold_microseconds(bench, launch):
 def cupti(cases, setups):
     """Kernel durations a call, by case; and the device's milliseconds a case, by kind of work."""
     start = Start(Environment(), Settings(), ("cublas",), slot=0, memory_share=0.5)
-    bench = load_stack(start, SharedProgress())["cublas"]
+    bench = load_environment(start, SharedProgress())["cublas"]
     times = {}
     for case in cases:
         operands, count = bench.place(case, 0), bench.launches(case)

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from farm import backends
-from farm.measure.requests import serve
-from farm.measure.stack import load_stack
+from farm.measure.dispatch import serve
+from farm.measure.process.load import load_environment
 from farm.model.errors import UserError
 from farm.model.protocol.messages import Start, TimeReplicate, Verify
 from farm.model.protocol.shared_progress import SharedProgress
@@ -53,11 +53,11 @@ def cases_of(backend, dtype, lines):
 
 def outcome(bench, case):
     reply = serve(bench, Verify(case))
-    if not reply.setback:
+    if not reply.failure:
         reply = serve(bench, TimeReplicate(case, 0, reply.verification.digest))
-    if reply.setback and reply.setback.status != Status.UNSUPPORTED:
-        print(case.name, reply.setback.status, reply.setback.message, file=sys.stderr)
-    return reply.setback.status if reply.setback else Status.PASS
+    if reply.failure and reply.failure.status != Status.UNSUPPORTED:
+        print(case.name, reply.failure.status, reply.failure.message, file=sys.stderr)
+    return reply.failure.status if reply.failure else Status.PASS
 
 
 def cell(bench, backend, lines):
@@ -73,7 +73,7 @@ def cell(bench, backend, lines):
 
 def main(names):
     start = Start(Environment(), Settings(time=False), tuple(names), slot=0, memory_share=0.5)
-    benches = load_stack(start, SharedProgress())
+    benches = load_environment(start, SharedProgress())
     print("| |", " | ".join(f"`{name}`" for name in names), "|")
     print("|---" * (len(names) + 1) + "|")
     for feature, lines in FEATURES.items():

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from farm.measure import requests
+from farm.measure import dispatch
 from farm.measure.bench import Bench
 from farm.model.backend import Call
 from farm.model.protocol.messages import Reply, TimeReplicate
@@ -22,7 +22,7 @@ extern "C" __global__ void spin(long long cycles) {
 """
 
 _planted = json.loads(Path(os.environ["PLANTED"]).read_text())
-_set_up, _capture = requests.set_up, Bench.capture
+_time_replicate, _capture = dispatch.time_replicate, Bench.capture
 _microseconds = 0.0
 
 
@@ -36,10 +36,10 @@ def _kernel() -> tuple[Any, float]:
     return kernel, cupy.cuda.Device().attributes["ClockRate"] / 1e3
 
 
-def _noting_set_up(bench: Bench, request: TimeReplicate) -> Reply:
+def _noting_time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
     global _microseconds
     _microseconds = _planted.get(request.case.id, 0.0)
-    return _set_up(bench, request)
+    return _time_replicate(bench, request)
 
 
 def _spinning_capture(bench: Bench, calls: list[Call]) -> Any:
@@ -55,5 +55,5 @@ def _spinning_capture(bench: Bench, calls: list[Call]) -> Any:
     return _capture(bench, [*calls[:-1], Call(last, calls[-1].symbol)])
 
 
-requests.set_up = _noting_set_up
+dispatch.time_replicate = _noting_time_replicate
 Bench.capture = _spinning_capture

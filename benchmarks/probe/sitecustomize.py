@@ -34,19 +34,19 @@ def _preload(benches, job):
 
 
 def _probe_child():
-    from farm.measure import child
+    from farm.measure.process import server
 
-    load_stack = child.load_stack
+    load_environment = server.load_environment
 
     def load(*arguments):
-        benches = load_stack(*arguments)
+        benches = load_environment(*arguments)
         if job := os.environ.get("PROBE_PRELOAD"):
             _preload(benches, job)
         _note("loading", _BEGAN)
         return benches
 
-    child.load_stack, child.serve = load, _noted("measuring", child.serve)
-    child.Rests.take = _noted("resting", child.Rests.take)
+    server.load_environment, server.serve = load, _noted("measuring", server.serve)
+    server.Cooldown.take = _noted("resting", server.Cooldown.take)
 
 
 def _probe_actor():

@@ -59,7 +59,7 @@ class Sightings:
             each.fingerprint.columns()
             | each.case._asdict()
             | {"suite": None, "kernel": each.kernel}
-            | {"status": each.setback.status, "failed_check": each.setback.check}
+            | {"status": each.failure.status, "failed_check": each.failure.check}
             for each in sightings
         )
         reasons = pd.Series("", rows.index)

@@ -123,7 +123,7 @@ def _finding_lines(
     shrunk, drawn, environment = finding.shrunk, finding.drawn, finding.environment
     state = "confirmed in a new process" if finding.confirmed else "NOT confirmed"
     yield f"{number}. {shrunk.cause}: {shrunk.case.name} in {environment}"
-    yield f"  {shrunk.setback.message}"
+    yield f"  {shrunk.failure.message}"
     if shrunk.kernel:
         yield f"  Kernel: {short_name(shrunk.kernel)}"
     yield f"  Seen in {counted(finding.count)} on {shrunk.fingerprint.device.device_name}; {state}."
@@ -155,7 +155,7 @@ def _record(found: "Hunt") -> dict[str, Any]:
             {
                 **{"case_id": each.shrunk.case.id, "name": each.shrunk.case.name},
                 **{"drawn_id": each.drawn.case.id, "drawn_name": each.drawn.case.name},
-                **{"cause": each.shrunk.cause, "message": each.shrunk.setback.message},
+                **{"cause": each.shrunk.cause, "message": each.shrunk.failure.message},
                 **{"kernel": each.shrunk.kernel, "count": each.count, "confirmed": each.confirmed},
                 "environment": each.environment,
                 "device_name": each.shrunk.fingerprint.device.device_name,

@@ -38,7 +38,7 @@ __all__ = ["ENDS_PROCESS", "MOST_KILLS", "Child", "Killed"]
 
 ENDS_PROCESS = (Status.CRASH, Status.TIMEOUT)
 
-_LAUNCHER = Path(__file__).parents[1] / "measure" / "launch.py"
+_LAUNCHER = Path(__file__).parents[1] / "measure" / "process" / "launch.py"
 
 # For loading libraries and for our own work, neither of which the case's timeout governs.
 # The reference of a large case takes this long on a CPU.
@@ -173,8 +173,8 @@ class Child:
                 raise Killed(cause, self._progress.position) from None
             crash = Failure(Status.CRASH, cause + self._last_words())
             answers = ReplyBatch((Reply(crash),), self._progress.position)
-        setback = answers.replies[-1].setback
-        if setback and setback.status in ENDS_PROCESS:
+        failure = answers.replies[-1].failure
+        if failure and failure.status in ENDS_PROCESS:
             self.stop()
         return replace(answers, replies=tuple(map(self._without_secrets, answers.replies)))
 
@@ -190,10 +190,10 @@ class Child:
         self._output.close()
 
     def _without_secrets(self, reply: Reply) -> Reply:
-        setback = reply.setback
-        if not setback or setback.status == Status.CRASH or setback.wrong_count:
+        failure = reply.failure
+        if not failure or failure.status == Status.CRASH or failure.wrong_count:
             return reply
-        return replace(reply, setback=replace(setback, message=self._hidden(setback.message)))
+        return replace(reply, failure=replace(failure, message=self._hidden(failure.message)))
 
     def _refusal(self, reason: str) -> Exception:
         place = f"environment {quoted(self.environment)} on {host_name()}"
@@ -219,7 +219,7 @@ class Child:
             answers = self._receive(_LOOK_SECONDS)
             if isinstance(answers, ReplyBatch):
                 *earlier, last = answers.replies
-                if last.setback or last.library_s <= timeout_s:
+                if last.failure or last.library_s <= timeout_s:
                     return answers
                 return replace(answers, replies=(*earlier, self._timeout(timeout_s)))
             # A process that the library forked would keep the connection open.

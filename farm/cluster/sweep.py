@@ -31,16 +31,16 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
     (counting := fresh()).advance(CountInstances(case))
     cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
     trials = [fresh() for _ in cases]
-    timed = {} if own.setback else {_launched(default): "default"}
+    timed = {} if own.failure else {_launched(default): "default"}
     twins: dict[int, str] = {}
     for index, (instance, trial) in enumerate(zip(cases, trials, strict=True)):
         trial.advance(Verify(instance, in_sweep=True))
-        if not trial.result.setback and _launched(trial) in timed:
+        if not trial.result.failure and _launched(trial) in timed:
             twins[index] = timed[_launched(trial)]
             continue
         for number in range(_SCREENING_SETUPS if settings.time else 1):
             trial.advance(trial.set_up(instance, number))
-        if not trial.result.setback:
+        if not trial.result.failure:
             timed[_launched(trial)] = instance.algo
 
     screened = {index: t.result.timing.time_us for index, t in enumerate(trials) if t.result.timing}
@@ -85,15 +85,15 @@ def _confirm(rivals: list[tuple[Trial, Case]], settings: Settings) -> list[tuple
 
 
 def _instance(algo: str, result: Result, time_us: float | None, twin: str | None) -> Instance:
-    setback = result.setback
+    failure = result.failure
     return Instance(
         algo,
         result.status,
-        setback.check if setback else None,
-        setback.message if setback else None,
+        failure.check if failure else None,
+        failure.message if failure else None,
         result.kernel,
         result.algorithm,
-        None if setback else time_us,
+        None if failure else time_us,
         twin,
     )
 
@@ -106,13 +106,13 @@ def _with_failures(result: Result, counting: Result, instances: list[Result]) ->
     if not failed:
         return result
     name, worst = max(failed.items(), key=lambda each: FAILING.index(each[1].status))
-    assert worst.setback
+    assert worst.failure
     others = f" (also failing: {listed(n for n in failed if n != name)})" if len(failed) > 1 else ""
-    setback = replace(worst.setback, message=f"{name}: {worst.setback.message}{others}")
+    failure = replace(worst.failure, message=f"{name}: {worst.failure.message}{others}")
     # Otherwise a known issue that waives one cause would hide the others.
-    if len({each.setback.check or each.status for each in failed.values() if each.setback}) > 1:
-        setback = replace(setback, check=Check.SEVERAL)
+    if len({each.failure.check or each.status for each in failed.values() if each.failure}) > 1:
+        failure = replace(failure, check=Check.SEVERAL)
     # And one that names a kernel, the other kernels.
     if len({each.kernels for each in failed.values()}) > 1:
-        return replace(result, setback=setback, kernels=(), algorithm=None)
-    return replace(result, setback=setback, kernels=worst.kernels, algorithm=worst.algorithm)
+        return replace(result, failure=failure, kernels=(), algorithm=None)
+    return replace(result, failure=failure, kernels=worst.kernels, algorithm=worst.algorithm)

@@ -33,7 +33,7 @@ class Trial:
 
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""
-        if not self.result.setback:
+        if not self.result.failure:
             self.courier.deliver([(self, request)])
 
     def record(self, reply: Reply, wall_s: float, others: int | None) -> None:
@@ -41,7 +41,7 @@ class Trial:
         seen = [each for each in (result.other_processes, others) if each is not None]
         self.result = replace(
             result,
-            setback=reply.setback,
+            failure=reply.failure,
             verification=reply.verification or result.verification,
             kernels=reply.kernels or result.kernels,
             replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
@@ -71,13 +71,13 @@ class Courier:
 
     children: Sequence[Child]
     monitor: HealthMonitor | None = None
-    rested_at: float = 0.0
+    cooled_at: float = 0.0
 
     def deliver(self, steps: Sequence[Step]) -> range:
         """Steps of different trials in one process. Returns the positions of those now done."""
         began = time.monotonic()
         answers = self._ask(steps)
-        self.rested_at = max(self.rested_at, answers.rested_at)
+        self.cooled_at = max(self.cooled_at, answers.cooled_at)
         replies, ours = answers.replies, sum(child.is_running for child in self.children)
         others = self.monitor.others(ours) if self.monitor else None
         share = (time.monotonic() - began - sum(each.wall_s for each in replies)) / len(replies)
@@ -91,7 +91,7 @@ class Courier:
         child: Child = trials[0].child
         while True:
             try:
-                return child.ask(RequestBatch(requests, spent, self.rested_at, _SERIES_SECONDS))
+                return child.ask(RequestBatch(requests, spent, self.cooled_at, _SERIES_SECONDS))
             except Killed as killed:
                 if reply := trials[killed.position].lose(killed):
                     return ReplyBatch((reply,), killed.position)

@@ -173,9 +173,9 @@ class Worker:
         setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
         start = self._visit and settings.setups + (self._visit - 1) * setups
         for number in range(start, start + (setups if settings.time else 1)):
-            if case.kind == "contract" or all(trial.result.setback for trial in trials):
+            if case.kind == "contract" or all(trial.result.failure for trial in trials):
                 break
-            sound = (trial for trial in in_turn(number) if not trial.result.setback)
+            sound = (trial for trial in in_turn(number) if not trial.result.failure)
             yield [(trial, trial.set_up(case, number)) for trial in sound]
         for trial in trials if sweeps and not self._visit else ():
             sweep(trial, case, settings)

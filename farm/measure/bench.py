@@ -6,8 +6,8 @@ from functools import cached_property
 
 from farm.devices.base import Device, Graph
 from farm.devices.eager import EagerGraph
-from farm.measure.calibration import Calibrator
-from farm.measure.pool import Pool
+from farm.measure.arena import MemoryArena
+from farm.measure.timing.calibration import Calibrator
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
 from farm.model.matrix import Operands
@@ -25,7 +25,7 @@ _MOST_EAGER_LAUNCHES = 4
 class Bench:
     device: Device
     backend: Backend
-    pool: Pool
+    arena: MemoryArena
     settings: Settings
     progress: SharedProgress
 
@@ -42,7 +42,7 @@ class Bench:
         """Room for one call or for a set-up's graph, and after it for `footprint.spare_output`."""
         kind, cache = self.device.kind, self.settings.cache
         self.device.release()
-        base = self.pool.reserve(memory_needed(case, kind, cache))
+        base = self.arena.reserve(memory_needed(case, kind, cache))
         return (
             place(case, kind, base)
             if setup is None

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from farm.measure.bounds import bounds_for
-from farm.measure.exact import plan_exact
-from farm.measure.operands import Contents, real_contents, timed_contents
+from farm.measure.oracle.bounds import bounds_for
+from farm.measure.oracle.exact import plan_exact
+from farm.measure.oracle.operands import Contents, real_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, accumulator

@@ -53,7 +53,7 @@ def _suites(findings: Sequence[HuntFinding]) -> Iterator[WrittenSuite]:
             f"{stack.device.driver_version}: {counted(finding.count)} failed alike"
             f"{'' if finding.confirmed else ', not confirmed'}.",
             *([f"Kernel: {shrunk.kernel}"] if shrunk.kernel else []),
-            shrunk.setback.message,
+            shrunk.failure.message,
         ]
         name = f"{number}-{shrunk.cause}"
         yield WrittenSuite(_table(name, shrunk.case), remarks)

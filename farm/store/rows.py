@@ -46,11 +46,11 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
     if target := result.target:
         # A fingerprint has the last word, if the case reached a device.
         row |= {"target": target.name, "device_name": target.sku, "driver_version": target.driver}
-    if setback := result.setback:
-        row["failed_check"] = setback.check and setback.check.value
-        row["message"] = setback.message
-        row["wrong_count"] = setback.wrong_count
-        row["wrong_elements"] = [_fields(element) for element in setback.wrong_elements]
+    if failure := result.failure:
+        row["failed_check"] = failure.check and failure.check.value
+        row["message"] = failure.message
+        row["wrong_count"] = failure.wrong_count
+        row["wrong_elements"] = [_fields(element) for element in failure.wrong_elements]
     elif not run.settings.verify and result.verification is None:
         row["message"] = "not verified (--no-verify)"
     elif not run.settings.time and result.entry.case.kind != "contract":
@@ -95,7 +95,7 @@ def _attempts(result: Result) -> list[dict[str, Any]]:
             "status": result.status.value,
             "host": stack.host,
             "device_uuid": stack.device.device_uuid,
-            "message": result.setback and result.setback.message,
+            "message": result.failure and result.failure.message,
         }
         attempts.append(own)
     return attempts

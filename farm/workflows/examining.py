@@ -37,8 +37,8 @@ class Examination:
         with tempfile.TemporaryDirectory(prefix="farm-dump-") as folder:
             try:
                 (reply,) = worker.children[0].ask(RequestBatch((Dump(case, folder),))).replies
-                if reply.setback:
-                    yield reply.setback.message
+                if reply.failure:
+                    yield reply.failure.message
             except Killed as killed:
                 yield str(killed)
             for path in sorted(Path(folder).iterdir()):

@@ -145,7 +145,7 @@ def _screen(
 def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
     ground = CoverageKey(child.environment, case.backend, case.dtype)
     sighting = _sighting(child, case, reply)
-    (seen.tally.checked if sighting or not reply.setback else seen.tally.not_run)[ground] += 1
+    (seen.tally.checked if sighting or not reply.failure else seen.tally.not_run)[ground] += 1
     names = {kernel.name for kernel in reply.kernels} - _NO_KERNELS
     seen.tally.kernels.update((ground, name) for name in names)
     if sighting:
@@ -153,10 +153,10 @@ def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
 
 
 def _sighting(child: Child, case: Case, reply: Reply) -> HuntFailure | None:
-    if not reply.setback or reply.setback.status not in FAILING:
+    if not reply.failure or reply.failure.status not in FAILING:
         return None
     return HuntFailure(
-        case, child.fingerprints[case.backend], reply.setback, _kernel(reply) or None
+        case, child.fingerprints[case.backend], reply.failure, _kernel(reply) or None
     )
 
 

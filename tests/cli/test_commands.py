@@ -82,7 +82,7 @@ def test_init_keeps_a_file_that_exists(tmp_path):
 
 def test_users_text_stays_text_in_tables_csv_and_json(tmp_path):
     suite = '=HYPERLINK("x"),[bold]é'
-    store_run(tmp_path, [make_result(suite=suite, setback=Failure(Status.CRASH, "@cmd"))])
+    store_run(tmp_path, [make_result(suite=suite, failure=Failure(Status.CRASH, "@cmd"))])
     assert suite in farm("results", "--store", tmp_path).stdout
     assert farm_json("results", "--store", tmp_path)[0]["suite"] == suite
     table = farm("results", "--store", tmp_path, "--format", "csv").stdout

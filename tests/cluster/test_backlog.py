@@ -37,7 +37,7 @@ def work(cases, fails=lambda card, m: False, loses=lambda: False, screened=0):
                 names = [chunk.environment] if chunk.environment else "ab"
                 found = [Result(entry, name, None) for name in names]
                 if fails(chunk.card, entry.case.m):
-                    found[-1] = replace(found[-1], setback=WRONG)
+                    found[-1] = replace(found[-1], failure=WRONG)
                 results += [(chunk.card, each) for each in backlog.deliver(chunk, found)]
             backlog.queue.record(chunk.card.shared, chunk.entries, 0.1 * len(chunk.entries))
             if backlog.retries.is_bad(chunk.card):

@@ -61,7 +61,7 @@ def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
     )
     assert Path(found.library.library_path).is_relative_to(cache)
     assert found.variables.startswith("FAULT (") and "one_wrong" not in found.variables
-    assert worker.run([Entry("s", make_case())])[0].setback.check == "exact"
+    assert worker.run([Entry("s", make_case())])[0].failure.check == "exact"
 
 
 def test_of_many_that_ask_at_once_one_installs(make_wheel, monkeypatch):
@@ -109,7 +109,7 @@ def test_two_real_cublas_releases_each_answer_for_themselves():
     script = """if True:
         import ctypes, sys
         from farm.cluster.wheels import install
-        from farm.measure.preload import preload
+        from farm.measure.process.preload import preload
         from farm.model.run.packages import Package
         packages = [Package(*each.split("==")) for each in sys.argv[1:]]
         preload({package: install(package, None) for package in packages}, [])

@@ -68,14 +68,14 @@ def full(a, b, c, alpha, beta, batch, epilogue, bias, layout, transpose, workspa
         ({"dtype": "c64", "transpose": "CN"}, "cannot conjugate"),
         ({"dtype": "f16"}, "no halves"),
     ):
-        setback = run(**axes).setback
-        assert setback.status == "unsupported" and reason in setback.message
+        failure = run(**axes).failure
+        assert failure.status == "unsupported" and reason in failure.message
     for axes in (
         {"batch": 3, "stride_b": 0, "gap": 1, "beta": 0.5},
         {"epilogue": "bias", "layout": "row"},
         {"dtype": "c64", "transpose": "CT", "alpha_imag": 2.0},
     ):
-        assert run("k.py:full", workspace=64, **axes).setback is None
+        assert run("k.py:full", workspace=64, **axes).failure is None
 
 
 def test_what_a_function_does_wrong_fails_its_case_alone(start):
@@ -92,8 +92,8 @@ def gemm(a, b, c, lda):
     c[...] = a @ b
 """
     run = start({"k.py": source}, ["k.py:gemm"], env={"TOKEN": "hunter2"})
-    assert run(lda=6).setback.message == "k.py:gemm raised KeyError: '<hidden>' (k.py, line 6)"
-    assert "must write into c" in run(lda=7).setback.message
+    assert run(lda=6).failure.message == "k.py:gemm raised KeyError: '<hidden>' (k.py, line 6)"
+    assert "must write into c" in run(lda=7).failure.message
     assert [run(lda=lda).status for lda in (8, 9)] == ["crash", "pass"]
 
 
@@ -192,9 +192,9 @@ gemm.capturable = False
     ]
     assert [each.algo for each in instances if each.time_us] == ["default", "4"]
     assert instances[2].failed_check == Check.EXACT and not result.kernels
-    assert (result.status, result.setback.check) == ("crash", Check.SEVERAL)
+    assert (result.status, result.failure.check) == ("crash", Check.SEVERAL)
     assert re.fullmatch(
-        r"instance 2: .*SIGABRT.*\(also failing: instance 1\)", result.setback.message
+        r"instance 2: .*SIGABRT.*\(also failing: instance 1\)", result.failure.message
     )
     assert result.sweep.challenger in ("4", None) and len(result.replicates) == 1
 
@@ -213,4 +213,4 @@ gemm.instances = [0, 1]
     run = start({"k.py": source}, ["k.py:gemm"])
     result = run(algo="all")
     assert (result.status, result.sweep.challenger) == ("unsupported", "1")
-    assert run(algo="all", lda=6).setback.check == Check.EXACT
+    assert run(algo="all", lda=6).failure.check == Check.EXACT

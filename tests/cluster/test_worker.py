@@ -52,7 +52,7 @@ def test_a_crash_or_hang_costs_that_case_in_that_environment_alone(
     faulty = Environment("faulty", (str(faulty_library),), {"FAULT": fault, "FAULT_M": "2"})
     results = run_all(start_worker(Environment(), faulty, timeout_s=3), chunk(1, 2, 3))
     assert [result.status for result in results] == ["pass"] * 3 + [status] + ["pass"] * 2
-    assert message in results[3].setback.message and results[3].setback.message.isprintable()
+    assert message in results[3].failure.message and results[3].failure.message.isprintable()
     assert results[3].fingerprint.library.library_path == str(faulty_library)
     assert [len(result.replicates) for result in results] == [3, 3, 3, 0, 3, 3]
 
@@ -122,7 +122,7 @@ def test_what_an_earlier_case_printed_is_not_among_the_last_words(unhurried, tmp
         "child.serve = serve\n"
     )
     _, crashed = run_all(start_worker(Environment(env={"PYTHONPATH": str(tmp_path)})), chunk(1, 2))
-    assert crashed.setback.message.endswith("its last output: m is 2")
+    assert crashed.failure.message.endswith("its last output: m is 2")
 
 
 def test_the_timeout_counts_all_of_a_cases_requests_and_no_others(unhurried, faulty_library):
@@ -155,7 +155,7 @@ def test_environments_share_the_memory():
     def allowance(*environments):
         (result, *_) = start_worker(*environments).run([Entry("s", make_case((10**7, 10**7, 1)))])
         assert result.status == "no_memory"
-        return float(result.setback.message.split()[-2].replace(",", ""))
+        return float(result.failure.message.split()[-2].replace(",", ""))
 
     alone, paired = allowance(Environment()), allowance(Environment("a"), Environment("b"))
     assert paired == pytest.approx(alone / 2, abs=0.01)
@@ -172,7 +172,7 @@ def test_a_child_that_died_while_idle_is_not_blamed_on_the_next_case():
 def test_a_child_that_is_killed_again_and_again_at_one_case_has_crashed(faulty_library):
     killed = Environment("e", (str(faulty_library),), {"FAULT": "is_killed"})
     (result,) = start_worker(killed).run(chunk(1))
-    assert result.status == "crash" and "SIGKILL" in result.setback.message
+    assert result.status == "crash" and "SIGKILL" in result.failure.message
     assert [each.status for each in result.attempts] == ["lost"] * 2
 
 

@@ -29,7 +29,7 @@ def test_the_cases_of_a_models_log_launch_its_kernels_as_often(gpu, tmp_path):
     benches, ours = {name: make_bench(gpu, name) for name in ("cublas", "cublaslt")}, Counter()
     for entry in plan_job(tmp_path / "model.toml", kind="gpu")[1].entries:
         reply = measure(benches[entry.case.backend], entry.case)
-        assert reply.setback is None, entry.case.name
+        assert reply.failure is None, entry.case.name
         for kernel in reply.kernels:
             ours[kernel.name] += entry.weight
     names = subprocess.check_output(["c++filt", *ours], text=True).splitlines()

@@ -7,8 +7,8 @@ import pytest
 
 from farm.devices.base import ReferenceCheck
 from farm.devices.cpu import Cpu
-from farm.measure.operands import random_contents, real_contents
-from farm.measure.pool import Pool
+from farm.measure.arena import MemoryArena
+from farm.measure.oracle.operands import random_contents, real_contents
 from farm.model.matrix import Fill, Pattern
 from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
@@ -49,12 +49,12 @@ PATTERNS = [
 
 @pytest.fixture(scope="module")
 def on_both(gpu):
-    pools = [(device, Pool(device, 1 << 30)) for device in (gpu, Cpu())]
+    arenas = [(device, MemoryArena(device, 1 << 30)) for device in (gpu, Cpu())]
 
     def run(case, action, copies=1):
         return [
-            action(device, place(case, "cpu", pool.reserve(1 << 26), (copies,) * 3))
-            for device, pool in pools
+            action(device, place(case, "cpu", arena.reserve(1 << 26), (copies,) * 3))
+            for device, arena in arenas
         ]
 
     return run
@@ -137,8 +137,8 @@ def test_the_reference_of_other_gpus_matches_the_hosts(monkeypatch, gpu, dtype):
     case = make_case((130, 67, 4200), dtype)
     contents, found = random_contents(1, case, Fill.NORMAL), []
     for device in (gpu, Cpu()):
-        pool = Pool(device, 1 << 30)
-        operands = place(case, "cpu", pool.reserve(1 << 26))
+        arena = MemoryArena(device, 1 << 30)
+        operands = place(case, "cpu", arena.reserve(1 << 26))
         contents.write(device, operands)
         found.append(device.compare(ReferenceCheck(operands, contents.c, -1.5, 0.5, 1e-4, 1.0)))
     assert_alike(*found)

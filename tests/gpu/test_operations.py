@@ -8,7 +8,7 @@ import pytest
 
 from farm import backends
 from farm.cluster.wheels import receive
-from farm.measure.requests import serve
+from farm.measure.dispatch import serve
 from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.protocol.messages import CountInstances, TimeReplicate
 from farm.model.run.result import Check, Status
@@ -66,7 +66,7 @@ def sparse(shape, **axes):
 )
 def test_a_case_passes_and_is_timed(run, case):
     reply = run(case)
-    assert reply.setback is None
+    assert reply.failure is None
     assert reply.replicate.time_us > 0 and reply.kernels
 
 
@@ -77,22 +77,22 @@ def test_the_recorded_configuration_runs_the_same_kernel_again(run, bench_of):
     for index in range(count):
         picked = run(case._replace(algo=str(index)))
         again = run(case._replace(algo=picked.algorithm.algo_config))
-        assert again.setback is None
+        assert again.failure is None
         assert (again.kernels, again.algorithm) == (picked.kernels, picked.algorithm)
-    assert run(case._replace(algo=str(count))).setback.status == Status.UNSUPPORTED
+    assert run(case._replace(algo=str(count))).failure.status == Status.UNSUPPORTED
 
 
 @pytest.mark.parametrize("transpose", ["NN", "NT", "TN", "TT"])
 def test_a_sparse_product_passes_and_has_a_dense_time(run, transpose):
     reply = run(sparse((8, 32, 64), transpose=transpose, beta=0.5))
-    assert reply.setback is None
+    assert reply.failure is None
     assert reply.replicate.dense_us > 0
 
 
 def test_a_sparse_shape_that_is_refused_is_unsupported_with_the_rule(run):
-    setback = run(sparse((16, 24, 64))).setback
+    failure = run(sparse((16, 24, 64))).failure
     assert (
-        setback.status == Status.UNSUPPORTED and "of B must be multiples of 16" in setback.message
+        failure.status == Status.UNSUPPORTED and "of B must be multiples of 16" in failure.message
     )
 
 
@@ -105,7 +105,7 @@ def test_a_sparse_shape_that_is_refused_is_unsupported_with_the_rule(run):
 def test_cublas_keeps_its_contract(run, probe, batch_mode):
     axes = {"kind": "contract", "probe": probe, "batch_mode": batch_mode, "beta": 0.5}
     reply = run(make_case(backend="cublas", **axes))
-    assert reply.setback is None
+    assert reply.failure is None
     assert (reply.verification.answer == "success") == probe.startswith("zero")
 
 
@@ -152,16 +152,16 @@ def own(bench, tmp_path, monkeypatch):
 def test_a_triton_kernel_is_verified_and_named(own):
     pytest.importorskip("triton")
     reply = measure(own(TRITON), make_case(SHAPE, "f16"))
-    assert reply.setback is None
+    assert reply.failure is None
     assert [kernel.name for kernel in reply.kernels] == ["kernel"]
 
 
 def test_a_kernel_on_another_stream_is_never_timed(own, gpu):
     import cupy
 
-    setback = serve(own(ELSEWHERE), TimeReplicate(make_case(SHAPE), 0, None)).setback
+    failure = serve(own(ELSEWHERE), TimeReplicate(make_case(SHAPE), 0, None)).failure
     cupy.cuda.Device().synchronize()
-    assert setback.check == Check.LIBRARY_STATUS and "launched nothing" in setback.message
+    assert failure.check == Check.LIBRARY_STATUS and "launched nothing" in failure.message
 
 
 WAITING = """
@@ -179,7 +179,7 @@ gemm.capturable = False
 def test_work_on_the_default_stream_is_timed_too(own):
     case = make_case((4096, 4096, 4096), layout="row")
     reply = measure(own(WAITING), case)
-    assert reply.setback is None
+    assert reply.failure is None
     # No GPU comes near this rate in f32, and an empty interval would be far above it.
     assert case.flops / reply.replicate.time_us / 1e6 < 1000
 
@@ -189,5 +189,5 @@ def test_a_kernel_cannot_leave_another_stream_current(own, gpu, change):
     import cupy
 
     source = f"import cupy\ndef gemm(a, b, c):\n    c[...] = a @ b\n    {change}\n"
-    assert measure(own(source + "gemm.capturable = False"), make_case(SHAPE)).setback is None
+    assert measure(own(source + "gemm.capturable = False"), make_case(SHAPE)).failure is None
     assert cupy.cuda.get_current_stream().ptr == gpu.stream

@@ -20,16 +20,16 @@ SHAPE = (33, 17, 129)
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_the_wrapper_alone_passes(bench, dtype):
-    assert measure(faulty(bench, "none"), gpu_case(SHAPE, dtype)).setback is None
+    assert measure(faulty(bench, "none"), gpu_case(SHAPE, dtype)).failure is None
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("fault, axes, check", FAULTS)
 def test_a_fault_is_caught_and_named(bench, fault, axes, check, dtype, placement):
-    setback = measure(faulty(bench, fault), gpu_case(SHAPE, dtype, **axes, **placement)).setback
-    assert (setback.status, setback.check) == (Status.FAIL, check)
-    assert len(setback.wrong_elements) == min(setback.wrong_count, LISTED_ELEMENTS) > 0
+    failure = measure(faulty(bench, fault), gpu_case(SHAPE, dtype, **axes, **placement)).failure
+    assert (failure.status, failure.check) == (Status.FAIL, check)
+    assert len(failure.wrong_elements) == min(failure.wrong_count, LISTED_ELEMENTS) > 0
 
 
 @pytest.mark.parametrize(
@@ -43,19 +43,19 @@ def test_a_fault_is_caught_and_named(bench, fault, axes, check, dtype, placement
     ],
 )
 def test_one_element_alone_fails_the_case(bench, fault, shape, dtype, check):
-    setback = measure(faulty(bench, fault), gpu_case(shape, dtype)).setback
-    assert (setback.check, setback.wrong_count) == (check, 1)
+    failure = measure(faulty(bench, fault), gpu_case(shape, dtype)).failure
+    assert (failure.check, failure.wrong_count) == (check, 1)
 
 
 @pytest.mark.parametrize("cache, beta", [("cold", 0.0), ("hot", 0.5)])
 def test_one_wavering_call_among_a_graphs_is_caught(bench, cache, beta):
     seldom = with_settings(faulty(bench, "wavers_seldom"), cache=cache)
-    assert measure(seldom, gpu_case(SHAPE, "f32", beta=beta)).setback.check == Check.REPEAT
+    assert measure(seldom, gpu_case(SHAPE, "f32", beta=beta)).failure.check == Check.REPEAT
 
 
 def test_a_wrong_result_that_varies_is_said_to_vary(bench):
-    setback = measure(faulty(bench, "races"), gpu_case(SHAPE, "f32")).setback
-    assert setback.check == Check.EXACT and "differ between calls" in setback.message
+    failure = measure(faulty(bench, "races"), gpu_case(SHAPE, "f32")).failure
+    assert failure.check == Check.EXACT and "differ between calls" in failure.message
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_a_wrong_result_that_varies_is_said_to_vary(bench):
 )
 def test_one_overwritten_byte_is_found_and_placed(bench, scribble, check, element):
     reply = measure(tampered(bench, scribble), gpu_case(pad=1))
-    assert (reply.setback.check, reply.setback.wrong_count) == (check, 1)
-    (wrong,) = reply.setback.wrong_elements
+    assert (reply.failure.check, reply.failure.wrong_count) == (check, 1)
+    (wrong,) = reply.failure.wrong_elements
     assert (wrong.matrix, wrong.row, wrong.col) == element
     assert wrong.got != wrong.expected
     assert reply.kernels
@@ -89,7 +89,7 @@ def test_one_overwritten_byte_is_found_and_placed(bench, scribble, check, elemen
     ],
 )
 def test_a_call_that_differs_from_the_case_is_caught(bench, case, change, check):
-    assert measure(tampered(bench, **change), case).setback.check == check
+    assert measure(tampered(bench, **change), case).failure.check == check
 
 
 def test_the_shipped_probes_tell_f16_sums_from_f32_sums(bench):
@@ -97,4 +97,4 @@ def test_the_shipped_probes_tell_f16_sums_from_f32_sums(bench):
     probes = make_plan(job, "gpu", keywords="accumulation-probes/ not out_dtype").entries
     assert probes
     for case in (entry.case for entry in probes):
-        assert measure(tampered(bench, compute="f16"), case).setback.check == Check.ACCURACY
+        assert measure(tampered(bench, compute="f16"), case).failure.check == Check.ACCURACY

@@ -46,8 +46,8 @@ def built_and_run(folder, text, *arguments):
 
 def test_right_calls_of_every_kind_pass_and_are_timed(tmp_path_factory):
     folders = [tmp_path_factory.mktemp("repro") for _ in VARIANTS]
-    with ThreadPoolExecutor() as pool:
-        runs = pool.map(built_and_run, folders, map(source_of, VARIANTS.values()))
+    with ThreadPoolExecutor() as arena:
+        runs = arena.map(built_and_run, folders, map(source_of, VARIANTS.values()))
     wrong = {
         name: done.stdout
         for name, done in zip(VARIANTS, runs, strict=True)

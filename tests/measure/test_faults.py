@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from farm.measure import exact
-from farm.measure.requests import serve
+from farm.measure.dispatch import serve
+from farm.measure.oracle import exact
 from farm.model.errors import DeviceFault, LibraryError
 from farm.model.protocol.messages import TimeReplicate, Verify
 from farm.model.run.result import LISTED_ELEMENTS, Check, Status
@@ -19,75 +19,75 @@ SHAPE = (33, 17, 129)
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("fault, axes, check", FAULTS)
 def test_a_fault_is_caught_and_named(faulty, fault, axes, check, dtype, placement):
-    setback = measure(faulty(fault), make_case(SHAPE, dtype, **axes, **placement)).setback
-    assert (setback.status, setback.check) == (Status.FAIL, check)
-    assert len(setback.wrong_elements) == min(setback.wrong_count, LISTED_ELEMENTS) > 0
-    assert all(each.got != each.expected for each in setback.wrong_elements)
+    failure = measure(faulty(fault), make_case(SHAPE, dtype, **axes, **placement)).failure
+    assert (failure.status, failure.check) == (Status.FAIL, check)
+    assert len(failure.wrong_elements) == min(failure.wrong_count, LISTED_ELEMENTS) > 0
+    assert all(each.got != each.expected for each in failure.wrong_elements)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (7, 5, 3), (300, 700, 20)])
 def test_one_wrong_element_is_listed_with_index_got_and_expected(faulty, shape):
-    setback = measure(faulty("one_wrong"), make_case(shape)).setback
-    (wrong,) = setback.wrong_elements
+    failure = measure(faulty("one_wrong"), make_case(shape)).failure
+    (wrong,) = failure.wrong_elements
     assert (wrong.matrix, wrong.row, wrong.col) == ("C", shape[0] // 2, shape[1] // 3)
     assert wrong.got == wrong.expected + 1
-    assert f"1 wrong element. C[{wrong.row}, {wrong.col}] got {wrong.got}" in setback.message
+    assert f"1 wrong element. C[{wrong.row}, {wrong.col}] got {wrong.got}" in failure.message
 
 
 def test_the_first_wrong_elements_are_listed_in_order(faulty):
-    setback = measure(faulty("last_column_unwritten"), make_case((300, 300, 2))).setback
-    assert setback.wrong_count == 300
-    assert [(e.row, e.col) for e in setback.wrong_elements] == [(i, 299) for i in range(8)]
-    assert math.isnan(setback.wrong_elements[0].got)
+    failure = measure(faulty("last_column_unwritten"), make_case((300, 300, 2))).failure
+    assert failure.wrong_count == 300
+    assert [(e.row, e.col) for e in failure.wrong_elements] == [(i, 299) for i in range(8)]
+    assert math.isnan(failure.wrong_elements[0].got)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 9999), (2, 3, 20_000), (1, 50, 9999), (64, 8, 9999)])
 def test_a_dropped_term_is_found_where_bf16_cannot_count_to_k(faulty, shape):
     reply = measure(faulty("drops_last_term"), make_case(shape, "bf16"))
-    assert reply.setback.check == Check.EXACT
+    assert reply.failure.check == Check.EXACT
 
 
 @pytest.mark.parametrize("shape", [(16, 32, 64), (255, 255, 255), (100, 100, 1), (16, 16, 65536)])
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_operands_rounded_to_tf32_fail_accuracy(faulty, shape, dtype):
     reply = measure(faulty("tf32"), make_case(shape, dtype))
-    assert reply.setback.check == Check.ACCURACY
-    assert reply.setback.wrong_count > 0
+    assert reply.failure.check == Check.ACCURACY
+    assert reply.failure.wrong_count > 0
     assert 2e-4 < reply.verification.accuracy.frobenius_error < 4e-4
 
 
 def test_sums_kept_in_f16_fail_the_norm_although_no_element_stands_out(faulty):
     reply = measure(faulty("half_sums"), make_case((64, 64, 128), "f16"))
     accuracy = reply.verification.accuracy
-    assert reply.setback.check == Check.ACCURACY and "Frobenius" in reply.setback.message
+    assert reply.failure.check == Check.ACCURACY and "Frobenius" in reply.failure.message
     assert accuracy.max_error < accuracy.max_error_bound
-    assert reply.setback.wrong_elements
+    assert reply.failure.wrong_elements
 
 
 def test_one_inaccurate_element_among_many_fails(faulty):
-    setback = measure(faulty("one_inaccurate"), make_case((200, 200, 64))).setback
-    assert (setback.check, setback.wrong_count) == (Check.ACCURACY, 1)
+    failure = measure(faulty("one_inaccurate"), make_case((200, 200, 64))).failure
+    assert (failure.check, failure.wrong_count) == (Check.ACCURACY, 1)
 
 
 def test_a_last_bit_that_differs_between_calls_fails_repeat(faulty):
-    setback = measure(faulty("wavers"), make_case(SHAPE)).setback
-    assert (setback.check, setback.wrong_count) == (Check.REPEAT, 1)
-    assert (setback.wrong_elements[0].row, setback.wrong_elements[0].col) == (32, 16)
+    failure = measure(faulty("wavers"), make_case(SHAPE)).failure
+    assert (failure.check, failure.wrong_count) == (Check.REPEAT, 1)
+    assert (failure.wrong_elements[0].row, failure.wrong_elements[0].col) == (32, 16)
 
 
 @pytest.mark.parametrize("cache, beta", [("cold", 0.0), ("hot", -1e4)])
 def test_every_output_of_the_timed_graph_is_checked(faulty, cache, beta):
     bench, case = faulty("wavers_seldom", cache=cache), make_case(beta=beta)
     verified = serve(bench, Verify(case))
-    assert verified.setback is None
+    assert verified.failure is None
     reply = serve(bench, TimeReplicate(case, 0, verified.verification.digest))
-    assert (reply.setback.check, reply.setback.wrong_count) == (Check.REPEAT, 1)
+    assert (reply.failure.check, reply.failure.wrong_count) == (Check.REPEAT, 1)
     assert reply.replicate is None
 
 
 def test_a_wrong_result_that_varies_is_said_to_vary(faulty):
-    setback = measure(faulty("races"), make_case()).setback
-    assert setback.check == Check.EXACT and "differ between calls" in setback.message
+    failure = measure(faulty("races"), make_case()).failure
+    assert failure.check == Check.EXACT and "differ between calls" in failure.message
 
 
 @pytest.mark.parametrize("fault", ["past_end", "changes_a", "wavers", "one_wrong"])
@@ -98,21 +98,21 @@ def test_a_failure_survives_running_out_of_memory_while_it_is_listed(faulty, mon
     bench = faulty(fault)
     monkeypatch.setattr(bench.device, "read", refuse)
     monkeypatch.setattr(bench.device, "capture", refuse)
-    assert measure(bench, make_case()).setback.status == Status.FAIL
+    assert measure(bench, make_case()).failure.status == Status.FAIL
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize("shape", [(65, 33, 4097), (3, 200, 9999)])
 def test_a_last_term_dropped_in_one_corner_is_found(faulty, shape, dtype):
-    setback = measure(faulty("corner_drops_last_term"), make_case(shape, dtype)).setback
-    assert (setback.check, setback.wrong_count) == (Check.EXACT, 1)
+    failure = measure(faulty("corner_drops_last_term"), make_case(shape, dtype)).failure
+    assert (failure.check, failure.wrong_count) == (Check.EXACT, 1)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_dropped_last_term_is_found_even_where_k_cannot_be_covered(faulty, monkeypatch, seed):
     monkeypatch.setattr(exact, "_MOST_LAUNCHES", 2)
     reply = measure(faulty("drops_last_term", seed=seed), make_case((2, 2, 131072), "bf16"))
-    assert reply.setback.check == Check.EXACT and reply.verification.exact_coverage < 0.01
+    assert reply.failure.check == Check.EXACT and reply.verification.exact_coverage < 0.01
 
 
 def test_a_device_fault_behind_an_error_status_is_this_cases_crash(faulty, monkeypatch):
@@ -124,6 +124,6 @@ def test_a_device_fault_behind_an_error_status_is_this_cases_crash(faulty, monke
 
     bench = faulty("none")
     monkeypatch.setattr(bench.backend, "bind", raising(LibraryError("EXECUTION_FAILED")))
-    assert measure(bench, make_case()).setback.check == Check.LIBRARY_STATUS
+    assert measure(bench, make_case()).failure.check == Check.LIBRARY_STATUS
     monkeypatch.setattr(bench.device, "synchronize", raising(DeviceFault("an illegal address")))
-    assert measure(bench, make_case()).setback.status == Status.CRASH
+    assert measure(bench, make_case()).failure.status == Status.CRASH

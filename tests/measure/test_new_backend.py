@@ -30,9 +30,9 @@ def bench(tmp_path, monkeypatch):
 def test_its_cases_are_verified_and_timed(bench, transpose, layout):
     case = make_case((5, 7, 33), "f32", "matmul", 3, transpose=transpose, layout=layout, offset_a=1)
     answer = measure(bench, case)
-    assert answer.setback is None and answer.verification.digest and answer.replicate.time_us > 0
+    assert answer.failure is None and answer.verification.digest and answer.replicate.time_us > 0
 
 
 @pytest.mark.parametrize("axes", [{"dtype": "f16"}, {"alpha": 2.0}, {"beta": 1.0}, {"batch": 2}])
 def test_what_it_lacks_is_unsupported(bench, axes):
-    assert measure(bench, make_case(backend="matmul", **axes)).setback.status is Status.UNSUPPORTED
+    assert measure(bench, make_case(backend="matmul", **axes)).failure.status is Status.UNSUPPORTED

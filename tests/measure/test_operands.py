@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.devices.generator import generate, hashed
-from farm.measure.exact import plan_exact
-from farm.measure.operands import real_contents, timed_contents
+from farm.measure.oracle.exact import plan_exact
+from farm.measure.oracle.operands import real_contents, timed_contents
 from farm.model.formats import FORMATS
 from tests.support.benches import make_case
 

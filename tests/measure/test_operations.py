@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from farm.backends._arrays import array_of, tensor_of
 from farm.backends._lowering import Lowering
 from farm.devices.eager import EagerGraph
-from farm.measure.operands import real_contents
+from farm.measure.oracle.operands import real_contents
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
 from farm.model.formats import FP8, TYPE_COMBINATIONS
@@ -42,7 +42,7 @@ class Spoiler(Backend):
 
 
 def spoiled(bench, case, **how):
-    return measure(replace(bench, backend=Spoiler(bench.backend, **how)), case).setback
+    return measure(replace(bench, backend=Spoiler(bench.backend, **how)), case).failure
 
 
 @st.composite
@@ -98,7 +98,7 @@ def contractions(draw):
 @settings(max_examples=150)
 @given(case=st.one_of(gemms(), contractions()), seed=st.integers(0, 2**32))
 def test_a_right_library_passes_any_case(openblas, case, seed):
-    assert measure(with_settings(openblas, seed=seed, time=False), case).setback is None
+    assert measure(with_settings(openblas, seed=seed, time=False), case).failure is None
 
 
 @settings(max_examples=40)
@@ -199,9 +199,9 @@ def test_variants_give_the_same_bits_on_a_library_that_sums_in_order(plain_loops
     ids=lambda each: getattr(each, "name", ""),
 )
 def test_a_library_that_ignores_an_axis_fails(openblas, case, told, check):
-    setback = spoiled(openblas, case, told=told)
-    assert (setback.status, setback.check) == (Status.FAIL, check)
-    assert all(each.got != each.expected for each in setback.wrong_elements)
+    failure = spoiled(openblas, case, told=told)
+    assert (failure.status, failure.check) == (Status.FAIL, check)
+    assert all(each.got != each.expected for each in failure.wrong_elements)
 
 
 def test_a_library_that_takes_an_array_of_pointers_for_a_stride_fails(openblas):
@@ -210,7 +210,7 @@ def test_a_library_that_takes_an_array_of_pointers_for_a_stride_fails(openblas):
             return self.real.bind(case, operands._replace(a=replace(operands.a, scattered=False)))
 
     bench = replace(openblas, backend=Striding(openblas.backend))
-    assert measure(bench, make_case(batch=3, batch_mode="pointers")).setback.check == Check.EXACT
+    assert measure(bench, make_case(batch=3, batch_mode="pointers")).failure.check == Check.EXACT
 
 
 @pytest.mark.parametrize("axes", [{"gap": 2}, {"batch_mode": "pointers"}])
@@ -220,17 +220,17 @@ def test_a_write_between_the_matrices_is_caught(openblas, dtype, axes):
         c = operands.c
         host_buffers(c)[0, c.lead + c.step + c.span] = 0
 
-    setback = spoiled(openblas, make_case(SHAPE, dtype, batch=3, **axes), after=overrun)
-    assert setback.check == Check.OUT_OF_BOUNDS and "between the matrices" in setback.message
+    failure = spoiled(openblas, make_case(SHAPE, dtype, batch=3, **axes), after=overrun)
+    assert failure.check == Check.OUT_OF_BOUNDS and "between the matrices" in failure.message
 
 
 def test_a_wrong_element_is_named_by_member_and_part(openblas):
     def nudge(operands):
         array_of(np, operands.c, 3)[2, 4, 1] += 1j
 
-    setback = spoiled(openblas, make_case(SHAPE, "c64", batch=3), after=nudge)
-    (wrong,) = setback.wrong_elements
-    assert wrong.got == wrong.expected + 1 and "C.imag[2][4, 1] got" in setback.message
+    failure = spoiled(openblas, make_case(SHAPE, "c64", batch=3), after=nudge)
+    (wrong,) = failure.wrong_elements
+    assert wrong.got == wrong.expected + 1 and "C.imag[2][4, 1] got" in failure.message
 
 
 def test_the_last_of_65536_members_is_checked(openblas):
@@ -240,8 +240,8 @@ def test_the_last_of_65536_members_is_checked(openblas):
             return Call(lambda: np.multiply(a[:65535], b[:65535], out=c[:65535]), "grid")
 
     bench = replace(openblas, backend=Vectorised(openblas.backend))
-    assert measure(bench, make_case((1, 1, 1), batch=65535)).setback is None
-    (wrong,) = measure(bench, make_case((1, 1, 1), batch=65536)).setback.wrong_elements
+    assert measure(bench, make_case((1, 1, 1), batch=65535)).failure is None
+    (wrong,) = measure(bench, make_case((1, 1, 1), batch=65536)).failure.wrong_elements
     assert wrong.member == 65535
 
 
@@ -249,8 +249,8 @@ def test_a_changed_bias_is_caught(openblas):
     def touch(operands):
         array_of(np, operands.extras[0], 1)[0, 3] = 9
 
-    setback = spoiled(openblas, make_case(epilogue="bias"), after=touch)
-    assert (setback.check, setback.wrong_elements[0].matrix) == (Check.INPUT_CHANGED, "D0")
+    failure = spoiled(openblas, make_case(epilogue="bias"), after=touch)
+    assert (failure.check, failure.wrong_elements[0].matrix) == (Check.INPUT_CHANGED, "D0")
 
 
 @pytest.mark.parametrize("layout, along", [("col", (13, 1)), ("row", (1, 10))])
@@ -271,7 +271,7 @@ def sparse(shape=(8, 32, 64), **axes):
 def test_a_sparse_b_has_two_of_each_four_along_k_in_every_way(openblas, transpose):
     case = sparse(transpose=transpose)
     reply = measure(openblas, case)
-    assert reply.setback is None and reply.replicate.dense_us > 0
+    assert reply.failure is None and reply.replicate.dense_us > 0
     operands = openblas.place(case)
     real_contents(1, case).write(openblas.device, operands)
     kept = arranged(operands.b, host_buffers(operands.b))[0] != 0
@@ -293,7 +293,7 @@ def first_two(b):
 def test_wrong_pruning_fails(openblas, prune):
     backend = Spoiler(openblas.backend)
     backend.prune = lambda _, operands: Call(lambda: prune(array_of(np, operands.b, 1)[0]), "")
-    assert measure(replace(openblas, backend=backend), sparse()).setback.check == Check.PRUNE
+    assert measure(replace(openblas, backend=backend), sparse()).failure.check == Check.PRUNE
 
 
 def probing(probe, **axes):
@@ -305,9 +305,9 @@ def probing(probe, **axes):
 def test_openblas_keeps_its_contract(openblas, probe, axes):
     reply = measure(openblas, probing(probe, **axes))
     if "batch" in probe or probe.startswith("null"):
-        assert reply.setback.status == Status.UNSUPPORTED
+        assert reply.failure.status == Status.UNSUPPORTED
     else:
-        assert reply.setback is None
+        assert reply.failure is None
         assert ("xerbla" in reply.verification.answer) != probe.startswith("zero")
 
 
@@ -323,8 +323,8 @@ def test_openblas_keeps_its_contract(openblas, probe, axes):
     ],
 )
 def test_a_broken_contract_fails(openblas, probe, how, words):
-    setback = spoiled(openblas, probing(probe), **how)
-    assert setback.status == Status.FAIL and words in setback.message
+    failure = spoiled(openblas, probing(probe), **how)
+    assert failure.status == Status.FAIL and words in failure.message
 
 
 def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openblas, monkeypatch):
@@ -342,7 +342,7 @@ def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openb
     monkeypatch.setattr(openblas.device, "kind", "gpu")
     monkeypatch.setattr(openblas.device, "capture", record)
     bench = replace(openblas, backend=Accepting(openblas.backend))
-    assert "would launch endless" in measure(bench, probing("negative_batch")).setback.message
+    assert "would launch endless" in measure(bench, probing("negative_batch")).failure.message
     assert made == [-1]
 
 

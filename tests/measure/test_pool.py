@@ -3,7 +3,7 @@ import weakref
 import pytest
 
 from farm.devices.base import Allocation
-from farm.measure.pool import Pool
+from farm.measure.arena import MemoryArena
 from farm.model.run.result import Status
 from tests.support.benches import make_case, measure
 
@@ -28,31 +28,31 @@ class SmallDevice:
 
 def test_the_pool_only_grows():
     device = SmallDevice(1000 * MIB)
-    pool = Pool(device, limit=1000 * MIB)
-    assert len({pool.reserve(size * MIB) for size in (100, 1, 100, 101)}) == 1
+    arena = MemoryArena(device, limit=1000 * MIB)
+    assert len({arena.reserve(size * MIB) for size in (100, 1, 100, 101)}) == 1
     assert device.allocations == 1
 
 
 def test_a_pool_that_cannot_grow_is_freed_and_tried_once_more():
     device = SmallDevice(1000 * MIB)
-    pool = Pool(device, limit=2000 * MIB)
-    pool.reserve(600 * MIB)
-    pool.reserve(990 * MIB)
+    arena = MemoryArena(device, limit=2000 * MIB)
+    arena.reserve(600 * MIB)
+    arena.reserve(990 * MIB)
     assert [block.size // MIB for block in device.live] == [990]
     with pytest.raises(MemoryError, match=r"needs 1\.46 GiB"):
-        pool.reserve(1500 * MIB)
-    assert pool.reserve(MIB)
+        arena.reserve(1500 * MIB)
+    assert arena.reserve(MIB)
 
 
 def test_a_pool_keeps_to_its_share():
     device = SmallDevice(1000 * MIB)
-    pool = Pool(device, limit=70 * MIB)
-    pool.reserve(69 * MIB)
+    arena = MemoryArena(device, limit=70 * MIB)
+    arena.reserve(69 * MIB)
     assert sum(block.size for block in device.live) <= 71 * MIB
     with pytest.raises(MemoryError, match="may use"):
-        pool.reserve(71 * MIB)
+        arena.reserve(71 * MIB)
 
 
 def test_a_case_that_does_not_fit_is_no_memory_and_the_next_runs(openblas):
-    assert measure(openblas, make_case((10**6, 10**6, 1))).setback.status == Status.NO_MEMORY
-    assert measure(openblas, make_case()).setback is None
+    assert measure(openblas, make_case((10**6, 10**6, 1))).failure.status == Status.NO_MEMORY
+    assert measure(openblas, make_case()).failure is None

@@ -2,7 +2,7 @@ import ctypes
 from importlib.metadata import version
 
 from farm import backends
-from farm.measure.provenance import describe_library
+from farm.measure.process.build_id import describe_library
 
 
 def describe(path):

@@ -33,7 +33,7 @@ def test_a_program_fails_with_the_fault_and_passes_without(
     faulty, faulty_library, tmp_path, fault, axes, check
 ):
     case = make_case(**{"shape": (33, 17, 129)} | axes)
-    assert measure(faulty(fault), case).setback.check == check
+    assert measure(faulty(fault), case).failure.check == check
     (tmp_path / "repro.cpp").write_text(program_for(case, Settings(), check).text)
     build = ["c++", "-std=c++17", "-o", "repro", "repro.cpp", "-ldl"]
     subprocess.run(build, cwd=tmp_path, check=True)

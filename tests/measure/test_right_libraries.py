@@ -42,7 +42,7 @@ def cases(draw):
 @pytest.mark.parametrize("library", ["openblas", "plain_loops"])
 def test_a_right_library_passes_any_case(request, library, case, seed, cache):
     reply = measure(with_settings(request.getfixturevalue(library), seed=seed, cache=cache), case)
-    assert reply.setback is None
+    assert reply.failure is None
     assert reply.replicate.time_us > 0
 
 
@@ -51,12 +51,12 @@ def test_a_right_library_passes_any_case(request, library, case, seed, cache):
 def test_the_most_extreme_scalars_pass(openblas, dtype, scalar):
     for alpha, beta in ((scalar, 0.0), (scalar, 1 / scalar), (0.0, scalar)):
         case = make_case((40, 40, 1), dtype, alpha=alpha, beta=beta)
-        assert measure(openblas, case).setback is None
+        assert measure(openblas, case).failure is None
 
 
 @pytest.mark.parametrize("shape", [(1041, 999, 1), (1041, 1, 9999)])
 def test_f16_passes_with_subnormal_results_and_with_long_sums(openblas, shape):
-    assert measure(with_settings(openblas, time=False), make_case(shape, "f16")).setback is None
+    assert measure(with_settings(openblas, time=False), make_case(shape, "f16")).failure is None
 
 
 def test_variants_of_a_problem_share_their_operands(plain_loops):
@@ -79,5 +79,5 @@ def test_variants_of_a_problem_share_their_operands(plain_loops):
     ],
 )
 def test_an_axis_that_the_backend_cannot_honour_is_unsupported(openblas, axes, reason):
-    setback = measure(openblas, make_case(**axes)).setback
-    assert setback.status == Status.UNSUPPORTED and reason in setback.message
+    failure = measure(openblas, make_case(**axes)).failure
+    assert failure.status == Status.UNSUPPORTED and reason in failure.message

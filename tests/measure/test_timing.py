@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from farm.measure.calibration import Calibrator
-from farm.measure.requests import serve
+from farm.measure.dispatch import serve
+from farm.measure.timing.calibration import Calibrator
 from farm.model.backend import Backend, Call
 from farm.model.protocol.messages import TimeReplicate
 from tests.support.benches import make_case, measure, with_settings
@@ -84,7 +84,7 @@ def test_without_timing_the_graph_is_still_checked_and_named(openblas):
 
 def test_the_calibration_is_taken_anew_only_when_it_is_stale(openblas, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("farm.measure.calibration.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("farm.measure.timing.calibration.time.monotonic", lambda: now[0])
     calibrator = Calibrator(openblas.device)
     first = calibrator.reading()
     assert first.arithmetic_us > 0 and first.memory_us > 0 and calibrator.reading() is first

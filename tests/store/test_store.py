@@ -34,8 +34,8 @@ CONTRACT = """run_id case_id suite environment kind backend dtype compute transp
 
 def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp_path):
     wrong = WrongElement("C", 1, 2, math.nan, 3.0)
-    store_run(tmp_path, [make_result(fingerprint=None, setback=Failure(Status.SKIPPED, "why"))])
-    failed = make_result(2, setback=Failure(Status.FAIL, "bad", Check.EXACT, 7, (wrong,)))
+    store_run(tmp_path, [make_result(fingerprint=None, failure=Failure(Status.SKIPPED, "why"))])
+    failed = make_result(2, failure=Failure(Status.FAIL, "bad", Check.EXACT, 7, (wrong,)))
     store_run(tmp_path, [make_result(1000), failed], "20260102-000000-bbbbbb")
 
     rows = pd.read_parquet(tmp_path / "results").set_index("status", drop=False)
@@ -212,12 +212,12 @@ def test_a_damaged_part_is_named_and_the_rest_opens(tmp_path, monkeypatch, caplo
 
 def test_attempts_nest_in_their_row_and_no_pass_clears_a_failure(tmp_path):
     wrong, lost = Failure(Status.FAIL, "bad", Check.EXACT), Attempt("first", "lost", "h", "GPU-9")
-    failed = make_result(setback=wrong, attempts=(lost,))
+    failed = make_result(failure=wrong, attempts=(lost,))
     other = replace(failed.fingerprint.device, device_uuid="GPU-1")
     elsewhere = replace(failed.fingerprint, device=other)
     later = [
         (make_result(purpose=Purpose.OTHER_CARD, fingerprint=elsewhere), "flaky_or_card"),
-        (make_result(purpose=Purpose.NEW_PROCESS, setback=wrong), "this_card"),
+        (make_result(purpose=Purpose.NEW_PROCESS, failure=wrong), "this_card"),
     ]
     with write_run(Store(tmp_path), make_manifest(rows=2), []) as writer:
         writer.append([failed, make_result(driver="590.1")])
@@ -238,8 +238,8 @@ def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, m
             writer.append([make_result(m)])
             writer.flush()
         again = partial(make_result, purpose=Purpose.VISIT)
-        no_room = again(4, setback=full, replicates=())
-        writer.append([again(5), again(2, setback=crash), no_room], visit=1)
+        no_room = again(4, failure=full, replicates=())
+        writer.append([again(5), again(2, failure=crash), no_room], visit=1)
         writer.flush()
         writer.append([again(5), again(2)], visit=2)
     rows = pd.read_parquet(tmp_path / "results").set_index("m")

@@ -4,9 +4,9 @@ from dataclasses import replace
 from math import prod
 
 from farm import backends
+from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
-from farm.measure.pool import Pool
-from farm.measure.requests import serve
+from farm.measure.dispatch import serve
 from farm.model.case import Case, tight_dimensions
 from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.protocol.messages import TimeReplicate, Verify
@@ -37,7 +37,7 @@ def make_bench(device, backend, libraries=(), **settings):
     return Bench(
         device,
         backends.load(backend, device.stream, libraries),
-        Pool(device, device.usable_memory),
+        MemoryArena(device, device.usable_memory),
         Settings(**settings),
         SharedProgress(),
     )
@@ -50,7 +50,7 @@ def with_settings(bench, **settings):
 def measure(bench, case):
     """Verify, then one set-up, as a worker does."""
     verified = serve(bench, Verify(case))
-    if verified.setback or case.kind == "contract":
+    if verified.failure or case.kind == "contract":
         return verified
     timed = serve(bench, TimeReplicate(case, 1, verified.verification.digest))
     return replace(timed, verification=verified.verification)

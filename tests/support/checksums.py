@@ -4,8 +4,8 @@ import ctypes
 
 import numpy as np
 
-from farm.measure.operands import random_contents
-from farm.measure.pool import Pool
+from farm.measure.arena import MemoryArena
+from farm.measure.oracle.operands import random_contents
 from farm.model.matrix import Fill
 from farm.model.memory.arrays import arranged, as_buffers
 from farm.model.memory.layout import place
@@ -27,7 +27,7 @@ SUMMABLE = [
 
 
 def check_checksums(device, case):
-    pool = Pool(device, 1 << 30)
+    pool = MemoryArena(device, 1 << 30)
     operands = place(case, "cpu", pool.reserve(1 << 26))
     contents = random_contents(1, case, Fill.SIGNS)
     contents.write(device, operands)

@@ -40,15 +40,15 @@ def result(m=64, us=10.0, outcome="pass", *, suite="dense", weight=1.0, n=32, **
         for wobble in ((0.999, 1.0, 1.001) if us else ())
     )
     accuracy = Accuracy(1.0, 2.0, seen["error"], 1.0)
-    setback = None
+    failure = None
     if outcome != "pass":
         check = next((check for check in Check if check == outcome), None)
-        setback = Failure(Status.FAIL if check else Status(outcome), f"made-up {outcome}", check)
+        failure = Failure(Status.FAIL if check else Status(outcome), f"made-up {outcome}", check)
     return Result(
         Entry(suite, make_case((m, n, 64), **axes), weight),
         "default",
         None,
-        setback,
+        failure,
         Verification(1.0, 1, accuracy, seen["digest"]) if seen["verified"] else None,
         (Kernel(seen["kernel"], (seen["grid"], 1, 1), (128, 1, 1)),),
         replicates,

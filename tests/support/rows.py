@@ -24,7 +24,7 @@ def make_manifest(run_id="20260101-000000-aaaaaa", rows=1, **fields):
     return replace(plain, **fields)
 
 
-def make_result(m=16, suite="dense", environment="default", driver="580.1", setback=None, **fields):
+def make_result(m=16, suite="dense", environment="default", driver="580.1", failure=None, **fields):
     device = DeviceInfo("gpu", "Made-up GPU", "GPU-0", 1 << 30, driver)
     library = LibraryInfo("madeBLAS", "1.2.3", "/lib.so", "ab12", None)
     fingerprint = Fingerprint(environment, "blas", "node", device, library, "0", 1)
@@ -33,7 +33,7 @@ def make_result(m=16, suite="dense", environment="default", driver="580.1", setb
         for us, clock, reasons in ((1.0, 1980, ()), (2.0, 1700, ("power_cap",)), (3.0, 1980, ()))
     )
     entry = Entry(suite, make_case((m, 32, 64)))
-    plain = Result(entry, environment, fingerprint, setback, Verification(1.0, 1), (), replicates)
+    plain = Result(entry, environment, fingerprint, failure, Verification(1.0, 1), (), replicates)
     return replace(plain, **{"target": Target(device.device_name, driver)} | fields)
 
 

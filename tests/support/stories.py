@@ -33,8 +33,8 @@ def night(bad=False):
 
 def wrong(passed, message="2 wrong elements"):
     elements = (WrongElement("C", 510, 31, 4.0, 5.0), WrongElement("C", 511, 31, float("nan"), 6.0))
-    setback = Failure(Status.FAIL, message, Check.EXACT, len(elements), elements)
-    return replace(passed, setback=setback, verification=None, replicates=())
+    failure = Failure(Status.FAIL, message, Check.EXACT, len(elements), elements)
+    return replace(passed, failure=failure, verification=None, replicates=())
 
 
 def stamped(results):

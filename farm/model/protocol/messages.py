@@ -109,7 +109,7 @@ class RequestBatch:
     requests: tuple[Request, ...]
     spent: tuple[float, ...] = ()
     """The seconds of its timeout that each one's case has used so far, if any has."""
-    rested_at: float = 0.0
+    cooled_at: float = 0.0
     """The monotonic time by which the device will have rested from earlier set-ups."""
     seconds: float = math.inf
     """After so long, no further request is begun."""
@@ -122,7 +122,7 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Reply:
-    setback: Failure | None = None
+    failure: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicate: Replicate | None = None
@@ -142,7 +142,7 @@ class ReplyBatch:
     replies: tuple[Reply, ...]
     first: int = 0
     """The position of the first. A process that ends takes its earlier replies with it."""
-    rested_at: float = 0.0
+    cooled_at: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,18 @@ class HuntFailure:
 
     case: Case
     fingerprint: Fingerprint
-    setback: Failure
+    failure: Failure
     kernel: str | None
     """None if the case did not get so far that it could be named."""
 
     @property
+    def setback(self) -> Failure:
+        """The same as `failure`. Programs that use this released name keep working."""
+        return self.failure
+
+    @property
     def cause(self) -> str:
-        return str(self.setback.check or self.setback.status)
+        return str(self.failure.check or self.failure.status)
 
     @property
     def signature(self) -> tuple[str, str, str, str]:

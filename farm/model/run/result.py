@@ -225,7 +225,7 @@ class Result(_FastPickle):
     environment: str
     fingerprint: Fingerprint | None
     """None for a case that never reached a device."""
-    setback: Failure | None = None
+    failure: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicates: tuple[Replicate, ...] = ()
@@ -241,8 +241,13 @@ class Result(_FastPickle):
     sweep: Sweep | None = None
 
     @property
+    def setback(self) -> Failure | None:
+        """The same as `failure`. Programs that use this released name keep working."""
+        return self.failure
+
+    @property
     def status(self) -> Status:
-        return self.setback.status if self.setback else Status.PASS
+        return self.failure.status if self.failure else Status.PASS
 
     @property
     def kernel(self) -> str | None:
@@ -252,7 +257,7 @@ class Result(_FastPickle):
     @property
     def timing(self) -> Timing | None:
         """A case that did not pass has no time, however fast it was."""
-        if self.setback or not self.replicates:
+        if self.failure or not self.replicates:
             return None
         times = [replicate.time_us for replicate in self.replicates]
         readings = [replicate.telemetry for replicate in self.replicates]

@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from farm.measure.accuracy import accuracy_pass
 from farm.measure.bench import Bench
-from farm.measure.contract import contract_pass
-from farm.measure.dump import dump
-from farm.measure.exact import exact_pass, plan_exact
-from farm.measure.failures import REFUSALS, CheckFailed
-from farm.measure.pruning import prune_pass
-from farm.measure.repeat import repeat_call
-from farm.measure.setups import set_up
+from farm.measure.oracle.accuracy import accuracy_pass
+from farm.measure.oracle.dump import dump
+from farm.measure.oracle.exact import exact_pass, plan_exact
+from farm.measure.oracle.failures import REFUSALS, CheckFailed
+from farm.measure.oracle.invalid_calls import contract_pass
+from farm.measure.oracle.pruning import prune_pass
+from farm.measure.oracle.repeat import repeat_call
+from farm.measure.timing.replicate import time_replicate
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
@@ -62,7 +62,7 @@ def _attempt(bench: Bench, request: Request) -> Reply:
         if isinstance(request, Screen):
             return _screen(bench, case)
         return (
-            set_up(bench, request)
+            time_replicate(bench, request)
             if isinstance(request, TimeReplicate)
             else _verify(bench, request)
         )
@@ -86,52 +86,52 @@ def _probe(bench: Bench, case: Case) -> Reply:
     bench.progress.stage = f"the call with {case.probe}"
     try:
         return Reply(verification=contract_pass(bench, case, operands))
-    except CheckFailed as failure:
-        return Reply(failure.setback, Verification())
+    except CheckFailed as error:
+        return Reply(error.failure, Verification())
 
 
 def _verify(bench: Bench, request: Verify) -> Reply:
     case = request.case
     operands = bench.place(case)
     plan = plan_exact(case, bench.device.kind)
-    found, setback = Verification(plan.coverage, plan.launches), None
+    found, failure = Verification(plan.coverage, plan.launches), None
     try:
         bench.progress.stage = "the exact pass"
         exact_pass(bench, plan, operands, bench.backend.bind(plan.case, operands))
         bench.progress.stage = "the accuracy pass"
         call = bench.backend.bind(case, operands)
-        accuracy, digest, failure = accuracy_pass(bench, case, operands, call)
+        accuracy, digest, inaccurate = accuracy_pass(bench, case, operands, call)
         found = replace(found, accuracy=accuracy, digest=digest)
-        if failure:
-            raise failure
+        if inaccurate:
+            raise inaccurate
         bench.progress.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
         # Pruning is the same for all instances.
         if case.kind == "sparse" and not request.in_sweep:
             bench.progress.stage = "the prune pass"
             prune_pass(bench, case, operands)
-    except CheckFailed as failure:
-        setback = failure.setback
-    reply = Reply(setback, found)
-    if setback or request.in_sweep:
+    except CheckFailed as error:
+        failure = error.failure
+    reply = Reply(failure, found)
+    if failure or request.in_sweep:
         with suppress(*REFUSALS):
             return _named(bench, bench.backend.bind(case, operands), reply)
     return reply
 
 
 def _screen(bench: Bench, case: Case) -> Reply:
-    operands, setback = bench.place(case), None
+    operands, failure = bench.place(case), None
     plan = plan_exact(case, bench.device.kind)
     plan = replace(plan, rounds=min(plan.rounds, _SCREENING_ROUNDS))
     bench.progress.stage = "the exact pass"
     call = bench.backend.bind(plan.case, operands)
     try:
         exact_pass(bench, plan, operands, call)
-    except CheckFailed as failure:
-        setback = failure.setback
+    except CheckFailed as error:
+        failure = error.failure
     with suppress(*REFUSALS):
-        return _named(bench, call, Reply(setback))
-    return Reply(setback)
+        return _named(bench, call, Reply(failure))
+    return Reply(failure)
 
 
 def _dump(bench: Bench, request: Dump) -> Reply:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from farm.devices.base import Graph
 from farm.measure.bench import Bench
-from farm.measure.operands import Contents
+from farm.measure.oracle.operands import Contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands

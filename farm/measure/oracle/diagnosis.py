@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from farm.devices.base import Deviation, ReferenceCheck
 from farm.measure.bench import Bench
-from farm.measure.failures import CheckFailed, explaining, recomputed
-from farm.measure.operands import Contents
+from farm.measure.oracle.failures import CheckFailed, explaining, recomputed
+from farm.measure.oracle.operands import Contents
 from farm.model.backend import Call
 from farm.model.matrix import Fill, Pattern
 from farm.model.run.result import Check

@@ -4,11 +4,11 @@ from dataclasses import replace
 from math import sqrt
 
 from farm.measure.bench import Bench
-from farm.measure.bounds import bounds_for
-from farm.measure.diagnosis import wrong_output
-from farm.measure.failures import CheckFailed
-from farm.measure.guards import guarded_run
-from farm.measure.operands import real_contents
+from farm.measure.oracle.bounds import bounds_for
+from farm.measure.oracle.diagnosis import wrong_output
+from farm.measure.oracle.failures import CheckFailed
+from farm.measure.oracle.guards import guarded_run
+from farm.measure.oracle.operands import real_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands

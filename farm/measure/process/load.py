@@ -7,10 +7,10 @@ from pathlib import Path
 from farm import __version__, backends
 from farm.devices.base import Device
 from farm.devices.cpu import Cpu
+from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
-from farm.measure.pool import Pool
-from farm.measure.preload import check_tested, preload
-from farm.measure.provenance import describe_library
+from farm.measure.process.build_id import describe_library
+from farm.measure.process.preload import check_tested, preload
 from farm.model.errors import LibraryError, UserError
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
@@ -18,7 +18,7 @@ from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
 from farm.model.run.host import host_name
 from farm.model.run.settings import DeviceKind, Environment
 
-__all__ = ["fingerprint", "load_stack"]
+__all__ = ["fingerprint", "load_environment"]
 
 _INSTALL_ADVICE = (
     'install the extra for this driver, with pip install ".[cuda13]" (driver 580 or newer) or '
@@ -26,7 +26,7 @@ _INSTALL_ADVICE = (
 )
 
 
-def load_stack(start: Start, progress: SharedProgress) -> dict[str, Bench]:
+def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]:
     """A bench for each backend."""
     if find_spec("ml_dtypes") is None:
         raise UserError("its Python has no ml-dtypes")
@@ -35,8 +35,8 @@ def load_stack(start: Start, progress: SharedProgress) -> dict[str, Bench]:
     catalogue = backends.catalogue()
     kinds = {name: catalogue.get(name, start.kind) for name in start.backends}
     devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
-    pools = {
-        kind: Pool(device, int(device.usable_memory * start.memory_share))
+    arenas = {
+        kind: MemoryArena(device, int(device.usable_memory * start.memory_share))
         for kind, device in devices.items()
     }
     benches = {}
@@ -55,7 +55,7 @@ def load_stack(start: Start, progress: SharedProgress) -> dict[str, Bench]:
         except (LibraryError, MemoryError) as error:
             raise UserError(f"{name} does not start: {error}") from None
         check_tested(backend.library, start.installed)
-        benches[name] = Bench(device, backend, pools[device.kind], start.settings, progress)
+        benches[name] = Bench(device, backend, arenas[device.kind], start.settings, progress)
     return benches
 
 

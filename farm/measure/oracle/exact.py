@@ -6,9 +6,9 @@ from math import copysign
 from farm.devices.base import Deviation, ReferenceCheck
 from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
-from farm.measure.diagnosis import wrong_output
-from farm.measure.guards import guarded_run
-from farm.measure.operands import Contents, random_contents
+from farm.measure.oracle.diagnosis import wrong_output
+from farm.measure.oracle.guards import guarded_run
+from farm.measure.oracle.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8, accumulator

@@ -6,8 +6,8 @@ import numpy as np
 
 from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
-from farm.measure.failures import CheckFailed, differences, download
-from farm.measure.operands import real_contents
+from farm.measure.oracle.failures import CheckFailed, differences, download
+from farm.measure.oracle.operands import real_contents
 from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.memory.arrays import Array, arranged

@@ -12,10 +12,10 @@ import numpy as np
 
 from farm.devices.base import ReferenceCheck
 from farm.measure.bench import Bench
-from farm.measure.bounds import bounds_for
-from farm.measure.exact import exact_deviation, plan_exact
-from farm.measure.failures import download
-from farm.measure.operands import Contents, real_contents
+from farm.measure.oracle.bounds import bounds_for
+from farm.measure.oracle.exact import exact_deviation, plan_exact
+from farm.measure.oracle.failures import download
+from farm.measure.oracle.operands import Contents, real_contents
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import Array, arranged, bits_differ, inside, parts_of

@@ -2,10 +2,10 @@
 
 import time
 
-from farm.measure.timing import DIRECT_CALLS
+from farm.measure.timing.timer import DIRECT_CALLS
 from farm.model.run.result import Replicate
 
-__all__ = ["Rests"]
+__all__ = ["Cooldown"]
 
 # An H100 that rests this many times as long as it works keeps its full clock in all but the
 # heaviest cases.
@@ -15,7 +15,7 @@ _REST_FACTOR = 2
 _CREDIT_SECONDS = 0.02
 
 
-class Rests:
+class Cooldown:
     """Whatever else the card does counts as rest: checks, the host's work and other cases'."""
 
     def __init__(self, over: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.devices.base import Device, ReferenceCheck
 from farm.devices.cpu_reference import expected_values, logical_values, widest
-from farm.measure.operands import Contents
+from farm.measure.oracle.operands import Contents
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Matrix
 from farm.model.memory.arrays import Array, as_buffers, numpy_type
@@ -42,7 +42,7 @@ class CheckFailed(Exception):
         plural = "" if count == 1 else "s"
         message = f"{what}: {count:,} wrong element{plural}. {quoted}" if count else what
         super().__init__(message)
-        self.setback = Failure(Status.FAIL, message, check, count, tuple(elements))
+        self.failure = Failure(Status.FAIL, message, check, count, tuple(elements))
 
 
 @contextmanager

@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 from farm.devices.base import Device, Graph
 from farm.measure.bench import Bench
-from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
-from farm.measure.operands import Contents
+from farm.measure.oracle.failures import (
+    CheckFailed,
+    differences,
+    download,
+    explaining,
+    first_changed_copy,
+)
+from farm.measure.oracle.operands import Contents
 from farm.model.backend import Call
 from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.memory.arrays import Array, bits_differ, inside

@@ -14,9 +14,9 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from farm.measure.bench import Bench
-from farm.measure.requests import serve
-from farm.measure.rests import Rests
-from farm.measure.stack import fingerprint, load_stack
+from farm.measure.dispatch import serve
+from farm.measure.process.load import fingerprint, load_environment
+from farm.measure.timing.cooldown import Cooldown
 from farm.model.errors import UserError
 from farm.model.protocol.messages import (
     Aborted,
@@ -57,7 +57,7 @@ def main(socket: int, progress: int, parent: int) -> None:
 
 def _converse(actor: Connection, progress: SharedProgress) -> None:
     start: Start = actor.recv()
-    benches = load_stack(start, progress)
+    benches = load_environment(start, progress)
     fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
     actor.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
     output = os.dup(1)
@@ -71,7 +71,7 @@ def _serve_all(
     benches: Mapping[str, Bench], series: RequestBatch, progress: SharedProgress, output: int
 ) -> ReplyBatch:
     replies: list[Reply] = []
-    rests, last_start = Rests(series.rested_at), time.monotonic() + series.seconds
+    cooldown, last_start = Cooldown(series.cooled_at), time.monotonic() + series.seconds
     for position, request in enumerate(series.requests):
         began, bench = time.monotonic(), benches[request.case.backend]
         progress.reset(position, series.spent[position] if series.spent else 0.0)
@@ -79,13 +79,13 @@ def _serve_all(
         if os.fstat(output).st_size:
             os.ftruncate(output, os.lseek(output, 0, os.SEEK_SET))
         if isinstance(request, TimeReplicate):
-            rests.take()
+            cooldown.take()
         reply = serve(bench, request)
         if reply.replicate and bench.device.kind == "gpu":
-            rests.earn(reply.replicate)
+            cooldown.earn(reply.replicate)
         now = time.monotonic()
         replies.append(replace(reply, library_s=progress.seconds, wall_s=now - began))
-        failed = reply.setback and reply.setback.status in FAILING
+        failed = reply.failure and reply.failure.status in FAILING
         if failed or progress.seconds > bench.settings.timeout_s or now > last_start:
             break
-    return ReplyBatch(tuple(replies), rested_at=rests.over)
+    return ReplyBatch(tuple(replies), cooled_at=cooldown.over)

@@ -1,10 +1,10 @@
 """Contract cases: what a library answers to an invalid or empty call, and what it touches."""
 
-from farm.measure.accuracy import accuracy_pass
 from farm.measure.bench import Bench
-from farm.measure.failures import CheckFailed
-from farm.measure.guards import guarded_run
-from farm.measure.operands import random_contents
+from farm.measure.oracle.accuracy import accuracy_pass
+from farm.measure.oracle.failures import CheckFailed
+from farm.measure.oracle.guards import guarded_run
+from farm.measure.oracle.operands import random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported

@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import replace
 
 from farm.measure.bench import Bench
-from farm.measure.failures import REFUSALS, CheckFailed
-from farm.measure.operands import Contents, real_contents, timed_contents
-from farm.measure.repeat import repeat_graph
-from farm.measure.timing import time_graph
+from farm.measure.oracle.failures import REFUSALS, CheckFailed
+from farm.measure.oracle.operands import Contents, real_contents, timed_contents
+from farm.measure.oracle.repeat import repeat_graph
+from farm.measure.timing.timer import time_graph
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError
 from farm.model.matrix import Operands
 from farm.model.protocol.messages import Reply, TimeReplicate
 
-__all__ = ["set_up"]
+__all__ = ["time_replicate"]
 
 
-def set_up(bench: Bench, request: TimeReplicate) -> Reply:
+def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
     case, device, settings = request.case, bench.device, bench.settings
     bench.progress.stage = "the timed graph"
     operands = bench.place(case, request.number)
@@ -38,8 +38,8 @@ def set_up(bench: Bench, request: TimeReplicate) -> Reply:
     else:
         try:
             repeat_graph(bench, case, operands, calls, graph, request.digest)
-        except CheckFailed as failure:
-            return replace(reply, setback=failure.setback)
+        except CheckFailed as error:
+            return replace(reply, failure=error.failure)
     if not settings.time:
         return reply
     if timed != first:

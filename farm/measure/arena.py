@@ -3,13 +3,13 @@
 from farm.devices.base import Allocation, Device
 from farm.model.matrix import ALIGNMENT, aligned
 
-__all__ = ["Pool"]
+__all__ = ["MemoryArena"]
 
 # Growing in steps spares a job whose sizes creep upwards an allocation a case.
 _STEP = 64 << 20
 
 
-class Pool:
+class MemoryArena:
     """It only grows, so that allocating and freeing stay out of the measurements."""
 
     def __init__(self, device: Device, limit: int) -> None:

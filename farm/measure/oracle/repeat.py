@@ -6,9 +6,15 @@ import numpy as np
 
 from farm.devices.base import Graph
 from farm.measure.bench import Bench
-from farm.measure.failures import CheckFailed, differences, download, explaining, first_changed_copy
-from farm.measure.guards import guarded_run
-from farm.measure.operands import real_contents
+from farm.measure.oracle.failures import (
+    CheckFailed,
+    differences,
+    download,
+    explaining,
+    first_changed_copy,
+)
+from farm.measure.oracle.guards import guarded_run
+from farm.measure.oracle.operands import real_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands

@@ -1,0 +1,1 @@
+"""Checks that a library's result is correct, in several passes."""
