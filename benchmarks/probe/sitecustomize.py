@@ -50,9 +50,9 @@ def _probe_child():
 
 
 def _probe_actor():
-    from farm.cluster.child import Child
+    from farm.worker.process import MeasuringProcess
 
-    Child.stop = _noted("ending", Child.stop)
+    MeasuringProcess.stop = _noted("ending", MeasuringProcess.stop)
 
 
 def _probe_submitter():

@@ -13,10 +13,10 @@ from farm.cluster.party import Party
 from farm.cluster.roster import Roster, Stage
 from farm.cluster.session import Capacity, is_reachable
 from farm.cluster.waits import Waits
-from farm.cluster.worker import Worker
 from farm.model.errors import UserError
 from farm.model.run.fleet import Coverage, FleetRules, Target
 from farm.model.run.settings import Environment, Settings
+from farm.worker.worker import Worker
 
 __all__ = ["hire", "hire_party"]
 

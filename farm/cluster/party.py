@@ -9,10 +9,10 @@ from ray.exceptions import RayError
 
 from farm.cluster.roster import Member, Roster, Stage
 from farm.cluster.waits import Waits
-from farm.cluster.worker import Worker
 from farm.model.errors import Incomplete, Unfit
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Incident, Target, Wait
+from farm.worker.worker import Worker
 
 __all__ = ["Errand", "Party"]
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import ray
 
-from farm.cluster.worker import Worker
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health, Target
 from farm.model.run.host import cpu_card
 from farm.model.run.result import Result
+from farm.worker.worker import Worker
 
 __all__ = ["Seat"]
 

@@ -11,7 +11,6 @@ from farm import backends
 from farm.analysis.bisection import Outcome, boundary, is_monotonic, search
 from farm.analysis.comparison import Comparison
 from farm.analysis.symptom import Reading, Symptom, symptom_of
-from farm.cluster.releases import releases_between
 from farm.cluster.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.rules.verdict import Verdict
@@ -21,6 +20,7 @@ from farm.model.text import counted, listed, quoted
 from farm.spec.environments import check_paths, package_name
 from farm.spec.job import Job, read_job
 from farm.spec.two_versions import two_versions
+from farm.worker.package_versions import releases_between
 from farm.workflows.conduct import kind_named
 from farm.workflows.observer import Observer
 from farm.workflows.order import Order, new_run_id

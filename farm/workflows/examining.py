@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.cluster.child import Killed
-from farm.cluster.worker import Worker
 from farm.model.case import Case, Entry
 from farm.model.protocol.messages import Dump, RequestBatch
 from farm.model.run.result import Result
+from farm.worker.process import ProcessKilled
+from farm.worker.worker import Worker
 
 __all__ = ["Examination", "Piece"]
 
@@ -36,10 +36,10 @@ class Examination:
             return
         with tempfile.TemporaryDirectory(prefix="farm-dump-") as folder:
             try:
-                (reply,) = worker.children[0].ask(RequestBatch((Dump(case, folder),))).replies
+                (reply,) = worker.processes[0].ask(RequestBatch((Dump(case, folder),))).replies
                 if reply.failure:
                     yield reply.failure.message
-            except Killed as killed:
+            except ProcessKilled as killed:
                 yield str(killed)
             for path in sorted(Path(folder).iterdir()):
                 with path.open("rb") as file:

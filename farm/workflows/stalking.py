@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from farm.cluster.child import Child, Killed
-from farm.cluster.worker import Worker
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, RequestBatch, Screen
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure
@@ -16,6 +14,8 @@ from farm.model.run.settings import DeviceKind
 from farm.spec.axes import Axis
 from farm.spec.draws import Draw, Draws
 from farm.spec.shrinking import shrink
+from farm.worker.process import MeasuringProcess, ProcessKilled
+from farm.worker.worker import Worker
 
 __all__ = ["Pursuit", "Quarry", "Search", "Seen"]
 
@@ -57,7 +57,7 @@ class Search:
     cases: int | None
 
     def __call__(self, worker: Worker) -> Iterator[Seen]:
-        draws = Draws(self.seed, self.kind, self.pinned, worker.children[0].axes)
+        draws = Draws(self.seed, self.kind, self.pinned, worker.processes[0].axes)
         reported = time.monotonic()
         deadline, left = reported + self.seconds, self.cases or math.inf
         coming: list[Draw] = []
@@ -71,11 +71,11 @@ class Search:
             batch, coming[:] = coming[: int(min(left, len(coming)))], []
             left -= len(batch)
             seen.tally.drawn += len(batch)
-            for child in worker.children:
+            for process in worker.processes:
                 cases = [draw.case for draw in batch]
-                replies = _screen(child, cases, draw_ahead, deadline)
+                replies = _screen(process, cases, draw_ahead, deadline)
                 for draw, reply in zip(batch, replies, strict=False):
-                    _note(seen, child, draw.case, reply)
+                    _note(seen, process, draw.case, reply)
                     if reply.kernels:
                         draws.reached(draw, _kernel(reply))
             if time.monotonic() - reported >= _REPORT_SECONDS:
@@ -90,29 +90,29 @@ class Pursuit:
     """Each has a few of one signature, the smallest first."""
 
     def __call__(self, worker: Worker) -> Iterator[tuple[int, Quarry]]:
-        children = {child.environment: child for child in worker.children}
+        processes = {process.environment: process for process in worker.processes}
         seconds = min(_SHRINKING_SECONDS, _ALL_SHRINKING_SECONDS / len(self.groups))
         for number, group in self.groups.items():
-            child = children[group[0].fingerprint.environment]
-            if confirmed := _confirm(child, group):
-                yield number, Quarry(confirmed, _shrunk(child, confirmed, seconds))
+            process = processes[group[0].fingerprint.environment]
+            if confirmed := _confirm(process, group):
+                yield number, Quarry(confirmed, _shrunk(process, confirmed, seconds))
 
 
-def _confirm(child: Child, group: Sequence[HuntFailure]) -> HuntFailure | None:
+def _confirm(process: MeasuringProcess, group: Sequence[HuntFailure]) -> HuntFailure | None:
     for sighting in group:
-        child.stop()
+        process.stop()
         for _ in range(_CONFIRMING_TRIES):
-            if again := _failure_of(child, sighting.case):
+            if again := _failure_of(process, sighting.case):
                 return again
     return None
 
 
-def _shrunk(child: Child, sighting: HuntFailure, seconds: float) -> HuntFailure:
+def _shrunk(process: MeasuringProcess, sighting: HuntFailure, seconds: float) -> HuntFailure:
     """It keeps its check and its kernel, or it might turn into another fault."""
     deadline, found = time.monotonic() + seconds, {sighting.case: sighting}
 
     def still_fails(case: Case) -> bool:
-        again = _failure_of(child, case) if time.monotonic() < deadline else None
+        again = _failure_of(process, case) if time.monotonic() < deadline else None
         if again and again.signature == sighting.signature:
             found[case] = again
         return case in found
@@ -120,12 +120,12 @@ def _shrunk(child: Child, sighting: HuntFailure, seconds: float) -> HuntFailure:
     return found[shrink(sighting.case, still_fails)]
 
 
-def _failure_of(child: Child, case: Case) -> HuntFailure | None:
-    return _sighting(child, case, _screen(child, [case])[0])
+def _failure_of(process: MeasuringProcess, case: Case) -> HuntFailure | None:
+    return _sighting(process, case, _screen(process, [case])[0])
 
 
 def _screen(
-    child: Child,
+    process: MeasuringProcess,
     cases: Sequence[Case],
     meanwhile: Callable[[], object] = lambda: None,
     deadline: float = math.inf,
@@ -135,16 +135,16 @@ def _screen(
     while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
         rest = cases[len(replies) :]
         try:
-            answers = child.ask(RequestBatch(tuple(map(Screen, rest))), meanwhile)
-        except Killed as killed:
+            answers = process.ask(RequestBatch(tuple(map(Screen, rest))), meanwhile)
+        except ProcessKilled as killed:
             answers = ReplyBatch((Reply(Failure(Status.CRASH, str(killed))),), killed.position)
-        replies += [*_screen(child, rest[: answers.first]), *answers.replies]
+        replies += [*_screen(process, rest[: answers.first]), *answers.replies]
     return replies
 
 
-def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
-    ground = CoverageKey(child.environment, case.backend, case.dtype)
-    sighting = _sighting(child, case, reply)
+def _note(seen: Seen, process: MeasuringProcess, case: Case, reply: Reply) -> None:
+    ground = CoverageKey(process.environment, case.backend, case.dtype)
+    sighting = _sighting(process, case, reply)
     (seen.tally.checked if sighting or not reply.failure else seen.tally.not_run)[ground] += 1
     names = {kernel.name for kernel in reply.kernels} - _NO_KERNELS
     seen.tally.kernels.update((ground, name) for name in names)
@@ -152,11 +152,11 @@ def _note(seen: Seen, child: Child, case: Case, reply: Reply) -> None:
         seen.sightings.append(sighting)
 
 
-def _sighting(child: Child, case: Case, reply: Reply) -> HuntFailure | None:
+def _sighting(process: MeasuringProcess, case: Case, reply: Reply) -> HuntFailure | None:
     if not reply.failure or reply.failure.status not in FAILING:
         return None
     return HuntFailure(
-        case, child.fingerprints[case.backend], reply.failure, _kernel(reply) or None
+        case, process.fingerprints[case.backend], reply.failure, _kernel(reply) or None
     )
 
 

@@ -6,8 +6,8 @@ import pytest
 from packaging.version import Version
 
 from farm.cluster.embedded import embedded_ray
-from farm.cluster.releases import releases_between
 from farm.model.errors import UserError
+from farm.worker.package_versions import releases_between
 from farm.workflows.bisect import bisect
 from farm.workflows.replay import replay
 from farm.workflows.results import load_results

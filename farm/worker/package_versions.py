@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from farm.cluster.wheels import wheels_in
 from farm.model.errors import UserError
+from farm.worker.package_cache import wheels_in
 
 __all__ = ["releases_between"]
 

@@ -5,9 +5,6 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
-from farm.cluster.child import ENDS_PROCESS, Child
-from farm.cluster.sweep import sweep
-from farm.cluster.trial import Courier, Step, Trial
 from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
@@ -16,6 +13,9 @@ from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
 from farm.model.run.result import Result
 from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.worker.case_run import CaseRun, PendingRequest, RequestSender
+from farm.worker.process import ENDS_PROCESS, MeasuringProcess
+from farm.worker.sweep import sweep
 
 __all__ = ["Worker"]
 
@@ -26,13 +26,13 @@ _OVERDUE_SECONDS = 3.0
 _REVISIT_SETUPS = 3
 
 # A case's steps, one for each environment at a time, and at the end its result in each.
-_Turns = Generator[list[Step], None, list[Result]]
+_Turns = Generator[list[PendingRequest], None, list[Result]]
 
 
 @dataclass(eq=False)
 class _Course:
     turns: _Turns
-    due: list[Step] = field(default_factory=list)
+    due: list[PendingRequest] = field(default_factory=list)
 
 
 class Worker:
@@ -49,38 +49,38 @@ class Worker:
         """`sharers` is the number of workers that draw on the same memory."""
         self.settings = settings
         share = 1 / (len(environments) * sharers)
-        self.children = [
-            Child(Start(environment, settings, backends, slot, share, kind=kind), bundle)
+        self.processes = [
+            MeasuringProcess(Start(environment, settings, backends, slot, share, kind=kind), bundle)
             for environment in environments
         ]
         self._unfinished: deque[_Course] = deque()
         self._due = 0.0
         self._visit = 0
-        self._courier = Courier(self.children)
+        self._sender = RequestSender(self.processes)
         self._unfit: Unfit | None = None
 
     def install(self) -> None:
-        for child in self.children:
-            child.install()
+        for process in self.processes:
+            process.install()
 
     def start(self) -> list[Fingerprint]:
         """A new process for each environment."""
         self.stop()
-        for child in self.children:
-            child.spawn()
-        for child in self.children:
-            child.await_ready()
-        found = [each for child in self.children for each in child.fingerprints.values()]
+        for process in self.processes:
+            process.spawn()
+        for process in self.processes:
+            process.await_ready()
+        found = [each for process in self.processes for each in process.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
-            self._courier.monitor = self._courier.monitor or HealthMonitor(device.device_uuid)
+            self._sender.monitor = self._sender.monitor or HealthMonitor(device.device_uuid)
         return found
 
     def stop(self) -> None:
-        for child in self.children:
-            child.stop()
+        for process in self.processes:
+            process.stop()
 
     def health(self) -> Health:
-        return self._courier.monitor.health() if self._courier.monitor else Health()
+        return self._sender.monitor.health() if self._sender.monitor else Health()
 
     def run(
         self,
@@ -100,14 +100,14 @@ class Worker:
         if self._unfit:
             raise self._unfit
         if chunk:
-            children = [c for c in self.children if environment in (None, c.environment)]
+            processes = [c for c in self.processes if environment in (None, c.environment)]
             if visit != self._visit:
                 self._visit = visit
                 self.start()
             elif renew:
-                children[0].stop()
+                processes[0].stop()
             self._unfinished.extend(
-                _Course(self._turns(*each, children)) for each in enumerate(chunk)
+                _Course(self._turns(*each, processes)) for each in enumerate(chunk)
             )
             self._due = time.monotonic() + _OVERDUE_SECONDS
         results: list[Result] = []
@@ -127,7 +127,7 @@ class Worker:
         courses, first = self._unfinished, self._unfinished[0]
         if first.due:
             # Nothing may come between the set-ups of a turn, which are compared as a pair.
-            alone = overdue or len(self.children) > 1
+            alone = overdue or len(self.processes) > 1
             self._take_steps([first] if alone else [each for each in courses if each.due])
             return []
         try:
@@ -141,42 +141,44 @@ class Worker:
     def _take_steps(self, courses: list[_Course]) -> None:
         """The next step of each, in one message."""
         steps = [course.due[0] for course in courses]
-        done = self._courier.deliver(steps)
+        done = self._sender.deliver(steps)
         for position in done:
             del courses[position].due[0]
         # A case that ended its process goes first: its row would be lost if no other starts.
         if steps[done[-1]][0].result.status in ENDS_PROCESS:
             self._unfinished.rotate(-self._unfinished.index(courses[done[-1]]))
 
-    def _turns(self, position: int, entry: Entry, children: list[Child]) -> _Turns:
-        settings, case, courier = self.settings, entry.case, self._courier
+    def _turns(self, position: int, entry: Entry, processes: list[MeasuringProcess]) -> _Turns:
+        settings, case, sender = self.settings, entry.case, self._sender
         sweeps = case.algo == EVERY_ALGO
         # The row of a sweep has the default's time, which compares from one version to the next.
         case = case._replace(algo="default") if sweeps else case
-        trials = [
-            Trial(
-                child, Result(entry, child.environment, child.fingerprints[case.backend]), courier
+        runs = [
+            CaseRun(
+                process,
+                Result(entry, process.environment, process.fingerprints[case.backend]),
+                sender,
             )
-            for child in children
+            for process in processes
         ]
 
-        def in_turn(number: int) -> list[Trial]:
+        def in_turn(number: int) -> list[CaseRun]:
             """Each environment goes first as often as any other, and the order runs both ways."""
             turn, forwards = divmod(number + position, 2)
-            shift = turn % len(trials) if len(trials) > 2 else 0
-            order = trials[shift:] + trials[:shift]
+            shift = turn % len(runs) if len(runs) > 2 else 0
+            order = runs[shift:] + runs[:shift]
             return order if forwards else order[::-1]
 
         # A contract case has no time, and a sweep's instances are held against a verified default.
         if settings.verify or sweeps or case.kind == "contract":
-            yield [(trial, Verify(case)) for trial in in_turn(self._visit + 1)]
+            yield [(run, Verify(case)) for run in in_turn(self._visit + 1)]
         setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
         start = self._visit and settings.setups + (self._visit - 1) * setups
         for number in range(start, start + (setups if settings.time else 1)):
-            if case.kind == "contract" or all(trial.result.failure for trial in trials):
+            if case.kind == "contract" or all(run.result.failure for run in runs):
                 break
-            sound = (trial for trial in in_turn(number) if not trial.result.failure)
-            yield [(trial, trial.set_up(case, number)) for trial in sound]
-        for trial in trials if sweeps and not self._visit else ():
-            sweep(trial, case, settings)
-        return [trial.result for trial in trials]
+            sound = (run for run in in_turn(number) if not run.result.failure)
+            yield [(run, run.set_up(case, number)) for run in sound]
+        for run in runs if sweeps and not self._visit else ():
+            sweep(run, case, settings)
+        return [run.result for run in runs]

@@ -3,12 +3,12 @@
 import time
 from dataclasses import replace
 
-from farm.cluster.trial import Trial
 from farm.model.case import Case
 from farm.model.protocol.messages import CountInstances, Verify
 from farm.model.run.result import FAILING, Check, Instance, Result, Status, Sweep
 from farm.model.run.settings import Settings
 from farm.model.text import listed
+from farm.worker.case_run import CaseRun
 
 __all__ = ["sweep"]
 
@@ -18,44 +18,44 @@ _SCREENING_SETUPS = 3
 _FRESH_SETUPS = 12
 
 
-def sweep(default: Trial, case: Case, settings: Settings) -> None:
+def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
     """Add to the result of the `default` trial, which is done. Any failing instance fails it."""
     if default.result.status == Status.NO_MEMORY:
         return
     began, own = time.monotonic(), default.result
 
-    def fresh() -> Trial:
+    def fresh() -> CaseRun:
         blank = Result(own.entry, own.environment, own.fingerprint)
-        return Trial(default.child, blank, default.courier)
+        return CaseRun(default.process, blank, default.sender)
 
     (counting := fresh()).advance(CountInstances(case))
     cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
-    trials = [fresh() for _ in cases]
+    runs = [fresh() for _ in cases]
     timed = {} if own.failure else {_launched(default): "default"}
     twins: dict[int, str] = {}
-    for index, (instance, trial) in enumerate(zip(cases, trials, strict=True)):
-        trial.advance(Verify(instance, in_sweep=True))
-        if not trial.result.failure and _launched(trial) in timed:
-            twins[index] = timed[_launched(trial)]
+    for index, (instance, run) in enumerate(zip(cases, runs, strict=True)):
+        run.advance(Verify(instance, in_sweep=True))
+        if not run.result.failure and _launched(run) in timed:
+            twins[index] = timed[_launched(run)]
             continue
         for number in range(_SCREENING_SETUPS if settings.time else 1):
-            trial.advance(trial.set_up(instance, number))
-        if not trial.result.failure:
-            timed[_launched(trial)] = instance.algo
+            run.advance(run.set_up(instance, number))
+        if not run.result.failure:
+            timed[_launched(run)] = instance.algo
 
-    screened = {index: t.result.timing.time_us for index, t in enumerate(trials) if t.result.timing}
+    screened = {index: t.result.timing.time_us for index, t in enumerate(runs) if t.result.timing}
     challenger = min(screened, key=screened.__getitem__, default=None)
     fresh_us: list[tuple[float, ...]] = [(), ()]
     if challenger is not None and not (own.timing and own.timing.time_us <= screened[challenger]):
-        rivals = [(default, case), (trials[challenger], cases[challenger])]
+        rivals = [(default, case), (runs[challenger], cases[challenger])]
         fresh_us = _confirm(rivals, settings)
     else:
         challenger = None
     instances = (
         _instance("default", default.result, own.timing.time_us if own.timing else None, None),
         *(
-            _instance(str(index), trial.result, screened.get(index), twins.get(index))
-            for index, trial in enumerate(trials)
+            _instance(str(index), run.result, screened.get(index), twins.get(index))
+            for index, run in enumerate(runs)
         ),
     )
     result = replace(
@@ -64,23 +64,23 @@ def sweep(default: Trial, case: Case, settings: Settings) -> None:
         wall_s=own.wall_s + time.monotonic() - began,
         sweep=Sweep(instances, None if challenger is None else str(challenger), *fresh_us),
     )
-    default.result = _with_failures(result, counting.result, [each.result for each in trials])
+    default.result = _with_failures(result, counting.result, [each.result for each in runs])
 
 
-def _launched(trial: Trial) -> object:
-    return trial.last.symbol, trial.last.kernels
+def _launched(run: CaseRun) -> object:
+    return run.last.symbol, run.last.kernels
 
 
-def _confirm(rivals: list[tuple[Trial, Case]], settings: Settings) -> list[tuple[float, ...]]:
+def _confirm(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:
     """Each one's fresh times. They take turns, A B B A."""
-    earlier = [len(trial.result.replicates) for trial, _ in rivals]
+    earlier = [len(run.result.replicates) for run, _ in rivals]
     for number in range(_FRESH_SETUPS):
-        for trial, case in rivals[:: 1 if number % 2 else -1]:
-            trial.library_s = 0.0
-            trial.advance(trial.set_up(case, settings.setups + number))
+        for run, case in rivals[:: 1 if number % 2 else -1]:
+            run.library_s = 0.0
+            run.advance(run.set_up(case, settings.setups + number))
     return [
-        tuple(each.time_us for each in trial.result.replicates[count:])
-        for (trial, _), count in zip(rivals, earlier, strict=True)
+        tuple(each.time_us for each in run.result.replicates[count:])
+        for (run, _), count in zip(rivals, earlier, strict=True)
     ]
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from farm.cluster import wheels
-from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import UserError
 from farm.model.run.packages import Package
 from farm.model.run.settings import Environment, Settings
+from farm.worker import package_cache
+from farm.worker.worker import Worker
 from tests.support.benches import make_case
 from tests.support.wheels import write_wheel
 
@@ -53,7 +53,7 @@ def start(environment):
 def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
     variables = {"FAULT": "one_wrong"}
     worker, found = start(
-        Environment("rc", env=variables, packages=(OPENBLAS,), wheels=make_wheel())
+        Environment("rc", env=variables, packages=(OPENBLAS,), package_cache=make_wheel())
     )
     assert (found.library.library_version, found.library.library_package) == (
         "9.8.7",
@@ -66,10 +66,12 @@ def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
 
 def test_of_many_that_ask_at_once_one_installs(make_wheel, monkeypatch):
     folder, runs, run = make_wheel(), [], subprocess.run
-    monkeypatch.setattr(wheels.subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k))
+    monkeypatch.setattr(
+        package_cache.subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k)
+    )
 
     def ask(_):
-        place = Path(wheels.install(OPENBLAS, folder))
+        place = Path(package_cache.install(OPENBLAS, folder))
         assert (place / "scipy_openblas32/lib/libscipy_openblas.so").is_file()
         return place
 
@@ -78,17 +80,19 @@ def test_of_many_that_ask_at_once_one_installs(make_wheel, monkeypatch):
 
 
 def test_a_wheel_that_was_rebuilt_is_installed_anew(make_wheel):
-    assert wheels.install(OPENBLAS, make_wheel()) != wheels.install(OPENBLAS, make_wheel("9.8.7.1"))
+    assert package_cache.install(OPENBLAS, make_wheel()) != package_cache.install(
+        OPENBLAS, make_wheel("9.8.7.1")
+    )
 
 
 def test_a_failed_install_says_why_and_leaves_nothing_to_be_found(make_wheel, tmp_path, cache):
     with pytest.raises(
         UserError, match=r'environment "rc" on .*has no wheel of scipy-openblas32=='
     ):
-        start(Environment("rc", packages=(OPENBLAS,), wheels=str(tmp_path)))
+        start(Environment("rc", packages=(OPENBLAS,), package_cache=str(tmp_path)))
     next(Path(make_wheel()).glob("*.whl")).write_bytes(b"cut short")
     with pytest.raises(UserError, match=r"uv cannot install scipy-openblas32==9\.8\.7\.6: "):
-        wheels.install(OPENBLAS, str(tmp_path))
+        package_cache.install(OPENBLAS, str(tmp_path))
     assert not list(cache.glob("[!.]*"))
 
 
@@ -101,14 +105,14 @@ def test_a_library_that_is_not_the_one_asked_for_stops_the_run(make_wheel, compi
         ({}, {"libraries": (other,)}, f"{other} is loaded in its place"),
     ):
         with pytest.raises(UserError, match=message):
-            start(Environment(packages=(OPENBLAS,), wheels=make_wheel(**wheel), **fields))
+            start(Environment(packages=(OPENBLAS,), package_cache=make_wheel(**wheel), **fields))
 
 
 def test_two_real_cublas_releases_each_answer_for_themselves():
     """Their version calls need no GPU."""
     script = """if True:
         import ctypes, sys
-        from farm.cluster.wheels import install
+        from farm.worker.package_cache import install
         from farm.measure.process.preload import preload
         from farm.model.run.packages import Package
         packages = [Package(*each.split("==")) for each in sys.argv[1:]]
@@ -124,7 +128,7 @@ def test_two_real_cublas_releases_each_answer_for_themselves():
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
     assert ask("nvidia-cublas==13.1.0.3").stdout == "1 130100\n"
-    old = Path(wheels.install(Package("nvidia-cublas", "13.1.0.3"), None), "nvidia/cu13/lib")
+    old = Path(package_cache.install(Package("nvidia-cublas", "13.1.0.3"), None), "nvidia/cu13/lib")
     new = "nvidia-cublas==13.6.0.2", "nvidia-cusparselt-cu13==0.8.1"
     assert ask(*new, LD_LIBRARY_PATH=str(old)).stdout == "6 130600\n"
     refused = ask(*new, LD_PRELOAD=str(old / "libcublasLt.so.13"))

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 
 import pytest
 
-from farm.cluster.child import Child
-from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.run.settings import Environment, Settings
+from farm.worker.process import MeasuringProcess
+from farm.worker.worker import Worker
 from tests.support.benches import make_case
 from tests.support.commands import processes_with, wait_until
 
@@ -64,8 +64,8 @@ def set_ups_in_order(results):
 
 @pytest.fixture
 def unhurried(monkeypatch):
-    monkeypatch.setattr("farm.cluster.worker._OVERDUE_SECONDS", math.inf)
-    monkeypatch.setattr("farm.cluster.trial._SERIES_SECONDS", math.inf)
+    monkeypatch.setattr("farm.worker.worker._OVERDUE_SECONDS", math.inf)
+    monkeypatch.setattr("farm.worker.case_run._SERIES_SECONDS", math.inf)
 
 
 def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(unhurried):
@@ -74,8 +74,10 @@ def test_set_ups_are_spread_over_the_chunk_and_environments_take_turns(unhurried
 
 
 def test_a_pair_is_never_left_half_done_for_another_case(unhurried, monkeypatch):
-    worker, sent, ask = start_worker(Environment("a"), Environment("b")), [], Child.ask
-    monkeypatch.setattr(Child, "ask", lambda *call: sent.append(call[1].requests) or ask(*call))
+    worker, sent, ask = start_worker(Environment("a"), Environment("b")), [], MeasuringProcess.ask
+    monkeypatch.setattr(
+        MeasuringProcess, "ask", lambda *call: sent.append(call[1].requests) or ask(*call)
+    )
     worker.run(chunk(1, 2))
     assert [[each.case.m for each in message] for message in sent] == [[1], [1], [2], [2]] * 4
 
@@ -90,9 +92,9 @@ def test_with_three_environments_each_has_every_place_in_the_turn():
 def test_one_message_carries_a_round_as_far_as_time_allows(
     unhurried, monkeypatch, seconds, messages
 ):
-    worker, sent, ask = start_worker(Environment(), setups=2), [], Child.ask
-    monkeypatch.setattr("farm.cluster.trial._SERIES_SECONDS", seconds)
-    monkeypatch.setattr(Child, "ask", lambda *call: sent.append(call) or ask(*call))
+    worker, sent, ask = start_worker(Environment(), setups=2), [], MeasuringProcess.ask
+    monkeypatch.setattr("farm.worker.case_run._SERIES_SECONDS", seconds)
+    monkeypatch.setattr(MeasuringProcess, "ask", lambda *call: sent.append(call) or ask(*call))
     assert set_ups_in_order(worker.run(chunk(1, 2, 3))) == [f"default{m}" for m in "123123"]
     assert len(sent) == messages
 
@@ -249,7 +251,7 @@ def test_a_gpu_without_cupy_is_an_error_that_names_the_extra():
 
 
 def test_an_overdue_chunk_hands_back_each_case_as_it_ends(monkeypatch):
-    monkeypatch.setattr("farm.cluster.worker._OVERDUE_SECONDS", 0)
+    monkeypatch.setattr("farm.worker.worker._OVERDUE_SECONDS", 0)
     worker = start_worker(Environment())
     batches = [worker.run(chunk(1, 2)), worker.run(), worker.run()]
     found = [[(r.entry.case.m, len(r.replicates)) for r in batch] for batch in batches]

@@ -4,24 +4,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from farm.cluster.child import MOST_KILLS, Child, Killed
 from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch, TimeReplicate
 from farm.model.run.attempt import LOST, Attempt, Purpose
 from farm.model.run.result import Failure, Result, Status
+from farm.worker.process import MOST_KILLS, MeasuringProcess, ProcessKilled
 
-__all__ = ["Courier", "Step", "Trial"]
+__all__ = ["CaseRun", "PendingRequest", "RequestSender"]
 
 # Long beside a message's millisecond, and shorter than another process takes to start on the GPU.
 _SERIES_SECONDS = 0.2
 
 
 @dataclass
-class Trial:
-    child: Child
+class CaseRun:
+    process: MeasuringProcess
     result: Result
-    courier: "Courier"
+    sender: "RequestSender"
     library_s: float = 0.0
     """What it has used of its timeout."""
     last: Reply = Reply()  # noqa: RUF009 (frozen)
@@ -34,7 +34,7 @@ class Trial:
     def advance(self, request: Request) -> None:
         """Once a case has had a setback, nothing more is asked about it."""
         if not self.result.failure:
-            self.courier.deliver([(self, request)])
+            self.sender.deliver([(self, request)])
 
     def record(self, reply: Reply, wall_s: float, others: int | None) -> None:
         self.last, self.library_s, result = reply, reply.library_s, self.result
@@ -50,7 +50,7 @@ class Trial:
             algorithm=reply.algorithm or result.algorithm,
         )
 
-    def lose(self, killed: Killed) -> Reply | None:
+    def lose(self, killed: ProcessKilled) -> Reply | None:
         """A reply, if its process has been killed too often for that to be chance."""
         lost, stack = self.result.attempts, self.result.fingerprint
         if len(lost) + 1 == MOST_KILLS:
@@ -62,36 +62,36 @@ class Trial:
         return None
 
 
-Step = tuple[Trial, Request]
+PendingRequest = tuple[CaseRun, Request]
 
 
 @dataclass
-class Courier:
+class RequestSender:
     """Takes requests to the processes of one device, and keeps what those have in common."""
 
-    children: Sequence[Child]
+    processes: Sequence[MeasuringProcess]
     monitor: HealthMonitor | None = None
     cooled_at: float = 0.0
 
-    def deliver(self, steps: Sequence[Step]) -> range:
+    def deliver(self, steps: Sequence[PendingRequest]) -> range:
         """Steps of different trials in one process. Returns the positions of those now done."""
         began = time.monotonic()
         answers = self._ask(steps)
         self.cooled_at = max(self.cooled_at, answers.cooled_at)
-        replies, ours = answers.replies, sum(child.is_running for child in self.children)
+        replies, ours = answers.replies, sum(process.is_running for process in self.processes)
         others = self.monitor.others(ours) if self.monitor else None
         share = (time.monotonic() - began - sum(each.wall_s for each in replies)) / len(replies)
         for position, reply in enumerate(replies, answers.first):
             steps[position][0].record(reply, reply.wall_s + share, others)
         return range(answers.first, answers.first + len(replies))
 
-    def _ask(self, steps: Sequence[Step]) -> ReplyBatch:
-        trials, requests = zip(*steps, strict=True)
-        spent = tuple(trial.library_s for trial in trials)
-        child: Child = trials[0].child
+    def _ask(self, steps: Sequence[PendingRequest]) -> ReplyBatch:
+        runs, requests = zip(*steps, strict=True)
+        spent = tuple(run.library_s for run in runs)
+        process: MeasuringProcess = runs[0].process
         while True:
             try:
-                return child.ask(RequestBatch(requests, spent, self.cooled_at, _SERIES_SECONDS))
-            except Killed as killed:
-                if reply := trials[killed.position].lose(killed):
+                return process.ask(RequestBatch(requests, spent, self.cooled_at, _SERIES_SECONDS))
+            except ProcessKilled as killed:
+                if reply := runs[killed.position].lose(killed):
                     return ReplyBatch((reply,), killed.position)

@@ -5,13 +5,13 @@ from functools import cache
 
 import pytest
 
-from farm.cluster.worker import Worker
 from farm.model.case import Entry
 from farm.model.errors import UserError
 from farm.model.run.result import Check
 from farm.model.run.settings import Environment, Settings
 from farm.spec import kernels
 from farm.spec.kernels import backend_name, gather
+from farm.worker.worker import Worker
 from tests.support.benches import make_case
 
 PLAIN = "def gemm(a, b, c):\n    c[...] = a @ b\n"

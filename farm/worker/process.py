@@ -14,8 +14,6 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from farm.cluster.group import ProcessGroup
-from farm.cluster.wheels import install, receive
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.protocol.messages import (
     Aborted,
@@ -33,8 +31,10 @@ from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
 from farm.model.run.settings import HIDDEN, Environment
 from farm.model.text import on_one_line, quoted
+from farm.worker.package_cache import install, receive
+from farm.worker.process_group import ProcessGroup
 
-__all__ = ["ENDS_PROCESS", "MOST_KILLS", "Child", "Killed"]
+__all__ = ["ENDS_PROCESS", "MOST_KILLS", "MeasuringProcess", "ProcessKilled"]
 
 ENDS_PROCESS = (Status.CRASH, Status.TIMEOUT)
 
@@ -72,7 +72,7 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 
-class Killed(Exception):
+class ProcessKilled(Exception):
     """The process was ended from outside, which says nothing about its case."""
 
     def __init__(self, cause: str, position: int = 0) -> None:
@@ -81,7 +81,7 @@ class Killed(Exception):
         """Of the request that it had in hand."""
 
 
-class Child:
+class MeasuringProcess:
     """One environment. After a crash or a hang, the next request starts a new process."""
 
     def __init__(self, start: Start, bundle: bytes | None = None) -> None:
@@ -170,7 +170,7 @@ class Child:
             cause = f"the process {self._cause_of_death()} during {self._progress.stage}"
             if self._was_killed():
                 self.stop()
-                raise Killed(cause, self._progress.position) from None
+                raise ProcessKilled(cause, self._progress.position) from None
             crash = Failure(Status.CRASH, cause + self._last_words())
             answers = ReplyBatch((Reply(crash),), self._progress.position)
         failure = answers.replies[-1].failure
