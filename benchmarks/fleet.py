@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from farm.cluster import hiring
+from farm.cluster import startup
 from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
 from farm.model.run.host import cpu_card
 from farm.model.run.result import (
@@ -109,8 +109,8 @@ def run(folder, cases, workers, seconds):
     meter, called = Meter(), time.perf_counter()
     # On few cores, many workers take minutes to start, and the clock must wait for all of them.
     os.environ.update(RAY_worker_register_timeout_seconds="900")
-    patient = patch.multiple(hiring, _BUSY_SECONDS=900, _SLOW_SECONDS=900)
-    with patch.object(hiring, "Worker", partial(Idler, seconds)), patient:
+    patient = patch.multiple(startup, _BUSY_SECONDS=900, _SLOW_SECONDS=900)
+    with patch.object(startup, "Worker", partial(Idler, seconds)), patient:
         job = write_job(folder, cases)
         done = submit(job, store=Path(folder, "store"), cpu_workers=workers, observer=meter)
     assert done.exit_code == 0 and meter.workers == workers, done.summary.headline

@@ -18,7 +18,7 @@ from farm.analysis.comparison import Comparison, compare_sides
 from farm.analysis.sides import Side
 from farm.cli.document import print_document
 from farm.cli.report import comparison_blocks
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
 from farm.workflows.compare import compare
 from farm.workflows.submit import Run, submit
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from farm.cluster.actor_pool import ActorPool, ActorStage
 from farm.cluster.coverage import new_cards_coming
-from farm.cluster.pools import Pool
-from farm.cluster.roster import Roster, Stage
+from farm.cluster.node_groups import NodeGroup
 from farm.model.run.fleet import ANY_SKU, Target, Wait
 from farm.model.text import quoted
 
@@ -36,8 +36,8 @@ class _Lack(NamedTuple):
 
 
 class Waits:
-    def __init__(self, roster: Roster, seconds: float, nodes_may_join: bool) -> None:
-        self._roster, self._seconds, self._nodes_may_join = roster, seconds, nodes_may_join
+    def __init__(self, pool: ActorPool, seconds: float, nodes_may_join: bool) -> None:
+        self._pool, self._seconds, self._nodes_may_join = pool, seconds, nodes_may_join
         self._waited: dict[str, float] = {}
         self._lacks: list[_Lack] = []
         self._updated = time.monotonic()
@@ -88,30 +88,30 @@ class Waits:
     def _find(
         self, required: Collection[Target], optional: Collection[Target], screening: bool
     ) -> Iterator[_Lack]:
-        roster = self._roster
-        asked = {member.pool for member in roster.at(Stage.ASKED)}
-        loading = {member.pool for member in roster.at(Stage.LOADING, Stage.LOADED)}
-        at_work = bool(loading) or any(member.busy for member in roster.members)
-        unknown = {pool for pool in roster.pools if pool.target is None}
+        pool = self._pool
+        asked = {actor.group for actor in pool.at(ActorStage.REQUESTED)}
+        loading = {actor.group for actor in pool.at(ActorStage.LOADING, ActorStage.LOADED)}
+        at_work = bool(loading) or any(actor.busy for actor in pool.actors)
+        unknown = {group for group in pool.groups if group.target is None}
 
-        def lack(what: str, state: str, pools: set[Pool], required: bool = True) -> _Lack:
-            its_turn_will_come = bool(pools & roster.rationed) and at_work
-            paused = bool(pools & loading) or its_turn_will_come
-            return _Lack(what, state, bool(pools & (asked | roster.rationed)), paused, required)
+        def lack(what: str, state: str, groups: set[NodeGroup], required: bool = True) -> _Lack:
+            its_turn_will_come = bool(groups & pool.rationed) and at_work
+            paused = bool(groups & loading) or its_turn_will_come
+            return _Lack(what, state, bool(groups & (asked | pool.rationed)), paused, required)
 
-        present = roster.census.cards() if optional else set()
+        present = pool.inventory.cards() if optional else set()
         for target in (*required, *(t for t in optional if t.card is None or t in present)):
-            pools = {Pool(target.shared), *unknown}
-            state = "busy" if pools & (asked | roster.rationed) else "gone or unfit"
-            yield lack(target.name, state, pools, target in required)
-        if not roster.admission.is_open:
+            groups = {NodeGroup(target.shared), *unknown}
+            state = "busy" if groups & (asked | pool.rationed) else "gone or unfit"
+            yield lack(target.name, state, groups, target in required)
+        if not pool.registry.is_open:
             return
-        for pattern in roster.admission.absent:
+        for pattern in pool.registry.absent:
             matching = "" if pattern == ANY_SKU else f" that matches {quoted(pattern)}"
-            yield lack(f"a {roster.kind.upper()}{matching}", "absent", unknown)
-        for host in roster.census.silent.values():
+            yield lack(f"a {pool.kind.upper()}{matching}", "absent", unknown)
+        for host in pool.inventory.silent.values():
             yield _Lack(f"an answer from {host}", coming=True)
-        screening = screening and new_cards_coming(roster) > 0
-        for pool in (asked | loading) & (roster.pools.keys() if screening else unknown):
-            name = pool.target.name if pool.target else roster.pools[pool][0].host
-            yield lack(f"every card of {name}", "some are busy", {pool})
+        screening = screening and new_cards_coming(pool) > 0
+        for group in (asked | loading) & (pool.groups.keys() if screening else unknown):
+            name = group.target.name if group.target else pool.groups[group][0].host
+            yield lack(f"every card of {name}", "some are busy", {group})

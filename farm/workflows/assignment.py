@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from farm.cluster.crew import Crew
 from farm.cluster.queue import longest_first
+from farm.cluster.scheduler import Scheduler
 from farm.model.case import Entry
 from farm.model.run.fleet import Target
 from farm.model.run.plan import Plan
@@ -16,9 +16,14 @@ __all__ = ["Assigner"]
 
 class Assigner:
     def __init__(
-        self, plan: Plan, crew: Crew, judge: Judge, earlier: Earlier | None, observer: Observer
+        self,
+        plan: Plan,
+        scheduler: Scheduler,
+        judge: Judge,
+        earlier: Earlier | None,
+        observer: Observer,
     ) -> None:
-        self._plan, self._crew, self._judge = plan, crew, judge
+        self._plan, self._scheduler, self._judge = plan, scheduler, judge
         self._earlier, self._observer = earlier, observer
         self._screened = {suite.name for suite in plan.suites if suite.every_gpu}
         self._entries: dict[bool, list[Entry]] = {False: [], True: []}
@@ -33,17 +38,17 @@ class Assigner:
             entries = [entry for entry in entries if self._ids[entry] not in done]
             skipped = [each for each in skipped if each[0].case.id not in done]
             self._retry(self._earlier, target)
-        self._crew.skip(skipped, target)
-        self._judge.assign(self._crew, entries, target)
+        self._scheduler.skip(skipped, target)
+        self._judge.assign(self._scheduler, entries, target)
         self._observer.assigned(entries)
 
     def _retry(self, earlier: Earlier, target: Target) -> None:
         failures = earlier.untried[earlier.untried["target"] == target.name]
-        cards = self._crew.cards
+        cards = self._scheduler.cards
         for row in failures.to_dict("records"):
             uuid = row["device_uuid"]
             card = cards.get(uuid, target._replace(card=uuid))
-            self._crew.retry(self._by_id[row["case_id"]], row["environment"], target, card)
+            self._scheduler.retry(self._by_id[row["case_id"]], row["environment"], target, card)
 
     @cached_property
     def _ids(self) -> dict[Entry, str]:

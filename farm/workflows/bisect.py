@@ -11,7 +11,7 @@ from farm import backends
 from farm.analysis.bisection import Outcome, boundary, is_monotonic, search
 from farm.analysis.comparison import Comparison
 from farm.analysis.symptom import Reading, Symptom, symptom_of
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.rules.verdict import Verdict
 from farm.model.run.packages import Package

@@ -10,9 +10,9 @@ from farm import __version__
 from farm.analysis.agreement import VARIANT_COLUMNS, passing_variants
 from farm.analysis.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.waivers import ISSUE_COLUMNS
-from farm.cluster.crew import Crew
-from farm.cluster.hiring import hire
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
+from farm.cluster.scheduler import Scheduler
+from farm.cluster.startup import start_scheduler
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
@@ -57,8 +57,8 @@ def conduct(
                 return _conclude(store, run, Judge(store, run), None)
             if run.baseline is not None:
                 Chooser(store, before=run).runs_before(run.baseline, run)
-            plan, crew = _muster(cluster, order, job, plan, earlier, observer, bundle)
-            run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), crew)
+            plan, scheduler = _muster(cluster, order, job, plan, earlier, observer, bundle)
+            run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), scheduler)
             judge = Judge(store, run)
             planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
             opening = (
@@ -68,7 +68,7 @@ def conduct(
             observer.started(run, plan)
             if earlier:
                 observer.resumed(earlier.counts)
-            _work(plan, crew, judge, writer, earlier, observer)
+            _work(plan, scheduler, judge, writer, earlier, observer)
         stopped_by = writer.manifest.stopped_by
     except Incomplete as error:
         if writer is None:
@@ -85,7 +85,7 @@ def _muster(
     earlier: Earlier | None,
     observer: Observer,
     bundle: bytes | None,
-) -> tuple[Plan, Crew]:
+) -> tuple[Plan, Scheduler]:
     """The plan for the kind of device that the cluster has, and those devices, loaded."""
     kind = plan.kind if earlier else kind_named(order, job)
     capacity = cluster.enter_context(session(order.address, order.cpu_workers, kind))
@@ -98,7 +98,7 @@ def _muster(
         capacity = replace(capacity, kind="cpu")
     disabled = {suite.name for suite in plan.suites if suite.disabled}
     observer.loading(job.environments)
-    hiring = hire(
+    hiring = start_scheduler(
         capacity,
         job.environments,
         earlier.run.settings if earlier else _settings(order, job, plan),
@@ -114,36 +114,38 @@ def _muster(
 
 def _work(
     plan: Plan,
-    crew: Crew,
+    scheduler: Scheduler,
     judge: Judge,
     writer: RunWriter,
     earlier: Earlier | None,
     observer: Observer,
 ) -> None:
     def keep_up() -> None:
-        writer.revise(_with_crew(writer.manifest, crew))
+        writer.revise(_with_crew(writer.manifest, scheduler))
         observer.changed(writer.manifest)
 
     stopped_by = None
     # A collection that went through the plan and every module would keep all cards waiting.
     gc.freeze()
     try:
-        for results in crew.results(Assigner(plan, crew, judge, earlier, observer).assign):
-            if crew.has_news():
+        for results in scheduler.results(
+            Assigner(plan, scheduler, judge, earlier, observer).assign
+        ):
+            if scheduler.has_news():
                 keep_up()
             writer.append(results)
-            observer.waiting(crew.waiting)
+            observer.waiting(scheduler.waiting)
             observer.received(results)
-        judge.confirm(crew, writer, plan.entries, observer)
+        judge.confirm(scheduler, writer, plan.entries, observer)
         keep_up()
-        stopped_by = "; ".join(crew.shortfall) or None
+        stopped_by = "; ".join(scheduler.shortfall) or None
     except (KeyboardInterrupt, Incomplete, UserError) as stop:
         stopped_by = str(stop) or "interrupted"
-        if isinstance(stop, UserError) and not crew.fingerprints:
+        if isinstance(stop, UserError) and not scheduler.fingerprints:
             raise
     finally:
         gc.unfreeze()
-        writer.revise(replace(_with_crew(writer.manifest, crew), stopped_by=stopped_by))
+        writer.revise(replace(_with_crew(writer.manifest, scheduler), stopped_by=stopped_by))
     writer.flush()
 
 
@@ -203,11 +205,11 @@ def _reopened(run: Manifest) -> Manifest:
     return replace(run, state="running", finished_at=None, stopped_by=None)
 
 
-def _with_crew(run: Manifest, crew: Crew) -> Manifest:
+def _with_crew(run: Manifest, scheduler: Scheduler) -> Manifest:
     return replace(
         run,
-        fingerprints=list(dict.fromkeys([*run.fingerprints, *crew.fingerprints])),
-        coverage=crew.coverage,
-        incidents=tuple(dict.fromkeys([*run.incidents, *crew.incidents])),
-        waiting_for=tuple(wait.what for wait in crew.waiting),
+        fingerprints=list(dict.fromkeys([*run.fingerprints, *scheduler.fingerprints])),
+        coverage=scheduler.coverage,
+        incidents=tuple(dict.fromkeys([*run.incidents, *scheduler.incidents])),
+        waiting_for=tuple(wait.what for wait in scheduler.waiting),
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from farm.cluster.build import build
+from farm.cluster.source_version import source_version
 from farm.model.errors import UserError
 from farm.store.location import locate_store
 from farm.workflows.order import Order
@@ -39,7 +39,7 @@ def detach(order: Order) -> Detached:
         )
     order.plan(job, "cpu" if order.cpu_workers else "gpu")
     bundle = order.bundle(job)
-    from farm.cluster.jobs import launch
+    from farm.cluster.ray.jobs import launch
 
     sent = replace(
         order,
@@ -52,7 +52,7 @@ def detach(order: Order) -> Detached:
     # One run may be resumed many times, and Ray takes a name only once.
     name = f"farm-{secrets.token_hex(6)}" if order.resume else f"farm-{order.run_id}"
     files = {"order.json": _ADAPTER.dump_json(sent)}
-    remote = launch(order.address, name, f"farm detached order.json {build()}", files)
+    remote = launch(order.address, name, f"farm detached order.json {source_version()}", files)
     for output in remote.follow():
         for line in output.splitlines():
             if line.startswith(BEGUN):
@@ -62,9 +62,9 @@ def detach(order: Order) -> Detached:
 
 def read_order(path: Path, sender: str) -> Order:
     """On the head. `sender` is the build that wrote it."""
-    if sender != build():
+    if sender != source_version():
         raise UserError(
-            f"the head has gemm-farm {build()}, and the submitter has {sender}; install the same "
+            f"the head has gemm-farm {source_version()}, and the submitter has {sender}; install the same "
             "one on both"
         )
     return _ADAPTER.validate_json(path.read_bytes())

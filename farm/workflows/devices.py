@@ -2,8 +2,8 @@
 
 import logging
 
-from farm.cluster.hiring import hire
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
+from farm.cluster.startup import start_scheduler
 from farm.model.errors import Incomplete
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.settings import DEFAULT_BACKENDS, Environment, Settings
@@ -21,12 +21,14 @@ def list_devices(address: str | None = None, cpu_workers: int | None = None) -> 
     """
     with (
         session(address, cpu_workers) as capacity,
-        hire(capacity, [Environment()], Settings(), [DEFAULT_BACKENDS[capacity.kind]]) as crew,
+        start_scheduler(
+            capacity, [Environment()], Settings(), [DEFAULT_BACKENDS[capacity.kind]]
+        ) as scheduler,
     ):
-        for incident in crew.incidents:
+        for incident in scheduler.incidents:
             _LOG.warning(incident.text)
-        if not crew.fingerprints:
+        if not scheduler.fingerprints:
             raise Incomplete("the cluster has no device that is free")
-        if crew.pending:
-            _LOG.warning("%s busy, and not listed", counted(crew.pending, "device"))
-        return crew.fingerprints
+        if scheduler.pending:
+            _LOG.warning("%s busy, and not listed", counted(scheduler.pending, "device"))
+        return scheduler.fingerprints

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from farm import backends
 from farm.analysis.sightings import Group, Sightings
-from farm.cluster.hiring import hire_party
-from farm.cluster.party import Party
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
+from farm.cluster.startup import start_task_runner
+from farm.cluster.task_runner import TaskRunner
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Incident, Target
@@ -96,12 +96,12 @@ def hunt(
         kind, names = _ground(job, capacity.kind)
         settings = replace(job.settings, seed=result.seed)
         rules, bundle = replace(job.fleet, screened=frozenset()), job.bundle_of(names)
-        with hire_party(
+        with start_task_runner(
             replace(capacity, kind=kind), job.environments, settings, names, rules, bundle
-        ) as party:
+        ) as runner:
             observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
             search = Search(str(result.seed), kind, job.pinned, seconds, cases)
-            interrupted = _stalk(party, search, Sightings(job.known_issues), result, observer)
+            interrupted = _stalk(runner, search, Sightings(job.known_issues), result, observer)
         if result.findings:
             with writing_to(path.parent), path.open("x", encoding="utf-8") as file:
                 file.write(findings_job(job, path, result.seed, result.findings))
@@ -142,14 +142,14 @@ def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
 
 
 def _stalk(
-    party: Party, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+    runner: TaskRunner, search: Search, sightings: Sightings, result: Hunt, observer: Observer
 ) -> bool:
     """Whether it was cut short. What has been seen is kept then, unconfirmed."""
     caught: dict[Group, Quarry] = {}
     try:
-        _search(party, search, sightings, result, observer)
-        result.gaps += (f"{each} was not hunted" for each in party.shortfall)
-        _pursue(party, sightings.groups[:_MOST_FINDINGS], caught, observer)
+        _search(runner, search, sightings, result, observer)
+        result.gaps += (f"{each} was not hunted" for each in runner.shortfall)
+        _pursue(runner, sightings.groups[:_MOST_FINDINGS], caught, observer)
         stopped = False
     except (KeyboardInterrupt, Incomplete) as stop:
         if not result.tally.drawn:
@@ -157,9 +157,9 @@ def _stalk(
         result.gaps.append(str(stop) or "interrupted")
         stopped = True
     checked = {ground.environment for ground in result.tally.checked}
-    idle = dict.fromkeys(f.environment for f in party.fingerprints if f.environment not in checked)
+    idle = dict.fromkeys(f.environment for f in runner.fingerprints if f.environment not in checked)
     result.gaps += (f"nothing was checked in {name}" for name in idle)
-    result.fingerprints, result.incidents = party.fingerprints, party.incidents
+    result.fingerprints, result.incidents = runner.fingerprints, runner.incidents
     result.waived, groups = sightings.waived, sightings.groups
     result.left_out = len(groups[_MOST_FINDINGS:])
     for group in groups[:_MOST_FINDINGS]:
@@ -169,12 +169,12 @@ def _stalk(
 
 
 def _search(
-    party: Party, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+    runner: TaskRunner, search: Search, sightings: Sightings, result: Hunt, observer: Observer
 ) -> None:
     streams: Counter[Target] = Counter()
     began = told = math.inf
 
-    def errand_for(card: Target) -> Search | None:
+    def task_for(card: Target) -> Search | None:
         """The cards of a SKU draw different cases, and every SKU draws the same."""
         nonlocal began
         began = min(began, now := time.monotonic())
@@ -182,7 +182,7 @@ def _search(
         seed, left = f"{search.seed}/{streams[card.shared]}", search.seconds - (now - began)
         return replace(search, seed=seed, seconds=left) if left > 0 else None
 
-    for card, seen in party.reports(errand_for, observer.waiting):
+    for card, seen in runner.reports(task_for, observer.waiting):
         result.tally.add(seen.tally)
         result.seconds = time.monotonic() - began
         sightings.add(card, seen.sightings)
@@ -194,15 +194,15 @@ def _search(
 
 
 def _pursue(
-    party: Party, groups: Sequence[Group], caught: dict[Group, Quarry], observer: Observer
+    runner: TaskRunner, groups: Sequence[Group], caught: dict[Group, Quarry], observer: Observer
 ) -> None:
-    def errand_for(card: Target) -> Pursuit | None:
+    def task_for(card: Target) -> Pursuit | None:
         own = {place: group.smallest for place, group in enumerate(groups) if group.card == card}
         return Pursuit(own) if own else None
 
     if groups:
         observer.told(f"Confirming and shrinking {counted(len(groups), 'kind')} of failure.")
-        for _, (place, quarry) in party.reports(errand_for, observer.waiting):
+        for _, (place, quarry) in runner.reports(task_for, observer.waiting):
             caught[groups[place]] = quarry
 
 

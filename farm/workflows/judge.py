@@ -26,7 +26,7 @@ from farm.workflows.observer import Observer
 from farm.workflows.sides import Chooser, check_comparable, load_side, stacks_of
 
 if TYPE_CHECKING:
-    from farm.cluster.crew import Crew
+    from farm.cluster.scheduler import Scheduler
 
 __all__ = ["Judge"]
 
@@ -67,26 +67,30 @@ class Judge:
         }
         return [note for note, holds in notes.items() if holds]
 
-    def assign(self, crew: "Crew", entries: Sequence[Entry], target: Target) -> None:
+    def assign(self, scheduler: "Scheduler", entries: Sequence[Entry], target: Target) -> None:
         """A case returns to the card that measured it for the baseline."""
         if self._baseline is None or target.card:
-            crew.add(entries, target)
+            scheduler.add(entries, target)
             return
-        cards = {uuid: card for uuid, card in crew.cards.items() if card.shared == target}
+        cards = {uuid: card for uuid, card in scheduler.cards.items() if card.shared == target}
         rows = self._baseline.rows[self._baseline.rows["device_uuid"].isin(list(cards))]
         homes = dict(zip(rows["case_id"], map(cards.get, rows["device_uuid"]), strict=True))
         lanes = defaultdict(list)
         for entry in entries:
             lanes[homes.get(entry.case.id) or target].append(entry)
         for lane, own in lanes.items():
-            crew.add(own, lane)
+            scheduler.add(own, lane)
 
     def comparisons(self, run: Manifest) -> list[Comparison]:
         """Those that `confirm` ended with or, if it did not end, those of what the store has."""
         return self._compare(run) if self._final is None else self._final
 
     def confirm(
-        self, crew: "Crew", writer: RunWriter, entries: Sequence[Entry], observer: Observer
+        self,
+        scheduler: "Scheduler",
+        writer: RunWriter,
+        entries: Sequence[Entry],
+        observer: Observer,
     ) -> None:
         """Once every case has its row. Ends when no suspect is left that the budget can pay for."""
         writer.flush()
@@ -105,13 +109,13 @@ class Judge:
                 self._final = comparisons
                 return
             observer.revisiting(len(chosen), self._unconfirmed)
-            by_id, cards = by_id or {entry.case.id: entry for entry in entries}, crew.cards
-            crew.next_visit(visit := visit + 1)
+            by_id, cards = by_id or {entry.case.id: entry for entry in entries}, scheduler.cards
+            scheduler.next_visit(visit := visit + 1)
             for case_id, uuid in chosen:
                 if uuid in cards:
-                    crew.add([by_id[case_id]], cards[uuid])
+                    scheduler.add([by_id[case_id]], cards[uuid])
             came = set()
-            for results in crew.results():
+            for results in scheduler.results():
                 writer.append(results, visit)
                 came |= {_place(each) for each in results if each.purpose == Purpose.VISIT}
             writer.flush()

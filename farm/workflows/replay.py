@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm import backends
 from farm.analysis.differences import STACK_COLUMNS, Difference, differences
-from farm.cluster.hiring import hire_party
-from farm.cluster.session import session
+from farm.cluster.ray.session import session
+from farm.cluster.startup import start_task_runner
 from farm.devices.discovery import local_kind
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
@@ -131,9 +131,7 @@ def _examine(
     case, sku = stored.case, stored.row["device_name"]
     # A cluster has many kinds of card. This machine has the one that the user means.
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
-    errands = [
-        Examination(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)
-    ]
+    tasks = [Examination(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)]
     settings = replace(stored.run.settings, verify=True, time=True)
     run, bundle = replace(stored.run, settings=settings), job.bundle_of([case.backend])
     files: dict[Path, None] = {}
@@ -141,18 +139,18 @@ def _examine(
     observer.loading(job.environments)
     with (
         session(address, 1 if kind == "cpu" else None, kind) as capacity,
-        hire_party(capacity, job.environments, settings, [case.backend], rules, bundle) as party,
+        start_task_runner(
+            capacity, job.environments, settings, [case.backend], rules, bundle
+        ) as runner,
     ):
-        for _, report in party.reports(
-            lambda _: errands.pop() if errands else None, observer.waiting
-        ):
+        for _, report in runner.reports(lambda _: tasks.pop() if tasks else None, observer.waiting):
             if isinstance(report, Result):
                 now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
             elif isinstance(report, Piece):
                 files[_append(Path(str(dump)), report)] = None
             else:
                 notes.append(f"The dump is not whole: {report}")
-        notes += (incident.text for incident in party.incidents)
+        notes += (incident.text for incident in runner.incidents)
     if now is None:
         raise Incomplete("; ".join(notes) or "the case gave no result")
     return now, list(files), notes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from farm.cluster.embedded import embedded_ray
+from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.replay import replay
 from farm.workflows.results import load_results, load_runs

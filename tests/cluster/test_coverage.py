@@ -1,11 +1,11 @@
 """What a screening run counts as lacking, from a roster that is only data."""
 
-from farm.cluster.admission import Admission
-from farm.cluster.census import Node
+from farm.cluster.actor_pool import ActorPool, ActorState
 from farm.cluster.coverage import coverage_of, new_cards_coming, replaced_cards
-from farm.cluster.pools import Pool
-from farm.cluster.roster import Member, Roster
-from farm.cluster.session import Capacity
+from farm.cluster.node_groups import NodeGroup
+from farm.cluster.nodes import Node
+from farm.cluster.ray.session import Capacity
+from farm.cluster.targets import TargetRegistry
 from farm.model.run.fleet import Coverage, FleetRules, Target
 
 RULES = FleetRules(screened=frozenset({"s"}))
@@ -13,10 +13,10 @@ A, B, C = (Target("H100", "580", f"GPU-{name}") for name in "abc")
 
 
 def roster_of(earlier, present, ready):
-    roster = Roster(None, Capacity("gpu"), Admission(RULES, earlier), None, None)
-    roster.census.nodes = {"n": Node("n", "host", len(present), tuple(present))}
-    roster.ready = dict.fromkeys(ready)
-    return roster
+    pool = ActorPool(None, Capacity("gpu"), TargetRegistry(RULES, earlier), None, None)
+    pool.inventory.nodes = {"n": Node("n", "host", len(present), tuple(present))}
+    pool.ready = dict.fromkeys(ready)
+    return pool
 
 
 def test_a_sku_that_left_before_any_card_of_it_was_had_is_lacking():
@@ -32,6 +32,8 @@ def test_a_card_is_replaced_when_its_target_is_as_wide_again_whenever_the_new_on
 
 def test_a_busy_card_is_waited_for_only_if_it_was_never_had():
     for had, coming in (((A, B), 0), ((A,), 1)):
-        roster = roster_of(Coverage((A.shared, *had)), [A, B], [])
-        roster.members = dict.fromkeys(Member(None, Pool(A.shared), frozenset()) for _ in "ab")
-        assert new_cards_coming(roster) == coming
+        pool = roster_of(Coverage((A.shared, *had)), [A, B], [])
+        pool.actors = dict.fromkeys(
+            ActorState(None, NodeGroup(A.shared), frozenset()) for _ in "ab"
+        )
+        assert new_cards_coming(pool) == coming

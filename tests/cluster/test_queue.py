@@ -1,4 +1,4 @@
-from farm.cluster.pools import Pool, allot
+from farm.cluster.node_groups import NodeGroup, allot
 from farm.cluster.queue import WorkQueue, longest_first
 from farm.model.case import Entry
 from farm.model.run.fleet import Target
@@ -54,6 +54,6 @@ def test_cases_that_come_back_keep_the_longest_first():
 
 
 def test_a_cap_is_shared_evenly_and_what_a_small_pool_cannot_use_goes_to_the_others():
-    seats = {Pool(Target(sku, "580")): count for sku, count in (("A", 8), ("B", 1), ("C", 8))}
+    seats = {NodeGroup(Target(sku, "580")): count for sku, count in (("A", 8), ("B", 1), ("C", 8))}
     shares = {cap: list(allot(seats, cap).values()) for cap in (None, 2, 8, 99)}
     assert shares == {None: [8, 1, 8], 2: [1, 1, 0], 8: [4, 1, 3], 99: [8, 1, 8]}

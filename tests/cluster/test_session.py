@@ -10,10 +10,10 @@ from importlib.util import find_spec
 import pytest
 import ray
 
-from farm.cluster import hiring
-from farm.cluster.embedded import embedded_ray
-from farm.cluster.hiring import hire
-from farm.cluster.session import Capacity
+from farm.cluster import startup
+from farm.cluster.ray.embedded import embedded_ray
+from farm.cluster.ray.session import Capacity
+from farm.cluster.startup import start_scheduler
 from farm.model.case import Entry
 from farm.model.run.settings import Environment, Settings
 from farm.workflows.submit import submit
@@ -33,8 +33,8 @@ def cluster():
 @pytest.fixture
 def patient_hiring(monkeypatch):
     """On a busy machine a run may begin before its actors are placed. These tests need them all."""
-    monkeypatch.setattr(hiring, "_BUSY_SECONDS", 120)
-    monkeypatch.setattr(hiring, "_SLOW_SECONDS", 120)
+    monkeypatch.setattr(startup, "_BUSY_SECONDS", 120)
+    monkeypatch.setattr(startup, "_SLOW_SECONDS", 120)
 
 
 def entries(count):
@@ -54,12 +54,12 @@ def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluste
 
 def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patient_hiring):
     work, results = entries(20), []
-    with hire(Capacity("cpu", 2), [Environment()], Settings(), ["blas"]) as crew:
-        (target,) = crew.coverage.targets
-        crew.add(work[:15], target)
-        for batch in crew.results():
+    with start_scheduler(Capacity("cpu", 2), [Environment()], Settings(), ["blas"]) as scheduler:
+        (target,) = scheduler.coverage.targets
+        scheduler.add(work[:15], target)
+        for batch in scheduler.results():
             if batch and not results:
-                crew.add(work[15:], target)
+                scheduler.add(work[15:], target)
             results += batch
     assert sorted(result.entry for result in results) == work
     assert len({result.fingerprint.device.device_uuid for result in results}) == 2
@@ -72,23 +72,23 @@ def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(
         return set(processes_with(f"MARKER={tmp_path}"))
 
     marked = Environment(env={"MARKER": str(tmp_path)})
-    with hire(Capacity("cpu", 2), [marked], Settings(), ["blas"]) as crew:
+    with start_scheduler(Capacity("cpu", 2), [marked], Settings(), ["blas"]) as scheduler:
         for killed in ([max(children())], None):
             for child in killed or children():
                 os.kill(parent_of(child), signal.SIGKILL)
             for number, entry in enumerate(entries(10)):
-                crew.add([entry], list(crew.cards.values())[number % 2])
-            results = [result for batch in crew.results() for result in batch]
+                scheduler.add([entry], list(scheduler.cards.values())[number % 2])
+            results = [result for batch in scheduler.results() for result in batch]
             assert sorted((r.entry, r.status) for r in results) == [
                 (e, "pass") for e in entries(10)
             ]
-        assert {incident.kind for incident in crew.incidents} == {"lost"}
+        assert {incident.kind for incident in scheduler.incidents} == {"lost"}
 
 
 def test_after_sigterm_a_submitter_has_all_the_time_that_it_needs_to_stop(cluster):
     script = """if True:
         import signal, sys
-        from farm.cluster.session import session
+        from farm.cluster.ray.session import session
         signal.signal(signal.SIGTERM, lambda *_: print("alarm in", signal.alarm(0)))
         with session(sys.argv[1], 1):
             signal.raise_signal(signal.SIGTERM)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from farm.cluster.embedded import embedded_ray
+from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.worker.package_versions import releases_between
 from farm.workflows.bisect import bisect

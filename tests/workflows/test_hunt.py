@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from farm.cluster.embedded import embedded_ray
+from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.hunt import hunt
 from farm.workflows.plan import plan_job

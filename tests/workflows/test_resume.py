@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from farm.analysis import speed
-from farm.cluster.embedded import embedded_ray
+from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.store import lease, writer
 from farm.store.location import Store

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from farm.cluster.embedded import embedded_ray
+from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.compare import compare
 from farm.workflows.submit import submit

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from farm import __version__
 
-__all__ = ["build"]
+__all__ = ["source_version"]
 
 
 @cache
-def build() -> str:
+def source_version() -> str:
     """The version, and a hash of the source: two commits may share a version."""
     package, digest = Path(__file__).parents[1], hashlib.blake2b(digest_size=4)
     for path in sorted(path for kind in ("*.py", "*.cu") for path in package.rglob(kind)):

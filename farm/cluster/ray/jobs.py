@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from ray.exceptions import AuthenticationError
 
-from farm.cluster.session import TOKEN_ADVICE, check_listening
+from farm.cluster.ray.session import TOKEN_ADVICE, check_listening
 from farm.model.errors import Incomplete, UserError
 
 __all__ = ["RemoteJob", "launch"]

@@ -11,10 +11,10 @@ from farm.model.run.host import cpu_card
 from farm.model.run.result import Result
 from farm.worker.worker import Worker
 
-__all__ = ["Seat"]
+__all__ = ["DeviceActor"]
 
 
-class Seat:
+class DeviceActor:
     _worker: Worker
 
     def locate(self) -> str:
@@ -35,9 +35,9 @@ class Seat:
     def run(self, *arguments: Any) -> list[Result]:
         return self._worker.run(*arguments)
 
-    def begin(self, errand: Callable[[Worker], Iterator[object]]) -> object:
+    def begin(self, task: Callable[[Worker], Iterator[object]]) -> object:
         """The errand's first report, or None if it has none."""
-        self._reports = errand(self._worker)
+        self._reports = task(self._worker)
         return self.resume()
 
     def resume(self) -> object:

@@ -16,7 +16,7 @@ import ray
 from ray._private import ray_constants, services, utils, worker
 from ray.exceptions import AuthenticationError, RayError
 
-from farm.cluster.embedded import driver_options, embedded_ray
+from farm.cluster.ray.embedded import driver_options, embedded_ray
 from farm.devices.discovery import default_cpu_workers, local_kind
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.settings import DeviceKind

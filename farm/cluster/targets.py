@@ -8,7 +8,7 @@ from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import ANY_SKU, Coverage, FleetRules, Target
 from farm.model.text import listed
 
-__all__ = ["Admission", "stack_of"]
+__all__ = ["TargetRegistry", "stack_of"]
 
 
 def stack_of(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
@@ -27,7 +27,7 @@ def stack_of(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
     return tuple(sorted(map(describe, fingerprints)))
 
 
-class Admission:
+class TargetRegistry:
     def __init__(self, rules: FleetRules, earlier: Coverage | None) -> None:
         """`earlier` is that of the run that is being resumed."""
         self._patterns, self._earlier = rules.skus or (ANY_SKU,), earlier

@@ -7,14 +7,14 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from farm.cluster.build import build
-from farm.cluster.calls import Calls
-from farm.cluster.session import Capacity, list_nodes
+from farm.cluster.ray.calls import Calls
+from farm.cluster.ray.session import Capacity, list_nodes
+from farm.cluster.source_version import source_version
 from farm.devices.discovery import default_cpu_workers, local_gpus
 from farm.model.run.fleet import Target
 from farm.model.run.host import cpu_card, host_name
 
-__all__ = ["NODE_LABEL", "Census", "Node"]
+__all__ = ["NODE_LABEL", "Node", "NodeInventory"]
 
 NODE_LABEL = "ray.io/node-id"
 
@@ -35,7 +35,7 @@ class Node:
         return frozenset(card.shared for card in self.cards)
 
 
-class Census:
+class NodeInventory:
     def __init__(self, calls: Calls, capacity: Capacity) -> None:
         self.nodes: dict[str, Node] = {}
         """Those that are alive, have seats and have answered."""
@@ -70,8 +70,8 @@ class Census:
     def _answered(self, node_id: str, offered: int, answer: tuple[Any, ...]) -> None:
         if (host := self.silent.pop(node_id, None)) is None:
             return
-        if answer[0] != build():
-            flaw = f"it has gemm-farm {answer[0]}, and the submitter has {build()}"
+        if answer[0] != source_version():
+            flaw = f"it has gemm-farm {answer[0]}, and the submitter has {source_version()}"
             self.nodes[node_id] = Node(node_id, host, offered, flaw=flaw)
             return
         _, host, cards, usual = answer
@@ -82,7 +82,7 @@ class Census:
         """If only its process was lost, it is asked again."""
         if (host := self.silent.pop(node_id, None)) and not isinstance(error, RayError):
             cause = str(error).strip().rpartition("\n")[2]
-            flaw = f"Ray's Python there lacks gemm-farm {build()} ({cause})"
+            flaw = f"Ray's Python there lacks gemm-farm {source_version()} ({cause})"
             self.nodes[node_id] = Node(node_id, host, offered, flaw=flaw)
 
 
@@ -91,7 +91,7 @@ def _describe(kind: str, offered: int) -> tuple[Any, ...]:
     on_cpu = kind == "cpu"
     cards = [cpu_card(slot) for slot in range(offered)] if on_cpu else local_gpus()
     return (
-        build(),
+        source_version(),
         host_name(),
         list(map(tuple, cards)),
         default_cpu_workers() if on_cpu else offered,
@@ -101,6 +101,6 @@ def _describe(kind: str, offered: int) -> tuple[Any, ...]:
 @ray.remote(num_cpus=0, max_retries=0)
 def _survey(kind: str, offered: int) -> tuple[Any, ...]:
     # Ray ships this function itself, and what it calls must be the node's own.
-    from farm.cluster import census
+    from farm.cluster import nodes
 
-    return census._describe(kind, offered)
+    return nodes._describe(kind, offered)
