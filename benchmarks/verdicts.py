@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from farm.analysis.comparison import Comparison, compare_sides
-from farm.analysis.sides import Side
+from farm.analysis.compare.comparison import Comparison, compare_sides
+from farm.analysis.compare.side import Side
 from farm.cli.document import print_document
 from farm.cli.report import comparison_blocks
 from farm.cluster.ray.session import session

@@ -10,11 +10,11 @@ import pandas as pd
 from dashboards.links import pair_key, run_link
 from dashboards.markup import brief
 from dashboards.packing import pack
-from farm.analysis.axes import type_names
+from farm.analysis.compare.side import STACK_KEY, Side
+from farm.analysis.derived_columns import type_names
+from farm.analysis.history.table import HistoryTable
 from farm.analysis.kernel_names import short_name
-from farm.analysis.ledger import Ledger
-from farm.analysis.review import Review
-from farm.analysis.sides import PLACE, Side
+from farm.analysis.overview.review import Review
 from farm.model.run.result import WrongElement
 
 __all__ = ["case_data"]
@@ -25,33 +25,33 @@ _ROWS_A_FILE = 20_000
 _MOST_FILES = 256
 
 _SHOWN = [
-    *(*PLACE, "case_id", "cache", "host", "device_uuid", "status", "failed_check", "message"),
+    *(*STACK_KEY, "case_id", "cache", "host", "device_uuid", "status", "failed_check", "message"),
     *("time_us", "host_us", "tflops", "sm_clock_mhz", "kernel", "grid"),
     *("max_error", "max_error_bound", "frobenius_error", "frobenius_error_bound"),
 ]
 
 
 def case_data(review: Review) -> Iterator[tuple[str, dict[str, Any]]]:
-    ledger = review.ledger
-    files = min(_MOST_FILES, len(ledger.rows) // _ROWS_A_FILE + 1)
+    history_table = review.history_table
+    files = min(_MOST_FILES, len(history_table.rows) // _ROWS_A_FILE + 1)
     yield "cases", _index(review, files)
-    listed = ledger.cases.assign(types=type_names(ledger.cases)).reset_index()
+    listed = history_table.cases.assign(types=type_names(history_table.cases)).reset_index()
     yield "cases-list", pack(listed[["case_id", "name", "suite", "types", "m", "n", "k"]])
 
     def file_of(ids: "pd.Index[Any]") -> Any:
         return np.array([int(each[:2], 16) % files for each in ids], np.int16)
 
-    ids = ledger.rows["case_id"].cat
+    ids = history_table.rows["case_id"].cat
     of_row = file_of(ids.categories)[ids.codes]
     parts = (
-        (ledger.cases, file_of(ledger.cases.index)),
-        (ledger.rows, of_row),
-        (ledger.setups, of_row[ledger.setups["row"]]),
+        (history_table.cases, file_of(history_table.cases.index)),
+        (history_table.rows, of_row),
+        (history_table.setups, of_row[history_table.setups["row"]]),
     )
     changes = _changes(review)
     for number in range(files):
         cases, rows, setups = (part.take(np.flatnonzero(of == number)) for part, of in parts)
-        data = _results(ledger, rows, setups)
+        data = _results(history_table, rows, setups)
         # As text, because an alpha of 0.1 is no 32-bit number.
         data["cases"] = pack(cases.astype(str).reset_index())
         data["changes"] = {case: changes[case] for case in cases.index if case in changes}
@@ -60,7 +60,7 @@ def case_data(review: Review) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _index(review: Review, files: int) -> dict[str, Any]:
     def places(side: Side) -> list[list[str]]:
-        return side.stacks[PLACE].dropna().drop_duplicates().to_numpy().tolist()  # type: ignore[no-any-return]
+        return side.stacks[STACK_KEY].dropna().drop_duplicates().to_numpy().tolist()  # type: ignore[no-any-return]
 
     runs = {run.run_id: run for run in (*review.runs, *(each.run for each in review.places))}
     return {
@@ -86,12 +86,14 @@ def _index(review: Review, files: int) -> dict[str, Any]:
     }
 
 
-def _results(ledger: Ledger, rows: pd.DataFrame, setups: pd.DataFrame) -> dict[str, Any]:
+def _results(
+    history_table: HistoryTable, rows: pd.DataFrame, setups: pd.DataFrame
+) -> dict[str, Any]:
     # A case's results are much alike, and so take less room side by side.
     rows = rows[_SHOWN].sort_values("case_id", kind="stable")
     rows["message"] = rows["message"].astype(object).map(brief, na_action="ignore")
     setups = setups.assign(row=rows.index.get_indexer(pd.Index(setups["row"])).astype("int32"))
-    wrong = ledger.wrong[ledger.wrong.index.isin(rows.index)]
+    wrong = history_table.wrong[history_table.wrong.index.isin(rows.index)]
     kernels = rows["kernel"].dropna().unique()
     return {
         "rows": pack(rows),

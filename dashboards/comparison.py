@@ -7,9 +7,9 @@ import pandas as pd
 from dashboards.links import pair_key
 from dashboards.markup import brief
 from dashboards.packing import pack
-from farm.analysis.axes import type_names
-from farm.analysis.review import Pair
-from farm.analysis.speed import CONFIDENCE
+from farm.analysis.compare.speed import CONFIDENCE
+from farm.analysis.derived_columns import type_names
+from farm.analysis.overview.review import ReviewedComparison
 
 __all__ = ["comparison_data"]
 
@@ -19,7 +19,7 @@ _AS_THEY_ARE = [
 ]
 
 
-def comparison_data(pair: Pair) -> dict[str, Any]:
+def comparison_data(pair: ReviewedComparison) -> dict[str, Any]:
     found = pair.comparison
     cases = found.cases
     # A case's flags are worst first, and the first that gates says most.

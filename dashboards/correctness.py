@@ -6,8 +6,8 @@ import pandas as pd
 
 from dashboards.figures import Figure, axis, case_points, rows_layout, thinned, type_markers
 from dashboards.links import with_links
-from farm.analysis.correctness import known_failures, margins, support
-from farm.analysis.review import RunReview
+from farm.analysis.overview.review import RunReview
+from farm.analysis.run.correctness import known_failures, margins, support
 from farm.model.run.attempt import RECURRENCE_WORDS
 from farm.model.run.result import Check, Status
 

@@ -7,17 +7,22 @@ import pandas as pd
 
 from dashboards.figures import Figure, as_text, axis, case_points, rows_layout
 from dashboards.links import with_links
-from farm.analysis.activity import Doing, mishaps, spells, vitals
-from farm.analysis.fleet import Card
-from farm.analysis.review import RunReview
+from farm.analysis.history.outlier_devices import DeviceReport
+from farm.analysis.overview.review import RunReview
+from farm.analysis.run.device_activity import (
+    Activity,
+    activity_periods,
+    device_totals,
+    timed_failures,
+)
 from farm.model.run.result import Status
 
 __all__ = ["fleet_page"]
 
 _BARS = {
-    Doing.MEASURING: ("var(--series-0)", ""),
-    Doing.CONFIRMING: ("var(--series-4)", "."),
-    Doing.THROTTLED: ("var(--series-1)", "/"),
+    Activity.MEASURING: ("var(--series-0)", ""),
+    Activity.CONFIRMING: ("var(--series-4)", "."),
+    Activity.THROTTLED: ("var(--series-1)", "/"),
 }
 _MISHAPS = {Status.FAIL: "x", Status.CRASH: "star", Status.TIMEOUT: "hourglass"}
 _MOST_MISHAPS = 1000
@@ -29,7 +34,7 @@ _LEAST_PERCENT = 3.0
 
 
 def fleet_page(found: RunReview) -> dict[str, Any]:
-    seen = vitals(found.rows).to_dict("index")
+    seen = device_totals(found.rows).to_dict("index")
     cards = [card for card in found.cards if card.uuid in seen]
     with_peers = [card for card in cards if card.ratio or card.calibration_ratio]
     return {
@@ -39,11 +44,11 @@ def fleet_page(found: RunReview) -> dict[str, Any]:
     }
 
 
-def _label(card: Card) -> str:
+def _label(card: DeviceReport) -> str:
     return f"{card.host} {card.uuid[:_UUID_CHARACTERS]}"
 
 
-def _offsets(cards: Sequence[Card]) -> Figure:
+def _offsets(cards: Sequence[DeviceReport]) -> Figure:
     def trace(name: str, ratios: list[float | None], **marker: object) -> dict[str, Any]:
         return {
             **{"name": name, "mode": "markers", "marker": marker},
@@ -64,8 +69,8 @@ def _offsets(cards: Sequence[Card]) -> Figure:
     return {"data": data, "layout": rows_layout(labels, xaxis=xaxis)}
 
 
-def _timeline(found: RunReview, cards: Sequence[Card]) -> Figure | None:
-    work = spells(found.rows, found.setups)
+def _timeline(found: RunReview, cards: Sequence[DeviceReport]) -> Figure | None:
+    work = activity_periods(found.rows, found.setups)
     if work.empty:
         return None
     origin, lines = work["start"].min(), {card.uuid: line for line, card in enumerate(cards)}
@@ -84,7 +89,7 @@ def _timeline(found: RunReview, cards: Sequence[Card]) -> Figure | None:
         for doing, (colour, shape) in _BARS.items()
         if len(own := work[work["doing"] == doing])
     ]
-    failed = with_links(mishaps(found.rows, found.setups).head(_MOST_MISHAPS))
+    failed = with_links(timed_failures(found.rows, found.setups).head(_MOST_MISHAPS))
     ink = {"size": 13, "color": "var(--ink)", "line": {"color": "var(--card)", "width": 1}}
     for status, symbol in _MISHAPS.items():
         if len(own := failed[failed["status"] == status]):

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import pandas as pd
 
-from farm.analysis.review import Pair
+from farm.analysis.overview.review import ReviewedComparison
 from farm.model.run.manifest import Manifest
 
 __all__ = ["case_link", "pair_key", "pair_link", "run_link", "with_links"]
@@ -17,13 +17,13 @@ _KEY_BYTES = 5
 _PLACE = {"run": "run_id", "env": "environment", "sku": "device_name", "card": "device_uuid"}
 
 
-def pair_key(pair: Pair) -> str:
+def pair_key(pair: ReviewedComparison) -> str:
     """The same in the next build, so that a link outlasts the next run."""
     words = pair.occasion, pair.since.run_id, pair.base, pair.candidate
     return hashlib.blake2b(repr(words).encode(), digest_size=_KEY_BYTES).hexdigest()
 
 
-def pair_link(pair: Pair, **state: object) -> str:
+def pair_link(pair: ReviewedComparison, **state: object) -> str:
     return _link(f"comparison-{pair_key(pair)}.html", state)
 
 

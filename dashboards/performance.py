@@ -18,9 +18,9 @@ from dashboards.figures import (
     type_markers,
 )
 from dashboards.links import with_links
-from farm.analysis.review import RunReview
-from farm.analysis.throughput import Ceilings, backends_compared, ceilings_of, on_roofline
-from farm.analysis.tuning import best_instances
+from farm.analysis.overview.review import RunReview
+from farm.analysis.run.throughput import Ceilings, backends_compared, ceilings_of, on_roofline
+from farm.analysis.run.tuning import best_instances
 from farm.model.rules.verdict import Criteria
 
 __all__ = ["performance_page"]

@@ -16,9 +16,9 @@ from dashboards.links import pair_key, pair_link, run_link
 from dashboards.markup import templates
 from dashboards.packing import data_script
 from dashboards.performance import performance_page
-from farm.analysis.grid import grids_of
-from farm.analysis.review import Occasion, Review
-from farm.analysis.standing import judge_standing
+from farm.analysis.overview.review import ComparisonKind, Review
+from farm.analysis.overview.status import overall_status
+from farm.analysis.overview.version_grid import grids_of
 
 __all__ = ["FRONT_PAGE", "site_files"]
 
@@ -29,9 +29,9 @@ _RUN_PAGES = {"correctness": correctness_page, "performance": performance_page, 
 
 def site_files(review: Review, note: str | None = None) -> Iterator[tuple[str, str]]:
     """The front page comes last. A `note` stands at the top of every page."""
-    standing, pages, built = judge_standing(review), templates(), datetime.now(UTC)
+    standing, pages, built = overall_status(review), templates(), datetime.now(UTC)
     pairs = sorted(review.pairs, key=lambda pair: pair.since.started_at, reverse=True)
-    pairs.sort(key=lambda pair: list(Occasion).index(pair.occasion))
+    pairs.sort(key=lambda pair: list(ComparisonKind).index(pair.occasion))
     rank = attrgetter("state.rank")
     pages.globals |= {
         "review": review,

@@ -20,7 +20,7 @@ def command(
     output: ListFormat = "table",
 ) -> None:
     """Find where cases became slower or faster over runs, and what changed there."""
-    from farm.analysis.changes import FEWEST_RUNS
+    from farm.analysis.history.change_points import FEWEST_RUNS
     from farm.workflows.trends import history
 
     found = history(selector, store=store, most_runs=runs)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from farm.analysis.comparison import Comparison
+from farm.analysis.compare.comparison import Comparison
 from farm.model.rules.verdict import Flag
 
 __all__ = ["Test", "completeness", "junit_xml", "tests_of"]

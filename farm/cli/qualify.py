@@ -12,7 +12,7 @@ from farm.cli.output import print_text
 from farm.model.document import Block, Heading, Lines, Table
 
 if TYPE_CHECKING:
-    from farm.analysis.qualification import Qualification
+    from farm.analysis.compare.release_gate import Qualification
 
 EXAMPLE = "farm qualify release-policy.toml --format junit > gate.xml"
 

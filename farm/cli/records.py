@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from farm.analysis.comparison import Comparison
-from farm.analysis.sides import Side
+from farm.analysis.compare.comparison import Comparison
+from farm.analysis.compare.side import Side
 from farm.cli.output import plain
 from farm.model.rules.verdict import Flag
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from farm.analysis.comparison import Comparison
-from farm.analysis.findings import Finding
-from farm.analysis.sides import Side
-from farm.analysis.speed import CONFIDENCE
+from farm.analysis.compare.comparison import Comparison
+from farm.analysis.compare.findings import Finding
+from farm.analysis.compare.side import Side
+from farm.analysis.compare.speed import CONFIDENCE
 from farm.model.document import Block, Lines, Table
 from farm.model.rules.verdict import Verdict
 from farm.model.text import listed

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from farm import backends
-from farm.analysis.bisection import Outcome, boundary, is_monotonic, search
-from farm.analysis.comparison import Comparison
-from farm.analysis.symptom import Reading, Symptom, symptom_of
+from farm.analysis.compare.comparison import Comparison
+from farm.analysis.search.bisection import BisectOutcome, boundary, is_monotonic, search
+from farm.analysis.search.symptom import Symptom, VersionResult, symptom_of
 from farm.cluster.ray.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.rules.verdict import Verdict
@@ -35,7 +35,7 @@ _TRIES = 2
 
 class Step(NamedTuple):
     version: str
-    reading: Reading
+    reading: VersionResult
     run_id: str | None = None
     findings: Sequence[str] = ()
     remark: str | None = None
@@ -62,9 +62,9 @@ class Bisection:
         return self.good != self.versions[0]
 
     @property
-    def outcomes(self) -> list[Outcome | None]:
+    def outcomes(self) -> list[BisectOutcome | None]:
         known = {step.version: step.reading.outcome for step in self.steps}
-        return [(known | {self.good: Outcome.GOOD}).get(version) for version in self.versions]
+        return [(known | {self.good: BisectOutcome.GOOD}).get(version) for version in self.versions]
 
     @property
     def bracket(self) -> list[str]:
@@ -90,12 +90,12 @@ class Bisection:
 
     @property
     def exit_code(self) -> ExitCode:
-        sure = self.is_monotonic and self._passed_over <= {Outcome.UNUSABLE}
+        sure = self.is_monotonic and self._passed_over <= {BisectOutcome.UNUSABLE}
         doubted = self.stopped_by or self.sides[1].reading.unlike
         return ExitCode.OK if sure and not doubted else ExitCode.INCOMPLETE
 
     @property
-    def _passed_over(self) -> set[Outcome | None]:
+    def _passed_over(self) -> set[BisectOutcome | None]:
         before, after = boundary(self.outcomes)
         return set(self.outcomes[before + 1 : after])
 
@@ -184,7 +184,7 @@ class _Stepper:
         self._suites = set(self._symptom.cases["suite"])
         self._order = replace(self._order, time=self._symptom.needs_times)
 
-    def measure(self, place: int) -> Outcome:
+    def measure(self, place: int) -> BisectOutcome:
         version = self._result.versions[place]
         for tries_left in reversed(range(_TRIES)):
             try:
@@ -192,9 +192,11 @@ class _Stepper:
             except UserError as error:
                 # All but the version is as it was at the ends, which ran.
                 if not tries_left:
-                    return self._add(Step(version, Reading(Outcome.UNUSABLE), remark=str(error)))
+                    return self._add(
+                        Step(version, VersionResult(BisectOutcome.UNUSABLE), remark=str(error))
+                    )
             else:
-                if outcome != Outcome.INCONCLUSIVE:
+                if outcome != BisectOutcome.INCONCLUSIVE:
                     break
         return outcome
 
@@ -206,13 +208,13 @@ class _Stepper:
             raise Incomplete(run.stopped_by or run.summary.headline)
         return run
 
-    def _note(self, version: str, run: Run) -> Outcome:
+    def _note(self, version: str, run: Run) -> BisectOutcome:
         comparison = run.comparisons[0]
         findings = [finding.text for finding in comparison.findings if finding.gates]
         reading = self._symptom.read(comparison)
         return self._add(Step(version, reading, run.run_id, findings, run.stopped_by))
 
-    def _add(self, step: Step) -> Outcome:
+    def _add(self, step: Step) -> BisectOutcome:
         self._result.steps.append(step)
         self._observer.told(f"{step.version} is {step.reading.outcome}.")
         return step.reading.outcome

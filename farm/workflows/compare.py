@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from farm.analysis.across import check_axis
-from farm.analysis.comparison import Comparison, compare_sides
+from farm.analysis.compare.across import check_axis
+from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.model.run.manifest import criteria_of, known_issues_of
 from farm.store.location import locate_store
 from farm.workflows.sides import Chooser, check_comparable

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from farm import __version__
-from farm.analysis.agreement import VARIANT_COLUMNS, passing_variants
-from farm.analysis.summary import SUMMARY_COLUMNS, in_suite_order, summarize
-from farm.analysis.waivers import ISSUE_COLUMNS
+from farm.analysis.known_issues import ISSUE_COLUMNS
+from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
+from farm.analysis.run.variants import VARIANT_COLUMNS, passing_variants
 from farm.cluster.ray.session import session
 from farm.cluster.scheduler import Scheduler
 from farm.cluster.startup import start_scheduler

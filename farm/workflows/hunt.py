@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm import backends
-from farm.analysis.sightings import Group, Sightings
+from farm.analysis.search.failure_groups import FailureGroup, FailureGroups
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.cluster.task_runner import TaskRunner
@@ -101,7 +101,7 @@ def hunt(
         ) as runner:
             observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
             search = Search(str(result.seed), kind, job.pinned, seconds, cases)
-            interrupted = _stalk(runner, search, Sightings(job.known_issues), result, observer)
+            interrupted = _stalk(runner, search, FailureGroups(job.known_issues), result, observer)
         if result.findings:
             with writing_to(path.parent), path.open("x", encoding="utf-8") as file:
                 file.write(findings_job(job, path, result.seed, result.findings))
@@ -142,10 +142,10 @@ def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
 
 
 def _stalk(
-    runner: TaskRunner, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+    runner: TaskRunner, search: Search, sightings: FailureGroups, result: Hunt, observer: Observer
 ) -> bool:
     """Whether it was cut short. What has been seen is kept then, unconfirmed."""
-    caught: dict[Group, Quarry] = {}
+    caught: dict[FailureGroup, Quarry] = {}
     try:
         _search(runner, search, sightings, result, observer)
         result.gaps += (f"{each} was not hunted" for each in runner.shortfall)
@@ -169,7 +169,7 @@ def _stalk(
 
 
 def _search(
-    runner: TaskRunner, search: Search, sightings: Sightings, result: Hunt, observer: Observer
+    runner: TaskRunner, search: Search, sightings: FailureGroups, result: Hunt, observer: Observer
 ) -> None:
     streams: Counter[Target] = Counter()
     began = told = math.inf
@@ -194,7 +194,10 @@ def _search(
 
 
 def _pursue(
-    runner: TaskRunner, groups: Sequence[Group], caught: dict[Group, Quarry], observer: Observer
+    runner: TaskRunner,
+    groups: Sequence[FailureGroup],
+    caught: dict[FailureGroup, Quarry],
+    observer: Observer,
 ) -> None:
     def task_for(card: Target) -> Pursuit | None:
         own = {place: group.smallest for place, group in enumerate(groups) if group.card == card}

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from farm.analysis.canary import canaries, is_canary
-from farm.analysis.comparison import Comparison, compare_sides
-from farm.analysis.sides import Side
-from farm.analysis.suspects import suspects
+from farm.analysis.compare.comparison import Comparison, compare_sides
+from farm.analysis.compare.side import Side
+from farm.analysis.compare.suspects import suspects
 from farm.model.case import Entry
 from farm.model.run.attempt import Purpose
 from farm.model.run.fleet import Target

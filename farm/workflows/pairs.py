@@ -6,11 +6,11 @@ from functools import cache
 
 import pandas as pd
 
-from farm.analysis.comparison import Comparison, compare_sides
-from farm.analysis.review import Occasion, Pair
-from farm.analysis.sides import PLACE, Side
-from farm.analysis.steps import Step, run_steps, version_steps
-from farm.analysis.versions import Place
+from farm.analysis.compare.comparison import Comparison, compare_sides
+from farm.analysis.compare.side import STACK_KEY, Side
+from farm.analysis.history.version_changes import VersionChange, run_changes, version_changes
+from farm.analysis.history.versions import RunStack
+from farm.analysis.overview.review import ComparisonKind, ReviewedComparison
 from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.selector import Selection
@@ -21,12 +21,14 @@ from farm.workflows.sides import load_side, worth_reading
 __all__ = ["named_pair", "own_pairs", "unasked_pairs"]
 
 
-def named_pair(store: Store, base: str, candidate: str) -> Pair:
+def named_pair(store: Store, base: str, candidate: str) -> ReviewedComparison:
     found = compare(base, candidate, store=store.root)
-    return Pair(Occasion.NAMED, base, candidate, found.candidate.runs[0], _without_rows(found))
+    return ReviewedComparison(
+        ComparisonKind.NAMED, base, candidate, found.candidate.runs[0], _without_rows(found)
+    )
 
 
-def own_pairs(store: Store, run: Manifest, every: Sequence[Manifest]) -> list[Pair]:
+def own_pairs(store: Store, run: Manifest, every: Sequence[Manifest]) -> list[ReviewedComparison]:
     """Those that its submitter made. Raises UserError if its baseline is no longer there."""
     pairs = []
     for found in Judge(store, run, every).comparisons(run):
@@ -34,49 +36,58 @@ def own_pairs(store: Store, run: Manifest, every: Sequence[Manifest]) -> list[Pa
             side.selector.removeprefix("environment=").replace(",", ", ")
             for side in (found.base, found.candidate)
         )
-        occasion = Occasion.CANARY if found.of_canary else Occasion.ENVIRONMENTS
+        occasion = ComparisonKind.CANARY if found.of_canary else ComparisonKind.ENVIRONMENTS
         if found.base.runs[-1].run_id != run.run_id:
-            occasion, base, candidate = Occasion.BASELINE, _title(found.base.runs), _title([run])
-        pairs.append(Pair(occasion, base, candidate, run, _without_rows(found)))
+            occasion, base, candidate = (
+                ComparisonKind.BASELINE,
+                _title(found.base.runs),
+                _title([run]),
+            )
+        pairs.append(ReviewedComparison(occasion, base, candidate, run, _without_rows(found)))
     return pairs
 
 
 def unasked_pairs(
-    store: Store, places: Sequence[Place], speaking: Sequence[Place], standing: Sequence[Manifest]
-) -> Iterator[Pair]:
+    store: Store,
+    places: Sequence[RunStack],
+    speaking: Sequence[RunStack],
+    standing: Sequence[Manifest],
+) -> Iterator[ReviewedComparison]:
     """The steps to the versions in sight and to the standing runs."""
     in_sight = {place.key for place in speaking}
-    steps = [s for s in version_steps(places) if any(place.key in in_sight for place in s.after)]
+    steps = [s for s in version_changes(places) if any(place.key in in_sight for place in s.after)]
     yield from _of_versions(store, steps)
     for run in standing:
-        for steps in run_steps(places, run):
+        for steps in run_changes(places, run):
             yield from _of_runs(store, run, steps)
 
 
-def _of_versions(store: Store, steps: Sequence[Step]) -> Iterator[Pair]:
+def _of_versions(store: Store, steps: Sequence[VersionChange]) -> Iterator[ReviewedComparison]:
     """One that is no worse than a bad version is also held against the last good one."""
     # By the key of a place that has regressed: against which places, and since when.
-    good: dict[object, tuple[list[Place], Manifest]] = {}
+    good: dict[object, tuple[list[RunStack], Manifest]] = {}
     for step in steps:
-        yield (pair := _of_step(store, Occasion.VERSIONS, step))
+        yield (pair := _of_step(store, ComparisonKind.VERSIONS, step))
         last = {place.sku: place.key for place in step.before}
         for sku, key in last.items():
             own, regressed = step.on({sku}), sku in pair.regressed
             before, since = good.get(key, (own.before, pair.since))
             if not regressed and key in good:
-                again = _of_step(store, Occasion.VERSIONS, Step(before, own.after))
+                again = _of_step(store, ComparisonKind.VERSIONS, VersionChange(before, own.after))
                 if regressed := bool(again.regressed):
                     yield replace(again, since=since)
             if regressed:
                 good |= {place.key: (before, since) for place in own.after}
 
 
-def _of_runs(store: Store, run: Manifest, steps: Sequence[Step]) -> Iterator[Pair]:
+def _of_runs(
+    store: Store, run: Manifest, steps: Sequence[VersionChange]
+) -> Iterator[ReviewedComparison]:
     """A second bad run is no worse than the first, and must not clear it."""
 
     @cache
-    def back(place: int) -> Pair:
-        return _of_step(store, Occasion.RUNS, steps[place], among=len(steps) if place else 1)
+    def back(place: int) -> ReviewedComparison:
+        return _of_step(store, ComparisonKind.RUNS, steps[place], among=len(steps) if place else 1)
 
     if run.baseline is None:
         yield back(0)
@@ -91,10 +102,12 @@ def _of_runs(store: Store, run: Manifest, steps: Sequence[Step]) -> Iterator[Pai
             yield replace(back(place), since=steps[place - 1].before[0].run)
 
 
-def _of_step(store: Store, occasion: Occasion, step: Step, among: int = 1) -> Pair:
+def _of_step(
+    store: Store, occasion: ComparisonKind, step: VersionChange, among: int = 1
+) -> ReviewedComparison:
     first, last = step.before[0], step.after[0]
     base, candidate = _title([first.run]), _title([last.run])
-    if occasion == Occasion.VERSIONS:
+    if occasion == ComparisonKind.VERSIONS:
         base = first.version.apart_from(last.version)
         candidate = last.version.apart_from(first.version)
     old, new = _side(store, base, step.before), _as_it_is_now(_side(store, candidate, step.after))
@@ -104,7 +117,7 @@ def _of_step(store: Store, occasion: Occasion, step: Step, among: int = 1) -> Pa
     found = compare_sides(
         old, new, criteria, known_issues_of(new.runs), partial=partial, among=among
     )
-    return Pair(occasion, base, candidate, last.run, _without_rows(found))
+    return ReviewedComparison(occasion, base, candidate, last.run, _without_rows(found))
 
 
 def _as_it_is_now(side: Side) -> Side:
@@ -118,7 +131,7 @@ def _as_it_is_now(side: Side) -> Side:
     return side if kept.all() else replace(side, rows=rows[kept])
 
 
-def _side(store: Store, title: str, places: Sequence[Place]) -> Side:
+def _side(store: Store, title: str, places: Sequence[RunStack]) -> Side:
     kept = []
     for sku in {place.sku for place in places}:
         own = [place for place in places if place.sku == sku]
@@ -127,7 +140,7 @@ def _side(store: Store, title: str, places: Sequence[Place]) -> Side:
     runs = {place.run.run_id: place.run for place in places if place.key in kept}
     side = load_side(store, title, Selection(list(runs.values()), {}))
     return side.only(
-        lambda rows: pd.Series(rows.set_index(PLACE).index.isin(kept), rows.index), title
+        lambda rows: pd.Series(rows.set_index(STACK_KEY).index.isin(kept), rows.index), title
     )
 
 

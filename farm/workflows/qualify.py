@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from farm import backends
-from farm.analysis.comparison import Comparison, compare_sides
-from farm.analysis.qualification import Qualification, SkuVerdict, did_not_run, judge_sku
-from farm.analysis.sides import Side
+from farm.analysis.compare.comparison import Comparison, compare_sides
+from farm.analysis.compare.release_gate import Qualification, SkuVerdict, did_not_run, judge_sku
+from farm.analysis.compare.side import Side
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import sku_matches
 from farm.model.rules.policy import Policy

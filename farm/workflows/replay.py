@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from farm import backends
-from farm.analysis.differences import STACK_COLUMNS, Difference, differences
+from farm.analysis.compare.fingerprints import STACK_COLUMNS, Difference, differences
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.devices.discovery import local_kind

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from farm.analysis.agreement import AGREEMENT_COLUMNS, side_by_side
-from farm.analysis.summary import status_counts
+from farm.analysis.run.summary import status_counts
+from farm.analysis.run.variants import AGREEMENT_COLUMNS, side_by_side
 from farm.model.errors import NoMatch, UserError
 from farm.model.run.manifest import PIN, Manifest
 from farm.model.text import quoted

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from farm.analysis.activity import ACTIVITY_COLUMNS, SETUP_FIELDS
-from farm.analysis.agreement import AGREEMENT_COLUMNS
-from farm.analysis.correctness import CORRECTNESS_COLUMNS
-from farm.analysis.fleet import FLEET_COLUMNS, survey_fleet
-from farm.analysis.grid import speaking_places
-from farm.analysis.history import History, trace_history
-from farm.analysis.ledger import Ledger
-from farm.analysis.review import Pair, Review, RunReview
-from farm.analysis.standing import standing_runs
-from farm.analysis.summary import SUMMARY_COLUMNS, in_suite_order, summarize
-from farm.analysis.throughput import THROUGHPUT_COLUMNS
-from farm.analysis.tuning import TUNING_COLUMNS
-from farm.analysis.versions import Place, places_of
-from farm.analysis.waivers import ISSUE_COLUMNS
+from farm.analysis.history.events import History, trace_history
+from farm.analysis.history.outlier_devices import FLEET_COLUMNS, survey_fleet
+from farm.analysis.history.table import HistoryTable
+from farm.analysis.history.versions import RunStack, run_stacks
+from farm.analysis.known_issues import ISSUE_COLUMNS
+from farm.analysis.overview.review import Review, ReviewedComparison, RunReview
+from farm.analysis.overview.status import current_runs
+from farm.analysis.overview.version_grid import shown_stacks
+from farm.analysis.run.correctness import CORRECTNESS_COLUMNS
+from farm.analysis.run.device_activity import ACTIVITY_COLUMNS, SETUP_FIELDS
+from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
+from farm.analysis.run.throughput import THROUGHPUT_COLUMNS
+from farm.analysis.run.tuning import TUNING_COLUMNS
+from farm.analysis.run.variants import AGREEMENT_COLUMNS
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest, criteria_of
 from farm.spec.values import SPELLINGS
@@ -26,7 +26,7 @@ from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows, read_timed_rows
 from farm.store.selector import Selection, select
-from farm.workflows.ledger import load_ledger
+from farm.workflows.ledger import load_history_table
 from farm.workflows.pairs import named_pair, own_pairs, unasked_pairs
 from farm.workflows.run import Run
 from farm.workflows.sides import stacks_of
@@ -62,26 +62,26 @@ def review_store(
     pairs = [named_pair(store, *each) for each in named]
     last = {run.job: run.started_at for run in chosen}
     so_far = [run for run in every if run.job in last and run.started_at <= last[run.job]]
-    standing = standing_runs(chosen)
+    standing = current_runs(chosen)
     runs = _among(every, [*so_far[-most_runs:], *standing])
 
-    places = places_of(every)
-    speaking = speaking_places(_places_in(places, runs))
+    places = run_stacks(every)
+    speaking = shown_stacks(_places_in(places, runs))
     wanted = _among(runs, [*_recent(runs), *standing, *(each.run for each in speaking)])
     detailed = {run.run_id: _review_run(store, run, every, runs) for run in wanted}
     pairs += [pair for each in detailed.values() for pair in each.pairs]
     pairs += unasked_pairs(store, _places_in(places, so_far), speaking, standing)
 
     read = _among(every, [*runs, *_compared_runs(pairs)])
-    ledger = load_ledger(store, read)
+    history_table = load_history_table(store, read)
     return Review(
         runs,
         _places_in(places, read),
         [detailed[run.run_id] for run in standing],
         detailed,
         pairs,
-        list(_histories(runs, ledger)),
-        ledger,
+        list(_histories(runs, history_table)),
+        history_table,
     )
 
 
@@ -119,20 +119,22 @@ def _review_run(
     return RunReview(run, code, summary, pairs, remarks, rows, setups, cards, len(surveyed))
 
 
-def _histories(runs: list[Manifest], ledger: Ledger) -> Iterator[History]:
+def _histories(runs: list[Manifest], history_table: HistoryTable) -> Iterator[History]:
     for job in dict.fromkeys(run.job for run in runs):
         own = Selection([run for run in runs if run.job == job], {})
-        rows = ledger.rows[ledger.rows["run_id"].isin(own.run_ids) & ledger.rows["time_us"].notna()]
+        rows = history_table.rows[
+            history_table.rows["run_id"].isin(own.run_ids) & history_table.rows["time_us"].notna()
+        ]
         stacks = stacks_of(own, own.runs)
-        yield trace_history(own.runs, rows, stacks, criteria_of(own.runs), ledger.cases)
+        yield trace_history(own.runs, rows, stacks, criteria_of(own.runs), history_table.cases)
 
 
-def _compared_runs(pairs: Sequence[Pair]) -> list[Manifest]:
+def _compared_runs(pairs: Sequence[ReviewedComparison]) -> list[Manifest]:
     sides = (side for pair in pairs for side in (pair.comparison.base, pair.comparison.candidate))
     return [run for side in sides for run in side.runs]
 
 
-def _places_in(places: list[Place], runs: Sequence[Manifest]) -> list[Place]:
+def _places_in(places: list[RunStack], runs: Sequence[Manifest]) -> list[RunStack]:
     ids = {run.run_id for run in runs}
     return [place for place in places if place.run.run_id in ids]
 

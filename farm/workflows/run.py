@@ -9,8 +9,8 @@ from farm.model.run.fleet import Incident
 from farm.store.location import Store
 
 if TYPE_CHECKING:
-    from farm.analysis.comparison import Comparison
-    from farm.analysis.summary import Summary
+    from farm.analysis.compare.comparison import Comparison
+    from farm.analysis.run.summary import Summary
 
 __all__ = ["Run"]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from farm.analysis.differences import STACK_COLUMNS
-from farm.analysis.sides import MODE, PLACE, SIDE_COLUMNS, Side
+from farm.analysis.compare.fingerprints import STACK_COLUMNS
+from farm.analysis.compare.side import SIDE_COLUMNS, STACK_KEY, TIMING_MODE, Side
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import full_version
 from farm.model.run.manifest import Manifest
@@ -87,9 +87,11 @@ class Chooser:
         if whole.equal == selection.equal:
             return side
         # A library picks the environments that hold it, with whatever other backends they ran.
-        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[PLACE])
+        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[STACK_KEY])
         side = side.only(
-            lambda rows: rows["library_version"].notna() & rows.set_index(PLACE).index.isin(places),
+            lambda rows: (
+                rows["library_version"].notna() & rows.set_index(STACK_KEY).index.isin(places)
+            ),
             selector,
         )
         return replace(side, asked=frozenset(selection.equal))
@@ -115,7 +117,9 @@ def stacks_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
 
 def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
     """Of two sides' stacks."""
-    old, new = (set(stacks[MODE].dropna().itertuples(index=False)) for stacks in (base, candidate))
+    old, new = (
+        set(stacks[TIMING_MODE].dropna().itertuples(index=False)) for stacks in (base, candidate)
+    )
     if not old & new:
         had, has = (
             listed(sorted("{} ({} cache, method {:.0f})".format(*mode) for mode in modes))
@@ -215,11 +219,11 @@ def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
     """For each job and set of SKUs: its newest runs that have the stack of the very newest."""
 
     def stack(run: Manifest) -> set[tuple[object, ...]]:
-        columns = (*MODE, "driver_version", "variables", "cuda_runtime_version")
+        columns = (*TIMING_MODE, "driver_version", "variables", "cuda_runtime_version")
         return {tuple(map(each.get, columns)) for each in selection.stacks(run)}
 
     def builds(run: Manifest) -> dict[tuple[object, ...], object]:
-        columns = (*PLACE[1:], "backend")
+        columns = (*STACK_KEY[1:], "backend")
         found = selection.stacks(run)
         return {tuple(map(each.get, columns)): each.get("library_build_id") for each in found}
 

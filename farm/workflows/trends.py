@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from farm.analysis.fleet import FLEET_COLUMNS, Card, survey_fleet
-from farm.analysis.history import HISTORY_COLUMNS, History, trace_history
+from farm.analysis.history.events import HISTORY_COLUMNS, History, trace_history
+from farm.analysis.history.outlier_devices import FLEET_COLUMNS, DeviceReport, survey_fleet
 from farm.model.run.manifest import criteria_of
 from farm.spec.values import SPELLINGS
 from farm.store.location import Store, locate_store
@@ -30,7 +30,7 @@ def history(
 
 def fleet(
     selector: str | None = None, *, store: str | Path | None = None, most_runs: int = SURVEYED_RUNS
-) -> list[Card]:
+) -> list[DeviceReport]:
     """Each card against the others of its SKU, in the same runs as `history` takes."""
     target = locate_store(store)
     found = _newest(target, selector, most_runs)

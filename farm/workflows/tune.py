@@ -48,8 +48,8 @@ def tune(
     if all(suite.only_kind == "contract" for suite in order.job().suites):
         raise UserError(f"{job_path}: contract cases have no instances to tune")
     run = carry_out(order, observer or Observer())
-    from farm.analysis.summary import in_suite_order
-    from farm.analysis.tuning import TUNING_COLUMNS, best_instances
+    from farm.analysis.run.summary import in_suite_order
+    from farm.analysis.run.tuning import TUNING_COLUMNS, best_instances
     from farm.store.manifests import read_manifest
     from farm.store.reader import read_rows
 

@@ -3,11 +3,11 @@ from math import ceil, log2
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.analysis.bisection import Outcome, boundary, is_monotonic, search
-from farm.analysis.symptom import symptom_of
+from farm.analysis.search.bisection import BisectOutcome, boundary, is_monotonic, search
+from farm.analysis.search.symptom import symptom_of
 from tests.support.comparisons import compared, result
 
-GOOD, BAD, INCONCLUSIVE, UNUSABLE = Outcome
+GOOD, BAD, INCONCLUSIVE, UNUSABLE = BisectOutcome
 
 
 def searched(truth, everything=False):
@@ -24,7 +24,7 @@ def test_one_change_is_found_in_few_steps(before, after, ends):
     assert len(asked) <= ceil(log2(before + after)) + 2
 
 
-@given(st.lists(st.sampled_from(Outcome), max_size=30))
+@given(st.lists(st.sampled_from(BisectOutcome), max_size=30))
 def test_whatever_the_versions_do_only_undecided_ones_lie_within_the_boundary(middle):
     truth = [GOOD, *middle, BAD]
     outcomes, _ = searched(truth)

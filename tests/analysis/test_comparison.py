@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from farm.analysis.findings import span
+from farm.analysis.compare.findings import span
 from farm.analysis.kernel_names import short_name
 from farm.model.errors import UserError
 from farm.model.rules.verdict import Criteria

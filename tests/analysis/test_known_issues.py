@@ -2,7 +2,7 @@
 
 import pytest
 
-from farm.analysis.summary import summarize
+from farm.analysis.run.summary import summarize
 from farm.model.rules.patterns import in_range, sku_matches
 from farm.store.location import Store
 from farm.store.manifests import list_runs

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from farm.analysis.summary import SUMMARY_COLUMNS, summarize
+from farm.analysis.run.summary import SUMMARY_COLUMNS, summarize
 
 
 def rows(*statuses, **columns):

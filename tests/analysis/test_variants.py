@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.analysis.speed import FALSE_ALARMS
-from farm.analysis.tuning import TUNING_COLUMNS, best_instances, confirmed_gain
+from farm.analysis.compare.speed import FALSE_ALARMS
+from farm.analysis.run.tuning import TUNING_COLUMNS, best_instances, confirmed_gain
 from farm.model.errors import NoMatch
 from farm.model.rules.verdict import Criteria
 from farm.model.run.plan import DISABLED, SuiteCount

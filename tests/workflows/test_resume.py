@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from farm.analysis import speed
+from farm.analysis.compare import speed
 from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.store import lease, writer

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from farm.analysis.grid import grids_of
-from farm.analysis.standing import judge_standing
+from farm.analysis.overview.status import overall_status
+from farm.analysis.overview.version_grid import grids_of
 from farm.model.run.plan import SuiteCount
 from farm.model.run.settings import Settings
 from farm.store.location import Store
@@ -36,7 +36,7 @@ def an_hour_after(review):
 def test_an_unchanged_system_and_a_harmless_version_pass(tmp_path, review):
     for stack in ({}, {}, {"driver": "590"}, {"driver": "590", "library": "13.2.0.1"}):
         add_run(tmp_path, pair_of(**stack))
-    assert judge_standing(review()).headline == "Passed: no failure and no regression."
+    assert overall_status(review()).headline == "Passed: no failure and no regression."
     assert states(review()) == {SKU: ["pass"] * 3}
     assert [(pair.base, pair.candidate) for pair in review().pairs] == [
         ("driver 580.1", "driver 590"),
@@ -50,36 +50,36 @@ def test_a_regression_stands_on_later_nights_until_a_version_mends_it(tmp_path, 
     for _ in range(2):
         add_run(tmp_path, pair_of(13.0, driver="590"), baseline="latest~1")
     for found in (review(), review(runs=1)):
-        (alert,) = judge_standing(found).alerts
+        (alert,) = overall_status(found).alerts
         assert (alert.state, alert.since.run_id) == ("regressed", first)
     add_run(tmp_path, pair_of(driver="591"))
-    assert judge_standing(review()).state == "pass"
+    assert overall_status(review()).state == "pass"
     assert states(review()) == {SKU: ["pass", "regressed", "pass"]}
-    assert judge_standing(review(first)).state == "regressed"
+    assert overall_status(review(first)).state == "regressed"
 
 
 def test_a_slowdown_with_no_new_version_is_found_against_the_run_before(tmp_path, review):
     for us in (10.0, 13.0):
         add_run(tmp_path, pair_of(us))
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.what, alert.changed) == ("1 case slower by 30%", [])
 
 
 def test_a_failure_dates_from_the_first_run_of_its_unbroken_line(tmp_path, review):
     ids = [add_run(tmp_path, pair_of(outcome=each)) for each in ("crash", "pass", "crash", "crash")]
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.state, alert.since.run_id) == ("fails", ids[2])
 
 
 def test_neither_a_selector_nor_a_later_run_of_a_few_cases_hides_a_failure(tmp_path, review):
     failed = add_run(tmp_path, pair_of(outcome="crash"))
-    assert judge_standing(review("latest,status=pass")).state == "fails"
+    assert overall_status(review("latest,status=pass")).state == "fails"
     soon = review().runs[0].started_at.replace(hour=1)
     add_run(tmp_path, [result(2)], keywords="2x32", started_at=soon)
-    assert judge_standing(review()).alerts[0].run.run_id == failed
+    assert overall_status(review()).alerts[0].run.run_id == failed
     assert states(review()) == {SKU: ["fails"]}
     add_run(tmp_path, pair_of(), started_at=soon.replace(hour=2))
-    assert judge_standing(review()).state == "pass"
+    assert overall_status(review()).state == "pass"
 
 
 def test_another_job_of_the_same_night_does_not_hide_a_failure(tmp_path, review):
@@ -87,8 +87,8 @@ def test_another_job_of_the_same_night_does_not_hide_a_failure(tmp_path, review)
     add_run(
         tmp_path, pair_of(), job="second", started_at=review().runs[0].started_at.replace(hour=3)
     )
-    assert judge_standing(review()).state == "fails"
-    assert judge_standing(review("job=second")).state == "pass"
+    assert overall_status(review()).state == "fails"
+    assert overall_status(review("job=second")).state == "pass"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_run_that_cannot_be_judged_whole_does_not_pass(tmp_path, review, field
     run_id = add_run(tmp_path, pair_of(), **fields)
     if not fields:
         Store(tmp_path).parts(run_id)[0].write_bytes(b"PAR1")
-    assert judge_standing(review()).state == "incomplete"
+    assert overall_status(review()).state == "incomplete"
     assert states(review()) == {SKU: ["incomplete"]}
 
 
@@ -113,7 +113,7 @@ def test_a_trial_environment_and_a_canary_get_columns_of_their_own(tmp_path, rev
     assert pair.occasion == "canary" and states(review()) == {SKU: ["pass", "regressed"]}
     add_run(tmp_path, pair_of() + pair_of(outcome="exact", environment="new", library="13.2.0.1"))
     assert states(review()) == {SKU: ["pass", "regressed", "regressed"]}
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.environment, alert.what) == ("new", "1 case broken")
 
 
@@ -121,7 +121,7 @@ def test_a_few_cases_on_a_version_neither_pass_it_nor_blind_the_next_step(tmp_pa
     add_run(tmp_path, pair_of())
     add_run(tmp_path, on([result(2)], driver="585"), keywords="2x32")
     add_run(tmp_path, pair_of(20.0, driver="590"))
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.pair.base, alert.pair.candidate) == ("driver 580.1", "driver 590")
     assert states(review()) == {SKU: ["pass", "incomplete", "regressed"]}
 
@@ -134,7 +134,7 @@ def test_a_few_cases_on_a_version_neither_pass_it_nor_blind_the_next_step(tmp_pa
 def test_part_of_a_job_on_a_later_day_does_not_clear_its_failure(tmp_path, review, fields):
     failed = add_run(tmp_path, pair_of(outcome="crash"))
     add_run(tmp_path, [result(2)], **fields)
-    assert [alert.run.run_id for alert in judge_standing(review()).alerts] == [failed]
+    assert [alert.run.run_id for alert in overall_status(review()).alerts] == [failed]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_job_that_was_left_bad_is_named_after_another_has_passed(
     add_run(tmp_path, pair_of(outcome=outcome), job="weekly")
     add_run(tmp_path, pair_of(us, outcome, driver="590"), job="weekly")
     add_run(tmp_path, pair_of(), job="smoke")
-    standing = judge_standing(review())
+    standing = overall_status(review())
     assert standing.headline.endswith(" Not passing when last run: weekly.")
     assert (standing.state, [each.state for each in standing.earlier]) == ("pass", [state])
 
@@ -157,16 +157,16 @@ def test_a_second_slow_run_does_not_clear_the_first(tmp_path, review, baseline):
     add_run(tmp_path, pair_of(driver="590"))
     first = add_run(tmp_path, pair_of(20.0, driver="590"))
     add_run(tmp_path, pair_of(20.0, driver="590"), baseline=baseline)
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.what, alert.since.run_id) == ("1 case slower by 2.0×", first)
 
 
 def test_a_slowdown_with_no_new_version_stands_for_five_runs(tmp_path, review):
     for us in [10.0] * 3 + [20.0] * 5:
         add_run(tmp_path, pair_of(us))
-    assert judge_standing(review()).state == "regressed"
+    assert overall_status(review()).state == "regressed"
     add_run(tmp_path, pair_of(20.0))
-    assert judge_standing(review()).state == "pass"
+    assert overall_status(review()).state == "pass"
     assert len(review().histories[0].events) == 1
 
 
@@ -174,7 +174,7 @@ def test_a_version_that_is_as_bad_as_the_last_does_not_clear_it(tmp_path, review
     add_run(tmp_path, pair_of())
     first = add_run(tmp_path, pair_of(20.0, driver="590"))
     add_run(tmp_path, pair_of(20.0, driver="590", library="13.2.0.1"))
-    (alert,) = judge_standing(review()).alerts
+    (alert,) = overall_status(review()).alerts
     assert (alert.state, alert.since.run_id) == ("regressed", first)
     assert states(review()) == {SKU: ["pass", "regressed", "regressed"]}
 
@@ -182,7 +182,7 @@ def test_a_version_that_is_as_bad_as_the_last_does_not_clear_it(tmp_path, review
 def test_going_back_to_a_version_is_no_regression(tmp_path, review):
     for results in (pair_of(), pair_of(5.0, driver="590"), pair_of()):
         add_run(tmp_path, results)
-    assert judge_standing(review()).state == "pass"
+    assert overall_status(review()).state == "pass"
     assert states(review()) == {SKU: ["pass", "pass"]}
 
 
@@ -190,21 +190,21 @@ def test_a_case_that_the_job_has_dropped_no_longer_counts(tmp_path, review):
     add_run(tmp_path, pair_of())
     add_run(tmp_path, pair_of(outcome="crash", driver="590"))
     add_run(tmp_path, on([result(2)], driver="590"))
-    assert judge_standing(review()).state == "pass"
+    assert overall_status(review()).state == "pass"
 
 
 def test_a_step_with_a_gap_is_incomplete_on_that_sku_alone(tmp_path, review):
     for driver, outcome in (("580.1", "pass"), ("590", "no_memory")):
         other = pair_of(driver=driver, sku="other", card="GPU-1")
         add_fleet_run(tmp_path, pair_of(outcome=outcome, driver=driver) + other)
-    assert judge_standing(review()).state == "incomplete"
+    assert overall_status(review()).state == "incomplete"
     assert states(review()) == {SKU: ["pass", "incomplete"], "other": ["pass", "pass"]}
 
 
 def test_a_step_from_a_damaged_run_does_not_pass(tmp_path, review):
     Store(tmp_path).parts(add_run(tmp_path, pair_of()))[0].write_bytes(b"PAR1")
     add_run(tmp_path, pair_of(driver="590"))
-    assert judge_standing(review()).state == "incomplete"
+    assert overall_status(review()).state == "incomplete"
 
 
 def test_a_run_in_another_timing_mode_does_nothing_over(tmp_path, review):
@@ -212,7 +212,7 @@ def test_a_run_in_another_timing_mode_does_nothing_over(tmp_path, review):
     add_run(tmp_path, pair_of(), settings=hot)
     add_run(tmp_path, pair_of(20.0, driver="590"), settings=hot)
     add_run(tmp_path, pair_of(driver="590"), started_at=an_hour_after(review))
-    assert judge_standing(review()).state == "regressed"
+    assert overall_status(review()).state == "regressed"
     assert states(review()) == {SKU: ["pass", "regressed"]}
 
 
@@ -220,14 +220,14 @@ def test_a_run_in_another_timing_mode_does_nothing_over(tmp_path, review):
 def test_a_run_without_the_trial_does_not_do_it_over(tmp_path, review, trial):
     add_fleet_run(tmp_path, pair_of() + pair_of(outcome="exact", **trial))
     add_run(tmp_path, pair_of(), started_at=an_hour_after(review))
-    assert judge_standing(review()).state in ("regressed", "fails")
+    assert overall_status(review()).state in ("regressed", "fails")
 
 
 def test_a_named_pair_counts_what_it_finds_broken(tmp_path):
     good, bad = add_run(tmp_path, pair_of()), add_run(tmp_path, pair_of(outcome="exact"))
     add_run(tmp_path, pair_of(outcome="exact"))
     found = review_store(Store(tmp_path), None, [(bad, "latest"), (good, bad)], 100)
-    assert judge_standing(found).headline == f"Regressed: 1 case on {SKU}."
+    assert overall_status(found).headline == f"Regressed: 1 case on {SKU}."
 
 
 @pytest.mark.parametrize("rows, pages", [(5000, 5), (5001, 3)])

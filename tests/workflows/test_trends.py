@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from farm.analysis.changes import find_changes
+from farm.analysis.history.change_points import find_changes
 from farm.workflows.trends import fleet, history
 from tests.support.comparisons import add_run, on, result
 from tests.support.simulation import ENTRIES, Farm

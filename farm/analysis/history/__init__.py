@@ -1,0 +1,1 @@
+"""Analyzes many runs: changes over time, and differences between devices."""

@@ -1,0 +1,1 @@
+"""The overall status of a store, as the dashboard shows it."""

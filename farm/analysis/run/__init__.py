@@ -1,0 +1,1 @@
+"""Analyzes the results of a single run."""

@@ -1,0 +1,1 @@
+"""Analysis for `farm hunt` and `farm bisect`."""
