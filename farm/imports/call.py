@@ -7,7 +7,7 @@ from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8
 from farm.model.memory.matrices import matrices_of
 from farm.spec import values
-from farm.spec.single import case_of
+from farm.spec.planning.single_case import case_of
 
 __all__ = ["USUAL_BACKEND", "Axes", "Call", "call_of", "check_output"]
 

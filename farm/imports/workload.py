@@ -10,7 +10,7 @@ from farm.imports.call import USUAL_BACKEND, Call
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.text import counted, listed, on_one_line, quoted
-from farm.spec.writing import WrittenSuite, variant_table
+from farm.spec.writing.job_text import WrittenSuite, variant_table
 
 __all__ = ["MOST_CASES", "Workload"]
 

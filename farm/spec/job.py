@@ -17,14 +17,14 @@ from farm.model.run.fleet import FleetRules
 from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
 from farm.model.text import quoted, unknown
 from farm.spec import values
-from farm.spec.axes import Axis
-from farm.spec.draws import HuntTable
-from farm.spec.environments import EnvironmentTable
-from farm.spec.fleet import FleetTable
-from farm.spec.kernels import gather
-from farm.spec.rules import CompareTable, KnownIssueTable
-from farm.spec.suite import Suite
-from farm.spec.tables import Line, Name, OneOrMore, Table, read_tables
+from farm.spec.axis_values import AxisValues
+from farm.spec.fuzzing.random_cases import HuntTable
+from farm.spec.own_kernels import gather
+from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
+from farm.spec.tables.environments import EnvironmentTable
+from farm.spec.tables.fleet import FleetTable
+from farm.spec.tables.suite import Suite
+from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable, read_tables
 
 __all__ = ["Job", "read_job"]
 
@@ -52,7 +52,7 @@ class Job:
     setups_written: bool
     fleet: FleetRules
     ship: tuple[str, ...] = ()
-    pinned: Mapping[str, Axis] = field(default_factory=dict)
+    pinned: Mapping[str, AxisValues] = field(default_factory=dict)
     """The axes under `[hunt]`."""
 
     def bundle(self, include_disabled: bool = False) -> bytes | None:
@@ -85,7 +85,7 @@ class Job:
         return replace(self.settings, setups=_SETUPS_ALONE) if alone else self.settings
 
 
-class _Timing(Table):
+class _Timing(TomlTable):
     cache: Annotated[str, PlainValidator(values.choice("cache mode", {"cold": (), "hot": ()}))] = (
         Settings.cache
     )
@@ -93,7 +93,7 @@ class _Timing(Table):
     setups: Annotated[int, PlainValidator(values.setups)] = Settings.setups
 
 
-class _JobFile(Table):
+class _JobFile(TomlTable):
     name: Name
     seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
     ship: OneOrMore[Line] = []

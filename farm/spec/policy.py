@@ -10,8 +10,8 @@ from farm.model.rules.policy import Policy
 from farm.model.rules.verdict import Criteria
 from farm.model.run.settings import DeviceKind
 from farm.spec import values
-from farm.spec.rules import CompareTable, KnownIssueTable
-from farm.spec.tables import Name, OneOrMore, Table, read_tables
+from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
+from farm.spec.tables.toml_file import Name, OneOrMore, TomlTable, read_tables
 
 __all__ = ["read_policy"]
 
@@ -19,7 +19,7 @@ __all__ = ["read_policy"]
 _MOST_INCONCLUSIVE = 0.1
 
 
-class _PolicyFile(Table):
+class _PolicyFile(TomlTable):
     name: Name
     baseline: str
     candidate: str

@@ -17,9 +17,9 @@ from farm.model.rules.verdict import Verdict
 from farm.model.run.packages import Package
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted, listed, quoted
-from farm.spec.environments import check_paths, package_name
 from farm.spec.job import Job, read_job
-from farm.spec.two_versions import two_versions
+from farm.spec.tables.environments import check_paths, package_name
+from farm.spec.writing.bisect_job import two_versions
 from farm.worker.package_versions import releases_between
 from farm.workflows.conduct import kind_named
 from farm.workflows.observer import Observer

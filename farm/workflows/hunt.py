@@ -19,9 +19,9 @@ from farm.model.run.fleet import Incident, Target
 from farm.model.run.hunt import HuntCounts, HuntFinding
 from farm.model.run.settings import DeviceKind
 from farm.model.text import counted, listed
-from farm.spec.environments import check_paths
-from farm.spec.findings import findings_job
 from farm.spec.job import Job, read_job
+from farm.spec.tables.environments import check_paths
+from farm.spec.writing.hunt_job import findings_job
 from farm.store.files import check_writable
 from farm.store.location import locate_store
 from farm.workflows.conduct import kind_named

@@ -10,8 +10,8 @@ from farm.imports.workload import Workload
 from farm.model.errors import UserError
 from farm.model.text import listed
 from farm.spec import values
-from farm.spec.tables import LARGEST_FILE
-from farm.spec.writing import job_text
+from farm.spec.tables.toml_file import LARGEST_FILE
+from farm.spec.writing.job_text import job_text
 from farm.workflows.outputs import check_folder, writing_to
 
 __all__ = ["import_workload"]

@@ -12,7 +12,7 @@ from farm.model.run.bundle import names_in
 from farm.model.run.plan import Plan
 from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
-from farm.spec.planner import make_plan
+from farm.spec.planning.planner import make_plan
 
 __all__ = ["Order", "new_run_id"]
 

@@ -11,7 +11,7 @@ from farm.model.memory.layout import most_memory
 from farm.model.run.plan import Plan
 from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
-from farm.spec.planner import make_plan
+from farm.spec.planning.planner import make_plan
 
 __all__ = ["memory_by_suite", "plan_job"]
 

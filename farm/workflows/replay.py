@@ -19,8 +19,8 @@ from farm.model.run.settings import DeviceKind, Environment
 from farm.model.text import unknown
 from farm.repro.program import check_reproducible, program_for
 from farm.repro.report import report_on
-from farm.spec.environments import check_paths
 from farm.spec.job import Job, read_job
+from farm.spec.tables.environments import check_paths
 from farm.store.location import Store, locate_store
 from farm.store.rows import result_row
 from farm.store.schema import RESULT_SCHEMA

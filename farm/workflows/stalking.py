@@ -11,9 +11,9 @@ from farm.model.protocol.messages import Reply, ReplyBatch, RequestBatch, Screen
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure
 from farm.model.run.result import FAILING, Failure, Status
 from farm.model.run.settings import DeviceKind
-from farm.spec.axes import Axis
-from farm.spec.draws import Draw, Draws
-from farm.spec.shrinking import shrink
+from farm.spec.axis_values import AxisValues
+from farm.spec.fuzzing.random_cases import CaseGenerator, RandomCase
+from farm.spec.fuzzing.shrinking import shrink
 from farm.worker.process import MeasuringProcess, ProcessKilled
 from farm.worker.worker import Worker
 
@@ -52,15 +52,15 @@ class Quarry(NamedTuple):
 class Search:
     seed: str
     kind: DeviceKind
-    pinned: Mapping[str, Axis]
+    pinned: Mapping[str, AxisValues]
     seconds: float
     cases: int | None
 
     def __call__(self, worker: Worker) -> Iterator[Seen]:
-        draws = Draws(self.seed, self.kind, self.pinned, worker.processes[0].axes)
+        draws = CaseGenerator(self.seed, self.kind, self.pinned, worker.processes[0].axes)
         reported = time.monotonic()
         deadline, left = reported + self.seconds, self.cases or math.inf
-        coming: list[Draw] = []
+        coming: list[RandomCase] = []
 
         def draw_ahead() -> None:
             coming.extend(draws.draw() for _ in range(_BATCH[self.kind] - len(coming)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from farm.devices.discovery import local_kind
 from farm.model.errors import UserError
 from farm.model.run.settings import DeviceKind
-from farm.spec.environments import check_paths
+from farm.spec.tables.environments import check_paths
 from farm.store.location import locate_store
 from farm.workflows.observer import Observer
 from farm.workflows.order import Order

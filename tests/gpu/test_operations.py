@@ -11,7 +11,7 @@ from farm.measure.dispatch import serve
 from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.protocol.messages import CountInstances, TimeReplicate
 from farm.model.run.result import Check, Status
-from farm.spec.kernels import gather
+from farm.spec.own_kernels import gather
 from farm.worker.package_cache import receive
 from tests.support.benches import make_bench, make_case, make_contraction, measure
 

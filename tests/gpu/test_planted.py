@@ -7,7 +7,7 @@ import pytest
 from farm import backends
 from farm.model.run.result import LISTED_ELEMENTS, Check, Status
 from farm.spec.job import read_job
-from farm.spec.planner import make_plan
+from farm.spec.planning.planner import make_plan
 from tests.gpu.tampering import faulty, gpu_case, tampered
 from tests.support.benches import measure, with_settings
 from tests.support.faults import FAULTS, PLACEMENTS

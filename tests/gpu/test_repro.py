@@ -7,7 +7,7 @@ import pytest
 
 from farm.model.run.settings import Settings
 from farm.repro.program import program_for
-from farm.spec.single import case_of
+from farm.spec.planning.single_case import case_of
 from tests.support.benches import make_bench, measure
 
 pytestmark = pytest.mark.gpu

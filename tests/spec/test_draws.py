@@ -9,18 +9,18 @@ from farm import backends
 from farm.backends.cublas import Cublas
 from farm.backends.cublaslt import CublasLt
 from farm.model.formats import TYPE_COMBINATIONS
-from farm.spec.draws import Draws
+from farm.spec.fuzzing.random_cases import CaseGenerator
+from farm.spec.fuzzing.shrinking import shrink
 from farm.spec.job import read_job
-from farm.spec.planner import make_plan
-from farm.spec.shrinking import shrink
-from farm.spec.single import axes_of, case_of
-from farm.spec.writing import WrittenSuite, job_text, variant_table
+from farm.spec.planning.planner import make_plan
+from farm.spec.planning.single_case import axes_of, case_of
+from farm.spec.writing.job_text import WrittenSuite, job_text, variant_table
 
 HONOURED = {"cublas": Cublas.axes, "cublaslt": CublasLt.axes}
 
 
 def drawn(seed, count, kernel_of=None):
-    draws, cases = Draws(seed, "gpu", {}, HONOURED), []
+    draws, cases = CaseGenerator(seed, "gpu", {}, HONOURED), []
     for _ in range(count):
         cases.append((draw := draws.draw()).case)
         if kernel_of:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.model.errors import UserError
-from farm.spec.suite import Suite
+from farm.spec.tables.suite import Suite
 from farm.workflows.plan import plan_job
 
 SHAPE = 'shape = "1x2x3"\n'

@@ -1,7 +1,7 @@
 import pytest
 
 from farm.model.errors import UserError
-from farm.spec import product
+from farm.spec.planning import product
 from farm.spec.values import mask
 
 

@@ -9,8 +9,8 @@ from farm.model.case import Entry
 from farm.model.errors import UserError
 from farm.model.run.result import Check
 from farm.model.run.settings import Environment, Settings
-from farm.spec import kernels
-from farm.spec.kernels import backend_name, gather
+from farm.spec import own_kernels
+from farm.spec.own_kernels import backend_name, gather
 from farm.worker.worker import Worker
 from tests.support.benches import make_case
 
@@ -126,7 +126,7 @@ def test_an_entry_point_travels_with_its_package(start, tmp_path, monkeypatch):
     }
     (tmp_path / "site").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setattr(kernels, "_installed", cache(kernels._installed.__wrapped__))
+    monkeypatch.setattr(own_kernels, "_installed", cache(own_kernels._installed.__wrapped__))
     result = start(files, ["quick"])()
     assert (result.status, result.fingerprint.library.title) == ("pass", "quick 2.1")
     assert backend_name("Quick", ["blas"]) == "quick"

@@ -7,9 +7,9 @@ from pydantic import Field, PlainValidator, model_validator
 from farm.model.rules.known_issue import WAIVABLE, KnownIssue, MatchedValues
 from farm.model.rules.patterns import version_clauses
 from farm.spec import values
-from farm.spec.axes import Axis
-from farm.spec.suite import Axes
-from farm.spec.tables import Line, Name, OneOrMore, Table
+from farm.spec.axis_values import AxisValues
+from farm.spec.tables.suite import AxesTable
+from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable
 
 __all__ = ["CompareTable", "KnownIssueTable"]
 
@@ -17,7 +17,7 @@ _Share = Annotated[float | None, PlainValidator(values.part)]
 _Threshold = Annotated[float | None, PlainValidator(values.threshold)]
 
 
-class CompareTable(Table):
+class CompareTable(TomlTable):
     """The keys are those of `Criteria`."""
 
     threshold: _Threshold = None
@@ -44,7 +44,7 @@ _Waived = Annotated[
 ]
 
 
-class KnownIssueTable(Axes):
+class KnownIssueTable(AxesTable):
     reason: Line
     waives: Annotated[OneOrMore[_Waived], Field(min_length=1)]
     suite: Annotated[OneOrMore[Name], Field(min_length=1)] = []
@@ -72,7 +72,7 @@ class KnownIssueTable(Axes):
         )
 
 
-def _values(axis: Axis) -> MatchedValues:
+def _values(axis: AxisValues) -> MatchedValues:
     listed = (value for part in axis.parts if isinstance(part, tuple) for value in part)
     return MatchedValues(
         tuple(map(_storable, listed)),

@@ -11,10 +11,10 @@ from farm.model.contraction import GROUPS, contraction_of
 from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.memory.matrices import overlap
 from farm.model.run.plan import MASKED
-from farm.spec.axes import Axis
-from farm.spec.suite import Suite
+from farm.spec.axis_values import AxisValues
+from farm.spec.planning.case_template import CaseTemplate, make_template
+from farm.spec.tables.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION
-from farm.spec.variants import Variant, variant_of
 
 __all__ = ["Product", "build_case"]
 
@@ -30,9 +30,9 @@ class Product:
     ) -> None:
         """`algo` takes the place of the suite's own."""
         self._suite = suite
-        written = {"backend": Axis(((default_backend,),))} | suite.axes()
+        written = {"backend": AxisValues(((default_backend,),))} | suite.axes()
         if algo is not None and suite.only_kind != "contract":
-            written["algo"] = Axis(((algo,),))
+            written["algo"] = AxisValues(((algo,),))
         # The first is the slowest.
         self._axes = {
             axis: written[axis]
@@ -72,7 +72,9 @@ class Product:
             return
         rules = [rule.written() for rule in self._suite.exclude]
         variants = [
-            variant_of(types, dict(zip(self._axes, values, strict=True)), self._suite.device_faults)
+            make_template(
+                types, dict(zip(self._axes, values, strict=True)), self._suite.device_faults
+            )
             for types, values in product(valid, product(*self._axes.values()))
         ]
         build = _build_contraction if self._suite.only_kind == "contraction" else build_case
@@ -105,7 +107,7 @@ def _types(
     return combinations
 
 
-def build_case(shape: Any, variant: Variant) -> tuple[Case, str | None]:
+def build_case(shape: Any, variant: CaseTemplate) -> tuple[Case, str | None]:
     """The case, and why it means nothing if it does. Spelt out, since it runs a million times."""
     before, after, by_rows, pad, (lda, ldb, ldc), order, strided, flaw = variant
     a_by_rows, b_by_rows, c_by_rows = by_rows
@@ -124,7 +126,7 @@ def build_case(shape: Any, variant: Variant) -> tuple[Case, str | None]:
     return case, flaw
 
 
-def _build_contraction(modes: Any, variant: Variant) -> tuple[Case, str | None]:
+def _build_contraction(modes: Any, variant: CaseTemplate) -> tuple[Case, str | None]:
     """As the GEMM that it is when no mode is permuted."""
     problem = contraction_of(modes, "none")
     batch, m, n, k = (prod(problem.shape(problem.groups[group])) for group in GROUPS)
@@ -137,14 +139,14 @@ def _build_contraction(modes: Any, variant: Variant) -> tuple[Case, str | None]:
     return case, flaw
 
 
-def _exclusion(rules: list[dict[str, Axis]], case: Case) -> str | None:
+def _exclusion(rules: list[dict[str, AxisValues]], case: Case) -> str | None:
     for number, rule in enumerate(rules, 1):
         if all(_matches(axis, matched, case) for axis, matched in rule.items()):
             return f"exclude rule {number}"
     return None
 
 
-def _matches(axis: str, matched: Axis, case: Case) -> bool:
+def _matches(axis: str, matched: AxisValues, case: Case) -> bool:
     match axis:
         case "shape":
             return (case.m, case.n, case.k) in matched or case.modes in matched

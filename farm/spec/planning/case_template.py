@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.invalid_calls import may_fault_device
-from farm.spec.passes import turn
+from farm.spec.planning.training_passes import turn
 
-__all__ = ["Variant", "variant_of"]
+__all__ = ["CaseTemplate", "make_template"]
 
 _STRIDES = ("stride_a", "stride_b", "stride_c")
 
@@ -18,7 +18,7 @@ _LARGEST_INTEGER_SCALAR = 1024
 _LARGEST_FP8_FACTOR = 256
 
 
-class Variant(NamedTuple):
+class CaseTemplate(NamedTuple):
     before: tuple[Any, ...]
     """The fields of `Case` before the shape."""
     after: tuple[Any, ...]
@@ -33,7 +33,9 @@ class Variant(NamedTuple):
     flaw: str | None
 
 
-def variant_of(types: tuple[str, str, str], axes: dict[str, Any], device_faults: bool) -> Variant:
+def make_template(
+    types: tuple[str, str, str], axes: dict[str, Any], device_faults: bool
+) -> CaseTemplate:
     """`axes` has one value of each that the suite has, and is used up."""
     before = axes.pop("backend"), *types
     pad, order = axes.pop("pad", 0), None
@@ -56,7 +58,7 @@ def variant_of(types: tuple[str, str, str], axes: dict[str, Any], device_faults:
     if fields["kind"] == "contract" and not device_faults:
         faults = may_fault_device(fields["probe"], fields["pointer_mode"])
         flaw = "it may fault the device, and device_faults is not set" if faults else flaw
-    return Variant(before, tuple(fields.values()), by_rows, pad, leading, order, strided, flaw)
+    return CaseTemplate(before, tuple(fields.values()), by_rows, pad, leading, order, strided, flaw)
 
 
 def _settle_strides(axes: dict[str, Any]) -> bool:

@@ -6,15 +6,15 @@ from itertools import chain
 from typing import Any
 
 from farm.model.text import unknown
-from farm.spec import contractions, values
+from farm.spec import contraction_values, values
 
-__all__ = ["Axis", "d_axis", "integer_axis", "plain_axis", "shape_axis"]
+__all__ = ["AxisValues", "d_axis", "integer_axis", "plain_axis", "shape_axis"]
 
 _RANGE_KEYS = ("start", "stop", "step", "times")
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisValues:
     """Ranges stay unexpanded, so that a job can be measured before it is built."""
 
     parts: tuple[range | tuple[Any, ...], ...]
@@ -36,12 +36,14 @@ class Axis:
         raise IndexError(index)
 
 
-def plain_axis(parse: Callable[[object], Hashable]) -> Callable[[object], Axis]:
-    return lambda written: Axis((tuple(map(parse, _items(written))),))
+def plain_axis(parse: Callable[[object], Hashable]) -> Callable[[object], AxisValues]:
+    return lambda written: AxisValues((tuple(map(parse, _items(written))),))
 
 
-def integer_axis(least: int, most: int = values.LARGEST_DIMENSION) -> Callable[[object], Axis]:
-    return lambda written: Axis(
+def integer_axis(
+    least: int, most: int = values.LARGEST_DIMENSION
+) -> Callable[[object], AxisValues]:
+    return lambda written: AxisValues(
         tuple(
             _range(item, least) if isinstance(item, dict) else (values.integer(item, least, most),)
             for item in _items(written)
@@ -49,21 +51,25 @@ def integer_axis(least: int, most: int = values.LARGEST_DIMENSION) -> Callable[[
     )
 
 
-def shape_axis(written: object) -> Axis:
+def shape_axis(written: object) -> AxisValues:
     one_shape = all(isinstance(item, int | float) for item in _items(written))
     return plain_axis(_shape)([written] if one_shape else written)
 
 
-def d_axis(written: object) -> Axis:
+def d_axis(written: object) -> AxisValues:
     """A list of single operations is one value, as a list of numbers is one shape."""
     one_value = isinstance(written, list) and all(
         isinstance(item, str) and item.isalpha() and item.lower() != "none" for item in written
     )
-    return plain_axis(contractions.d_tensors)([written] if one_value else written)
+    return plain_axis(contraction_values.d_tensors)([written] if one_value else written)
 
 
 def _shape(value: object) -> Hashable:
-    return contractions.modes(value) if contractions.is_modes(value) else values.shape(value)
+    return (
+        contraction_values.modes(value)
+        if contraction_values.is_modes(value)
+        else values.shape(value)
+    )
 
 
 def _items(written: object) -> list[object]:

@@ -12,7 +12,7 @@ from farm.model.errors import UserError
 from farm.model.run.packages import WHEELS, Package
 from farm.model.run.settings import Environment
 from farm.model.text import quoted, unknown
-from farm.spec.tables import OneOrMore, Table
+from farm.spec.tables.toml_file import OneOrMore, TomlTable
 
 __all__ = ["EnvironmentTable", "check_paths", "package_name"]
 
@@ -57,7 +57,7 @@ def package_name(written: str) -> str:
 _Path = Annotated[str, AfterValidator(_path)]
 
 
-class EnvironmentTable(Table):
+class EnvironmentTable(TomlTable):
     packages: OneOrMore[Annotated[Package, PlainValidator(_package)]] = []
     wheels: _Path | None = None
     libraries: OneOrMore[_Path] = []

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from farm.model.run.fleet import FleetRules
-from farm.spec.tables import Name, OneOrMore, Table
+from farm.spec.tables.toml_file import Name, OneOrMore, TomlTable
 
 __all__ = ["FleetTable"]
 
@@ -14,7 +14,7 @@ __all__ = ["FleetTable"]
 _LONGEST_WAIT = 604_800
 
 
-class FleetTable(Table):
+class FleetTable(TomlTable):
     skus: Annotated[OneOrMore[Name], Field(min_length=1)] = []
     max_gpus: int | None = Field(default=None, ge=1)
     wait_s: float = Field(default=FleetRules.wait_s, ge=0, le=_LONGEST_WAIT)

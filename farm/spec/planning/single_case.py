@@ -5,8 +5,8 @@ from typing import Any
 
 from farm.model.case import Case
 from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
-from farm.spec.product import build_case
-from farm.spec.variants import variant_of
+from farm.spec.planning.case_template import make_template
+from farm.spec.planning.product import build_case
 
 __all__ = ["axes_of", "case_of"]
 
@@ -20,7 +20,7 @@ def case_of(axes: Mapping[str, Any]) -> Case:
     if types not in TYPE_COMBINATIONS:
         raise ValueError("no GEMM takes {} to {} with {} compute".format(*types))
     shape = tuple(rest.pop(size) for size in "mnk")
-    case, flaw = build_case(shape, variant_of(types, rest, device_faults=False))
+    case, flaw = build_case(shape, make_template(types, rest, device_faults=False))
     if flaw:
         raise ValueError(flaw)
     return case

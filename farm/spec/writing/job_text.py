@@ -7,7 +7,7 @@ import tomli_w
 
 from farm.model.case import Case
 from farm.model.text import on_one_line
-from farm.spec.single import axes_of
+from farm.spec.planning.single_case import axes_of
 
 __all__ = ["WrittenSuite", "job_text", "variant_table"]
 

@@ -14,11 +14,11 @@ from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, TYPE_COMBINATIONS
 from farm.model.memory.layout import screening_effort
 from farm.model.run.settings import DeviceKind
-from farm.spec.axes import Axis
-from farm.spec.single import case_of
-from farm.spec.suite import Axes
+from farm.spec.axis_values import AxisValues
+from farm.spec.planning.single_case import case_of
+from farm.spec.tables.suite import AxesTable
 
-__all__ = ["Draw", "Draws", "HuntTable"]
+__all__ = ["CaseGenerator", "HuntTable", "RandomCase"]
 
 # Beside any other size, a longer one would be too dear to be drawn at all.
 _LONGEST = {"gpu": 1 << 24, "cpu": 1 << 16}
@@ -55,7 +55,7 @@ _Draft = dict[str, Any]
 _Drawer = Callable[[Random], Any]
 
 
-class HuntTable(Axes):
+class HuntTable(AxesTable):
     """The `[hunt]` table: an axis that is written takes only those values."""
 
     @model_validator(mode="after")
@@ -69,12 +69,12 @@ class HuntTable(Axes):
         return self
 
 
-class Draw(NamedTuple):
+class RandomCase(NamedTuple):
     case: Case
     draft: _Draft
 
 
-def _types_by_dtype(pinned: Mapping[str, Axis]) -> list[list[tuple[str, str, str]]]:
+def _types_by_dtype(pinned: Mapping[str, AxisValues]) -> list[list[tuple[str, str, str]]]:
     allowed = sorted(
         types
         for types in TYPE_COMBINATIONS
@@ -85,7 +85,7 @@ def _types_by_dtype(pinned: Mapping[str, Axis]) -> list[list[tuple[str, str, str
     return [list(alike) for _, alike in groupby(allowed, itemgetter(0))]
 
 
-def _among(axis: Axis) -> _Drawer:
+def _among(axis: AxisValues) -> _Drawer:
     return lambda random: axis[random.randrange(len(axis))]
 
 
@@ -148,14 +148,14 @@ def _drawers(kind: DeviceKind) -> dict[str, _Drawer]:
     }
 
 
-class Draws:
+class CaseGenerator:
     """One seed gives the same cases, for as long as they reach the same kernels."""
 
     def __init__(
         self,
         seed: str,
         kind: DeviceKind,
-        pinned: Mapping[str, Axis],
+        pinned: Mapping[str, AxisValues],
         honoured: Mapping[str, frozenset[str]],
     ) -> None:
         """`pinned` axes take only these values. `honoured` has each backend's axes."""
@@ -174,7 +174,7 @@ class Draws:
         self._seen: Counter[str] = Counter()
         self._kept: defaultdict[str, list[_Draft]] = defaultdict(list)
 
-    def draw(self) -> Draw:
+    def draw(self) -> RandomCase:
         """Raises UserError if the pinned axes leave none."""
         derive, flaw = self._kernels and self._random.random() < _DERIVED_SHARE, "all are too large"
         for _ in range(_MOST_TRIES):
@@ -187,10 +187,10 @@ class Draws:
             seconds = screening_effort(case, self._kind)
             seldom = seconds * self._random.random() > _ORDINARY_SECONDS[self._kind]
             if seconds < _LONGEST_SECONDS[self._kind] and not seldom:
-                return Draw(case, draft)
+                return RandomCase(case, draft)
         raise UserError(f"[hunt] leaves no case to draw: {flaw}")
 
-    def reached(self, draw: Draw, kernel: str) -> None:
+    def reached(self, draw: RandomCase, kernel: str) -> None:
         if kernel not in self._seen:
             self._kernels.append(kernel)
         self._seen[kernel] += 1

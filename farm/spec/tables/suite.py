@@ -8,13 +8,13 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_valid
 
 from farm.model.case import KINDS
 from farm.model.invalid_calls import PROBES
-from farm.spec import contractions, values
-from farm.spec.axes import Axis, d_axis, integer_axis, plain_axis, shape_axis
-from farm.spec.kernels import backend_name
-from farm.spec.passes import pass_name
-from farm.spec.tables import Line, Name, OneOrMore, Table
+from farm.spec import contraction_values, values
+from farm.spec.axis_values import AxisValues, d_axis, integer_axis, plain_axis, shape_axis
+from farm.spec.own_kernels import backend_name
+from farm.spec.planning.training_passes import pass_name
+from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable
 
-__all__ = ["Axes", "Suite"]
+__all__ = ["AxesTable", "Suite"]
 
 _LEADING = ("lda", "ldb", "ldc")
 _OFFSETS = ("offset_a", "offset_b", "offset_c")
@@ -43,7 +43,7 @@ _DEFAULTS_OF_KIND: dict[str, dict[str, tuple[Any, ...]]] = {
 }
 
 
-def _backends(written: object, info: ValidationInfo) -> Axis:
+def _backends(written: object, info: ValidationInfo) -> AxisValues:
     assert info.context is not None
     return plain_axis(partial(backend_name, known=info.context))(written)
 
@@ -52,26 +52,28 @@ def _each(parse: Callable[[object], Hashable]) -> PlainValidator:
     return PlainValidator(plain_axis(parse))
 
 
-Dtypes = Annotated[Axis | None, _each(values.dtype)]
-Scalars = Annotated[Axis | None, _each(values.complex_scalar)]
-Scales = Annotated[Axis | None, _each(values.scale)]
-Sizes = Annotated[Axis | None, PlainValidator(integer_axis(least=1))]
-Distances = Annotated[Axis | None, PlainValidator(integer_axis(least=0))]
-Strides = Annotated[Axis | None, PlainValidator(integer_axis(0, values.LARGEST_STRIDE))]
+Dtypes = Annotated[AxisValues | None, _each(values.dtype)]
+Scalars = Annotated[AxisValues | None, _each(values.complex_scalar)]
+Scales = Annotated[AxisValues | None, _each(values.scale)]
+Sizes = Annotated[AxisValues | None, PlainValidator(integer_axis(least=1))]
+Distances = Annotated[AxisValues | None, PlainValidator(integer_axis(least=0))]
+Strides = Annotated[AxisValues | None, PlainValidator(integer_axis(0, values.LARGEST_STRIDE))]
 
 
-class Axes(Table):
+class AxesTable(TomlTable):
     """A suite's axes, or those that a rule matches. None: not written."""
 
-    kind: Annotated[Axis | None, _each(values.choice("kind", dict.fromkeys(KINDS, ())))] = None
-    backend: Annotated[Axis | None, PlainValidator(_backends)] = None
+    kind: Annotated[AxisValues | None, _each(values.choice("kind", dict.fromkeys(KINDS, ())))] = (
+        None
+    )
+    backend: Annotated[AxisValues | None, PlainValidator(_backends)] = None
     dtype: Dtypes = None
     b_dtype: Dtypes = None
-    out_dtype: Annotated[Axis | None, _each(values.out_dtype)] = None
-    compute: Annotated[Axis | None, _each(values.compute)] = None
-    transpose: Annotated[Axis | None, _each(values.transpose)] = None
-    layout: Annotated[Axis | None, _each(values.layout)] = None
-    shape: Annotated[Axis | None, PlainValidator(shape_axis)] = None
+    out_dtype: Annotated[AxisValues | None, _each(values.out_dtype)] = None
+    compute: Annotated[AxisValues | None, _each(values.compute)] = None
+    transpose: Annotated[AxisValues | None, _each(values.transpose)] = None
+    layout: Annotated[AxisValues | None, _each(values.layout)] = None
+    shape: Annotated[AxisValues | None, PlainValidator(shape_axis)] = None
     m: Sizes = None
     n: Sizes = None
     k: Sizes = None
@@ -85,44 +87,46 @@ class Axes(Table):
     offset_a: Distances = None
     offset_b: Distances = None
     offset_c: Distances = None
-    workspace: Annotated[Axis | None, _each(values.workspace)] = None
-    init: Annotated[Axis | None, _each(values.init)] = None
+    workspace: Annotated[AxisValues | None, _each(values.workspace)] = None
+    init: Annotated[AxisValues | None, _each(values.init)] = None
     batch: Sizes = None
-    batch_mode: Annotated[Axis | None, _each(values.batch_mode)] = None
+    batch_mode: Annotated[AxisValues | None, _each(values.batch_mode)] = None
     stride_a: Strides = None
     stride_b: Strides = None
     stride_c: Strides = None
     gap: Distances = None
-    pointer_mode: Annotated[Axis | None, _each(values.pointer_mode)] = None
+    pointer_mode: Annotated[AxisValues | None, _each(values.pointer_mode)] = None
     scale_a: Scales = None
     scale_b: Scales = None
     scale_d: Scales = None
-    epilogue: Annotated[Axis | None, _each(values.epilogue)] = None
-    algo: Annotated[Axis | None, _each(values.algo)] = None
-    einsum: Annotated[Axis | None, _each(contractions.einsum)] = None
-    d: Annotated[Axis | None, PlainValidator(d_axis)] = None
-    probe: Annotated[Axis | None, _each(values.choice("probe", dict.fromkeys(PROBES, ())))] = None
+    epilogue: Annotated[AxisValues | None, _each(values.epilogue)] = None
+    algo: Annotated[AxisValues | None, _each(values.algo)] = None
+    einsum: Annotated[AxisValues | None, _each(contraction_values.einsum)] = None
+    d: Annotated[AxisValues | None, PlainValidator(d_axis)] = None
+    probe: Annotated[
+        AxisValues | None, _each(values.choice("probe", dict.fromkeys(PROBES, ())))
+    ] = None
 
-    def written(self) -> dict[str, Axis]:
-        return {key: axis for key, axis in self if isinstance(axis, Axis)}
+    def written(self) -> dict[str, AxisValues]:
+        return {key: axis for key, axis in self if isinstance(axis, AxisValues)}
 
 
-def _not_empty(rule: Axes) -> Axes:
+def _not_empty(rule: AxesTable) -> AxesTable:
     if not rule.written():
         raise ValueError("a rule with no keys would exclude everything")
     return rule
 
 
-class Suite(Axes):
+class Suite(AxesTable):
     name: Name
     enabled: bool = True
     reason: Line | None = None
     needs_gpu: bool = False
     every_gpu: bool = False
     device_faults: bool = False
-    passes: Annotated[Axis | None, _each(pass_name)] = None
+    passes: Annotated[AxisValues | None, _each(pass_name)] = None
     param_mask: Annotated[int | None, PlainValidator(values.mask)] = None
-    exclude: OneOrMore[Annotated[Axes, AfterValidator(_not_empty)]] = []
+    exclude: OneOrMore[Annotated[AxesTable, AfterValidator(_not_empty)]] = []
     threshold: Annotated[float | None, PlainValidator(values.threshold)] = None
     weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
@@ -134,12 +138,12 @@ class Suite(Axes):
     def weighted(self) -> bool:
         return "weight" in self.model_fields_set
 
-    def axes(self) -> dict[str, Axis]:
+    def axes(self) -> dict[str, AxisValues]:
         """Those that are written, and the kind's own defaults."""
         written = self.written()
         defaults = _DEFAULTS_OF_KIND.get(self.only_kind, {})
         kept = (key for key in defaults if key != "shape" or written.keys().isdisjoint("mnk"))
-        return {key: Axis((defaults[key],)) for key in kept} | written
+        return {key: AxisValues((defaults[key],)) for key in kept} | written
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

@@ -10,7 +10,7 @@ from farm.model.case import Case
 from farm.model.run.hunt import HuntFinding
 from farm.model.text import counted
 from farm.spec.job import Job
-from farm.spec.writing import WrittenSuite, job_text, variant_table
+from farm.spec.writing.job_text import WrittenSuite, job_text, variant_table
 
 __all__ = ["findings_job"]
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from farm.model.case import Case
-from farm.spec.single import axes_of, case_of
+from farm.spec.planning.single_case import axes_of, case_of
 
 __all__ = ["shrink"]
 

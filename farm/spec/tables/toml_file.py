@@ -21,7 +21,7 @@ from farm.model.errors import UserError
 from farm.model.text import is_one_line, quoted, unknown
 from farm.spec import values
 
-__all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "Table", "read_tables"]
+__all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "TomlTable", "read_tables"]
 
 # About half a million shapes written out. Parsing more would take many seconds.
 LARGEST_FILE = 16 << 20
@@ -60,7 +60,7 @@ class _UnknownKey(ValueError):
         self.key = key
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
     @model_validator(mode="before")
@@ -72,7 +72,7 @@ class Table(BaseModel):
         return table
 
 
-_File = TypeVar("_File", bound=Table)
+_File = TypeVar("_File", bound=TomlTable)
 
 
 def read_tables(
@@ -95,13 +95,13 @@ def read_tables(
         raise UserError(": ".join([str(path), *_place(first["loc"], tables), words])) from None
 
 
-def _home_of(key: str, kind: type[Table]) -> str | None:
+def _home_of(key: str, kind: type[TomlTable]) -> str | None:
     """Where a file of this kind has the key, if that is at its top or in one plain table."""
     tables = {name: field.default for name, field in kind.model_fields.items()}
     homes = [
         f"under [{name}]"
         for name, table in tables.items()
-        if isinstance(table, Table) and key in type(table).model_fields
+        if isinstance(table, TomlTable) and key in type(table).model_fields
     ]
     if key in tables:
         homes.append("at the top of the file, before any table")

@@ -1,0 +1,1 @@
+"""Generates random cases for `farm hunt`, and shrinks those that fail."""

@@ -1,0 +1,1 @@
+"""Expands a job's suites into a list of cases."""

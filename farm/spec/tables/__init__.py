@@ -1,0 +1,1 @@
+"""The tables of job and policy files, and their validation."""

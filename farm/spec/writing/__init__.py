@@ -1,0 +1,1 @@
+"""Writes job files."""
