@@ -32,9 +32,9 @@ def load(name: str, stream: int, libraries: Sequence[CDLL]) -> Backend:
 
 def load_own(name: str, shipped: Path, kind: DeviceKind, stream: int) -> Backend:
     """A user's function, from the folder that holds the job's shipped files."""
-    from farm.backends._own import Own
+    from farm.backends._own_kernel import OwnKernel
 
-    return Own(name, shipped, kind, stream)
+    return OwnKernel(name, shipped, kind, stream)
 
 
 def _module(name: str) -> ModuleType:

@@ -15,7 +15,7 @@ from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Operands
 from farm.model.run.result import Algorithm
 
-__all__ = ["Problem", "api", "call", "describe"]
+__all__ = ["Descriptors", "api", "call", "describe"]
 
 _EPILOGUES = {
     **{"none": "DEFAULT", "bias": "BIAS", "relu": "RELU", "gelu": "GELU"},
@@ -42,7 +42,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         raise nvidia.error_for("cuBLASLt", status, function.__name__) from None
 
 
-class Problem:
+class Descriptors:
     """The descriptors of one call. Two are equal if the same algorithms serve them."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Problem:
         _set("matmul_desc", api.MatmulDescAttribute, self.operation, attributes)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Problem) and self._key == other._key
+        return isinstance(other, Descriptors) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -11,14 +11,14 @@ from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Operands
 
 if TYPE_CHECKING:
-    from farm.backends._lowering import Lowering
+    from farm.backends._contraction import Lowering
 
 __all__ = [
     "COMPUTE_TYPES",
     "DATA_TYPES",
     "OPERATIONS",
-    "Held",
-    "Side",
+    "Factor",
+    "HostArguments",
     "check_libraries",
     "column_major",
     "error_for",
@@ -41,7 +41,7 @@ _ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FA
 _SCALAR_BYTES = 16
 
 
-class Side(NamedTuple):
+class Factor(NamedTuple):
     """One of the two factors."""
 
     name: str
@@ -50,7 +50,7 @@ class Side(NamedTuple):
     ld: int
 
 
-class Held:
+class HostArguments:
     """Small arguments that a call passes by address. It must outlive the call."""
 
     def __init__(self) -> None:
@@ -83,10 +83,10 @@ class Held:
         return self.on_device(member_pointers(matrix, max(case.batch, 1)).tobytes())
 
 
-def column_major(case: Case, operands: Operands) -> tuple[int, int, Side, Side]:
+def column_major(case: Case, operands: Operands) -> tuple[int, int, Factor, Factor]:
     """m, n and the factors, in order. A row-major C is the column-major op(B)' op(A)'."""
-    a = Side("a", operands.a, OPERATIONS[case.transpose[0]], case.lda)
-    b = Side("b", operands.b, OPERATIONS[case.transpose[1]], case.ldb)
+    a = Factor("a", operands.a, OPERATIONS[case.transpose[0]], case.lda)
+    b = Factor("b", operands.b, OPERATIONS[case.transpose[1]], case.ldb)
     return (case.n, case.m, b, a) if case.layout == "row" else (case.m, case.n, a, b)
 
 
@@ -94,7 +94,7 @@ def lowered(case: Case, operands: Operands) -> "Lowering":
     """A contraction as a GEMM, with its copies on the GPU."""
     import cupy
 
-    from farm.backends._lowering import Lowering
+    from farm.backends._contraction import Lowering
 
     return Lowering(cupy, case, operands)
 

@@ -127,7 +127,7 @@ class Blas(Backend):
     def _bind_wide(self, case: Case, operands: Operands) -> Call:
         import numpy as np
 
-        from farm.backends._lowering import Lowering
+        from farm.backends._contraction import Lowering
 
         if case.kind == "contraction":
             return Lowering(np, case, operands).bind(self._bind_gemm)

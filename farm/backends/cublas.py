@@ -75,7 +75,7 @@ class Cublas(Backend):
         self._call(self._api.set_workspace, self._handle, operands.workspace, case.workspace)
         self._call(self._api.set_pointer_mode, self._handle, _POINTER_MODES[case.pointer_mode])
 
-        held = nvidia.Held()
+        held = nvidia.HostArguments()
         m, n, left, right = nvidia.column_major(case, operands)
         given = dict(zip(("alpha", "beta"), held.scalars(case), strict=True))
         given |= {name: held.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)}

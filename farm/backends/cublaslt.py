@@ -17,7 +17,7 @@ from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
 
 if TYPE_CHECKING:
-    from farm.backends._cublaslt import Problem
+    from farm.backends._cublaslt import Descriptors
 
 __all__ = ["DEVICE", "CublasLt", "load"]
 
@@ -54,14 +54,16 @@ class CublasLt(Backend):
         if case.kind == "contraction":
             lowering = nvidia.lowered(case, operands)
             case, operands = lowering.case, lowering.operands
-        return len(self._problem(case, operands, nvidia.Held()).candidates(_MOST_CANDIDATES))
+        return len(
+            self._problem(case, operands, nvidia.HostArguments()).candidates(_MOST_CANDIDATES)
+        )
 
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._cublaslt import api, call
 
         if case.kind == "contraction":
             return nvidia.lowered(case, operands).bind(self.bind)
-        held = nvidia.Held()
+        held = nvidia.HostArguments()
         problem = self._problem(case, operands, held)
         algo, described = _chosen(problem)
         _, _, left, right = nvidia.column_major(case, operands)
@@ -79,8 +81,8 @@ class CublasLt(Backend):
 
         return Call(launch, "cublasLtMatmul", algorithm=described)
 
-    def _problem(self, case: Case, operands: Operands, held: nvidia.Held) -> "Problem":
-        from farm.backends._cublaslt import Problem
+    def _problem(self, case: Case, operands: Operands, held: nvidia.HostArguments) -> "Descriptors":
+        from farm.backends._cublaslt import Descriptors
 
         if case.out_dtype in FP8 and case.pointer_mode == "device":
             raise Unsupported(
@@ -89,12 +91,12 @@ class CublasLt(Backend):
         scales = {"a": case.scale_a, "b": case.scale_b, "d": case.scale_d}
         names = ("abd" if case.out_dtype in FP8 else "ab") if case.dtype in FP8 else ""
         pointers = {name: held.on_device(struct.pack("f", scales[name])) for name in names}
-        return Problem(self._handle, case, operands, pointers)
+        return Descriptors(self._handle, case, operands, pointers)
 
 
 # The calls of one graph, and its later set-ups, are equal problems.
 @lru_cache(256)
-def _chosen(problem: "Problem") -> tuple[bytes, Algorithm]:
+def _chosen(problem: "Descriptors") -> tuple[bytes, Algorithm]:
     from farm.backends._cublaslt import describe
 
     case = problem.case

@@ -60,7 +60,7 @@ class Cupy(Backend):
 
     def _einsum(self, case: Case, operands: Operands) -> Callable[[], None]:
         from farm.backends._arrays import tensor_of
-        from farm.backends._lowering import store_result
+        from farm.backends._contraction import store_result
 
         problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
         modes = *problem.tensors, *problem.tensors[2:] * len(operations)

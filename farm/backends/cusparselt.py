@@ -89,7 +89,7 @@ class CusparseLt(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         import cupy
 
-        api, plan, held = self._api, self._plan(case), nvidia.Held()
+        api, plan, held = self._api, self._plan(case), nvidia.HostArguments()
         planned = self._handle, plan.handle
         if (needed := self._call(api.matmul_get_workspace, *planned)) > case.workspace:
             raise Unsupported(f"cuSPARSELt needs a workspace of {needed:,} bytes")

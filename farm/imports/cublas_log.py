@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from farm.imports.call import Axes, Call, call_of
-from farm.imports.names import compute_named, number_in, type_named
+from farm.imports.logged_call import Axes, LoggedCall, call_of
+from farm.imports.vendor_names import compute_named, number_in, type_named
 from farm.model.formats import FORMATS, USUAL_COMPUTE
 from farm.model.text import quoted
 
@@ -29,7 +29,7 @@ class CublasLog:
         self._arguments: dict[str, str] = {}
         self._handles: dict[str, dict[str, str]] = {}
 
-    def read(self, line: str) -> Iterator[Call]:
+    def read(self, line: str) -> Iterator[LoggedCall]:
         if "I! " in line:
             yield from self.end()
             name = found[1] if (found := _FUNCTION.search(line)) else ""
@@ -41,7 +41,7 @@ class CublasLog:
             self._arguments["mathmode"] = mode[1]
             yield from self.end()
 
-    def end(self) -> Iterator[Call]:
+    def end(self) -> Iterator[LoggedCall]:
         """Of the record that is open, if one is."""
         name, arguments, self._function, self._arguments = self._function, self._arguments, None, {}
         handle = arguments.pop("handle", "")
@@ -66,7 +66,7 @@ class CublasLog:
 
 
 @lru_cache(1 << 12)
-def _call(function: str, arguments: tuple[tuple[str, str], ...]) -> Call:
+def _call(function: str, arguments: tuple[tuple[str, str], ...]) -> LoggedCall:
     return call_of(CUBLAS_LOGGER, partial(_axes, function, dict(arguments)))
 
 

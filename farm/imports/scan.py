@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import TextIO
 
-from farm.imports.bench_lines import HIPBLASLT_BENCH, read_bench_line
-from farm.imports.call import Call
+from farm.imports.amd_bench import HIPBLASLT_BENCH, read_bench_line
+from farm.imports.csv_table import CsvTable
 from farm.imports.cublas_log import CUBLAS_LOGGER, CublasLog
-from farm.imports.lt_log import CUBLAS_WITHIN, HIPBLASLT, LtLog
-from farm.imports.table import Table
+from farm.imports.cublaslt_log import CUBLAS_WITHIN, HIPBLASLT, LtLog
+from farm.imports.logged_call import LoggedCall
 from farm.imports.tunableop import read_tunableop
 from farm.imports.workload import MOST_CASES
 from farm.model.errors import UserError
@@ -31,11 +31,11 @@ class Scan:
     """Iterating gives each call once. For one with a flaw, `line` is where its record ends."""
 
     def __init__(self, name: str, file: TextIO, dtype: str | None) -> None:
-        self.name, self.line, self.table = name, 0, Table(dtype)
+        self.name, self.line, self.table = name, 0, CsvTable(dtype)
         self._lines = self._whole_lines(file)
 
-    def __iter__(self) -> Iterator[Call]:
-        held: Counter[Call] = Counter()
+    def __iter__(self) -> Iterator[LoggedCall]:
+        held: Counter[LoggedCall] = Counter()
         echoes: Counter[object] = Counter()
         for call in self._calls():
             if call.case and call.source in _ECHOES and len(held) <= MOST_CASES:
@@ -49,7 +49,7 @@ class Scan:
             echoes[key] -= echoed
             yield from repeat(call, count - echoed)
 
-    def _calls(self) -> Iterator[Call]:
+    def _calls(self) -> Iterator[LoggedCall]:
         lt, logger = LtLog(), CublasLog()
         try:
             for line in self._lines:
@@ -82,6 +82,6 @@ class Scan:
             yield begun
 
 
-def _gist(call: Call) -> object:
+def _gist(call: LoggedCall) -> object:
     case = call.case
     return case and (case.dtype, case.transpose, case.m, case.n, case.k, case.batch)

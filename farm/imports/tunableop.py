@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache, partial
 
-from farm.imports.call import Axes, Call, call_of
-from farm.imports.names import number_in, type_named
+from farm.imports.logged_call import Axes, LoggedCall, call_of
+from farm.imports.vendor_names import number_in, type_named
 from farm.model.text import quoted
 
 __all__ = ["read_tunableop"]
@@ -19,13 +19,13 @@ _TYPE = re.compile(r"Float[48]_[^_]+(?:_x2)?|[^_]+")
 _OPERATIONS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
 
 
-def read_tunableop(line: str) -> Call | None:
+def read_tunableop(line: str) -> LoggedCall | None:
     row = _ROW.search(line) if "TunableOp_" in line else None
     return _call(*row.groups()) if row else None
 
 
 @lru_cache(1 << 12)
-def _call(operation: str, types: str, parameters: str) -> Call:
+def _call(operation: str, types: str, parameters: str) -> LoggedCall:
     return call_of("TunableOp row", partial(_axes, operation, types, parameters))
 
 

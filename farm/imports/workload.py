@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
-from farm.imports.call import USUAL_BACKEND, Call
+from farm.imports.logged_call import USUAL_BACKEND, LoggedCall
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.text import counted, listed, on_one_line, quoted
@@ -33,7 +33,7 @@ class Workload:
     unread_columns: dict[str, None] = field(default_factory=dict)
     idle_files: list[str] = field(default_factory=list)
 
-    def add(self, call: Call, file: str, line: int) -> None:
+    def add(self, call: LoggedCall, file: str, line: int) -> None:
         self.records[call.source] += 1
         if call.case is None:
             has_room = call.flaw in self.left_out or len(self.left_out) < _MOST_REASONS

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.backends._arrays import array_of, tensor_of
-from farm.backends._lowering import Lowering
+from farm.backends._contraction import Lowering
 from farm.devices.eager import EagerGraph
 from farm.measure.oracle.operands import real_contents
 from farm.model.backend import Backend, Call

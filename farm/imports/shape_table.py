@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from farm.imports.call import Axes
-from farm.imports.names import compute_named, number_in, type_named
+from farm.imports.logged_call import Axes
+from farm.imports.vendor_names import compute_named, number_in, type_named
 from farm.model.text import quoted
 from farm.spec import values
 

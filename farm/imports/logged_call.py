@@ -9,7 +9,7 @@ from farm.model.memory.matrices import matrices_of
 from farm.spec import values
 from farm.spec.planning.single_case import case_of
 
-__all__ = ["USUAL_BACKEND", "Axes", "Call", "call_of", "check_output"]
+__all__ = ["USUAL_BACKEND", "Axes", "LoggedCall", "call_of", "check_output"]
 
 USUAL_BACKEND = "cublas"
 
@@ -27,7 +27,7 @@ _CHECKS: Mapping[str, Callable[[Any], object]] = {
 }
 
 
-class Call(NamedTuple):
+class LoggedCall(NamedTuple):
     source: str
     """The kind of log."""
     case: Case | None
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     times: float = 1
 
 
-def call_of(source: str, describe: Callable[[list[str]], Axes]) -> Call:
+def call_of(source: str, describe: Callable[[list[str]], Axes]) -> LoggedCall:
     """`describe` gives the axes, and adds to its argument what it has assumed.
 
     It raises ValueError for what no case can say, and KeyError for what the record lacks.
@@ -48,11 +48,11 @@ def call_of(source: str, describe: Callable[[list[str]], Axes]) -> Call:
     try:
         axes = {axis: value for axis, value in describe(assumed).items() if value is not None}
         times = _checked("count", axes.pop("count", 1), values.weight)
-        return Call(source, _case(axes), assumed=tuple(assumed), times=times)
+        return LoggedCall(source, _case(axes), assumed=tuple(assumed), times=times)
     except KeyError as lacking:
-        return Call(source, None, f"the record is cut short, or has no {lacking.args[0]}")
+        return LoggedCall(source, None, f"the record is cut short, or has no {lacking.args[0]}")
     except ValueError as flaw:
-        return Call(source, None, str(flaw))
+        return LoggedCall(source, None, str(flaw))
 
 
 def check_output(beta: object, c: object, d: object, assumed: list[str]) -> None:

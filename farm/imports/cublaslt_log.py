@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from farm.imports.call import USUAL_BACKEND, Axes, Call, call_of, check_output
-from farm.imports.names import compute_named, number_in, type_named
+from farm.imports.logged_call import USUAL_BACKEND, Axes, LoggedCall, call_of, check_output
+from farm.imports.vendor_names import compute_named, number_in, type_named
 from farm.model.formats import FP8
 from farm.model.text import quoted
 from farm.spec import values
@@ -32,7 +32,7 @@ _READ_ATTRIBUTES = {
 _UNSET = {"0", "0x0", "0X0", "SCALAR_32F"}
 
 
-class _Layout(NamedTuple):
+class _LoggedLayout(NamedTuple):
     dtype: str
     rows: int
     cols: int
@@ -47,7 +47,7 @@ class LtLog:
     def __init__(self) -> None:
         self._cublas_workspace: int | None = None
 
-    def read(self, line: str) -> Iterator[Call]:
+    def read(self, line: str) -> Iterator[LoggedCall]:
         if found := _TRACE.split(line)[1:]:
             # Processes that share a file may write into each other's lines.
             for types, of_amd, text in zip(found[::3], found[1::3], found[2::3], strict=True):
@@ -58,7 +58,7 @@ class LtLog:
 
 
 @lru_cache(1 << 12)
-def _call(source: str, text: str, cublas_workspace: int | None) -> Call:
+def _call(source: str, text: str, cublas_workspace: int | None) -> LoggedCall:
     return call_of(source, partial(_axes, source, _fields(text), cublas_workspace))
 
 
@@ -91,7 +91,7 @@ def _axes(source: str, call: dict[str, str], cublas_limit: int | None, assumed: 
     return axes | {"backend": "cublaslt", "workspace": number_in(call["workspacesizeinbytes"])}
 
 
-def _layout(fields: Mapping[str, str]) -> _Layout:
+def _layout(fields: Mapping[str, str]) -> _LoggedLayout:
     order = fields.get("order", "col")
     if order not in _ORDERS:
         raise ValueError(f"no case has the order {quoted(order)}")
@@ -102,10 +102,12 @@ def _layout(fields: Mapping[str, str]) -> _Layout:
     mode = values.batch_mode(fields.get("batchmode", "strided").removeprefix("BATCH_MODE_"))
     rows, cols, ld = (int(fields[key]) for key in ("rows", "cols", "ld"))
     dtype = type_named(fields["type"])
-    return _Layout(dtype, rows, cols, ld, _ORDERS[order], batch, stride * (batch > 1), mode)
+    return _LoggedLayout(dtype, rows, cols, ld, _ORDERS[order], batch, stride * (batch > 1), mode)
 
 
-def _geometry(a: _Layout, b: _Layout, d: _Layout, operation: Mapping[str, str]) -> Axes:
+def _geometry(
+    a: _LoggedLayout, b: _LoggedLayout, d: _LoggedLayout, operation: Mapping[str, str]
+) -> Axes:
     """A matrix in another order than D's is the transpose of one in that order."""
     sizes, transpose = [], ""
     for matrix, key in ((a, "transa"), (b, "transb")):

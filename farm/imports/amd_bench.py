@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache, partial
 
-from farm.imports.call import Axes, Call, call_of, check_output
-from farm.imports.names import compute_named, number_in, type_named
+from farm.imports.logged_call import Axes, LoggedCall, call_of, check_output
+from farm.imports.vendor_names import compute_named, number_in, type_named
 from farm.model.formats import FP8
 from farm.model.text import quoted
 
@@ -34,7 +34,7 @@ _FOREIGN = (
 _SCALAR_SCALES = {"0", "1", "s", "true"}
 
 
-def read_bench_line(line: str) -> list[Call]:
+def read_bench_line(line: str) -> list[LoggedCall]:
     if "-bench" not in line or line.lstrip().startswith("#"):
         return []
     calls = []
@@ -46,12 +46,12 @@ def read_bench_line(line: str) -> list[Call]:
 
 
 @lru_cache(1 << 12)
-def _call(program: str, words: str) -> Call | None:
+def _call(program: str, words: str) -> LoggedCall | None:
     pairs = _OPTION.findall(words)
     given = {_LONG_NAMES.get(key, key): value.strip("\"'") or "true" for key, value in pairs}
     source = f"{program}-bench line"
     if given.keys() & {"yaml", "data"}:
-        return Call(source, None, "the command takes its calls from another file")
+        return LoggedCall(source, None, "the command takes its calls from another file")
     if program == "rocblas" and "gemm" in given.get("function", ""):
         return call_of(source, partial(_of_rocblas, given))
     if program == "hipblaslt" and given.keys() & {"m", "n", "k"}:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from farm.backends._arrays import array_at, array_of
-from farm.backends._folders import enter
 from farm.backends._instances import instance_index
+from farm.backends._kernel_imports import enter
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
@@ -22,7 +22,7 @@ from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
 from farm.model.text import on_one_line, unknown
 
-__all__ = ["Own"]
+__all__ = ["OwnKernel"]
 
 # The arrays tell these.
 _VISIBLE_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo"}
@@ -35,7 +35,7 @@ _CASE_FIELDS = (
 _PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "instance")
 
 
-class Own(Backend):
+class OwnKernel(Backend):
     def __init__(self, name: str, shipped: Path, kind: DeviceKind, stream: int) -> None:
         self._name, self._shipped, self._stream = name, shipped, stream
         self._xp = importlib.import_module("cupy" if kind == "gpu" else "numpy")

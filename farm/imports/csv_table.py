@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
 
-from farm.imports.call import Call, call_of
+from farm.imports.csv_header import Header, cells_of, header_in
 from farm.imports.cutlass import cutlass_axes
-from farm.imports.header import Header, cells_of, header_in
-from farm.imports.shapes import calls_in, shape_axes
+from farm.imports.logged_call import LoggedCall, call_of
+from farm.imports.shape_table import calls_in, shape_axes
 
-__all__ = ["Table"]
+__all__ = ["CsvTable"]
 
 _COMMENT = re.compile(r"#(?!\d+[,;\t|] *\d+\W+\d+\W+\d)")
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?\W*")
@@ -22,7 +22,7 @@ _SHAPE = re.compile(r"\d\D{1,5}\d")
 _MOST_UNREAD = 50
 
 
-class Table:
+class CsvTable:
     """Raises csv.Error for a table that cannot be read."""
 
     def __init__(self, dtype: str | None) -> None:
@@ -31,7 +31,7 @@ class Table:
         self.unread: dict[str, None] = {}
         """The headings of plain tables that name no axis."""
 
-    def read(self, line: str, following: Iterator[str]) -> Call | None:
+    def read(self, line: str, following: Iterator[str]) -> LoggedCall | None:
         """A quoted cell may go on in the `following` lines."""
         separator, keys, _ = self._header
         cells = []
@@ -51,7 +51,7 @@ class Table:
             self._is_foreign = True
         return None
 
-    def _call(self, cells: list[str], row: Mapping[str, str]) -> Call | None:
+    def _call(self, cells: list[str], row: Mapping[str, str]) -> LoggedCall | None:
         header, first = self._header, next(filter(None, cells))
         if _TOTAL.fullmatch(first):
             return None
@@ -64,7 +64,7 @@ class Table:
             "it has fewer cells than the header": header.separator == " " and len(cells) < width,
         }
         if flaw := next((flaw for flaw, holds in flaws.items() if holds), None):
-            return Call(source, None, flaw)
+            return LoggedCall(source, None, flaw)
         if header.is_cutlass:
             return call_of(source, partial(cutlass_axes, row))
         mark = "," if header.separator == ";" else "."
