@@ -5,7 +5,7 @@ from pathlib import Path
 from farm.cli.submit import attend
 
 
-def command(order: Path, sender: str) -> None:
-    from farm.workflows.detach import read_order
+def command(options: Path, sender: str) -> None:
+    from farm.workflows._run.detach import read_options
 
-    attend(read_order(order, sender))
+    attend(read_options(options, sender))

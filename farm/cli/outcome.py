@@ -6,7 +6,7 @@ from farm.cli.options import replay_command
 from farm.cli.report import comparison_blocks
 from farm.model.document import Block, Lines, Table
 from farm.model.run.attempt import RECURRENCE_WORDS
-from farm.workflows.run import Run
+from farm.workflows._run.outcome import Run
 
 __all__ = ["run_blocks"]
 

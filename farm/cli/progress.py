@@ -21,8 +21,8 @@ from farm.model.run.plan import Plan
 from farm.model.run.result import Result, Status
 from farm.model.run.settings import Environment
 from farm.model.text import counted
-from farm.workflows.detach import BEGUN
-from farm.workflows.observer import Observer
+from farm.workflows._run.detach import BEGUN
+from farm.workflows._run.observer import Observer
 
 __all__ = ["Reporter", "progress"]
 

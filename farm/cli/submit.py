@@ -22,7 +22,7 @@ from farm.cli.options import (
 from farm.model.errors import Incomplete
 
 if TYPE_CHECKING:
-    from farm.workflows.order import Order
+    from farm.workflows._run.options import SubmitOptions
 
 EXAMPLE = "farm submit nightly.toml --label ticket=rollout-42"
 
@@ -64,9 +64,9 @@ def command(
 
     Exit codes: 0 all good, 1 a failure or regression, 2 bad input, 3 incomplete.
     """
-    from farm.workflows.order import Order
+    from farm.workflows._run.options import SubmitOptions
 
-    order = Order(
+    options = SubmitOptions(
         job_path,
         store=store,
         address=address,
@@ -83,47 +83,47 @@ def command(
         setups=setups,
     )
     if detach:
-        _hand_over(order)
+        _hand_over(options)
     else:
-        attend(order)
+        attend(options)
 
 
-def attend(order: "Order") -> None:
+def attend(options: "SubmitOptions") -> None:
     """Carry the order out in this process, and exit with its code."""
     from farm.cli.progress import progress
-    from farm.workflows.submit import carry_out
+    from farm.workflows.submit import run_job
 
     with progress() as observer:
         try:
-            run = carry_out(order, observer)
+            run = run_job(options, observer)
         except (KeyboardInterrupt, Incomplete) as stop:
-            advice = f"\n{_resuming(order, observer.run_id)}" if observer.run_id else ""
+            advice = f"\n{_resuming(options, observer.run_id)}" if observer.run_id else ""
             raise Incomplete(f"{str(stop) or 'interrupted'}{advice}") from None
     from farm.cli.outcome import run_blocks
 
     if run.stopped_by:
         print(f"The run stopped early: {run.stopped_by}", file=sys.stderr)
-        print(_resuming(order, run.run_id), file=sys.stderr)
-    print_document(run_blocks(run, order.store, order.address))
+        print(_resuming(options, run.run_id), file=sys.stderr)
+    print_document(run_blocks(run, options.store, options.address))
     raise typer.Exit(run.exit_code)
 
 
-def _resuming(order: "Order", run_id: str) -> str:
-    words = ["farm", "submit", str(order.job_path), "--resume", run_id]
+def _resuming(options: "SubmitOptions", run_id: str) -> str:
+    words = ["farm", "submit", str(options.job_path), "--resume", run_id]
     places = {
-        "--store": order.store,
-        "--address": order.address,
-        "--cpu-workers": order.cpu_workers,
+        "--store": options.store,
+        "--address": options.address,
+        "--cpu-workers": options.cpu_workers,
     }
     words += (word for option, value in places.items() if value for word in (option, str(value)))
     return f"To finish it: {shlex.join(words)}"
 
 
-def _hand_over(order: "Order") -> None:
-    from farm.workflows.detach import detach
+def _hand_over(options: "SubmitOptions") -> None:
+    from farm.workflows._run.detach import detach
 
     try:
-        detached = detach(order)
+        detached = detach(options)
     except KeyboardInterrupt:
         raise Incomplete("interrupted; `ray job list` shows whether the run was sent") from None
     print(detached.run_id)

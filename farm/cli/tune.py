@@ -45,7 +45,7 @@ def command(
     Exit codes: 0 all good, 1 an instance failed, 2 bad input, 3 incomplete.
     """
     from farm.cli.progress import progress
-    from farm.workflows.outputs import check_folder, writing_to
+    from farm.workflows._output_files import check_folder, writing_to
     from farm.workflows.tune import tune
 
     check_folder(out)

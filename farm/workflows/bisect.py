@@ -21,11 +21,11 @@ from farm.spec.job import Job, read_job
 from farm.spec.tables.environments import check_paths, package_name
 from farm.spec.writing.bisect_job import two_versions
 from farm.worker.package_versions import releases_between
-from farm.workflows.conduct import kind_named
-from farm.workflows.observer import Observer
-from farm.workflows.order import Order, new_run_id
-from farm.workflows.run import Run
-from farm.workflows.submit import carry_out
+from farm.workflows._run.execute import kind_named
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions, new_run_id
+from farm.workflows._run.outcome import Run
+from farm.workflows.submit import run_job
 
 __all__ = ["Bisection", "Step", "bisect"]
 
@@ -121,12 +121,14 @@ def bisect(
     if not address:
         check_paths(job.path, job.environments[0])
     result = _lay_out(job, package, good, bad, versions, observer)
-    order = Order(job.path, str(store) if store else None, address, cpu_workers, time=time)
+    options = SubmitOptions(
+        job.path, str(store) if store else None, address, cpu_workers, time=time
+    )
     labels = {"bisect": result.bisection_id}
-    order = replace(order, labels=labels, keywords=keywords, command="bisect")
+    options = replace(options, labels=labels, keywords=keywords, command="bisect")
     observer.told(f"{result.package} has {len(result.versions):,} versions from end to end.")
-    with session(address, cpu_workers, kind_named(order, job)):
-        stepper = _Stepper(job, order, result, observer)
+    with session(address, cpu_workers, kind_named(options, job)):
+        stepper = _Stepper(job, options, result, observer)
         stepper.check_ends()
         try:
             search(result.outcomes, stepper.measure, everything)
@@ -165,8 +167,10 @@ def _version(text: str) -> Version:
 class _Stepper:
     """Runs a version beside the good one, and adds the step to the bisection."""
 
-    def __init__(self, job: Job, order: Order, result: Bisection, observer: Observer) -> None:
-        self._job, self._order, self._result, self._observer = job, order, result, observer
+    def __init__(
+        self, job: Job, options: SubmitOptions, result: Bisection, observer: Observer
+    ) -> None:
+        self._job, self._options, self._result, self._observer = job, options, result, observer
         self._suites: set[str] | None = None
 
     def check_ends(self) -> None:
@@ -182,7 +186,7 @@ class _Stepper:
             raise _objection(result, bad, run, ends)
         self._note(bad, run)
         self._suites = set(self._symptom.cases["suite"])
-        self._order = replace(self._order, time=self._symptom.needs_times)
+        self._options = replace(self._options, time=self._symptom.needs_times)
 
     def measure(self, place: int) -> BisectOutcome:
         version = self._result.versions[place]
@@ -203,7 +207,7 @@ class _Stepper:
     def _run(self, version: str) -> Run:
         name, good = self._result.package, self._result.good
         text = two_versions(self._job, Package(name, good), Package(name, version), self._suites)
-        run = carry_out(replace(self._order, job_text=text, run_id=new_run_id()), self._observer)
+        run = run_job(replace(self._options, job_text=text, run_id=new_run_id()), self._observer)
         if run.stopped_by == "interrupted" or not run.comparisons:
             raise Incomplete(run.stopped_by or run.summary.headline)
         return run

@@ -7,7 +7,7 @@ from farm.analysis.compare.across import check_axis
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.model.run.manifest import criteria_of, known_issues_of
 from farm.store.location import locate_store
-from farm.workflows.sides import Chooser, check_comparable
+from farm.workflows._load.sides import RunSelector, check_comparable
 
 __all__ = ["compare"]
 
@@ -27,9 +27,9 @@ def compare(
     """
     if across is not None:
         check_axis(across)
-    chooser = Chooser(locate_store(store))
-    new = chooser.candidate(candidate)
-    old = chooser.baseline(base, new, across=across is not None)
+    run_selector = RunSelector(locate_store(store))
+    new = run_selector.candidate(candidate)
+    old = run_selector.baseline(base, new, across=across is not None)
     check_comparable(old.stacks, new.stacks)
     criteria = criteria_of(new.runs)
     if threshold is not None:

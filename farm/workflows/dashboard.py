@@ -14,7 +14,7 @@ from farm.model.errors import UserError
 from farm.store.lease import as_it_stands
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs
-from farm.workflows.review import review_store
+from farm.workflows._load.review import review_store
 
 __all__ = ["EXAMPLE_STORE", "serve_dashboard", "write_dashboard"]
 

@@ -24,12 +24,12 @@ from farm.spec.tables.environments import check_paths
 from farm.spec.writing.hunt_job import findings_job
 from farm.store.files import check_writable
 from farm.store.location import locate_store
-from farm.workflows.conduct import kind_named
-from farm.workflows.observer import Observer
-from farm.workflows.order import Order
-from farm.workflows.outputs import check_folder, writing_to
-from farm.workflows.stalking import Pursuit, Quarry, Search
-from farm.workflows.submit import carry_out
+from farm.workflows._output_files import check_folder, writing_to
+from farm.workflows._run.execute import kind_named
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions
+from farm.workflows._tasks.hunt import SearchTask, ShrinkTask, ShrunkFailure
+from farm.workflows.submit import run_job
 
 __all__ = ["Hunt", "hunt"]
 
@@ -88,11 +88,13 @@ def hunt(
         raise UserError("a seed is from 0 to 2**63 - 1")
     text = None if job_path else ""
     job = read_job(Path(job_path or "hunt.toml"), backends.catalogue(), text, needs_suites=False)
-    order = Order(Path(), str(store) if store else None, address, cpu_workers, command="hunt")
-    path = Path(out or f"hunt-{order.run_id}.toml")
-    _check_places(job, order, path)
+    options = SubmitOptions(
+        Path(), str(store) if store else None, address, cpu_workers, command="hunt"
+    )
+    path = Path(out or f"hunt-{options.run_id}.toml")
+    _check_places(job, options, path)
     observer.loading(job.environments)
-    with session(address, cpu_workers, kind_named(order, job)) as capacity:
+    with session(address, cpu_workers, kind_named(options, job)) as capacity:
         kind, names = _ground(job, capacity.kind)
         settings = replace(job.settings, seed=result.seed)
         rules, bundle = replace(job.fleet, screened=frozenset()), job.bundle_of(names)
@@ -100,14 +102,14 @@ def hunt(
             replace(capacity, kind=kind), job.environments, settings, names, rules, bundle
         ) as runner:
             observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
-            search = Search(str(result.seed), kind, job.pinned, seconds, cases)
+            search = SearchTask(str(result.seed), kind, job.pinned, seconds, cases)
             interrupted = _stalk(runner, search, FailureGroups(job.known_issues), result, observer)
         if result.findings:
             with writing_to(path.parent), path.open("x", encoding="utf-8") as file:
                 file.write(findings_job(job, path, result.seed, result.findings))
             result.suite = path
         if result.findings and not interrupted:
-            _store(replace(order, job_path=path, time=False), result, observer)
+            _store(replace(options, job_path=path, time=False), result, observer)
     return result
 
 
@@ -119,12 +121,12 @@ def _seconds(minutes: float | None, cases: int | None) -> float:
     return 60 * (minutes or (math.inf if cases else 1))
 
 
-def _check_places(job: Job, order: Order, out: Path) -> None:
+def _check_places(job: Job, options: SubmitOptions, out: Path) -> None:
     check_folder(out.parent)
     if out.exists():
         raise UserError(f"{out} exists; name another file for the findings")
-    check_writable(locate_store(order.store))
-    for environment in () if order.address else job.environments:
+    check_writable(locate_store(options.store))
+    for environment in () if options.address else job.environments:
         check_paths(job.path, environment)
 
 
@@ -142,10 +144,14 @@ def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
 
 
 def _stalk(
-    runner: TaskRunner, search: Search, sightings: FailureGroups, result: Hunt, observer: Observer
+    runner: TaskRunner,
+    search: SearchTask,
+    sightings: FailureGroups,
+    result: Hunt,
+    observer: Observer,
 ) -> bool:
     """Whether it was cut short. What has been seen is kept then, unconfirmed."""
-    caught: dict[FailureGroup, Quarry] = {}
+    caught: dict[FailureGroup, ShrunkFailure] = {}
     try:
         _search(runner, search, sightings, result, observer)
         result.gaps += (f"{each} was not hunted" for each in runner.shortfall)
@@ -169,12 +175,16 @@ def _stalk(
 
 
 def _search(
-    runner: TaskRunner, search: Search, sightings: FailureGroups, result: Hunt, observer: Observer
+    runner: TaskRunner,
+    search: SearchTask,
+    sightings: FailureGroups,
+    result: Hunt,
+    observer: Observer,
 ) -> None:
     streams: Counter[Target] = Counter()
     began = told = math.inf
 
-    def task_for(card: Target) -> Search | None:
+    def task_for(card: Target) -> SearchTask | None:
         """The cards of a SKU draw different cases, and every SKU draws the same."""
         nonlocal began
         began = min(began, now := time.monotonic())
@@ -196,12 +206,12 @@ def _search(
 def _pursue(
     runner: TaskRunner,
     groups: Sequence[FailureGroup],
-    caught: dict[FailureGroup, Quarry],
+    caught: dict[FailureGroup, ShrunkFailure],
     observer: Observer,
 ) -> None:
-    def task_for(card: Target) -> Pursuit | None:
+    def task_for(card: Target) -> ShrinkTask | None:
         own = {place: group.smallest for place, group in enumerate(groups) if group.card == card}
-        return Pursuit(own) if own else None
+        return ShrinkTask(own) if own else None
 
     if groups:
         observer.told(f"Confirming and shrinking {counted(len(groups), 'kind')} of failure.")
@@ -209,10 +219,10 @@ def _pursue(
             caught[groups[place]] = quarry
 
 
-def _store(order: Order, result: Hunt, observer: Observer) -> None:
+def _store(options: SubmitOptions, result: Hunt, observer: Observer) -> None:
     """Run the job that was written, so that its cases can be replayed."""
     try:
-        run = carry_out(order, observer)
+        run = run_job(options, observer)
     except (KeyboardInterrupt, Incomplete) as stop:
         result.gaps.append(f"the findings were not stored: {str(stop) or 'interrupted'}")
         return

@@ -12,7 +12,7 @@ from farm.model.text import listed
 from farm.spec import values
 from farm.spec.tables.toml_file import LARGEST_FILE
 from farm.spec.writing.job_text import job_text
-from farm.workflows.outputs import check_folder, writing_to
+from farm.workflows._output_files import check_folder, writing_to
 
 __all__ = ["import_workload"]
 

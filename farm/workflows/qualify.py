@@ -18,7 +18,7 @@ from farm.spec.policy import read_policy
 from farm.store.location import Store, locate_store
 from farm.store.reader import read_plan
 from farm.store.selector import Selection
-from farm.workflows.sides import Chooser, check_comparable, load_side
+from farm.workflows._load.sides import RunSelector, check_comparable, load_side
 
 __all__ = ["qualify"]
 
@@ -38,10 +38,10 @@ def qualify(
         candidate=policy.candidate if candidate is None else candidate,
     )
     target = locate_store(store)
-    chooser = Chooser(target)
-    sides, absent = _candidates(chooser, policy)
+    run_selector = RunSelector(target)
+    sides, absent = _candidates(run_selector, policy)
     _check_suites(Path(path), policy, list(sides.values()))
-    compared = {sku: _compare(target, chooser, policy, sku, sides) for sku in sides}
+    compared = {sku: _compare(target, run_selector, policy, sku, sides) for sku in sides}
     by_age = sorted(compared.values(), key=lambda each: each[0].candidate.runs[-1].started_at)
     verdicts = [
         judge_sku(sku, found, policy.suites, _planned(target, found.candidate), by_age[-1][0], gaps)
@@ -50,14 +50,16 @@ def qualify(
     return Qualification(policy, verdicts + absent)
 
 
-def _candidates(chooser: Chooser, policy: Policy) -> tuple[dict[str, Side], list[SkuVerdict]]:
+def _candidates(
+    run_selector: RunSelector, policy: Policy
+) -> tuple[dict[str, Side], list[SkuVerdict]]:
     """By SKU, and the verdicts of the SKUs and patterns for which the candidate never ran."""
-    known = sorted({sku for run in chooser.runs for sku in run.skus})
+    known = sorted({sku for run in run_selector.runs for sku in run.skus})
     matches = {each: [sku for sku in known if sku_matches(each, sku)] for each in policy.skus}
     sides, absent = {}, []
     for sku in dict.fromkeys(sku for skus in matches.values() for sku in skus):
         try:
-            sides[sku] = chooser.candidate(policy.candidate, sku)
+            sides[sku] = run_selector.candidate(policy.candidate, sku)
         except NoMatch as error:
             absent.append(did_not_run(sku, str(error)))
     why = f"the store has {listed(known) or 'no run on any device'}"
@@ -77,12 +79,12 @@ def _check_suites(path: Path, policy: Policy, sides: list[Side]) -> None:
 
 
 def _compare(
-    store: Store, chooser: Chooser, policy: Policy, sku: str, sides: dict[str, Side]
+    store: Store, run_selector: RunSelector, policy: Policy, sku: str, sides: dict[str, Side]
 ) -> tuple[Comparison, list[str]]:
     """With no baseline to be had, the candidate's own failures still count."""
     new, gaps = sides[sku], []
     try:
-        old = chooser.baseline(policy.baseline, new, sku)
+        old = run_selector.baseline(policy.baseline, new, sku)
         check_comparable(old.stacks, new.stacks)
     except NoMatch as error:
         old = load_side(store, policy.baseline, Selection([], {}))

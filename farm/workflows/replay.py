@@ -24,10 +24,10 @@ from farm.spec.tables.environments import check_paths
 from farm.store.location import Store, locate_store
 from farm.store.rows import result_row
 from farm.store.schema import RESULT_SCHEMA
-from farm.workflows.examining import Examination, Piece
-from farm.workflows.observer import Observer
-from farm.workflows.outputs import check_folder, writing_to
-from farm.workflows.stored import Stored, counterparts, find_case
+from farm.workflows._load.stored_case import StoredCase, counterparts, find_case
+from farm.workflows._output_files import check_folder, writing_to
+from farm.workflows._run.observer import Observer
+from farm.workflows._tasks.replay import FileChunk, ReplayTask
 
 __all__ = ["Replay", "replay"]
 
@@ -71,13 +71,13 @@ def replay(
         raise
     now, dumped, notes = _examine(job, stored, kind, address, dump, observer or Observer())
     if repro and now["status"] in FAILING:
-        files = _write_repro(place, Stored(stored.run, now), Path(repro))
+        files = _write_repro(place, StoredCase(stored.run, now), Path(repro))
     code = ExitCode.OK if now["status"] == Status.PASS and not notes else ExitCode.INCOMPLETE
     code = ExitCode.FAILED if now["status"] in FAILING else code
     return Replay(stored.row, now, _differences(stored.row, now), code, files + dumped, notes)
 
 
-def _check_outputs(stored: Stored, dump: str | Path | None, repro: str | Path | None) -> None:
+def _check_outputs(stored: StoredCase, dump: str | Path | None, repro: str | Path | None) -> None:
     if dump and stored.case.kind == "contract":
         raise UserError("--dump: a contract case has no result to write")
     if repro:
@@ -88,7 +88,7 @@ def _check_outputs(stored: Stored, dump: str | Path | None, repro: str | Path | 
         check_folder(Path(folder))
 
 
-def _at_fault(stored: Stored) -> tuple[Case, str | None]:
+def _at_fault(stored: StoredCase) -> tuple[Case, str | None]:
     """The case with one instance, and its failed check or status. A sweep names several."""
     case, row = stored.case, stored.row
     if case.algo == EVERY_ALGO:
@@ -98,7 +98,7 @@ def _at_fault(stored: Stored) -> tuple[Case, str | None]:
     return case, (row["failed_check"] or row["status"]) if row["status"] in FAILING else None
 
 
-def _write_repro(store: Store, stored: Stored, folder: Path) -> list[Path]:
+def _write_repro(store: Store, stored: StoredCase, folder: Path) -> list[Path]:
     case, cause = _at_fault(stored)
     program = program_for(case, stored.run.settings, cause)
     report = report_on(case, stored.row, program, counterparts(store, stored))
@@ -109,7 +109,7 @@ def _write_repro(store: Store, stored: Stored, folder: Path) -> list[Path]:
     return list(texts)
 
 
-def _kind(job: Job, stored: Stored, address: str | None) -> DeviceKind:
+def _kind(job: Job, stored: StoredCase, address: str | None) -> DeviceKind:
     if stored.row["device_kind"] == "cpu":
         kind: DeviceKind = "cpu"
     elif (kind := "gpu" if address else local_kind()) == "cpu":
@@ -121,7 +121,7 @@ def _kind(job: Job, stored: Stored, address: str | None) -> DeviceKind:
 
 def _examine(
     job: Job,
-    stored: Stored,
+    stored: StoredCase,
     kind: DeviceKind,
     address: str | None,
     dump: str | Path | None,
@@ -131,7 +131,7 @@ def _examine(
     case, sku = stored.case, stored.row["device_name"]
     # A cluster has many kinds of card. This machine has the one that the user means.
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
-    tasks = [Examination(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)]
+    tasks = [ReplayTask(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)]
     settings = replace(stored.run.settings, verify=True, time=True)
     run, bundle = replace(stored.run, settings=settings), job.bundle_of([case.backend])
     files: dict[Path, None] = {}
@@ -146,7 +146,7 @@ def _examine(
         for _, report in runner.reports(lambda _: tasks.pop() if tasks else None, observer.waiting):
             if isinstance(report, Result):
                 now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
-            elif isinstance(report, Piece):
+            elif isinstance(report, FileChunk):
                 files[_append(Path(str(dump)), report)] = None
             else:
                 notes.append(f"The dump is not whole: {report}")
@@ -156,14 +156,14 @@ def _examine(
     return now, list(files), notes
 
 
-def _append(folder: Path, piece: Piece) -> Path:
+def _append(folder: Path, piece: FileChunk) -> Path:
     path = folder / piece.file_name
     with writing_to(folder), path.open("ab" if piece.offset else "wb") as file:
         file.write(piece.contents)
     return path
 
 
-def _job(stored: Stored, path: Path | None) -> Job:
+def _job(stored: StoredCase, path: Path | None) -> Job:
     """With just the row's own environment."""
     (run, row), catalogue = stored, backends.catalogue()
     text = None if path else run.job_text

@@ -8,11 +8,11 @@ from farm.model.errors import UserError
 from farm.model.run.settings import DeviceKind
 from farm.spec.tables.environments import check_paths
 from farm.store.location import locate_store
-from farm.workflows.observer import Observer
-from farm.workflows.order import Order
-from farm.workflows.run import Run
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions
+from farm.workflows._run.outcome import Run
 
-__all__ = ["Observer", "Run", "carry_out", "submit"]
+__all__ = ["Observer", "Run", "run_job", "submit"]
 
 
 def submit(
@@ -34,7 +34,7 @@ def submit(
     setups: int | str | None = None,
 ) -> Run:
     """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
-    order = Order(
+    options = SubmitOptions(
         Path(job_path),
         store=str(store) if store else None,
         address=address,
@@ -50,25 +50,25 @@ def submit(
         include_disabled=include_disabled,
         setups=setups,
     )
-    return carry_out(order, observer or Observer())
+    return run_job(options, observer or Observer())
 
 
-def carry_out(order: Order, observer: Observer) -> Run:
-    job, store = order.job(), locate_store(order.store)
-    kind: DeviceKind = "cpu" if order.cpu_workers else "gpu" if order.address else local_kind()
+def run_job(options: SubmitOptions, observer: Observer) -> Run:
+    job, store = options.job(), locate_store(options.store)
+    kind: DeviceKind = "cpu" if options.cpu_workers else "gpu" if options.address else local_kind()
     # Ray and pandas take over a second to load, and a mistake in the job need not wait for them.
-    if order.resume is not None:
-        from farm.workflows.resume import as_begun
+    if options.resume is not None:
+        from farm.workflows._run.resume import as_begun
 
-        order, run = as_begun(store, order, job)
+        options, run = as_begun(store, options, job)
         if (run.kind, kind) == ("gpu", "cpu") and run.state != "complete":
             raise UserError(f"cannot resume {run.run_id}: it ran on GPUs, and there is none here")
         kind = run.kind or kind
-    plan = order.plan(job, kind)
-    bundle = order.bundle(job)
-    if not order.address:
+    plan = options.plan(job, kind)
+    bundle = options.bundle(job)
+    if not options.address:
         for environment in job.environments:
             check_paths(job.path, environment)
-    from farm.workflows.conduct import conduct
+    from farm.workflows._run.execute import conduct
 
-    return conduct(order, job, plan, store, observer, bundle)
+    return conduct(options, job, plan, store, observer, bundle)

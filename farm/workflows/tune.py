@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.model.errors import UserError
-from farm.workflows.observer import Observer
-from farm.workflows.order import Order
-from farm.workflows.run import Run
-from farm.workflows.submit import carry_out
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions
+from farm.workflows._run.outcome import Run
+from farm.workflows.submit import run_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ def tune(
     observer: Observer | None = None,
 ) -> Tuning:
     """Sweeps every suite, whatever its `algo`. The run is stored like any other."""
-    order = Order(
+    options = SubmitOptions(
         Path(job_path),
         store=str(store) if store else None,
         address=address,
@@ -45,9 +45,9 @@ def tune(
         include_disabled=include_disabled,
         command="tune",
     )
-    if all(suite.only_kind == "contract" for suite in order.job().suites):
+    if all(suite.only_kind == "contract" for suite in options.job().suites):
         raise UserError(f"{job_path}: contract cases have no instances to tune")
-    run = carry_out(order, observer or Observer())
+    run = run_job(options, observer or Observer())
     from farm.analysis.run.summary import in_suite_order
     from farm.analysis.run.tuning import TUNING_COLUMNS, best_instances
     from farm.store.manifests import read_manifest

@@ -15,8 +15,8 @@ from farm.model.run.fleet import Target
 from farm.model.run.result import Calibration, Kernel, Replicate, Result, Telemetry, Verification
 from farm.store.location import Store
 from farm.store.writer import write_run
-from farm.workflows.judge import Judge
-from farm.workflows.observer import Observer
+from farm.workflows._run.confirm import Confirmer
+from farm.workflows._run.observer import Observer
 from tests.support.benches import make_case
 from tests.support.rows import make_manifest
 
@@ -74,7 +74,7 @@ class Farm:
             criteria=Criteria(**{"budget_s": 1e6} | criteria),
             baseline=baseline,
         )
-        judge = Judge(self.store, run)
+        judge = Confirmer(self.store, run)
         with write_run(self.store, run, self.entries) as writer:
             judge.assign(crew, self.entries, crew.card.shared)
             for results in crew.results():

@@ -13,8 +13,8 @@ from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.store import lease, writer
 from farm.store.location import Store
+from farm.workflows._run.observer import Observer
 from farm.workflows.dashboard import write_dashboard
-from farm.workflows.observer import Observer
 from farm.workflows.submit import submit
 from tests.support.commands import FARM
 from tests.support.fleet_jobs import CASES, FleetJob, attempts

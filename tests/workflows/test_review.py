@@ -9,7 +9,7 @@ from farm.analysis.overview.version_grid import grids_of
 from farm.model.run.plan import SuiteCount
 from farm.model.run.settings import Settings
 from farm.store.location import Store
-from farm.workflows.review import review_store
+from farm.workflows._load.review import review_store
 from tests.support.comparisons import SKU, add_run, on, result
 from tests.support.stories import add_fleet_run
 

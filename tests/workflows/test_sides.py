@@ -7,9 +7,9 @@ from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Criteria
 from farm.model.run.settings import Settings
 from farm.store.location import Store
+from farm.workflows._load.sides import RunSelector
 from farm.workflows.compare import compare
 from farm.workflows.results import label_run, later_pins, load_results
-from farm.workflows.sides import Chooser
 from tests.support.comparisons import add_run, on, result, verdicts
 from tests.support.rows import make_manifest
 
@@ -41,7 +41,9 @@ def test_the_baseline_counts_back_through_whole_submits_of_the_same_job(tmp_path
     add_run(tmp_path, CASES, keywords="f16")
     upcoming = make_manifest(fingerprints=[on(CASES)[0].fingerprint])
     for selector, expected in (("latest", latest), ("latest~1", latest), ("latest~2", previous)):
-        assert run_ids(Chooser(Store(tmp_path)).baseline_before(selector, upcoming)) == [expected]
+        assert run_ids(RunSelector(Store(tmp_path)).baseline_before(selector, upcoming)) == [
+            expected
+        ]
 
 
 def test_a_pinned_baseline_keeps_a_regression_from_becoming_the_norm(tmp_path):

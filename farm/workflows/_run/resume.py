@@ -22,15 +22,15 @@ from farm.store.manifests import read_manifest
 from farm.store.parts import repair
 from farm.store.reader import read_rows
 from farm.store.selector import select_one
-from farm.workflows.order import Order
+from farm.workflows._run.options import SubmitOptions
 
-__all__ = ["Earlier", "as_begun", "take_over"]
+__all__ = ["ResumedRun", "as_begun", "take_over"]
 
 _COLUMNS = ("case_id", "environment", "target", "status", "recurrence", "device_uuid")
 
 
 @dataclass(frozen=True)
-class Earlier:
+class ResumedRun:
     """What the store has of the run."""
 
     run: Manifest
@@ -62,9 +62,9 @@ class Earlier:
             raise UserError(f"cannot resume {self.run.run_id}: this gemm-farm plans other cases")
 
 
-def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
+def as_begun(store: Store, options: SubmitOptions, job: Job) -> tuple[SubmitOptions, Manifest]:
     """The order with the options that the run began with, and the run. Raises UserError."""
-    run = select_one(store, str(order.resume))
+    run = select_one(store, str(options.resume))
     refusal = f"cannot resume {run.run_id}"
     if run.kind is None:
         raise UserError(f"{refusal}: an earlier gemm-farm made it, which recorded no targets")
@@ -78,36 +78,36 @@ def as_begun(store: Store, order: Order, job: Job) -> tuple[Order, Manifest]:
     variables = {environment.name: environment.variables for environment in job.environments}
     if any(each.variables != variables[each.environment] for each in run.fingerprints):
         raise UserError(f"{refusal}: {job.path} has changed, in: a value of env")
-    if order.cpu_workers and run.kind == "gpu":
+    if options.cpu_workers and run.kind == "gpu":
         raise UserError(f"{refusal} with --cpu-workers: it ran on GPUs")
     mask = None if run.param_mask is None else int(run.param_mask, 16)
     given = {
-        "--param-mask": order.param_mask not in (None, mask),
-        "-k": order.keywords not in (None, run.keywords),
-        "--instance-index": order.instance_index not in (None, run.instance_index),
-        "--include-disabled": order.include_disabled and not run.include_disabled,
-        "--baseline": order.baseline not in (None, run.baseline),
-        "--setups": order.setups is not None and job.settings.setups != run.settings.setups,
-        "--no-verify": run.settings.verify and not order.verify,
-        "--no-time": run.settings.time and not order.time,
-        **{f"--label {quoted(k)}": run.labels.get(k) != v for k, v in order.labels.items()},
+        "--param-mask": options.param_mask not in (None, mask),
+        "-k": options.keywords not in (None, run.keywords),
+        "--instance-index": options.instance_index not in (None, run.instance_index),
+        "--include-disabled": options.include_disabled and not run.include_disabled,
+        "--baseline": options.baseline not in (None, run.baseline),
+        "--setups": options.setups is not None and job.settings.setups != run.settings.setups,
+        "--no-verify": run.settings.verify and not options.verify,
+        "--no-time": run.settings.time and not options.time,
+        **{f"--label {quoted(k)}": run.labels.get(k) != v for k, v in options.labels.items()},
     }
     if other := [option for option, differs in given.items() if differs]:
         raise UserError(f"{refusal}: it began without this {other[0]}; leave the option out")
-    kept = replace(order, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
+    kept = replace(options, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
     kept = replace(kept, instance_index=run.instance_index, include_disabled=run.include_disabled)
     settings = run.settings
     return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run
 
 
 @contextmanager
-def take_over(store: Store, run_id: str) -> Iterator[Earlier]:
+def take_over(store: Store, run_id: str) -> Iterator[ResumedRun]:
     """The cases of a damaged part count as not run."""
     with take_lease(store, run_id) as lease:
         repair(store, run_id)
         rows = read_rows(store, [run_id], _COLUMNS)
         settled = rows["recurrence"].notna() & (rows["recurrence"] != Recurrence.FLAKY_OR_CARD)
-        yield Earlier(
+        yield ResumedRun(
             read_manifest(store, run_id),
             lease,
             {str(target): set(ids) for target, ids in rows.groupby("target")["case_id"]},

@@ -12,24 +12,24 @@ from farm.model.run.result import Result
 from farm.worker.process import ProcessKilled
 from farm.worker.worker import Worker
 
-__all__ = ["Examination", "Piece"]
+__all__ = ["FileChunk", "ReplayTask"]
 
 # The card may be on another node, and Ray's object store is small.
 _PIECE_BYTES = 8 << 20
 
 
-class Piece(NamedTuple):
+class FileChunk(NamedTuple):
     file_name: str
     offset: int
     contents: bytes
 
 
 @dataclass(frozen=True)
-class Examination:
+class ReplayTask:
     entry: Entry
     dumped: Case | None
 
-    def __call__(self, worker: Worker) -> Iterator[Result | Piece | str]:
+    def __call__(self, worker: Worker) -> Iterator[Result | FileChunk | str]:
         """Text says why the dump is not whole."""
         yield from worker.run([self.entry])
         if not (case := self.dumped):
@@ -44,4 +44,4 @@ class Examination:
             for path in sorted(Path(folder).iterdir()):
                 with path.open("rb") as file:
                     while contents := file.read(_PIECE_BYTES):
-                        yield Piece(path.name, file.tell() - len(contents), contents)
+                        yield FileChunk(path.name, file.tell() - len(contents), contents)

@@ -14,7 +14,7 @@ from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planning.planner import make_plan
 
-__all__ = ["Order", "new_run_id"]
+__all__ = ["SubmitOptions", "new_run_id"]
 
 
 def new_run_id() -> str:
@@ -23,7 +23,7 @@ def new_run_id() -> str:
 
 
 @dataclass(frozen=True)
-class Order:
+class SubmitOptions:
     job_path: Path
     store: str | None = None
     address: str | None = None

@@ -24,42 +24,44 @@ from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.selector import check_labels
 from farm.store.writer import RunWriter, continue_run, write_run
-from farm.workflows.assignment import Assigner
-from farm.workflows.judge import Judge
-from farm.workflows.observer import Observer
-from farm.workflows.order import Order
-from farm.workflows.resume import Earlier, take_over
-from farm.workflows.run import Run
-from farm.workflows.sides import Chooser
+from farm.workflows._load.sides import RunSelector
+from farm.workflows._run.assign import Assigner
+from farm.workflows._run.confirm import Confirmer
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions
+from farm.workflows._run.outcome import Run
+from farm.workflows._run.resume import ResumedRun, take_over
 
 __all__ = ["conduct", "kind_named"]
 
 
 def conduct(
-    order: Order,
+    options: SubmitOptions,
     job: Job,
     plan: Plan,
     store: Store,
     observer: Observer,
     bundle: bytes | None = None,
 ) -> Run:
-    check_labels(order.labels)
+    check_labels(options.labels)
     check_writable(store)
     writer = None
     try:
         # The cards are freed first, since closing a large run takes a while.
         with ExitStack() as storing, ExitStack() as cluster:
             earlier = (
-                storing.enter_context(take_over(store, order.run_id)) if order.resume else None
+                storing.enter_context(take_over(store, options.run_id)) if options.resume else None
             )
-            run = earlier.run if earlier else _manifest(order, job, plan)
+            run = earlier.run if earlier else _manifest(options, job, plan)
             if earlier and earlier.is_finished:
-                return _conclude(store, run, Judge(store, run), None)
+                return _conclude(store, run, Confirmer(store, run), None)
             if run.baseline is not None:
-                Chooser(store, before=run).runs_before(run.baseline, run)
-            plan, scheduler = _muster(cluster, order, job, plan, earlier, observer, bundle)
-            run = _with_crew(_reopened(run) if earlier else _manifest(order, job, plan), scheduler)
-            judge = Judge(store, run)
+                RunSelector(store, before=run).runs_before(run.baseline, run)
+            plan, scheduler = _muster(cluster, options, job, plan, earlier, observer, bundle)
+            run = _with_crew(
+                _reopened(run) if earlier else _manifest(options, job, plan), scheduler
+            )
+            confirmer = Confirmer(store, run)
             planned = chain(plan.entries, (entry for entry, _ in plan.skipped))
             opening = (
                 continue_run(earlier.lease, run) if earlier else write_run(store, run, planned)
@@ -68,29 +70,29 @@ def conduct(
             observer.started(run, plan)
             if earlier:
                 observer.resumed(earlier.counts)
-            _work(plan, scheduler, judge, writer, earlier, observer)
+            _work(plan, scheduler, confirmer, writer, earlier, observer)
         stopped_by = writer.manifest.stopped_by
     except Incomplete as error:
         if writer is None:
             raise
         stopped_by = str(error)
-    return _conclude(store, writer.manifest, judge, stopped_by)
+    return _conclude(store, writer.manifest, confirmer, stopped_by)
 
 
 def _muster(
     cluster: ExitStack,
-    order: Order,
+    options: SubmitOptions,
     job: Job,
     plan: Plan,
-    earlier: Earlier | None,
+    earlier: ResumedRun | None,
     observer: Observer,
     bundle: bytes | None,
 ) -> tuple[Plan, Scheduler]:
     """The plan for the kind of device that the cluster has, and those devices, loaded."""
-    kind = plan.kind if earlier else kind_named(order, job)
-    capacity = cluster.enter_context(session(order.address, order.cpu_workers, kind))
+    kind = plan.kind if earlier else kind_named(options, job)
+    capacity = cluster.enter_context(session(options.address, options.cpu_workers, kind))
     if capacity.kind != plan.kind:
-        plan = order.plan(job, capacity.kind)
+        plan = options.plan(job, capacity.kind)
     if earlier:
         earlier.check_plan(plan)
     backends = {entry.case.backend for entry in plan.entries}
@@ -101,10 +103,10 @@ def _muster(
     hiring = start_scheduler(
         capacity,
         job.environments,
-        earlier.run.settings if earlier else _settings(order, job, plan),
+        earlier.run.settings if earlier else _settings(options, job, plan),
         backends,
         replace(job.fleet, screened=job.fleet.screened - disabled),
-        revisits=order.baseline is not None or len(job.environments) > 1,
+        revisits=options.baseline is not None or len(job.environments) > 1,
         earlier=earlier.run.coverage if earlier else None,
         owed=earlier.owed if earlier else (),
         bundle=bundle,
@@ -115,9 +117,9 @@ def _muster(
 def _work(
     plan: Plan,
     scheduler: Scheduler,
-    judge: Judge,
+    confirmer: Confirmer,
     writer: RunWriter,
-    earlier: Earlier | None,
+    earlier: ResumedRun | None,
     observer: Observer,
 ) -> None:
     def keep_up() -> None:
@@ -129,14 +131,14 @@ def _work(
     gc.freeze()
     try:
         for results in scheduler.results(
-            Assigner(plan, scheduler, judge, earlier, observer).assign
+            Assigner(plan, scheduler, confirmer, earlier, observer).assign
         ):
             if scheduler.has_news():
                 keep_up()
             writer.append(results)
             observer.waiting(scheduler.waiting)
             observer.received(results)
-        judge.confirm(scheduler, writer, plan.entries, observer)
+        confirmer.confirm(scheduler, writer, plan.entries, observer)
         keep_up()
         stopped_by = "; ".join(scheduler.shortfall) or None
     except (KeyboardInterrupt, Incomplete, UserError) as stop:
@@ -149,55 +151,55 @@ def _work(
     writer.flush()
 
 
-def _conclude(store: Store, run: Manifest, judge: Judge, stopped_by: str | None) -> Run:
+def _conclude(store: Store, run: Manifest, confirmer: Confirmer, stopped_by: str | None) -> Run:
     columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if run.known_issues else ())}
     try:
         # The axes would double a large run's memory, and only a failure needs them.
         fails = read_rows(store, [run.run_id], ["status"])["status"].isin(FAILING).any()
         rows = read_rows(store, [run.run_id], list(columns.union(VARIANT_COLUMNS if fails else ())))
-        comparisons = judge.comparisons(run)
+        comparisons = confirmer.comparisons(run)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, run.suites)
     rows["passing_variants"] = passing_variants(rows)
     summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in run.suites if s.disabled]
-    notes += judge.notes
+    notes += confirmer.notes
     return Run(run.run_id, store, summary, stopped_by, comparisons, notes, run.incidents)
 
 
-def kind_named(order: Order, job: Job) -> DeviceKind | None:
+def kind_named(options: SubmitOptions, job: Job) -> DeviceKind | None:
     """A cluster whose GPUs are yet to join must not turn a job that names them into a CPU run."""
     of_gpus = any(not pattern.upper().startswith("CPU") for pattern in job.fleet.skus)
-    return "gpu" if order.address and of_gpus else None
+    return "gpu" if options.address and of_gpus else None
 
 
-def _settings(order: Order, job: Job, plan: Plan) -> Settings:
-    return replace(job.settings_on(plan.kind), verify=order.verify, time=order.time)
+def _settings(options: SubmitOptions, job: Job, plan: Plan) -> Settings:
+    return replace(job.settings_on(plan.kind), verify=options.verify, time=options.time)
 
 
-def _manifest(order: Order, job: Job, plan: Plan) -> Manifest:
+def _manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
     return Manifest(
-        run_id=order.run_id,
+        run_id=options.run_id,
         started_at=datetime.now(UTC),
         job=job.name,
         job_path=str(job.path.absolute()),
         job_text=job.public_text,
-        settings=_settings(order, job, plan),
+        settings=_settings(options, job, plan),
         environments=tuple(environment.name for environment in job.environments),
         suites=plan.suites,
         fingerprints=[],
         farm_version=__version__,
-        param_mask=None if order.param_mask is None else hex(order.param_mask),
-        keywords=order.keywords,
-        labels=order.labels,
+        param_mask=None if options.param_mask is None else hex(options.param_mask),
+        keywords=options.keywords,
+        labels=options.labels,
         criteria=job.criteria,
         known_issues=job.known_issues,
         kind=plan.kind,
-        baseline=order.baseline,
-        command=order.command,
-        instance_index=order.instance_index,
-        include_disabled=order.include_disabled,
+        baseline=options.baseline,
+        command=options.command,
+        instance_index=options.instance_index,
+        include_disabled=options.include_disabled,
     )
 
 

@@ -26,10 +26,10 @@ from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows, read_timed_rows
 from farm.store.selector import Selection, select
-from farm.workflows.ledger import load_history_table
-from farm.workflows.pairs import named_pair, own_pairs, unasked_pairs
-from farm.workflows.run import Run
-from farm.workflows.sides import stacks_of
+from farm.workflows._load.dashboard_comparisons import named_pair, own_pairs, unasked_pairs
+from farm.workflows._load.history_table import load_history_table
+from farm.workflows._load.sides import stacks_of
+from farm.workflows._run.outcome import Run
 from farm.workflows.trends import SURVEYED_RUNS
 
 __all__ = ["review_store"]

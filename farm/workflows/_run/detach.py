@@ -10,14 +10,14 @@ from pydantic import TypeAdapter
 from farm.cluster.source_version import source_version
 from farm.model.errors import UserError
 from farm.store.location import locate_store
-from farm.workflows.order import Order
+from farm.workflows._run.options import SubmitOptions
 
-__all__ = ["BEGUN", "Detached", "detach", "read_order"]
+__all__ = ["BEGUN", "Detached", "detach", "read_options"]
 
 # The head's output has this at the start of a line once the run is in the store.
 BEGUN = "Run "
 
-_ADAPTER = TypeAdapter(Order)
+_ADAPTER = TypeAdapter(SubmitOptions)
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,22 @@ class Detached:
     """Its name for `ray job logs` and `ray job stop`."""
 
 
-def detach(order: Order) -> Detached:
+def detach(options: SubmitOptions) -> Detached:
     """Returns when the run has begun, so that what only the cluster can refuse is heard too."""
-    job, store = order.job(), locate_store(order.store)
-    if not order.address:
+    job, store = options.job(), locate_store(options.store)
+    if not options.address:
         raise UserError("--detach needs the --address of a cluster, such as http://HEAD:8265")
     if isinstance(store.root, Path) and not store.root.is_absolute():
         raise UserError(
             "with --detach the head writes the store, so give --store a URL, or an absolute path "
             "that the head has"
         )
-    order.plan(job, "cpu" if order.cpu_workers else "gpu")
-    bundle = order.bundle(job)
+    options.plan(job, "cpu" if options.cpu_workers else "gpu")
+    bundle = options.bundle(job)
     from farm.cluster.ray.jobs import launch
 
     sent = replace(
-        order,
+        options,
         job_path=job.path.absolute(),
         job_text=job.text,
         shipped=b64encode(bundle).decode() if bundle else None,
@@ -50,9 +50,9 @@ def detach(order: Order) -> Detached:
         address="auto",
     )
     # One run may be resumed many times, and Ray takes a name only once.
-    name = f"farm-{secrets.token_hex(6)}" if order.resume else f"farm-{order.run_id}"
+    name = f"farm-{secrets.token_hex(6)}" if options.resume else f"farm-{options.run_id}"
     files = {"order.json": _ADAPTER.dump_json(sent)}
-    remote = launch(order.address, name, f"farm detached order.json {source_version()}", files)
+    remote = launch(options.address, name, f"farm detached order.json {source_version()}", files)
     for output in remote.follow():
         for line in output.splitlines():
             if line.startswith(BEGUN):
@@ -60,7 +60,7 @@ def detach(order: Order) -> Detached:
     raise remote.failure()
 
 
-def read_order(path: Path, sender: str) -> Order:
+def read_options(path: Path, sender: str) -> SubmitOptions:
     """On the head. `sender` is the build that wrote it."""
     if sender != source_version():
         raise UserError(

@@ -15,13 +15,13 @@ from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
 from farm.store.selector import Selection, select
 
-__all__ = ["Stored", "counterparts", "find_case"]
+__all__ = ["StoredCase", "counterparts", "find_case"]
 
 # The search for an earlier result goes no further back.
 _EARLIER_RUNS = 10
 
 
-class Stored(NamedTuple):
+class StoredCase(NamedTuple):
     run: Manifest
     row: dict[Any, Any]
     """A gap is None."""
@@ -31,7 +31,7 @@ class Stored(NamedTuple):
         return Case(*(self.row[axis] for axis in Case._fields))
 
 
-def find_case(store: Store, case: str, selector: str | None, environment: str | None) -> Stored:
+def find_case(store: Store, case: str, selector: str | None, environment: str | None) -> StoredCase:
     """In the newest of the runs that has it: a failing row if there is any, and else the last."""
     if not case:
         raise UserError("name a case by its id, the start of that, or its name")
@@ -53,11 +53,11 @@ def find_case(store: Store, case: str, selector: str | None, environment: str | 
         if len(ids):
             rows = read_rows(store, [run.run_id], None, equal | {"case_id": ids[0]})
             failing = rows[rows["status"].isin(FAILING)]
-            return Stored(run, _records(failing if len(failing) else rows)[-1])
+            return StoredCase(run, _records(failing if len(failing) else rows)[-1])
     raise NoMatch(f"no run that was chosen has the case {quoted(case)}; `farm results` lists them")
 
 
-def counterparts(store: Store, stored: Stored) -> list[dict[Any, Any]]:
+def counterparts(store: Store, stored: StoredCase) -> list[dict[Any, Any]]:
     """Its rows on the same SKU: in its run's other environments, or else in the job's last run."""
     run, row = stored
     equal = {key: row[key] for key in ("case_id", "device_name", "cache", "method_version")}

@@ -7,9 +7,9 @@ from farm.cluster.scheduler import Scheduler
 from farm.model.case import Entry
 from farm.model.run.fleet import Target
 from farm.model.run.plan import Plan
-from farm.workflows.judge import Judge
-from farm.workflows.observer import Observer
-from farm.workflows.resume import Earlier
+from farm.workflows._run.confirm import Confirmer
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.resume import ResumedRun
 
 __all__ = ["Assigner"]
 
@@ -19,11 +19,11 @@ class Assigner:
         self,
         plan: Plan,
         scheduler: Scheduler,
-        judge: Judge,
-        earlier: Earlier | None,
+        confirmer: Confirmer,
+        earlier: ResumedRun | None,
         observer: Observer,
     ) -> None:
-        self._plan, self._scheduler, self._judge = plan, scheduler, judge
+        self._plan, self._scheduler, self._confirmer = plan, scheduler, confirmer
         self._earlier, self._observer = earlier, observer
         self._screened = {suite.name for suite in plan.suites if suite.every_gpu}
         self._entries: dict[bool, list[Entry]] = {False: [], True: []}
@@ -39,10 +39,10 @@ class Assigner:
             skipped = [each for each in skipped if each[0].case.id not in done]
             self._retry(self._earlier, target)
         self._scheduler.skip(skipped, target)
-        self._judge.assign(self._scheduler, entries, target)
+        self._confirmer.assign(self._scheduler, entries, target)
         self._observer.assigned(entries)
 
-    def _retry(self, earlier: Earlier, target: Target) -> None:
+    def _retry(self, earlier: ResumedRun, target: Target) -> None:
         failures = earlier.untried[earlier.untried["target"] == target.name]
         cards = self._scheduler.cards
         for row in failures.to_dict("records"):

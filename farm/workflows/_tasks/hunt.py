@@ -17,7 +17,7 @@ from farm.spec.fuzzing.shrinking import shrink
 from farm.worker.process import MeasuringProcess, ProcessKilled
 from farm.worker.worker import Worker
 
-__all__ = ["Pursuit", "Quarry", "Search", "Seen"]
+__all__ = ["SearchReport", "SearchTask", "ShrinkTask", "ShrunkFailure"]
 
 # Cases in one request. What they reach steers the batch after next, which is drawn meanwhile.
 _BATCH = {"gpu": 32, "cpu": 8}
@@ -34,14 +34,14 @@ _ALL_SHRINKING_SECONDS = 120.0
 _NO_KERNELS = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
 
 
-class Seen(NamedTuple):
+class SearchReport(NamedTuple):
     """Since the last report."""
 
     tally: HuntCounts
     sightings: list[HuntFailure]
 
 
-class Quarry(NamedTuple):
+class ShrunkFailure(NamedTuple):
     """A failure that came again as the first case of a new process, and what it shrank to."""
 
     confirmed: HuntFailure
@@ -49,14 +49,14 @@ class Quarry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchTask:
     seed: str
     kind: DeviceKind
     pinned: Mapping[str, AxisValues]
     seconds: float
     cases: int | None
 
-    def __call__(self, worker: Worker) -> Iterator[Seen]:
+    def __call__(self, worker: Worker) -> Iterator[SearchReport]:
         draws = CaseGenerator(self.seed, self.kind, self.pinned, worker.processes[0].axes)
         reported = time.monotonic()
         deadline, left = reported + self.seconds, self.cases or math.inf
@@ -66,7 +66,7 @@ class Search:
             coming.extend(draws.draw() for _ in range(_BATCH[self.kind] - len(coming)))
 
         draw_ahead()
-        seen = Seen(HuntCounts(), [])
+        seen = SearchReport(HuntCounts(), [])
         while left and time.monotonic() < deadline:
             batch, coming[:] = coming[: int(min(left, len(coming)))], []
             left -= len(batch)
@@ -80,22 +80,22 @@ class Search:
                         draws.reached(draw, _kernel(reply))
             if time.monotonic() - reported >= _REPORT_SECONDS:
                 yield seen
-                seen, reported = Seen(HuntCounts(), []), time.monotonic()
+                seen, reported = SearchReport(HuntCounts(), []), time.monotonic()
         yield seen
 
 
 @dataclass(frozen=True)
-class Pursuit:
+class ShrinkTask:
     groups: Mapping[int, Sequence[HuntFailure]]
     """Each has a few of one signature, the smallest first."""
 
-    def __call__(self, worker: Worker) -> Iterator[tuple[int, Quarry]]:
+    def __call__(self, worker: Worker) -> Iterator[tuple[int, ShrunkFailure]]:
         processes = {process.environment: process for process in worker.processes}
         seconds = min(_SHRINKING_SECONDS, _ALL_SHRINKING_SECONDS / len(self.groups))
         for number, group in self.groups.items():
             process = processes[group[0].fingerprint.environment]
             if confirmed := _confirm(process, group):
-                yield number, Quarry(confirmed, _shrunk(process, confirmed, seconds))
+                yield number, ShrunkFailure(confirmed, _shrunk(process, confirmed, seconds))
 
 
 def _confirm(process: MeasuringProcess, group: Sequence[HuntFailure]) -> HuntFailure | None:
@@ -142,7 +142,7 @@ def _screen(
     return replies
 
 
-def _note(seen: Seen, process: MeasuringProcess, case: Case, reply: Reply) -> None:
+def _note(seen: SearchReport, process: MeasuringProcess, case: Case, reply: Reply) -> None:
     ground = CoverageKey(process.environment, case.backend, case.dtype)
     sighting = _sighting(process, case, reply)
     (seen.tally.checked if sighting or not reply.failure else seen.tally.not_run)[ground] += 1

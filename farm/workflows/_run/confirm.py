@@ -22,13 +22,13 @@ from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.selector import Selection
 from farm.store.writer import RunWriter
-from farm.workflows.observer import Observer
-from farm.workflows.sides import Chooser, check_comparable, load_side, stacks_of
+from farm.workflows._load.sides import RunSelector, check_comparable, load_side, stacks_of
+from farm.workflows._run.observer import Observer
 
 if TYPE_CHECKING:
     from farm.cluster.scheduler import Scheduler
 
-__all__ = ["Judge"]
+__all__ = ["Confirmer"]
 
 # Unless the job says otherwise, suspects get as long as the first pass took, and at least this.
 _LEAST_BUDGET_SECONDS = 30.0
@@ -38,7 +38,7 @@ _PLACE = ["case_id", "device_uuid"]
 _Place = tuple[str, str]
 
 
-class Judge:
+class Confirmer:
     """Holds each environment against the first, and the first against a baseline from the store.
 
     A canary's rows are kept apart from those, and held against the rest of their SKU.
@@ -53,7 +53,7 @@ class Judge:
         """Suspects whose card could not be had again."""
         self._final: list[Comparison] | None = None
         if run.baseline is not None:
-            self._baseline = Chooser(store, run, runs).baseline_before(run.baseline, run)
+            self._baseline = RunSelector(store, run, runs).baseline_before(run.baseline, run)
             if run.fingerprints:
                 check_comparable(self._baseline.stacks, stacks_of(Selection([run], {}), [run]))
 

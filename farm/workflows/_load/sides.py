@@ -20,13 +20,13 @@ from farm.store.manifests import list_runs
 from farm.store.reader import read_timed_rows
 from farm.store.selector import Selection, select
 
-__all__ = ["Chooser", "check_comparable", "load_side", "stacks_of", "worth_reading"]
+__all__ = ["RunSelector", "check_comparable", "load_side", "stacks_of", "worth_reading"]
 
 # Of one job on one set of SKUs. Each narrows the intervals, and each must be read.
 _MOST_RUNS = 5
 
 
-class Chooser:
+class RunSelector:
     def __init__(
         self, store: Store, before: Manifest | None = None, runs: Sequence[Manifest] = ()
     ) -> None:

@@ -1,0 +1,1 @@
+"""Loads runs from the store for analysis."""

@@ -1,0 +1,1 @@
+"""Tasks that run inside an actor and store no results."""
