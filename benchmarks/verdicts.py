@@ -16,9 +16,9 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.analysis.compare.side import Side
-from farm.cli.document import print_document
-from farm.cli.report import comparison_blocks
+from farm.cli.output import print_document
 from farm.cluster.ray.session import session
+from farm.reports.comparison_text import comparison_blocks
 from farm.workflows.compare import compare
 from farm.workflows.submit import Run, submit
 

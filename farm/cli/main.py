@@ -9,7 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from farm import __version__
-from farm.cli import (
+from farm.cli.commands import (
     bisect,
     compare,
     dashboard,

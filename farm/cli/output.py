@@ -1,30 +1,39 @@
-"""Tables, CSV and JSON on standard output."""
+"""Prints reports, tables, CSV and JSON to standard output."""
 
-import csv
-import json
 import math
 import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from typing import Any, TextIO
+from typing import Any
 
-from farm.model.document import cell_text
+from farm.reports import document
+from farm.reports.document import Block, Heading, Table, cell_text
+from farm.reports.records import plain, write_csv, write_json
 
 __all__ = [
     "end_with_reader",
-    "plain",
     "print_csv",
+    "print_document",
     "print_json",
     "print_table",
     "print_text",
     "size_text",
-    "write_csv",
-    "write_json",
 ]
 
-# A spreadsheet runs a cell that begins with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+def print_document(blocks: Iterable[Block], markdown: bool = False) -> None:
+    """Blocks with nothing in them are left out."""
+    end_with_reader()
+    if markdown:
+        print(document.markdown(blocks), end="")
+        return
+    for position, block in enumerate(block for block in blocks if block[-1]):
+        if position:
+            print()
+        if isinstance(block, Table):
+            print_table(*block)
+        else:
+            print(block.text if isinstance(block, Heading) else "\n".join(block.lines))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -44,26 +53,9 @@ def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     write_json(sys.stdout, records)
 
 
-def write_json(file: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
-    """A list with one record a line, written as it is made."""
-    opening = "["
-    for record in records:
-        file.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
-        opening = ","
-    print("[]" if opening == "[" else "\n]", file=file)
-
-
 def print_csv(header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
     end_with_reader()
     write_csv(sys.stdout, header, records)
-
-
-def write_csv(file: TextIO, header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
-    """Lists become JSON."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
-    for record in records:
-        writer.writerow(_csv_cell(plain(value)) for value in record.values())
 
 
 def print_text(text: str) -> None:
@@ -78,25 +70,3 @@ def size_text(size: int) -> str:
 def end_with_reader() -> None:
     """Under `| head`, end as other tools do. Typer would exit 1, which here means a failure."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-
-
-def plain(value: Any, nested: bool = False) -> Any:
-    """As JSON can hold it. In a column NaN marks a gap; in a list of elements it is the finding."""
-    if isinstance(value, str | int | None):
-        return value
-    if isinstance(value, float):
-        if math.isfinite(value):
-            return value
-        return None if math.isnan(value) and not nested else str(value)
-    if isinstance(value, Mapping):
-        return {key: plain(each, nested) for key, each in value.items()}
-    if isinstance(value, datetime):
-        return value.isoformat()
-    items = value.tolist() if hasattr(value, "tolist") else value
-    return [plain(each, nested=True) for each in items]
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return f"'{value}"
-    return json.dumps(value) if isinstance(value, list) else value

@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from farm.model.case import Entry
-from farm.model.memory.layout import effort
 from farm.model.run.attempt import Purpose
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Wait
@@ -21,6 +20,7 @@ from farm.model.run.plan import Plan
 from farm.model.run.result import Result, Status
 from farm.model.run.settings import Environment
 from farm.model.text import counted
+from farm.model.time_estimates import effort
 from farm.workflows._run.detach import BEGUN
 from farm.workflows._run.observer import Observer
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from farm.model.case import Entry
-from farm.model.memory.layout import effort
 from farm.model.run.fleet import Target
 from farm.model.run.settings import DeviceKind
+from farm.model.time_estimates import effort
 
 __all__ = ["WorkQueue", "longest_first"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from farm.analysis.kernel_names import short_name
 from farm.model.case import Case
-from farm.model.document import Block, Code, Heading, Lines, Table, markdown
-from farm.model.memory.discrepancy import element_table
 from farm.model.rules.patterns import full_version
 from farm.model.run.result import FAILING
+from farm.reports.document import Block, Code, Heading, Lines, Table, markdown
+from farm.reports.wrong_elements import element_table
 from farm.repro.program import Program
 
 __all__ = ["report_on"]

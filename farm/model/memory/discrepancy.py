@@ -1,18 +1,14 @@
 """Wrong elements in full: their bits, and how far off they are."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from farm.model.case import Case
-from farm.model.document import Table
 from farm.model.formats import Format
 from farm.model.memory.arrays import Array, as_bits, numpy_type
-from farm.model.memory.matrices import matrices_of
-from farm.model.run.result import WrongElement
 
-__all__ = ["Discrepancy", "discrepancies", "element_table"]
+__all__ = ["Discrepancy", "discrepancies"]
 
 
 class Discrepancy(NamedTuple):
@@ -50,16 +46,3 @@ def discrepancies(real: Format, got: Array, expected: Array) -> Iterator[Discrep
         yield Discrepancy(
             value, f"{bits:#0{digits}x}", right, f"{right_bits:#0{digits}x}", error, ulps
         )
-
-
-def element_table(case: Case, stored: Iterable[Mapping[str, Any]] | None) -> Table:
-    """Of a row's `wrong_elements`."""
-    rows = []
-    for element in (WrongElement(**each) for each in (() if stored is None else stored)):
-        name = element.matrix.partition(".")[0]
-        matrix = matrices_of(case)["ABC".index(name) if len(name) == 1 else 3 + int(name[1:])]
-        got, expected = np.array([[element.got], [element.expected]])
-        (d,) = discrepancies(matrix.format.part, got, expected)
-        values = repr(d.got), d.got_hex, repr(d.expected), d.expected_hex
-        rows.append((element.place, *values, f"{d.relative_error:.3g}", d.ulps))
-    return Table(("element", "got", "hex", "expected", "hex", "relative error", "ULPs"), rows)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.contraction import contraction_of
 from farm.model.formats import FORMATS, FP8, Format
-from farm.model.matrix import Matrix
+from farm.model.matrix import Matrix, buffer_bytes
 
-__all__ = ["matrices_of", "overlap"]
+__all__ = ["buffer_sizes", "matrices_of", "overlap"]
 
 # Separately placed matrices are aligned as cudaMalloc would, with at least as much between them.
 _SLOT_BYTES = 256
@@ -33,6 +33,20 @@ def matrices_of(case: Case) -> tuple[Matrix, ...]:
     if case.has_bias:
         return a, b, c, Matrix(_bias_format(case), c.inner, 1, c.inner, row_major=False)
     return a, b, c
+
+
+def buffer_sizes(case: Case) -> tuple[int, int, int]:
+    """The bytes of A, of the other inputs and of C. Most cases need no matrix built for it."""
+    if case.batch > 1 or case.d != "none" or case.epilogue != "none":
+        a, b, c, *extras = (matrix.stride for matrix in matrices_of(case))
+        return a, b + sum(extras), c
+    a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
+    operand, output = FORMATS[case.dtype].size, FORMATS[case.out_dtype].size
+    return (
+        buffer_bytes(operand, case.m if a_by_rows else case.k, case.lda, case.offset_a),
+        buffer_bytes(operand, case.k if b_by_rows else case.n, case.ldb, case.offset_b),
+        buffer_bytes(output, case.m if c_by_rows else case.n, case.ldc, case.offset_c),
+    )
 
 
 def overlap(case: Case) -> str | None:

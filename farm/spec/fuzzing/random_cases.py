@@ -12,8 +12,8 @@ from pydantic import model_validator
 from farm.model.case import DEFAULT_WORKSPACE, EVERY_ALGO, Case, tight_dimensions
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, TYPE_COMBINATIONS
-from farm.model.memory.layout import screening_effort
 from farm.model.run.settings import DeviceKind
+from farm.model.time_estimates import screening_effort
 from farm.spec.axis_values import AxisValues
 from farm.spec.planning.single_case import case_of
 from farm.spec.tables.suite import AxesTable

@@ -64,7 +64,7 @@ def read_options(path: Path, sender: str) -> SubmitOptions:
     """On the head. `sender` is the build that wrote it."""
     if sender != source_version():
         raise UserError(
-            f"the head has gemm-farm {source_version()}, and the submitter has {sender}; install the same "
-            "one on both"
+            f"the head has gemm-farm {source_version()}, and the submitter has {sender}; "
+            "install the same version on both"
         )
     return _ADAPTER.validate_json(path.read_bytes())

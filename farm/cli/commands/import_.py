@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.document import print_document
-from farm.model.document import Lines, Table
+from farm.cli.output import print_document
 from farm.model.text import counted, on_one_line
+from farm.reports.document import Lines, Table
 
 EXAMPLE = "CUBLASLT_LOG_LEVEL=2 python train.py > lt.log; farm import lt.log --out train.toml"
 

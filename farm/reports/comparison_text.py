@@ -8,9 +8,9 @@ from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.findings import Finding
 from farm.analysis.compare.side import Side
 from farm.analysis.compare.speed import CONFIDENCE
-from farm.model.document import Block, Lines, Table
 from farm.model.rules.verdict import Verdict
 from farm.model.text import listed
+from farm.reports.document import Block, Lines, Table
 
 __all__ = ["comparison_blocks"]
 

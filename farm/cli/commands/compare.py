@@ -35,11 +35,11 @@ def command(
     """
     smallest = parse_option("--threshold", values.threshold, threshold)
 
-    from farm.cli.document import print_document
-    from farm.cli.junit import completeness, junit_xml, tests_of
-    from farm.cli.records import comparison_json
-    from farm.cli.report import comparison_blocks
-    from farm.model.document import Heading
+    from farm.cli.output import print_document
+    from farm.reports.comparison_json import comparison_json
+    from farm.reports.comparison_text import comparison_blocks
+    from farm.reports.document import Heading
+    from farm.reports.junit import completeness, junit_xml, tests_of
     from farm.workflows.compare import compare
 
     found = compare(

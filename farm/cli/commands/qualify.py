@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import ReportFormat, StorePath
-from farm.cli.output import print_text
-from farm.model.document import Block, Heading, Lines, Table
+from farm.cli.output import print_document, print_text
+from farm.reports.document import Block, Heading, Lines, Table
 
 if TYPE_CHECKING:
     from farm.analysis.compare.release_gate import Qualification
@@ -58,7 +57,7 @@ def _verdicts(found: "Qualification") -> Iterator[Block]:
 
 
 def _details(found: "Qualification") -> Iterator[Block]:
-    from farm.cli.report import comparison_blocks
+    from farm.reports.comparison_text import comparison_blocks
 
     for sku in found.skus:
         if sku.comparison:
@@ -70,7 +69,7 @@ def _details(found: "Qualification") -> Iterator[Block]:
 
 
 def _json(found: "Qualification") -> str:
-    from farm.cli.records import comparison_json, json_object
+    from farm.reports.comparison_json import comparison_json, json_object
 
     skus = (
         json_object(
@@ -84,7 +83,7 @@ def _json(found: "Qualification") -> str:
 
 
 def _junit(found: "Qualification") -> str:
-    from farm.cli.junit import completeness, junit_xml, tests_of
+    from farm.reports.junit import completeness, junit_xml, tests_of
 
     tests = [completeness(sku.sku, sku.gaps) for sku in found.skus]
     tests += (test for sku in found.skus if sku.comparison for test in tests_of(sku.comparison))

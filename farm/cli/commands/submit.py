@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import (
     Address,
     CpuWorkers,
@@ -19,6 +18,7 @@ from farm.cli.options import (
     parse_labels,
     parse_mask,
 )
+from farm.cli.output import print_document
 from farm.model.errors import Incomplete
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def attend(options: "SubmitOptions") -> None:
         except (KeyboardInterrupt, Incomplete) as stop:
             advice = f"\n{_resuming(options, observer.run_id)}" if observer.run_id else ""
             raise Incomplete(f"{str(stop) or 'interrupted'}{advice}") from None
-    from farm.cli.outcome import run_blocks
+    from farm.cli.run_report import run_blocks
 
     if run.stopped_by:
         print(f"The run stopped early: {run.stopped_by}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from farm.cli.submit import attend
+from farm.cli.commands.submit import attend
 
 
 def command(options: Path, sender: str) -> None:

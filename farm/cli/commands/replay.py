@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import Address, StorePath
+from farm.cli.output import print_document
 from farm.model.case import Case
-from farm.model.document import Block, Heading, Lines, Table, cell_text
 from farm.model.errors import Incomplete
 from farm.model.text import listed
+from farm.reports.document import Block, Heading, Lines, Table, cell_text
 
 if TYPE_CHECKING:
     from farm.workflows.replay import Replay
@@ -72,7 +72,7 @@ def command(
 
 def _blocks(found: "Replay") -> Iterator[Block]:
     from farm.analysis.kernel_names import short_name
-    from farm.model.memory.discrepancy import element_table
+    from farm.reports.wrong_elements import element_table
 
     stored, now = sides = found.stored, found.now
     yield Heading("{suite}/{name} ({case_id}) in {environment}, of run {run_id}".format_map(stored))

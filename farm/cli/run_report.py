@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from farm.cli.options import replay_command
-from farm.cli.report import comparison_blocks
-from farm.model.document import Block, Lines, Table
 from farm.model.run.attempt import RECURRENCE_WORDS
+from farm.reports.comparison_text import comparison_blocks
+from farm.reports.document import Block, Lines, Table
 from farm.workflows._run.outcome import Run
 
 __all__ = ["run_blocks"]

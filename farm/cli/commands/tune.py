@@ -16,8 +16,9 @@ from farm.cli.options import (
     StorePath,
     parse_mask,
 )
-from farm.cli.output import print_csv, print_json, print_table, write_csv, write_json
+from farm.cli.output import print_csv, print_json, print_table
 from farm.model.errors import Incomplete
+from farm.reports.records import write_csv, write_json
 
 EXAMPLE = "farm tune llm.toml -k decode --out tuned"
 

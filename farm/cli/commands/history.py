@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import ListFormat, ManyRuns, StorePath
-from farm.cli.output import print_json
-from farm.model.document import Lines
+from farm.cli.output import print_document, print_json
 from farm.model.text import counted
+from farm.reports.document import Lines
 
 EXAMPLE = "farm history job=nightly"
 

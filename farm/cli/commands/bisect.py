@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import Address, CpuWorkers, JobPath, Keywords, ListFormat, StorePath
-from farm.cli.output import print_text
-from farm.model.document import Block, Lines, Table
+from farm.cli.output import print_document, print_text
 from farm.model.errors import Incomplete
 from farm.model.text import counted, listed
+from farm.reports.document import Block, Lines, Table
 
 if TYPE_CHECKING:
     from farm.workflows.bisect import Bisection

@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.side import Side
-from farm.cli.output import plain
 from farm.model.rules.verdict import Flag
+from farm.reports.records import plain
 
 __all__ = ["comparison_json", "json_object"]
 

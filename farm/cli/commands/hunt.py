@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.document import print_document
 from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath, replay_command
-from farm.cli.output import print_text
-from farm.model.document import Block, Lines, Table
+from farm.cli.output import print_document, print_text
 from farm.model.errors import ExitCode, Incomplete
 from farm.model.run.hunt import HuntCounts, HuntFinding
 from farm.model.text import counted
+from farm.reports.document import Block, Lines, Table
 
 if TYPE_CHECKING:
     from farm.workflows.hunt import Hunt

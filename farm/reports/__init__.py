@@ -1,0 +1,1 @@
+"""Formats results as text, Markdown, JSON and JUnit XML."""

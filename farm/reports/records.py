@@ -1,0 +1,52 @@
+"""Writes records as JSON or CSV."""
+
+import csv
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TextIO
+
+__all__ = ["plain", "write_csv", "write_json"]
+
+# A spreadsheet runs a cell that begins with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_json(file: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
+    """A list with one record a line, written as it is made."""
+    opening = "["
+    for record in records:
+        file.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]", file=file)
+
+
+def write_csv(file: TextIO, header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
+    """Lists become JSON."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    for record in records:
+        writer.writerow(_csv_cell(plain(value)) for value in record.values())
+
+
+def plain(value: Any, nested: bool = False) -> Any:
+    """As JSON can hold it. In a column NaN marks a gap; in a list of elements it is the finding."""
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value
+        return None if math.isnan(value) and not nested else str(value)
+    if isinstance(value, Mapping):
+        return {key: plain(each, nested) for key, each in value.items()}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    items = value.tolist() if hasattr(value, "tolist") else value
+    return [plain(each, nested=True) for each in items]
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return json.dumps(value) if isinstance(value, list) else value
