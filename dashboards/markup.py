@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from dashboards.links import case_link, pair_key, pair_link, run_link
 from farm.analysis.kernel_names import short_name
+from farm.model.kinds import GEMM
 from farm.model.text import counted
 
 __all__ = ["brief", "templates"]
@@ -37,6 +38,7 @@ def templates() -> Environment:
     }
     found.tests["known"] = lambda value: pd.notna([value])[0]
     found.globals |= {each.__name__: each for each in (case_link, pair_key, pair_link, run_link)}
+    found.globals["GEMM"] = GEMM
     return found
 
 

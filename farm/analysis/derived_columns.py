@@ -2,23 +2,29 @@
 
 import pandas as pd
 
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    OFFSETS,
+    PADS,
+    SIZES,
+)
 from farm.model.case import tight_dimensions
 from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
 
-__all__ = ["SHORTHANDS", "type_names", "with_pads"]
+__all__ = ["SHORTHAND_COLUMNS", "type_names", "with_pads"]
 
-SHORTHANDS = {"pad": ["pad_a", "pad_b", "pad_c"], "offset": ["offset_a", "offset_b", "offset_c"]}
+SHORTHAND_COLUMNS = {"pad": list(PADS), "offset": list(OFFSETS)}
 
 
 def with_pads(rows: pd.DataFrame) -> pd.DataFrame:
     """Adds how far each leading dimension is above the smallest valid one."""
-    sizes = rows[["m", "n", "k"]].to_numpy(int)
-    pads = rows[["lda", "ldb", "ldc"]].to_numpy(int, copy=True)
+    sizes = rows[list(SIZES)].to_numpy(int)
+    pads = rows[list(LEADING_DIMENSIONS)].to_numpy(int, copy=True)
     for transpose, layout in rows[["transpose", "layout"]].drop_duplicates().to_numpy():
         alike = ((rows["transpose"] == transpose) & (rows["layout"] == layout)).to_numpy()
         # Given the positions of m, n and k, it answers with positions.
         pads[alike] -= sizes[alike][:, tight_dimensions(0, 1, 2, transpose, layout)]
-    return rows.assign(**dict(zip(SHORTHANDS["pad"], pads.T, strict=True)))
+    return rows.assign(**dict(zip(PADS, pads.T, strict=True)))
 
 
 def type_names(rows: pd.DataFrame, *, with_output: bool = True) -> "pd.Series[str]":

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from farm.analysis.derived_columns import SHORTHANDS, with_pads
+from farm.analysis.derived_columns import SHORTHAND_COLUMNS, with_pads
 from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue, MatchedValues
 from farm.model.rules.patterns import full_version, in_range, kernel_matches, sku_matches
@@ -128,7 +128,7 @@ def _has(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[boo
         return (rows[axis] + 1j * rows[f"{axis}_imag"]).isin(list(map(complex, values.listed)))
     if axis == "b_dtype":
         return rows[axis].mask(rows[axis] == "same", rows["dtype"]).isin(values.listed)
-    columns = (with_pads(rows) if axis == "pad" else rows)[SHORTHANDS.get(axis, [axis])]
+    columns = (with_pads(rows) if axis == "pad" else rows)[SHORTHAND_COLUMNS.get(axis, [axis])]
     found = columns.isin(values.listed)
     for start, stop, step in values.ranges:
         found |= (columns >= start) & (columns < stop) & ((columns - start) % step == 0)

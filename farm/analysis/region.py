@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from farm.model.axes import (
+    AXES,
+    SIZES,
+)
 from farm.model.memory.arrays import Array
 
 __all__ = ["REGION_COLUMNS", "Region"]
 
 # Their values speak for themselves.
 _BARE = ("dtype", "transpose")
-_NAMED = (
-    *("backend", "out_dtype", "compute", "layout", "alpha", "beta", "workspace", "init"),
-    *("offset_a", "offset_b", "offset_c", "kind", "batch", "batch_mode", "pointer_mode"),
-    *("b_dtype", "epilogue", "algo", "einsum", "probe"),
-)
-_SIZES = ("m", "n", "k")
 
-_AXES = (*_BARE, *_SIZES, *_NAMED, "suite")
+_AXES = (*(axis.name for axis in AXES if axis.descriptive), "suite")
 
 REGION_COLUMNS = ("name", *_AXES)
 
@@ -55,7 +53,7 @@ class Region:
     def _terms(self, inside: Array) -> Iterator[tuple[str, Array]]:
         for axis, (codes, values) in self._axes.items():
             held = np.unique(codes[inside])
-            if axis in _SIZES and len(held) > 1:
+            if axis in SIZES and len(held) > 1:
                 yield f"{axis} ≥ {values[held[0]]}", codes >= held[0]
                 yield f"{axis} ≤ {values[held[-1]]}", codes <= held[-1]
             elif len(held) <= _MOST_VALUES:

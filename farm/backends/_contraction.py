@@ -10,6 +10,9 @@ from farm.backends._arrays import address_of, tensor_of
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.contraction import AS_MATRICES, Contraction, contraction_of
+from farm.model.kinds import (
+    GEMM,
+)
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import numpy_type
 
@@ -41,7 +44,7 @@ class Lowering:
         a, b, c = matrices
         self.operands = Operands(a, b, c, operands.workspace)
         self.case = case._replace(
-            kind="gemm",
+            kind=GEMM.name,
             layout="row" if c.row_major else "col",
             transpose="".join("N" if x.row_major == c.row_major else "T" for x in (a, b)),
             lda=a.ld,

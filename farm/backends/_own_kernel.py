@@ -12,6 +12,10 @@ from typing import Any
 from farm.backends._arrays import array_at, array_of
 from farm.backends._instances import instance_index
 from farm.backends._kernel_imports import enter
+from farm.model.axes import (
+    AxisGroup,
+    axes_in,
+)
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
@@ -29,8 +33,8 @@ _VISIBLE_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo"}
 
 # What a function may ask for after a, b and c. To name an axis is to honour it.
 _CASE_FIELDS = (
-    *("m", "n", "k", "lda", "ldb", "ldc", "transpose", "layout", "batch", "compute", "epilogue"),
-    *("scale_a", "scale_b", "scale_d"),
+    *axes_in(AxisGroup.SIZES, AxisGroup.LEADING_DIMENSIONS, AxisGroup.LAYOUT, AxisGroup.SCALES),
+    *("batch", "compute", "epilogue"),
 )
 _PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "instance")
 

@@ -17,11 +17,22 @@ from pathlib import Path
 from typing import Any
 
 from farm.backends._instances import instance_index
+from farm.model.axes import (
+    SCALES,
+)
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
-from farm.model.case import KINDS, Case
+from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.formats import FORMATS, Format
 from farm.model.invalid_calls import null_arguments
+from farm.model.kinds import (
+    CONTRACT,
+    CONTRACTION,
+    GEMM,
+    SPARSE,
+    kind_names,
+    kind_of,
+)
 from farm.model.loaded import file_of
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
@@ -66,10 +77,10 @@ class Blas(Backend):
         PLACEMENT_AXES
         | SCALAR_AXES
         | STRIDE_AXES
-        | {"out_dtype", "b_dtype", "compute", "scale_a", "scale_b", "scale_d"}
+        | {"out_dtype", "b_dtype", "compute", *SCALES}
         | {"batch", "batch_mode", "epilogue", "algo"}
     )
-    kinds = frozenset(KINDS)
+    kinds = kind_names(GEMM, CONTRACTION, SPARSE, CONTRACT)
 
     def __init__(self, library: CDLL) -> None:
         self._gemms: dict[str, Any] = {}
@@ -94,16 +105,16 @@ class Blas(Backend):
         wide = FORMATS[case.dtype if case.dtype in _SYMBOLS else _WIDE[case.compute]]
         if wide.name not in self._gemms:
             raise Unsupported(f"the library does not export {_SYMBOLS[wide.name][0]}")
-        if case.kind == "contract" and _NO_ARGUMENT.search(case.probe):
+        if kind_of(case) is CONTRACT and _NO_ARGUMENT.search(case.probe):
             raise Unsupported(f"CBLAS has no argument for {case.probe}")
-        if case.kind == "sparse" and case.k % 4:
+        if kind_of(case) is SPARSE and case.k % 4:
             raise Unsupported("2:4 sparsity needs a k that is a multiple of 4")
         bind = partial(self._bind_wide, case)
         call = bind(operands) if case.dtype == wide.name else widened(operands, wide, bind)
-        if case.kind == "contract":
+        if kind_of(case) is CONTRACT:
             return replace(call, launch=partial(_listening, call.launch))
         # CBLAS takes no compressed operand, so its sparse product is the dense one.
-        return replace(call, dense=call) if case.kind == "sparse" else call
+        return replace(call, dense=call) if kind_of(case) is SPARSE else call
 
     def instances(self, case: Case, operands: Operands) -> int:
         return 1
@@ -129,7 +140,7 @@ class Blas(Backend):
 
         from farm.backends._contraction import Lowering
 
-        if case.kind == "contraction":
+        if kind_of(case) is CONTRACTION:
             return Lowering(np, case, operands).bind(self._bind_gemm)
         return self._bind_gemm(case, operands)
 

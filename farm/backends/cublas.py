@@ -8,10 +8,17 @@ from typing import Any
 from farm.backends import _nvidia as nvidia
 from farm.backends._instances import instance_index
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
-from farm.model.case import KINDS, Case
+from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.formats import FP8
 from farm.model.invalid_calls import null_arguments
+from farm.model.kinds import (
+    CONTRACT,
+    CONTRACTION,
+    GEMM,
+    kind_names,
+    kind_of,
+)
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
 
@@ -45,7 +52,7 @@ class Cublas(Backend):
         | STRIDE_AXES
         | {"out_dtype", "compute", "workspace", "batch", "batch_mode", "pointer_mode", "algo"}
     )
-    kinds = frozenset(KINDS) - {"sparse"}
+    kinds = kind_names(GEMM, CONTRACTION, CONTRACT)
 
     def __init__(self, stream: int) -> None:
         from nvmath.bindings import cublas
@@ -67,7 +74,7 @@ class Cublas(Backend):
 
     def bind(self, case: Case, operands: Operands) -> Call:
         """The workspace and the pointer mode are the handle's: another case outdates this call."""
-        if case.kind == "contraction":
+        if kind_of(case) is CONTRACTION:
             return nvidia.lowered(case, operands).bind(self.bind)
         _check_rules(case, operands)
         index = instance_index(case, self.instances(case, operands))

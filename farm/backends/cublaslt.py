@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING
 
 from farm.backends import _nvidia as nvidia
 from farm.backends._instances import instance_index
+from farm.model.axes import (
+    SCALES,
+)
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.formats import FP8
+from farm.model.kinds import (
+    CONTRACTION,
+    GEMM,
+    kind_names,
+    kind_of,
+)
 from farm.model.matrix import Operands
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
@@ -37,10 +46,10 @@ class CublasLt(Backend):
         PLACEMENT_AXES
         | SCALAR_AXES
         | STRIDE_AXES
-        | {"out_dtype", "b_dtype", "compute", "scale_a", "scale_b", "scale_d", "workspace"}
+        | {"out_dtype", "b_dtype", "compute", *SCALES, "workspace"}
         | {"batch", "batch_mode", "pointer_mode", "epilogue", "algo"}
     )
-    kinds = frozenset({"gemm", "contraction"})
+    kinds = kind_names(GEMM, CONTRACTION)
 
     def __init__(self, stream: int) -> None:
         from farm.backends._cublaslt import api, call
@@ -51,7 +60,7 @@ class CublasLt(Backend):
         self._handle, self._stream = call(api.create), stream
 
     def instances(self, case: Case, operands: Operands) -> int:
-        if case.kind == "contraction":
+        if kind_of(case) is CONTRACTION:
             lowering = nvidia.lowered(case, operands)
             case, operands = lowering.case, lowering.operands
         return len(
@@ -61,7 +70,7 @@ class CublasLt(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._cublaslt import api, call
 
-        if case.kind == "contraction":
+        if kind_of(case) is CONTRACTION:
             return nvidia.lowered(case, operands).bind(self.bind)
         held = nvidia.HostArguments()
         problem = self._problem(case, operands, held)

@@ -10,6 +10,12 @@ from farm.model.case import Case
 from farm.model.contraction import contraction_of
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.formats import FORMATS
+from farm.model.kinds import (
+    CONTRACTION,
+    GEMM,
+    kind_names,
+    kind_of,
+)
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
@@ -27,7 +33,7 @@ def load(stream: int, libraries: Sequence[CDLL]) -> "Cupy":
 
 class Cupy(Backend):
     axes = PLACEMENT_AXES | STRIDE_AXES | {"batch"}
-    kinds = frozenset({"gemm", "contraction"})
+    kinds = kind_names(GEMM, CONTRACTION)
     # CuPy refuses to call cuBLAS while a stream is captured.
     capturable = False
 
@@ -42,7 +48,7 @@ class Cupy(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         if FORMATS[case.dtype].size == 1:
             raise Unsupported(f"CuPy has no product from {case.dtype} to {case.out_dtype}")
-        if case.kind == "contraction":
+        if kind_of(case) is CONTRACTION:
             return Call(partial(self._guarded, self._einsum(case, operands)), "cupy.einsum")
         return Call(partial(self._guarded, self._matmul(case, operands)), "cupy.matmul")
 

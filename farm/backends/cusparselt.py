@@ -16,6 +16,11 @@ from farm.model.backend import PLACEMENT_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8
+from farm.model.kinds import (
+    GEMM,
+    SPARSE,
+    kind_names,
+)
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.matrices import matrices_of
 from farm.model.run.result import Algorithm
@@ -56,7 +61,7 @@ class CusparseLt(Backend):
         "workspace",
         "algo",
     }
-    kinds = frozenset({"sparse"})
+    kinds = kind_names(SPARSE)
 
     def __init__(self, stream: int) -> None:
         from nvmath.bindings import cusparseLt
@@ -111,7 +116,7 @@ class CusparseLt(Backend):
 
         call = Call(launch, "cusparseLtMatmul", ingest=compress, algorithm=plan.algorithm)
         with suppress(Unsupported):
-            dense = self._dense.bind(case._replace(kind="gemm", algo="default"), operands)
+            dense = self._dense.bind(case._replace(kind=GEMM.name, algo="default"), operands)
             call = replace(call, dense=dense)
         return call
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from farm.model.axes import STRIDES
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8
 from farm.model.memory.matrices import matrices_of
@@ -18,10 +19,9 @@ Axes = dict[str, Any]
 # No kernel asks more of a pointer, and finer classes would split one call into many cases.
 _WIDEST_ALIGNMENT = 16
 
-_STRIDES = ("stride_a", "stride_b", "stride_c")
 _CHECKS: Mapping[str, Callable[[Any], object]] = {
     **dict.fromkeys(("m", "n", "k", "lda", "ldb", "ldc", "batch"), values.integer),
-    **dict.fromkeys(_STRIDES, lambda value: values.integer(value, 0, values.LARGEST_STRIDE)),
+    **dict.fromkeys(STRIDES, lambda value: values.integer(value, 0, values.LARGEST_STRIDE)),
     **dict.fromkeys(("alpha", "beta"), values.complex_scalar),
     **values.SPELLINGS,
 }
@@ -71,11 +71,11 @@ def _case(given: Axes) -> Case:
     axes.setdefault("batch", 1)
     if FORMATS[axes["dtype"]].parts == 1 and "transpose" in axes:
         axes["transpose"] = axes["transpose"].replace("C", "T")
-    strides = {axis: axes.pop(axis) for axis in _STRIDES if axis in axes}
+    strides = {axis: axes.pop(axis) for axis in STRIDES if axis in axes}
     matrices = matrices_of(case := case_of(axes))
     if case.has_bias and bias_type not in (None, matrices[3].format.name):
         raise ValueError(f"its bias is {bias_type}, beside an output of {case.out_dtype}")
-    for axis, matrix in zip(_STRIDES, matrices, strict=False):
+    for axis, matrix in zip(STRIDES, matrices, strict=False):
         if strides.get(axis, matrix.step) != matrix.step:
             axes[axis] = strides[axis]
     for name, address, matrix in zip("abc", addresses, matrices, strict=False):

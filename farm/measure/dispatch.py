@@ -16,6 +16,9 @@ from farm.measure.timing.replicate import time_replicate
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.protocol.messages import (
     CountInstances,
     Dump,
@@ -29,8 +32,8 @@ from farm.model.run.result import Check, Failure, Status, Verification
 
 __all__ = ["serve"]
 
-# A backend that serves a kind honours the axes that belong to it. `init` is our own doing.
-_IMPLIED_AXES = {"kind", "modes", "einsum", "d", "probe", "init"}
+# Backends do not list these axes: `Backend.kinds` covers `kind`, and the farm implements `init`.
+_IMPLIED_AXES = {"kind", "init"}
 
 # To cover the whole of a long k can take thousands of launches, which buy more as other cases.
 _SCREENING_ROUNDS = 1
@@ -55,7 +58,7 @@ def _attempt(bench: Bench, request: Request) -> Reply:
         if isinstance(request, CountInstances):
             with bench.progress.in_library():
                 return Reply(instances=bench.backend.instances(case, bench.place(case)))
-        if case.kind == "contract":
+        if kind_of(case).is_probe:
             return _probe(bench, case)
         if isinstance(request, Dump):
             return _dump(bench, request)
@@ -77,7 +80,8 @@ def _attempt(bench: Bench, request: Request) -> Reply:
 def _check_honoured(bench: Bench, case: Case) -> None:
     if case.kind not in bench.backend.kinds:
         raise Unsupported(f"{case.backend} runs no {case.kind} cases")
-    if ignored := case.departures().keys() - bench.backend.axes - _IMPLIED_AXES:
+    supported = bench.backend.axes.union(_IMPLIED_AXES, kind_of(case).own_axes)
+    if ignored := case.departures().keys() - supported:
         raise Unsupported(f"{case.backend} cannot set {', '.join(sorted(ignored))}")
 
 
@@ -107,7 +111,7 @@ def _verify(bench: Bench, request: Verify) -> Reply:
         bench.progress.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
         # Pruning is the same for all instances.
-        if case.kind == "sparse" and not request.in_sweep:
+        if kind_of(case).sparse_b and not request.in_sweep:
             bench.progress.stage = "the prune pass"
             prune_pass(bench, case, operands)
     except CheckFailed as error:

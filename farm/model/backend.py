@@ -4,18 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from farm.model.axes import (
+    AxisGroup,
+    axes_in,
+)
 from farm.model.case import Case
 from farm.model.errors import Unsupported
+from farm.model.kinds import (
+    GEMM,
+    kind_names,
+)
 from farm.model.matrix import Operands
 from farm.model.run.result import Algorithm
 
 __all__ = ["PLACEMENT_AXES", "SCALAR_AXES", "STRIDE_AXES", "Backend", "Call", "Library"]
 
 PLACEMENT_AXES = frozenset(
-    {"transpose", "layout", "lda", "ldb", "ldc", "offset_a", "offset_b", "offset_c"}
+    axes_in(AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.OFFSETS)
 )
-SCALAR_AXES = frozenset({"alpha", "beta", "alpha_imag", "beta_imag"})
-STRIDE_AXES = frozenset({"stride_a", "stride_b", "stride_c", "gap"})
+SCALAR_AXES = frozenset(axes_in(AxisGroup.SCALARS))
+STRIDE_AXES = frozenset(axes_in(AxisGroup.STRIDES, AxisGroup.GAP))
 
 
 def _nothing() -> None:
@@ -56,7 +64,7 @@ class Backend(Protocol):
     axes: frozenset[str]
     """The axes that it honours. A case that sets any other is unsupported."""
     library: Library
-    kinds: frozenset[str] = frozenset({"gemm"})
+    kinds: frozenset[str] = kind_names(GEMM)
     capturable: bool = True
     """Whether a graph can record its calls."""
 

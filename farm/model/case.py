@@ -10,7 +10,6 @@ __all__ = [
     "ALGO_WORDS",
     "DEFAULT_WORKSPACE",
     "EVERY_ALGO",
-    "KINDS",
     "PACKED",
     "Case",
     "Entry",
@@ -20,7 +19,6 @@ __all__ = [
 
 DEFAULT_WORKSPACE = 32 << 20
 
-KINDS = ("gemm", "contraction", "sparse", "contract")
 
 # The stride of a batch whose matrices follow one another, `gap` elements apart.
 PACKED = -1

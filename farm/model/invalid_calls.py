@@ -3,6 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+)
 from farm.model.case import Case, tight_dimensions
 
 __all__ = [
@@ -30,13 +33,12 @@ class Probe(NamedTuple):
 
 
 _MATRICES = ("a", "b", "c")
-_LEADING = ("lda", "ldb", "ldc")
 
 PROBES = {
     **{
         f"negative_{axis}": Probe(Expectation.REFUSE, axis, -1) for axis in ("m", "n", "k", "batch")
     },
-    **{f"short_{axis}": Probe(Expectation.REFUSE, axis) for axis in _LEADING},
+    **{f"short_{axis}": Probe(Expectation.REFUSE, axis) for axis in LEADING_DIMENSIONS},
     **{
         f"null_{argument}": Probe(Expectation.REFUSE, nulls=(argument,))
         for argument in ("handle", "alpha", "beta", *_MATRICES)
@@ -57,13 +59,13 @@ def with_invalid_argument(case: Case) -> Case:
         return case
     if value is None:
         tight = tight_dimensions(case.m, case.n, case.k, case.transpose, case.layout)
-        value = tight[_LEADING.index(axis)] - 1
+        value = tight[LEADING_DIMENSIONS.index(axis)] - 1
     changes = {"alpha": 0.0, "alpha_imag": 0.0} if axis == "alpha" else {axis: value}
     return Case(**case._asdict() | changes)
 
 
 def null_arguments(case: Case) -> tuple[str, ...]:
-    return PROBES[case.probe].nulls if case.kind == "contract" else ()
+    return PROBES[case.probe].nulls if case.probe in PROBES else ()
 
 
 def may_fault_device(probe: str, pointer_mode: str) -> bool:

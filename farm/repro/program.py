@@ -11,6 +11,10 @@ from farm.measure.oracle.operands import Contents, real_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, accumulator
+from farm.model.kinds import (
+    GEMM,
+    kind_of,
+)
 from farm.model.memory.layout import graph_launches, place
 from farm.model.run.result import Check, Status
 from farm.model.run.settings import DeviceKind, Settings
@@ -79,7 +83,7 @@ class _Trial:
 
 
 def check_reproducible(case: Case) -> None:
-    if case.kind != "gemm" or case.backend not in _DEVICES:
+    if kind_of(case) is not GEMM or case.backend not in _DEVICES:
         raise UserError(
             f"--repro writes GEMMs of {', '.join(_DEVICES)}, and this is a {case.kind} case of "
             f"{case.backend}; --dump gives the operands of any but a contract case"

@@ -18,11 +18,11 @@ from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environmen
 from farm.model.text import quoted, unknown
 from farm.spec import values
 from farm.spec.axis_values import AxisValues
-from farm.spec.fuzzing.random_cases import HuntTable
 from farm.spec.own_kernels import gather
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
 from farm.spec.tables.environments import EnvironmentTable
 from farm.spec.tables.fleet import FleetTable
+from farm.spec.tables.hunt import HuntTable
 from farm.spec.tables.suite import Suite
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable, read_tables
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.run.attempt import Purpose, recurrence
 from farm.model.run.columns import case_columns
 from farm.model.run.manifest import Manifest
@@ -53,7 +56,7 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row["wrong_elements"] = [_fields(element) for element in failure.wrong_elements]
     elif not run.settings.verify and result.verification is None:
         row["message"] = "not verified (--no-verify)"
-    elif not run.settings.time and result.entry.case.kind != "contract":
+    elif not run.settings.time and not kind_of(result.entry.case).is_probe:
         row["message"] = "not timed (--no-time)"
     if found := result.verification:
         row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches

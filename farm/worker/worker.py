@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
@@ -170,12 +173,12 @@ class Worker:
             return order if forwards else order[::-1]
 
         # A contract case has no time, and a sweep's instances are held against a verified default.
-        if settings.verify or sweeps or case.kind == "contract":
+        if settings.verify or sweeps or kind_of(case).is_probe:
             yield [(run, Verify(case)) for run in in_turn(self._visit + 1)]
         setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
         start = self._visit and settings.setups + (self._visit - 1) * setups
         for number in range(start, start + (setups if settings.time else 1)):
-            if case.kind == "contract" or all(run.result.failure for run in runs):
+            if kind_of(case).is_probe or all(run.result.failure for run in runs):
                 break
             sound = (run for run in in_turn(number) if not run.result.failure)
             yield [(run, run.set_up(case, number)) for run in sound]

@@ -14,6 +14,9 @@ from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.cluster.task_runner import TaskRunner
 from farm.model.errors import ExitCode, Incomplete, UserError
+from farm.model.kinds import (
+    GEMM,
+)
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Incident, Target
 from farm.model.run.hunt import HuntCounts, HuntFinding
@@ -133,7 +136,7 @@ def _check_places(job: Job, options: SubmitOptions, out: Path) -> None:
 def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
     """The kind of device, and the backends to hunt in."""
     usual = _USUAL_BACKENDS[kind]
-    suites = [suite for suite in job.suites if suite.enabled and suite.only_kind == "gemm"]
+    suites = [suite for suite in job.suites if suite.enabled and suite.only_kind is GEMM]
     named = [name for suite in suites for name in suite.backend or usual]
     wanted = sorted(set(job.pinned.get("backend") or named or usual))
     if all(job.backends.get(name) == "cpu" for name in wanted):

@@ -13,6 +13,9 @@ from farm.cluster.startup import start_task_runner
 from farm.devices.discovery import local_kind
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.run.fleet import FleetRules
 from farm.model.run.result import FAILING, Result, Status
 from farm.model.run.settings import DeviceKind, Environment
@@ -78,7 +81,7 @@ def replay(
 
 
 def _check_outputs(stored: StoredCase, dump: str | Path | None, repro: str | Path | None) -> None:
-    if dump and stored.case.kind == "contract":
+    if dump and kind_of(stored.case).is_probe:
         raise UserError("--dump: a contract case has no result to write")
     if repro:
         check_reproducible(stored.case)

@@ -8,6 +8,10 @@ import pandas as pd
 
 from farm.analysis.run.summary import status_counts
 from farm.analysis.run.variants import AGREEMENT_COLUMNS, side_by_side
+from farm.model.axes import (
+    Effect,
+    axes_with,
+)
 from farm.model.errors import NoMatch, UserError
 from farm.model.run.manifest import PIN, Manifest
 from farm.model.text import quoted
@@ -44,8 +48,8 @@ def load_side_by_side(selector: str = "latest", *, store: str | Path | None = No
     found = side_by_side(read_rows(target, selection.run_ids, AGREEMENT_COLUMNS, equal), outcome)
     if found.empty:
         raise NoMatch(
-            f"{quoted(selector)} has no cases that differ only in backend, layout, batch_mode, "
-            "pointer_mode, algo or einsum"
+            f"{quoted(selector)} has no cases that differ only in one of these axes: "
+            + ", ".join(axes_with(Effect.VARIANT))
         )
     return found
 

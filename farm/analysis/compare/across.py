@@ -2,7 +2,11 @@
 
 import pandas as pd
 
-from farm.analysis.derived_columns import SHORTHANDS, with_pads
+from farm.analysis.derived_columns import SHORTHAND_COLUMNS, with_pads
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    PADS,
+)
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
@@ -10,11 +14,11 @@ from farm.model.text import listed, unknown
 
 __all__ = ["check_axis", "split_across"]
 
-_PADS = dict(zip(("lda", "ldb", "ldc"), SHORTHANDS["pad"], strict=True))
+_PADS = dict(zip(LEADING_DIMENSIONS, PADS, strict=True))
 
 # The columns that each axis sets. A leading dimension goes by its padding, because a transpose
 # or a size changes the dimension and not the padding.
-_AXES = {axis: [_PADS.get(axis, axis)] for axis in Case._fields} | SHORTHANDS
+_AXES = {axis: [_PADS.get(axis, axis)] for axis in Case._fields} | SHORTHAND_COLUMNS
 _AXES |= {scalar: [scalar, f"{scalar}_imag"] for scalar in ("alpha", "beta")}
 
 

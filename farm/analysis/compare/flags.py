@@ -6,6 +6,9 @@ from scipy.special import fdtri
 
 from farm.analysis.compare.side import PROBLEM
 from farm.model.formats import FORMATS
+from farm.model.kinds import (
+    UNTIMED_KINDS,
+)
 from farm.model.rules.verdict import Criteria, Flag, Verdict
 from farm.model.run.result import FAILING, Status
 
@@ -32,7 +35,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
     both = cases["both_pass"]
     time, host = cases["time_verdict"], cases["host_verdict"]
     doubted_host = (host != Verdict.SLOWER) & (cases["host_ratio"] > 1 + criteria.host_threshold)
-    untimed = time.isna() & (cases["kind"] != "contract")
+    untimed = time.isna() & ~cases["kind"].isin(UNTIMED_KINDS)
     flags = {
         Flag.BROKEN: (passed & (fails | refuses)) | (refused & fails),
         Flag.FAILING: fails & ~passed & ~refused,

@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from farm.model.axes import (
+    Effect,
+    axes_with,
+)
 from farm.model.case import Case
 from farm.model.run.manifest import Manifest
 
@@ -17,11 +21,7 @@ TIMING_MODE = ["device_name", "cache", "method_version"]
 STACK_KEY = ["run_id", "environment", "device_name", "driver_version"]
 
 # Where these agree, so do the operands, and the right answer.
-PROBLEM = [
-    *("seed", "kind", "dtype", "b_dtype", "out_dtype", "m", "n", "k", "batch"),
-    *("alpha", "beta", "alpha_imag", "beta_imag", "scale_a", "scale_b", "scale_d"),
-    *("stride_a", "stride_b", "epilogue", "d", "probe"),
-]
+PROBLEM = ["seed", *axes_with(Effect.RESULT)]
 
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 

@@ -6,6 +6,9 @@ import pandas as pd
 
 from farm.analysis.derived_columns import type_names
 from farm.analysis.known_issues import cause_of_failure, waived_rows
+from farm.model.kinds import (
+    UNTIMED_KINDS,
+)
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.run.result import FAILING, Status
 
@@ -43,7 +46,7 @@ def margins(rows: pd.DataFrame) -> pd.DataFrame:
 def support(rows: pd.DataFrame) -> pd.DataFrame:
     """By backend, kind, types and place: the `cases` that were tried, those `refused`, and why."""
     rows = rows[
-        (rows["kind"] != "contract") & rows["status"].isin([*FAILING, "pass", "unsupported"])
+        ~rows["kind"].isin(UNTIMED_KINDS) & rows["status"].isin([*FAILING, "pass", "unsupported"])
     ]
     refused = rows["status"] == Status.UNSUPPORTED
     rows = rows.assign(types=type_names(rows), refused=refused, why=rows["message"].where(refused))

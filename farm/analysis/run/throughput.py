@@ -6,6 +6,9 @@ import pandas as pd
 
 from farm.analysis.derived_columns import type_names
 from farm.analysis.run.variants import side_by_side
+from farm.model.kinds import (
+    SPARSE_KINDS,
+)
 
 __all__ = ["THROUGHPUT_COLUMNS", "Ceilings", "backends_compared", "ceilings_of", "on_roofline"]
 
@@ -26,7 +29,7 @@ def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
     # A sparse product is credited with the dense one's work, and so has a ceiling of its own.
     types = type_names(rows, with_output=False)
     return rows.assign(
-        types=types.mask(rows["kind"] == "sparse", types + " sparse"),
+        types=types.mask(rows["kind"].isin(SPARSE_KINDS), types + " sparse"),
         intensity=1e3 * rows["tflops"] / rows["gbps"],
     )
 
@@ -34,7 +37,7 @@ def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
 def ceilings_of(points: pd.DataFrame) -> Ceilings:
     """`points` are one SKU's, from `on_roofline`."""
     best = points.groupby("types")["tflops"].max().sort_values(ascending=False)
-    dense = points["gbps"][points["kind"] != "sparse"]
+    dense = points["gbps"][~points["kind"].isin(SPARSE_KINDS)]
     gbps = (dense if len(dense) else points["gbps"]).max()
     return Ceilings(dict(zip(best.index, best, strict=True)), float(gbps))
 

@@ -9,6 +9,9 @@ from scipy.special import stdtrit
 
 from farm.analysis.compare.speed import FALSE_ALARMS
 from farm.model.case import Case
+from farm.model.kinds import (
+    UNTIMED_KINDS,
+)
 from farm.model.rules.verdict import Criteria
 from farm.model.run.result import FAILING, Status
 
@@ -24,7 +27,7 @@ TUNING_COLUMNS = (*_IDENTITY, *_AXES, *_ALGORITHM, *_SWEEP, "job", "status", "me
 
 def best_instances(rows: pd.DataFrame, criteria: Criteria) -> pd.DataFrame:
     """A record for each case. `best` is a value of `algo`, or null if nothing was right."""
-    rows = rows[rows["kind"] != "contract"]
+    rows = rows[~rows["kind"].isin(UNTIMED_KINDS)]
     chance = FALSE_ALARMS / max(int(rows["challenger"].count()), 1)
     return pd.DataFrame(
         [

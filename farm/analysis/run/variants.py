@@ -6,7 +6,13 @@ from typing import Any
 import pandas as pd
 
 from farm.analysis.compare.side import STACK_KEY
-from farm.analysis.derived_columns import SHORTHANDS, with_pads
+from farm.analysis.derived_columns import with_pads
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    PADS,
+    Effect,
+    axes_with,
+)
 from farm.model.case import Case
 from farm.model.run.result import FAILING, Status
 from farm.model.run.settings import DEFAULT_BACKENDS
@@ -14,7 +20,7 @@ from farm.model.run.settings import DEFAULT_BACKENDS
 __all__ = ["AGREEMENT_COLUMNS", "VARIANT_COLUMNS", "passing_variants", "side_by_side"]
 
 # Variants differ in these alone. None changes the right answer.
-_VARIANT_AXES = ("backend", "layout", "batch_mode", "pointer_mode", "algo", "einsum")
+_VARIANT_AXES = axes_with(Effect.VARIANT)
 
 VARIANT_COLUMNS = (*STACK_KEY, *Case._fields, "status")
 AGREEMENT_COLUMNS = (*VARIANT_COLUMNS, "case_id", "suite", "digest", "time_us", "failed_check")
@@ -27,7 +33,8 @@ def side_by_side(rows: pd.DataFrame, outcome: Mapping[str, str]) -> pd.DataFrame
     A problem is kept if one of its variants has the values in `outcome`.
     """
     # Rows are stored as they came. The plainest variant goes first, and is the yardstick.
-    plain = {axis: rows[axis] != Case._field_defaults[axis] for axis in _VARIANT_AXES[1:]}
+    defaults = Case._field_defaults
+    plain = {axis: rows[axis] != defaults[axis] for axis in _VARIANT_AXES if axis in defaults}
     keys = rows.assign(
         own=~rows["backend"].isin(DEFAULT_BACKENDS.values()), departures=sum(plain.values())
     )
@@ -70,11 +77,9 @@ def _grouped(rows: pd.DataFrame) -> pd.DataFrame:
     rows = with_pads(rows[rows["status"] != Status.SKIPPED])
     # A bias runs along the rows in one layout and along the columns in the other.
     biased = rows["layout"].where(rows["epilogue"].str.startswith("bias"), "")
-    fixed = [axis for axis in Case._fields if axis not in (*_VARIANT_AXES, "lda", "ldb", "ldc")]
+    fixed = [axis for axis in Case._fields if axis not in (*_VARIANT_AXES, *LEADING_DIMENSIONS)]
     keys = rows.assign(biased=biased)
-    groups = keys.groupby(
-        [*STACK_KEY, *fixed, *SHORTHANDS["pad"], "biased"], sort=False, dropna=False
-    )
+    groups = keys.groupby([*STACK_KEY, *fixed, *PADS, "biased"], sort=False, dropna=False)
     variant = pd.Series("", rows.index, dtype=str)
     for axis in _VARIANT_AXES:
         words = rows[axis] if axis == "backend" else f"{axis}=" + rows[axis]
@@ -85,8 +90,8 @@ def _grouped(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _problem_name(row: dict[Any, Any]) -> str:
     case = Case(*(row[axis] for axis in Case._fields))
-    pads = dict.fromkeys(row[pad] for pad in SHORTHANDS["pad"])
-    hidden = (*_VARIANT_AXES, "transpose", "lda", "ldb", "ldc")
+    pads = dict.fromkeys(row[pad] for pad in PADS)
+    hidden = (*_VARIANT_AXES, "transpose", *LEADING_DIMENSIONS)
     axes = [f"{axis}={value}" for axis, value in case.departures().items() if axis not in hidden]
     padding = [f"pad={','.join(map(str, pads))}"] if any(pads) else []
     return "-".join([case.dtype, case.transpose, case.shape, *padding, *axes])

@@ -12,6 +12,9 @@ from farm.measure.oracle.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8, accumulator
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.matrix import Fill, Operands
 from farm.model.run.result import Check
 from farm.model.run.settings import DeviceKind
@@ -130,7 +133,7 @@ def exact_deviation(bench: Bench, case: Case, comparison: ReferenceCheck) -> Dev
 
 def _lines(case: Case) -> int:
     """Those that share out k. A sparse B has no terms to spare."""
-    return case.m if case.kind == "sparse" else max(case.m, case.n)
+    return case.m if kind_of(case).sparse_b else max(case.m, case.n)
 
 
 def _power_of_two(scalar: float, stand_in: float) -> float:

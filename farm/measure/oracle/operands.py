@@ -7,6 +7,9 @@ from farm.devices.base import Along, Device, EpilogueOp, Operation, ReferenceChe
 from farm.devices.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8, pack_scalar
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.matrix import Fill, Matrix, Operands, Pattern
 
 __all__ = ["Contents", "random_contents", "real_contents", "timed_contents"]
@@ -59,7 +62,7 @@ class Contents:
     def poisoned(self, case: Case) -> "Contents":
         """With NaN in every operand that the call must not read."""
         # No manual that contract cases go by promises that A and B are left unread.
-        readable = case.reads_inputs or case.kind == "contract"
+        readable = case.reads_inputs or kind_of(case).is_probe
         contents = self if readable else replace(self, a=_NAN, b=_NAN)
         return contents if case.reads_output else replace(contents, c=_NAN)
 
@@ -91,7 +94,7 @@ def random_contents(seed: int, case: Case, fill: Fill, scale: float = 1.0) -> Co
     a, b, c, *extras = (Pattern(fill, stream_key(seed, case, stream), scale) for stream in streams)
     spread = _INTEGER_SPREAD if FORMATS[case.dtype].integer else 1.0
     canary = Pattern(Fill.NORMAL, stream_key(seed, case, "canary"), spread)
-    return Contents(a, replace(b, pruned=case.kind == "sparse"), c, canary, extras=tuple(extras))
+    return Contents(a, replace(b, pruned=kind_of(case).sparse_b), c, canary, extras=tuple(extras))
 
 
 def real_contents(seed: int, case: Case) -> Contents:

@@ -5,6 +5,9 @@ from dataclasses import replace
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.contraction import contraction_of
 from farm.model.formats import FORMATS, FP8, Format
+from farm.model.kinds import (
+    kind_of,
+)
 from farm.model.matrix import Matrix, buffer_bytes
 
 __all__ = ["buffer_sizes", "matrices_of", "overlap"]
@@ -26,7 +29,7 @@ def matrices_of(case: Case) -> tuple[Matrix, ...]:
         a = _batched(a, case, case.stride_a)
         b = _batched(b, case, case.stride_b)
         c = _batched(c, case, case.stride_c)
-    if case.kind == "contraction":
+    if kind_of(case).has_modes:
         permutation = contraction_of(case.modes, case.einsum).permutation
         a, b, c = (replace(x, modes=permutation(place)) for place, x in enumerate((a, b, c)))
         return a, b, c, *[c] * len(case.d_operations)

@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from farm.model.kinds import (
+    Kind,
+)
 from farm.model.run.packages import CPU_WHEEL, Package
 from farm.model.text import listed, quoted
 
@@ -30,8 +33,9 @@ NAMED_SETUPS = {"fast": 2, "precise": 6}
 HIDDEN = "<hidden>"
 
 
-def default_backend(device: DeviceKind, kind: str) -> str:
-    return "cusparselt" if (device, kind) == ("gpu", "sparse") else DEFAULT_BACKENDS[device]
+def default_backend(device: DeviceKind, kind: Kind) -> str:
+    """Return the backend of a suite that does not name one."""
+    return kind.gpu_backend if device == "gpu" and kind.gpu_backend else DEFAULT_BACKENDS[device]
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from itertools import groupby
-from operator import itemgetter
 from random import Random
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from pydantic import model_validator
-
-from farm.model.case import DEFAULT_WORKSPACE, EVERY_ALGO, Case, tight_dimensions
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    OFFSETS,
+    SCALES,
+    TYPES,
+)
+from farm.model.case import DEFAULT_WORKSPACE, Case, tight_dimensions
 from farm.model.errors import UserError
-from farm.model.formats import FORMATS, FP8, TYPE_COMBINATIONS
+from farm.model.formats import FORMATS, FP8
 from farm.model.run.settings import DeviceKind
 from farm.model.time_estimates import screening_effort
 from farm.spec.axis_values import AxisValues
 from farm.spec.planning.single_case import case_of
-from farm.spec.tables.suite import AxesTable
+from farm.spec.tables.hunt import allowed_types
 
-__all__ = ["CaseGenerator", "HuntTable", "RandomCase"]
+__all__ = ["CaseGenerator", "RandomCase"]
 
 # Beside any other size, a longer one would be too dear to be drawn at all.
 _LONGEST = {"gpu": 1 << 24, "cpu": 1 << 16}
@@ -45,44 +47,14 @@ _DRIFT = 0.5
 # So many in a row that mean nothing or cost too much are no chance.
 _MOST_TRIES = 20_000
 
-_TYPE_AXES = ("dtype", "out_dtype", "compute")
-_PINNABLE = (
-    *("backend", *_TYPE_AXES, *"mnk", "transpose", "layout", "alpha", "beta", "workspace"),
-    *("batch", "batch_mode", "pointer_mode", "epilogue", "algo"),
-)
 
 _Draft = dict[str, Any]
 _Drawer = Callable[[Random], Any]
 
 
-class HuntTable(AxesTable):
-    """The `[hunt]` table: an axis that is written takes only those values."""
-
-    @model_validator(mode="after")
-    def _check_keys(self) -> Self:
-        if strays := [key for key in self.written() if key not in _PINNABLE]:
-            raise ValueError(f"{strays[0]} cannot be set; a hunt takes {', '.join(_PINNABLE)}")
-        if EVERY_ALGO in (self.algo or ()):
-            raise ValueError("algo: a hunt draws among all instances unless you list some")
-        if not _types_by_dtype(self.written()):
-            raise ValueError("no GEMM takes these types together")
-        return self
-
-
 class RandomCase(NamedTuple):
     case: Case
     draft: _Draft
-
-
-def _types_by_dtype(pinned: Mapping[str, AxisValues]) -> list[list[tuple[str, str, str]]]:
-    allowed = sorted(
-        types
-        for types in TYPE_COMBINATIONS
-        if all(
-            name in pinned.get(axis, [name]) for axis, name in zip(_TYPE_AXES, types, strict=True)
-        )
-    )
-    return [list(alike) for _, alike in groupby(allowed, itemgetter(0))]
 
 
 def _among(axis: AxisValues) -> _Drawer:
@@ -130,7 +102,7 @@ def _drawers(kind: DeviceKind) -> dict[str, _Drawer]:
         "alignment": _any_of(*_ALIGNMENTS),
         # Then only the leading dimensions are aligned, and not the sizes.
         "ragged": _any_of(False, True),
-        **dict.fromkeys(("lda", "ldb", "ldc", "offset_a", "offset_b", "offset_c"), distance),
+        **dict.fromkeys((*LEADING_DIMENSIONS, *OFFSETS), distance),
         "alpha": _sometimes(0.3, 1.0, _any_of(-1.0, 2.0, -2.0)),
         "beta": _sometimes(0.4, 0.0, _any_of(1.0, -1.0, 4.0)),
         **dict.fromkeys(("alpha_imag", "beta_imag"), _sometimes(0.3, 0.0, _any_of(1.0, -2.0))),
@@ -140,7 +112,7 @@ def _drawers(kind: DeviceKind) -> dict[str, _Drawer]:
         "gap": distance,
         "shared": _sometimes(0.2, None, _any_of("stride_a", "stride_b")),
         "pointer_mode": _sometimes(0.1, "host", _any_of("device")),
-        **dict.fromkeys(("scale_a", "scale_b", "scale_d"), _sometimes(0.3, 1.0, _any_of(2.0))),
+        **dict.fromkeys(SCALES, _sometimes(0.3, 1.0, _any_of(2.0))),
         "epilogue": _sometimes(
             0.25, "none", _any_of("bias", "relu", "gelu", "bias_relu", "bias_gelu")
         ),
@@ -161,11 +133,11 @@ class CaseGenerator:
         """`pinned` axes take only these values. `honoured` has each backend's axes."""
         self._random, self._kind = Random(seed), kind
         self._pinned, self._honoured = pinned, honoured
-        types = _types_by_dtype(pinned)
+        types = allowed_types(pinned)
         self._drawers = _drawers(kind) | {
             "backend": _any_of(*sorted(honoured)),
             "types": lambda random: random.choice(random.choice(types)),
-            **{a: _among(pinned[a]) for a in pinned if a not in ("backend", *_TYPE_AXES)},
+            **{a: _among(pinned[a]) for a in pinned if a not in ("backend", *TYPES)},
             **{f"{axis}_imag": _any_of(0.0) for axis in ("alpha", "beta") if axis in pinned},
         }
         # Half of all changes are to a size.
@@ -229,10 +201,10 @@ class CaseGenerator:
             axes["transpose"] = axes["transpose"].replace("C", "T")
         placement = axes.get("transpose", "NN"), axes.get("layout", "col")
         tight = tight_dimensions(axes["m"], axes["n"], axes["k"], *placement)
-        for axis, least in zip(("lda", "ldb", "ldc"), tight, strict=True):
+        for axis, least in zip(LEADING_DIMENSIONS, tight, strict=True):
             if axis in axes:
                 axes[axis] = _rounded_up(least, step) + axes[axis] * step
-        for axis in axes.keys() & {"offset_a", "offset_b", "offset_c", "gap"}:
+        for axis in axes.keys() & {*OFFSETS, "gap"}:
             axes[axis] *= step
         if draft["shared"] in honoured - idle:
             axes[draft["shared"]] = 0

@@ -4,15 +4,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    OFFSETS,
+    STRIDES,
+    AxisGroup,
+    axes_in,
+)
 from farm.model.case import Case
 from farm.spec.planning.single_case import axes_of, case_of
 
 __all__ = ["shrink"]
 
 _KEPT = ("backend", "dtype", *"mnk")
-_TYPES = ("dtype", "out_dtype", "compute", "b_dtype", "scale_a", "scale_b", "scale_d")
-_LEADING = ("lda", "ldb", "ldc")
-_NUMBERS = ("batch", *"kmn", *_LEADING, "offset_a", "offset_b", "offset_c", "gap")
+_TYPES_AND_SCALES = axes_in(AxisGroup.TYPES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES)
+_NUMBERS = ("batch", *"kmn", *LEADING_DIMENSIONS, *OFFSETS, "gap")
 
 # A fault often hangs on a size's remainder by a tile. So sizes that keep it are tried too, spaced
 # by this factor.
@@ -48,12 +54,12 @@ def _plainer(axes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     def without(*names: str) -> dict[str, Any]:
         return {axis: value for axis, value in axes.items() if axis not in names}
 
-    yield without(*(axis for axis in axes if axis not in (*_KEPT, *_TYPES)))
-    yield without(*_TYPES) | {"dtype": "f32"}
+    yield without(*(axis for axis in axes if axis not in (*_KEPT, *_TYPES_AND_SCALES)))
+    yield without(*_TYPES_AND_SCALES) | {"dtype": "f32"}
     if axes.get("layout") == "row":
         yield _by_columns(without("layout"))
-    yield without("batch", "batch_mode", "stride_a", "stride_b", "stride_c", "gap")
-    yield without("transpose", *_LEADING)
+    yield without("batch", "batch_mode", *STRIDES, "gap")
+    yield without("transpose", *LEADING_DIMENSIONS)
     yield from (without(axis) for axis in axes if axis not in _KEPT)
 
 

@@ -3,14 +3,20 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from farm.model.axes import (
+    OFFSETS,
+    STRIDES,
+)
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.invalid_calls import may_fault_device
+from farm.model.kinds import (
+    KINDS,
+)
 from farm.spec.planning.training_passes import turn
 
 __all__ = ["CaseTemplate", "make_template"]
 
-_STRIDES = ("stride_a", "stride_b", "stride_c")
 
 # Beyond this, an i8 product could leave the range of i32 whatever its operands.
 _LARGEST_INTEGER_SCALAR = 1024
@@ -41,7 +47,7 @@ def make_template(
     pad, order = axes.pop("pad", 0), None
     leading = axes.pop("lda", None), axes.pop("ldb", None), axes.pop("ldc", None)
     if "offset" in axes:
-        axes["offset_a"] = axes["offset_b"] = axes["offset_c"] = axes.pop("offset")
+        axes |= dict.fromkeys(OFFSETS, axes.pop("offset"))
     for name in ("alpha", "beta"):
         if isinstance(scalar := axes.get(name), complex):
             axes[name], axes[f"{name}_imag"] = scalar.real, scalar.imag
@@ -55,7 +61,7 @@ def make_template(
     fields = Case._field_defaults | axes
     by_rows = row_major_operands(fields["transpose"], fields["layout"])
     flaw = _type_flaw(types, fields) or _scalar_flaw(types, fields)
-    if fields["kind"] == "contract" and not device_faults:
+    if KINDS[fields["kind"]].is_probe and not device_faults:
         faults = may_fault_device(fields["probe"], fields["pointer_mode"])
         flaw = "it may fault the device, and device_faults is not set" if faults else flaw
     return CaseTemplate(before, tuple(fields.values()), by_rows, pad, leading, order, strided, flaw)
@@ -63,10 +69,10 @@ def make_template(
 
 def _settle_strides(axes: dict[str, Any]) -> bool:
     """Forget those that have no effect, so that one call has one id. Whether any is left."""
-    for key in _STRIDES:
+    for key in STRIDES:
         if axes["batch"] == 1 or (axes.get("batch_mode") == "pointers" and axes.get(key)):
             axes.pop(key, None)
-    written = [axes.get(key, PACKED) != PACKED for key in _STRIDES]
+    written = [axes.get(key, PACKED) != PACKED for key in STRIDES]
     if axes["batch"] == 1 or all(written):
         axes.pop("gap", None)
     return any(written)
@@ -85,7 +91,7 @@ def _type_flaw(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | 
         return "only an 8-bit float has a scale"
     if fields["epilogue"] != "none" and (operand.integer or operand.parts == 2):
         return "an epilogue needs real floats"
-    if (kind == "contraction" and operand.size == 1) or (kind == "sparse" and operand.parts == 2):
+    if not KINDS[kind].accepts_dtype(operand):
         return f"no {kind} case takes {dtype}"
     return None
 

@@ -6,6 +6,11 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    SIZES,
+    TYPES,
+)
 from farm.model.case import Case, tight_dimensions
 from farm.model.contraction import GROUPS, contraction_of
 from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
@@ -18,8 +23,7 @@ from farm.spec.values import LARGEST_DIMENSION
 
 __all__ = ["Product", "build_case"]
 
-_TYPE_AXES = ("dtype", "out_dtype", "compute")
-_SHAPE_AXES = ("shape", "m", "n", "k")
+_SHAPE_AXES = ("shape", *SIZES)
 
 
 class Product:
@@ -31,13 +35,13 @@ class Product:
         """`algo` takes the place of the suite's own."""
         self._suite = suite
         written = {"backend": AxisValues(((default_backend,),))} | suite.axes()
-        if algo is not None and suite.only_kind != "contract":
+        if algo is not None and not suite.only_kind.is_probe:
             written["algo"] = AxisValues(((algo,),))
         # The first is the slowest.
         self._axes = {
             axis: written[axis]
             for axis in Suite.model_fields
-            if axis in written and axis not in (*_TYPE_AXES, *_SHAPE_AXES)
+            if axis in written and axis not in (*TYPES, *_SHAPE_AXES)
         }
         self._variants = prod(map(len, self._axes.values()))
         self._shapes = written.get("shape")
@@ -49,7 +53,7 @@ class Product:
             bits = f"{mask:b}"[::-1][: min(self.shapes_written, mask.bit_length())]
             self._kept = [index for index, bit in enumerate(bits) if bit == "1"]
             self.shapes_kept = len(self._kept)
-        self._types = _types(*(Counter(written.get(axis, [None])) for axis in _TYPE_AXES))
+        self._types = _types(*(Counter(written.get(axis, [None])) for axis in TYPES))
 
     @property
     def written(self) -> int:
@@ -77,7 +81,7 @@ class Product:
             )
             for types, values in product(valid, product(*self._axes.values()))
         ]
-        build = _build_contraction if self._suite.only_kind == "contraction" else build_case
+        build = _build_contraction if self._suite.only_kind.has_modes else build_case
         for shape in map(self._shape, self._kept):
             for variant in variants:
                 case, flaw = build(shape, variant)
@@ -116,7 +120,7 @@ def build_case(shape: Any, variant: CaseTemplate) -> tuple[Case, str | None]:
     lda, ldb, ldc = leading = lda or a + pad, ldb or b + pad, ldc or c + pad
     case = tuple.__new__(Case, before + shape + leading + after)
     if lda < a or ldb < b or ldc < c or max(leading) > LARGEST_DIMENSION:
-        for axis, length, least in zip(("lda", "ldb", "ldc"), leading, (a, b, c), strict=True):
+        for axis, length, least in zip(LEADING_DIMENSIONS, leading, (a, b, c), strict=True):
             if length < least:
                 return case, f"{axis} is shorter than the matrix"
             if length > LARGEST_DIMENSION:

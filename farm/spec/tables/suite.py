@@ -2,12 +2,21 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_validator
 
-from farm.model.case import KINDS
+from farm.model.axes import (
+    LEADING_DIMENSIONS,
+    SHORTHANDS,
+    STRIDES,
+)
 from farm.model.invalid_calls import PROBES
+from farm.model.kinds import (
+    GEMM,
+    KINDS,
+    Kind,
+)
 from farm.spec import contraction_values, values
 from farm.spec.axis_values import AxisValues, d_axis, integer_axis, plain_axis, shape_axis
 from farm.spec.own_kernels import backend_name
@@ -15,32 +24,6 @@ from farm.spec.planning.training_passes import pass_name
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable
 
 __all__ = ["AxesTable", "Suite"]
-
-_LEADING = ("lda", "ldb", "ldc")
-_OFFSETS = ("offset_a", "offset_b", "offset_c")
-_STRIDES = ("stride_a", "stride_b", "stride_c")
-_SHORTHANDS = {"shape": ("m", "n", "k"), "pad": _LEADING, "offset": _OFFSETS}
-
-_COMMON = {"kind", "backend", "dtype", "out_dtype", "compute", "shape"}
-_OF_MATRICES = {*"mnk", "transpose", "layout", "alpha", "beta", "pad", *_LEADING}
-_OF_TIMED = {"offset", *_OFFSETS, "workspace", "init", "algo"}
-_OF_BATCHES = {"batch", "batch_mode", "pointer_mode"}
-_KEYS_OF_KIND = {
-    "gemm": {
-        *(_COMMON | _OF_MATRICES | _OF_TIMED | _OF_BATCHES),
-        *("gap", *_STRIDES, "b_dtype", "scale_a", "scale_b", "scale_d", "epilogue", "passes"),
-    },
-    "contraction": _COMMON | _OF_TIMED | {"einsum", "d"},
-    "sparse": _COMMON | _OF_MATRICES | _OF_TIMED | {"b_dtype"},
-    "contract": _COMMON | _OF_MATRICES | _OF_BATCHES | {"probe"},
-}
-
-# What a kind has where the suite is silent, if not the frozen default.
-_DEFAULTS_OF_KIND: dict[str, dict[str, tuple[Any, ...]]] = {
-    "contraction": {"layout": ("row",), "transpose": ("NT",), "d": ("add",)},
-    "sparse": {"layout": ("row",), "dtype": ("f16",)},
-    "contract": {"shape": ((16, 32, 64),), "beta": (0.5,), "probe": tuple(PROBES)},
-}
 
 
 def _backends(written: object, info: ValidationInfo) -> AxisValues:
@@ -131,8 +114,8 @@ class Suite(AxesTable):
     weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
     @property
-    def only_kind(self) -> str:
-        return str(self.kind[0]) if self.kind else "gemm"
+    def only_kind(self) -> Kind:
+        return KINDS[self.kind[0]] if self.kind else GEMM
 
     @property
     def weighted(self) -> bool:
@@ -141,7 +124,7 @@ class Suite(AxesTable):
     def axes(self) -> dict[str, AxisValues]:
         """Those that are written, and the kind's own defaults."""
         written = self.written()
-        defaults = _DEFAULTS_OF_KIND.get(self.only_kind, {})
+        defaults = self.only_kind.defaults
         kept = (key for key in defaults if key != "shape" or written.keys().isdisjoint("mnk"))
         return {key: AxisValues((defaults[key],)) for key in kept} | written
 
@@ -150,35 +133,35 @@ class Suite(AxesTable):
         kind = self.only_kind
         if len(set(self.kind or ())) > 1:
             raise ValueError("a suite has one kind; write a suite for each")
-        for key in sorted(self.written().keys() - _KEYS_OF_KIND[kind]):
-            others = " or ".join(f'"{each}"' for each in KINDS if key in _KEYS_OF_KIND[each])
-            raise ValueError(f'{key} does not apply to kind "{kind}"; it belongs to {others}')
-        if any(isinstance(shape, str) != (kind == "contraction") for shape in self.shape or ()):
+        for key in sorted(self.written().keys() - kind.job_keys):
+            others = " or ".join(f'"{each}"' for each in KINDS if key in KINDS[each].job_keys)
+            raise ValueError(f'{key} does not apply to kind "{kind.name}"; it belongs to {others}')
+        if any(isinstance(shape, str) != kind.has_modes for shape in self.shape or ()):
             raise ValueError(
                 'shape: kind "contraction", and no other, has shapes such as '
                 "{ g = [2], m = [4, 8], n = [16], k = [32] }"
             )
-        if kind == "contraction" and not self.shape:
+        if kind.has_modes and not self.shape:
             raise ValueError(
                 "shape is missing; write as { g = [2], m = [4, 8], n = [16], k = [32] }"
             )
-        if self.device_faults and kind != "contract":
+        if self.device_faults and not kind.is_probe:
             raise ValueError('device_faults belongs to kind "contract"')
         return self
 
     @model_validator(mode="after")
     def _check_keys_together(self) -> Self:
         written = self.axes()
-        for shorthand, keys in _SHORTHANDS.items():
+        for shorthand, keys in SHORTHANDS.items():
             if shorthand in written and (both := [key for key in keys if key in written]):
                 raise ValueError(f"{shorthand} and {both[0]} set the same thing; keep one")
-        missing = [key for key in _SHORTHANDS["shape"] if key not in written]
+        missing = [key for key in SHORTHANDS["shape"] if key not in written]
         if "shape" not in written and missing:
             lacks = "shape" if len(missing) == 3 else " and ".join(missing)
             raise ValueError(f"{lacks} is missing; give shape, or all of m, n and k")
         if len(self.weight) not in (1, len(self.shape or ()) or 1):
             raise ValueError("weight is one number, or a list with one for each item of shape")
-        if not self.batch and (idle := [key for key in ("gap", *_STRIDES) if key in written]):
+        if not self.batch and (idle := [key for key in ("gap", *STRIDES) if key in written]):
             raise ValueError(f"{idle[0]} needs a batch")
         if not self.enabled and not self.reason:
             raise ValueError("a suite that is not enabled needs a reason")
@@ -188,7 +171,7 @@ class Suite(AxesTable):
     def _check_passes(self) -> Self:
         if not self.passes:
             return self
-        if fixed := [key for key in (*_LEADING, *_STRIDES) if getattr(self, key)]:
+        if fixed := [key for key in (*LEADING_DIMENSIONS, *STRIDES) if getattr(self, key)]:
             raise ValueError(f"{fixed[0]} cannot serve every pass; use pad and gap")
         if "row" in (self.layout or ()):
             raise ValueError("passes are column-major")

@@ -1,0 +1,113 @@
+"""The kinds of case, with one object for each.
+
+Other modules ask a `Kind` for its properties, and never compare its name with a string.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.model.axes import AXES, SHORTHANDS, AxisGroup, axes_in
+from farm.model.case import Case
+from farm.model.formats import Format
+from farm.model.invalid_calls import PROBES
+
+__all__ = [
+    "CONTRACT",
+    "CONTRACTION",
+    "GEMM",
+    "KINDS",
+    "SPARSE",
+    "SPARSE_KINDS",
+    "UNTIMED_KINDS",
+    "Kind",
+    "kind_names",
+    "kind_of",
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    name: str
+    """The value of `kind` in job files, cases and the store."""
+    groups: tuple[AxisGroup, ...]
+    """The axes that a suite of this kind may set, besides the common ones and the types."""
+    own_group: AxisGroup | None = None
+    """The axes that define this kind. A backend that supports the kind must implement them."""
+    defaults: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The values of the keys that a suite omits, where they differ from the defaults of `Case`."""
+    extra_keys: tuple[str, ...] = ()
+    """Further keys of a suite, which are not axes of `Case`."""
+    accepts_dtype: Callable[[Format], bool] = lambda dtype: True
+    gpu_backend: str | None = None
+    """The default backend on a GPU, if that is not the usual one."""
+    has_modes: bool = False
+    """The shape lists the modes of tensors, instead of m, n and k."""
+    sparse_b: bool = False
+    """B has 2:4 sparsity."""
+    is_probe: bool = False
+    """The case makes one invalid or empty call. It has no time, and no algorithms to sweep."""
+
+    @property
+    def job_keys(self) -> frozenset[str]:
+        """The keys that a suite of this kind may have for its axes."""
+        groups = {AxisGroup.COMMON, AxisGroup.TYPES, *self.groups, self.own_group}
+        keys = {axis.set_by or axis.name for axis in AXES if axis.group in groups}
+        shorthands = {key for key, axes in SHORTHANDS.items() if keys.issuperset(axes)}
+        return frozenset({*keys, *shorthands, *self.extra_keys})
+
+    @property
+    def own_axes(self) -> tuple[str, ...]:
+        return axes_in(self.own_group) if self.own_group else ()
+
+
+_MATRICES = (AxisGroup.SIZES, AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.SCALARS)
+_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION)
+_BATCHES = (AxisGroup.BATCH, AxisGroup.STRIDES, AxisGroup.GAP)
+
+GEMM = Kind(
+    "gemm",
+    (*_MATRICES, *_TIMED, *_BATCHES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES, AxisGroup.EPILOGUE),
+    extra_keys=("passes",),
+)
+CONTRACTION = Kind(
+    "contraction",
+    _TIMED,
+    own_group=AxisGroup.CONTRACTION,
+    defaults={"layout": ("row",), "transpose": ("NT",), "d": ("add",)},
+    accepts_dtype=lambda dtype: dtype.size > 1,
+    has_modes=True,
+)
+SPARSE = Kind(
+    "sparse",
+    (*_MATRICES, *_TIMED, AxisGroup.MIXED_TYPES),
+    defaults={"layout": ("row",), "dtype": ("f16",)},
+    accepts_dtype=lambda dtype: dtype.parts == 1,
+    gpu_backend="cusparselt",
+    sparse_b=True,
+)
+# Tests the API contract: how a library answers an invalid or empty call.
+CONTRACT = Kind(
+    "contract",
+    (*_MATRICES, AxisGroup.BATCH),
+    own_group=AxisGroup.PROBE,
+    defaults={"shape": ((16, 32, 64),), "beta": (0.5,), "probe": tuple(PROBES)},
+    is_probe=True,
+)
+
+KINDS = {kind.name: kind for kind in (GEMM, CONTRACTION, SPARSE, CONTRACT)}
+
+
+def kind_of(case: Case) -> Kind:
+    """Return the object that describes the case's kind."""
+    return KINDS[case.kind]
+
+
+def kind_names(*kinds: Kind) -> frozenset[str]:
+    """Return the names of these kinds, as `Backend.kinds` lists them."""
+    return frozenset(kind.name for kind in kinds)
+
+
+# For filtering the `kind` column of stored rows.
+UNTIMED_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_probe)
+SPARSE_KINDS = tuple(name for name, kind in KINDS.items() if kind.sparse_b)

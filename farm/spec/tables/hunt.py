@@ -1,0 +1,44 @@
+"""The `[hunt]` table."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import Self
+
+from pydantic import model_validator
+
+from farm.model.axes import TYPES
+from farm.model.case import EVERY_ALGO
+from farm.model.formats import TYPE_COMBINATIONS
+from farm.spec.axis_values import AxisValues
+from farm.spec.tables.suite import AxesTable
+
+__all__ = ["HuntTable", "allowed_types"]
+
+_PINNABLE = (
+    *("backend", *TYPES, *"mnk", "transpose", "layout", "alpha", "beta", "workspace"),
+    *("batch", "batch_mode", "pointer_mode", "epilogue", "algo"),
+)
+
+
+class HuntTable(AxesTable):
+    """The `[hunt]` table: an axis that is written takes only those values."""
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if strays := [key for key in self.written() if key not in _PINNABLE]:
+            raise ValueError(f"{strays[0]} cannot be set; a hunt takes {', '.join(_PINNABLE)}")
+        if EVERY_ALGO in (self.algo or ()):
+            raise ValueError("algo: a hunt draws among all instances unless you list some")
+        if not allowed_types(self.written()):
+            raise ValueError("no GEMM takes these types together")
+        return self
+
+
+def allowed_types(pinned: Mapping[str, AxisValues]) -> list[list[tuple[str, str, str]]]:
+    allowed = sorted(
+        types
+        for types in TYPE_COMBINATIONS
+        if all(name in pinned.get(axis, [name]) for axis, name in zip(TYPES, types, strict=True))
+    )
+    return [list(alike) for _, alike in groupby(allowed, itemgetter(0))]
