@@ -15,10 +15,12 @@ def stack_of(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
     """What must agree between cards that share out one set of cases."""
 
     def describe(each: Fingerprint) -> str:
+        software = each.software
         facts = {
-            "build": each.library.library_build_id,
-            "CUDA": each.device.cuda_runtime_version,
-            "variables": each.variables,
+            "build": software.build_id,
+            "CUDA": software.platform.cuda_runtime,
+            "libcuda": software.platform.libcuda,
+            "variables": software.platform.variables,
             "timing method": each.method_version,
         }
         details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)

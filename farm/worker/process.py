@@ -30,6 +30,7 @@ from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
 from farm.model.run.settings import HIDDEN, Environment
+from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
 from farm.worker.package_cache import install, receive
 from farm.worker.process_group import ProcessGroup
@@ -148,7 +149,9 @@ class MeasuringProcess:
             self.stop()
             reason = answer.reason if isinstance(answer, Refused) else "loading it did not end"
             raise self._refusal(reason)
-        if self.fingerprints and _builds(self.fingerprints) != _builds(answer.fingerprints):
+        if self.fingerprints and not same_software(
+            _software(self.fingerprints), _software(answer.fingerprints)
+        ):
             self.stop()
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
@@ -294,8 +297,8 @@ def _is_path(value: str) -> bool:
     return value.startswith("/") and os.path.exists(value)  # noqa: PTH110 (never raises)
 
 
-def _builds(fingerprints: dict[str, Fingerprint]) -> list[object]:
-    return [(each.library, each.device.driver_version) for each in fingerprints.values()]
+def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:
+    return {backend: each.software for backend, each in fingerprints.items()}
 
 
 def _variables(environment: Environment) -> dict[str, str]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from farm.model.run.software import Software, same_software
 from farm.model.text import listed
 
-__all__ = ["STACK_COLUMNS", "Difference", "differences", "is_one_stack", "surprise"]
+__all__ = ["STACK_COLUMNS", "Difference", "differences", "sides_have_same_software", "surprise"]
 
 # What a user changes in one go, and the columns that show it.
 _ASPECTS = {
@@ -36,14 +37,6 @@ STACK_COLUMNS = (
 # Whoever compares two environments wrote down how they differ.
 _OF_ENVIRONMENTS = {"library", "runtime", "variables"}
 
-# Another path or wheel may hold the very same build, and another card is no release.
-_SOFTWARE = {
-    "library_build_id",
-    "driver_version",
-    "cuda_runtime_version",
-    "variables",
-    "libcuda_path",
-}
 
 _LISTED_VALUES = 4
 
@@ -91,8 +84,19 @@ def surprise(found: Sequence[Difference], asked: Collection[str]) -> str | None:
     return None
 
 
-def is_one_stack(found: Sequence[Difference]) -> bool:
-    return not any(difference.field in _SOFTWARE for difference in found)
+def sides_have_same_software(base: pd.DataFrame, candidate: pd.DataFrame) -> bool:
+    """Return whether two sides share a backend on some SKU, and used the same software."""
+    skus = set(base["device_name"]) & set(candidate["device_name"])
+    old, new = (_software_of(side[side["device_name"].isin(skus)]) for side in (base, candidate))
+    return bool(old.keys() & new.keys()) and same_software(old, new)
+
+
+def _software_of(fingerprints: pd.DataFrame) -> dict[tuple[str, ...], Software]:
+    """Return the software of each SKU, driver and backend."""
+    return {
+        (each["device_name"], each["driver_version"], each["backend"]): Software.of(each)
+        for each in fingerprints.dropna(subset="backend").to_dict("records")
+    }
 
 
 def _text(value: object) -> str:

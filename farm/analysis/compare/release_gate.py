@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
-from farm.analysis.compare.fingerprints import is_one_stack
+from farm.analysis.compare.fingerprints import sides_have_same_software
 from farm.analysis.compare.side import Side
 from farm.model.errors import ExitCode
 from farm.model.rules.patterns import full_version
@@ -94,7 +94,7 @@ def judge_sku(
 
 
 def _stack_gaps(comparison: Comparison, newest: Comparison) -> Iterator[str]:
-    if comparison.base.runs and is_one_stack(comparison.differences):
+    if sides_have_same_software(comparison.base.stacks, comparison.candidate.stacks):
         yield "both sides are the same stack: one library build, driver and set of variables"
     # `latest` finds a run for a SKU that was last tested for an earlier release, too. SKUs may
     # have different drivers, unless it is a driver that is being released.

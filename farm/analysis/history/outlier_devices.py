@@ -8,20 +8,22 @@ import pandas as pd
 
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.speed import DEVICE_NOISE
+from farm.model.memory.arrays import Array
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Recurrence
 from farm.model.run.result import FAILING, Status
+from farm.model.run.software import SOFTWARE_COLUMNS, Software
 from farm.model.text import counted
 
 __all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_fleet"]
 
 # Cards are held against each other only on one software stack.
 _STACK = [*TIMING_MODE, "driver_version"]
-_CASE = [*_STACK, "library_build_id", "variables", "case_id"]
+_CASE = [*TIMING_MODE, "software", "case_id"]
 _CARD = "device_uuid"
 
 FLEET_COLUMNS = (
-    *(*_CASE, _CARD, "host", "device_kind"),
+    *(*TIMING_MODE, *SOFTWARE_COLUMNS, "case_id", _CARD, "host", "device_kind"),
     *("status", "seed", "time_us", "digest", "recurrence", *CALIBRATIONS),
 )
 
@@ -64,7 +66,7 @@ class DeviceReport:
 def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
     """By SKU, slowest first."""
     cards = rows.dropna(subset=_CARD).drop_duplicates(_CARD, keep="last").set_index(_CARD)
-    rows = rows.fillna({"variables": ""})
+    rows = rows.assign(software=_software_numbers(rows))
     failing, rows = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
     retried = failing[failing["recurrence"].isin([Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD])]
     failing = failing.merge(rows[[*_CASE, _CARD]].drop_duplicates(), on=_CASE, suffixes=("", "_ok"))
@@ -93,6 +95,15 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
             for uuid, card in alike.iterrows()
         ]
     return found
+
+
+def _software_numbers(rows: pd.DataFrame) -> Array:
+    """Return a number for each row. Rows with the same software get the same number."""
+    groups = rows.groupby(list(SOFTWARE_COLUMNS), dropna=False, sort=False)
+    distinct = groups.head(1)[list(SOFTWARE_COLUMNS)].to_dict("records")
+    numbers: dict[Software, int] = {}
+    of_group = [numbers.setdefault(Software.of(each), len(numbers)) for each in distinct]
+    return np.array(of_group, int)[groups.ngroup().to_numpy()]
 
 
 def _offsets(rows: pd.DataFrame, alike: Sequence[str], column: str) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +12,7 @@ from farm.model.rules.patterns import full_version
 from farm.model.run.fingerprint import Fingerprint, LibraryInfo
 from farm.model.run.manifest import Manifest
 from farm.model.run.settings import DEFAULT_BACKENDS
+from farm.model.run.software import Platform, Software, same_software
 
 __all__ = ["RunStack", "VersionLabel", "run_stacks"]
 
@@ -58,17 +59,13 @@ class RunStack:
 
 @dataclass(eq=False)
 class _Stack:
-    platform: tuple[str, str | None, str | None]
-    """The driver, the CUDA runtime and the variables."""
-    on_cpu: bool
-    libraries: dict[str, LibraryInfo] = field(default_factory=dict)
+    """One version of a job's software, which may have been seen in several runs."""
 
-    def admits(self, other: "_Stack") -> bool:
-        """A run of a few cases may have loaded fewer backends."""
-        return self.platform == other.platform and all(
-            self.libraries.get(backend, library).library_build_id == library.library_build_id
-            for backend, library in other.libraries.items()
-        )
+    platform: Platform
+    on_cpu: bool
+    software: dict[str, Software]
+    libraries: dict[str, LibraryInfo]
+    """Both are by backend."""
 
 
 def run_stacks(runs: Sequence[Manifest]) -> list[RunStack]:
@@ -78,9 +75,17 @@ def run_stacks(runs: Sequence[Manifest]) -> list[RunStack]:
     for run in runs:
         for prints in _by_place(run):
             own = _stack_of(prints)
-            stack = next((each for each in reversed(known[run.job]) if each.admits(own)), own)
+            stack = next(
+                (
+                    each
+                    for each in reversed(known[run.job])
+                    if same_software(each.software, own.software)
+                ),
+                own,
+            )
             if stack is own:
                 known[run.job].append(own)
+            stack.software |= own.software
             stack.libraries |= own.libraries
             found.append((run, prints[0], stack))
     names = {stack: name for stacks in known.values() for stack, name in _named(stacks)}
@@ -103,9 +108,12 @@ def _by_place(run: Manifest) -> list[list[Fingerprint]]:
 
 
 def _stack_of(prints: Sequence[Fingerprint]) -> _Stack:
-    device = prints[0].device
-    platform = device.driver_version, device.cuda_runtime_version, prints[0].variables
-    return _Stack(platform, device.device_kind == "cpu", {p.backend: p.library for p in prints})
+    return _Stack(
+        prints[0].software.platform,
+        prints[0].device.device_kind == "cpu",
+        {each.backend: each.software for each in prints},
+        {each.backend: each.library for each in prints},
+    )
 
 
 def _canaries(run: Manifest) -> list[tuple[str, str]]:
@@ -119,13 +127,13 @@ def _named(stacks: Sequence[_Stack]) -> Iterator[tuple[_Stack, VersionLabel]]:
     """Each by its main library, and by whatever else differs among them."""
     builds = {(name, each.library_build_id) for s in stacks for name, each in s.libraries.items()}
     varying = {name for name, count in Counter(name for name, _ in builds).items() if count > 1}
-    several_runtimes = len({stack.platform[1] for stack in stacks}) > 1
+    several_runtimes = len({stack.platform.cuda_runtime for stack in stacks}) > 1
     plain = {}
     for stack in stacks:
-        driver, runtime, variables = stack.platform
+        driver, libcuda, runtime, variables = stack.platform
         names = sorted(stack.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
         shown = [stack.libraries[name] for name in names if name in {names[0], *varying}]
-        details = [variables, several_runtimes and runtime and f"CUDA {runtime}"]
+        details = [variables, libcuda, several_runtimes and runtime and f"CUDA {runtime}"]
         version = VersionLabel(
             ", ".join(dict.fromkeys(map(_library_title, shown))),
             f"Linux {str(driver).removeprefix('linux-')}" if stack.on_cpu else f"driver {driver}",

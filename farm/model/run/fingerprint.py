@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.model.run.settings import DeviceKind
+from farm.model.run.software import Software
 
 __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]
 
@@ -59,6 +60,10 @@ class Fingerprint:
     """Those that the environment loaded ahead of the installed ones."""
     variables: str | None = None
     """The names of those that the environment set, and a hash of their values."""
+
+    @property
+    def software(self) -> Software:
+        return Software.of(self.columns())
 
     def columns(self) -> dict[str, Any]:
         """Flat, under the names that rows use."""

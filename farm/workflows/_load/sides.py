@@ -13,6 +13,7 @@ from farm.analysis.compare.side import SIDE_COLUMNS, STACK_KEY, TIMING_MODE, Sid
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import full_version
 from farm.model.run.manifest import Manifest
+from farm.model.run.software import Software, same_software
 from farm.model.text import counted, listed, quoted
 from farm.spec.values import SPELLINGS
 from farm.store.location import Store
@@ -218,19 +219,15 @@ def _refuse_mixture(selector: str, stacks: pd.DataFrame) -> None:
 def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
     """For each job and set of SKUs: its newest runs that have the stack of the very newest."""
 
-    def stack(run: Manifest) -> set[tuple[object, ...]]:
-        columns = (*TIMING_MODE, "driver_version", "variables", "cuda_runtime_version")
-        return {tuple(map(each.get, columns)) for each in selection.stacks(run)}
+    def modes(run: Manifest) -> set[tuple[object, ...]]:
+        return {tuple(map(each.get, TIMING_MODE)) for each in selection.stacks(run)}
 
-    def builds(run: Manifest) -> dict[tuple[object, ...], object]:
-        columns = (*STACK_KEY[1:], "backend")
-        found = selection.stacks(run)
-        return {tuple(map(each.get, columns)): each.get("library_build_id") for each in found}
+    def software(run: Manifest) -> dict[tuple[object, ...], Software]:
+        key = (*STACK_KEY[1:], "backend")
+        return {tuple(map(each.get, key)): Software.of(each) for each in selection.stacks(run)}
 
     def is_like(run: Manifest, newest: Manifest) -> bool:
-        """A run of a few cases may have loaded fewer backends."""
-        ours, theirs = builds(run), builds(newest)
-        return stack(run) == stack(newest) and ours | theirs == theirs | ours
+        return modes(run) == modes(newest) and same_software(software(run), software(newest))
 
     groups = defaultdict(list)
     for run in runs:

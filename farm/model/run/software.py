@@ -1,0 +1,64 @@
+"""Defines when two measurements used the same software.
+
+The scheduler, the workers, baselines, the release gate and the dashboard all use this definition.
+"""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple, TypeVar
+
+__all__ = ["SOFTWARE_COLUMNS", "Platform", "Software", "same_software"]
+
+# The columns of a row or fingerprint that `Software.of` reads.
+SOFTWARE_COLUMNS = (
+    "library_build_id",
+    "driver_version",
+    "libcuda_path",
+    "cuda_runtime_version",
+    "variables",
+)
+
+_Key = TypeVar("_Key")
+
+
+class Platform(NamedTuple):
+    """The software that all backends of one process share."""
+
+    driver: str | None
+    libcuda: str | None
+    """The file name of the user-mode driver, unless it is the one that belongs to `driver`."""
+    cuda_runtime: str | None
+    variables: str | None
+    """The environment's `env`: the names, and a hash of the values."""
+
+
+class Software(NamedTuple):
+    """The software behind one backend's results.
+
+    Paths, hosts and wheel names are not part of it, because one build can be installed anywhere.
+    """
+
+    build_id: str | None
+    platform: Platform
+
+    @classmethod
+    def of(cls, columns: Mapping[Any, Any]) -> "Software":
+        """Read the software from a row, or from the columns of a fingerprint."""
+        # pandas gives NaN for a missing text.
+        build_id, driver, libcuda_paths, cuda_runtime, variables = (
+            value if isinstance(value := columns.get(name), str) else None
+            for name in SOFTWARE_COLUMNS
+        )
+        names = {PurePath(path).name for path in (libcuda_paths or "").split(", ")}
+        libcuda = ", ".join(sorted(names - {"", f"libcuda.so.{driver}"})) or None
+        return cls(build_id, Platform(driver, libcuda, cuda_runtime, variables))
+
+
+def same_software(first: Mapping[_Key, Software], second: Mapping[_Key, Software]) -> bool:
+    """Return whether two runs or processes used the same software.
+
+    Each key names a backend. A backend that only one side loaded is ignored, because a filtered
+    run loads only the backends that its cases need.
+    """
+    ours, theirs = ({each.platform for each in side.values()} for side in (first, second))
+    return ours == theirs and all(first[key] == second[key] for key in first.keys() & second.keys())
