@@ -13,6 +13,7 @@ from farm.analysis.search.bisection import BisectOutcome, boundary, is_monotonic
 from farm.analysis.search.symptom import Symptom, VersionResult, symptom_of
 from farm.cluster.ray.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
+from farm.model.rules.decision import decide
 from farm.model.rules.verdict import Verdict
 from farm.model.run.packages import Package
 from farm.model.run.result import FAILING, Status
@@ -92,7 +93,7 @@ class Bisection:
     def exit_code(self) -> ExitCode:
         sure = self.is_monotonic and self._passed_over <= {BisectOutcome.UNUSABLE}
         doubted = self.stopped_by or self.sides[1].reading.unlike
-        return ExitCode.OK if sure and not doubted else ExitCode.INCOMPLETE
+        return decide(failed=False, complete=sure and not doubted).exit_code
 
     @property
     def _passed_over(self) -> set[BisectOutcome | None]:

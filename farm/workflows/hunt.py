@@ -17,6 +17,7 @@ from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.kinds import (
     GEMM,
 )
+from farm.model.rules.decision import Decision, decide
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Incident, Target
 from farm.model.run.hunt import HuntCounts, HuntFinding
@@ -65,10 +66,13 @@ class Hunt:
     run_id: str | None = None
 
     @property
+    def decision(self) -> Decision:
+        confirmed = any(finding.confirmed for finding in self.findings)
+        return decide(failed=confirmed, complete=not self.findings and not self.gaps)
+
+    @property
     def exit_code(self) -> ExitCode:
-        if any(finding.confirmed for finding in self.findings):
-            return ExitCode.FAILED
-        return ExitCode.INCOMPLETE if self.findings or self.gaps else ExitCode.OK
+        return self.decision.exit_code
 
 
 def hunt(

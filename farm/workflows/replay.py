@@ -16,6 +16,7 @@ from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.kinds import (
     kind_of,
 )
+from farm.model.rules.decision import decide
 from farm.model.run.fleet import FleetRules
 from farm.model.run.result import FAILING, Result, Status
 from farm.model.run.settings import DeviceKind, Environment
@@ -75,8 +76,8 @@ def replay(
     now, dumped, notes = _examine(job, stored, kind, address, dump, observer or Observer())
     if repro and now["status"] in FAILING:
         files = _write_repro(place, StoredCase(stored.run, now), Path(repro))
-    code = ExitCode.OK if now["status"] == Status.PASS and not notes else ExitCode.INCOMPLETE
-    code = ExitCode.FAILED if now["status"] in FAILING else code
+    passed = now["status"] == Status.PASS
+    code = decide(failed=now["status"] in FAILING, complete=passed and not notes).exit_code
     return Replay(stored.row, now, _differences(stored.row, now), code, files + dumped, notes)
 
 

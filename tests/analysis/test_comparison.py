@@ -88,7 +88,7 @@ def test_a_gpu_comparison_that_could_judge_no_time_is_incomplete(tmp_path):
     before, doubtful = list(map(result, (1, 2, 3))), [result(m, 10.19) for m in (1, 2, 3)]
     assert compared(tmp_path, before, doubtful).exit_code == 3
     mostly = compared(tmp_path, before, [before[0], *doubtful[1:]])
-    assert mostly.exit_code == 0 and mostly.headline.startswith("Mostly inconclusive")
+    assert mostly.exit_code == 0 and "but most cases are inconclusive" in mostly.headline
 
 
 def test_one_odd_set_up_raises_no_alarm(tmp_path):

@@ -32,7 +32,7 @@ def test_a_killed_child_actor_or_node_loses_nothing_and_blames_no_library(nodes,
         return found
 
     os.kill(held_on_alpha().child, signal.SIGKILL)
-    os.kill(held_on_alpha().handle, signal.SIGKILL)
+    os.kill(held_on_alpha().actor, signal.SIGKILL)
     # As a scheduler ends a node: every process gets SIGTERM, and soon SIGKILL.
     cluster.kill(host := held_on_alpha().host, signal.SIGTERM)
     os.kill(held_on_alpha().child, signal.SIGTERM)

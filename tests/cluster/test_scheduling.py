@@ -115,13 +115,13 @@ def test_a_node_with_another_library_is_left_out_and_screening_is_then_incomplet
 
 def test_a_node_with_another_gemm_farm_is_refused(nodes, make_job, tmp_path):
     copy = shutil.copytree(Path(farm.__file__).parent, tmp_path / "other" / "farm")
-    with (copy / "measure" / "timing.py").open("a") as source:
+    with (copy / "measure" / "bench.py").open("a") as source:
         source.write("# changed\n")
     job = make_job()
     cluster = nodes(odd={"PYTHONPATH": str(copy.parent)})
     output = ended(cluster.submit(job.path, job.store), 2)
     assert "it has gemm-farm 0.1.0+" in output and not job.store.exists()
-    (copy / "cluster" / "census.py").unlink()
+    (copy / "cluster" / "nodes.py").unlink()
     assert "lacks gemm-farm 0.1.0+" in ended(cluster.submit(job.path, job.store), 2)
 
 

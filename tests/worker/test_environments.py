@@ -53,7 +53,7 @@ def start(environment):
 def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
     variables = {"FAULT": "one_wrong"}
     worker, found = start(
-        Environment("rc", env=variables, packages=(OPENBLAS,), package_cache=make_wheel())
+        Environment("rc", env=variables, packages=(OPENBLAS,), wheels=make_wheel())
     )
     assert (found.library.library_version, found.library.library_package) == (
         "9.8.7",
@@ -89,7 +89,7 @@ def test_a_failed_install_says_why_and_leaves_nothing_to_be_found(make_wheel, tm
     with pytest.raises(
         UserError, match=r'environment "rc" on .*has no wheel of scipy-openblas32=='
     ):
-        start(Environment("rc", packages=(OPENBLAS,), package_cache=str(tmp_path)))
+        start(Environment("rc", packages=(OPENBLAS,), wheels=str(tmp_path)))
     next(Path(make_wheel()).glob("*.whl")).write_bytes(b"cut short")
     with pytest.raises(UserError, match=r"uv cannot install scipy-openblas32==9\.8\.7\.6: "):
         package_cache.install(OPENBLAS, str(tmp_path))
@@ -105,7 +105,7 @@ def test_a_library_that_is_not_the_one_asked_for_stops_the_run(make_wheel, compi
         ({}, {"libraries": (other,)}, f"{other} is loaded in its place"),
     ):
         with pytest.raises(UserError, match=message):
-            start(Environment(packages=(OPENBLAS,), package_cache=make_wheel(**wheel), **fields))
+            start(Environment(packages=(OPENBLAS,), wheels=make_wheel(**wheel), **fields))
 
 
 def test_two_real_cublas_releases_each_answer_for_themselves():

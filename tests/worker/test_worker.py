@@ -118,10 +118,10 @@ def test_a_fault_amid_one_message_belongs_to_its_own_case(unhurried, faulty_libr
 
 def test_what_an_earlier_case_printed_is_not_among_the_last_words(unhurried, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import os\nfrom farm.measure import child\nreal = child.serve\n"
+        "import os\nfrom farm.measure.process import server\nreal = server.serve\n"
         "def serve(bench, request):\n    os.write(1, b'm is %d' % request.case.m)\n"
         "    return os._exit(1) if request.case.m == 2 else real(bench, request)\n"
-        "child.serve = serve\n"
+        "server.serve = serve\n"
     )
     _, crashed = run_all(start_worker(Environment(env={"PYTHONPATH": str(tmp_path)})), chunk(1, 2))
     assert crashed.failure.message.endswith("its last output: m is 2")
@@ -208,7 +208,7 @@ def test_what_a_crashed_library_forked_ends_with_it(faulty_library):
 def test_a_hung_child_and_its_forks_die_with_their_actor(faulty_library):
     marker = str(uuid.uuid4())
     script = f"""if True:
-        from tests.cluster.test_worker import *
+        from tests.worker.test_worker import *
         variables = {{"FAULT": "forks_and_hangs", "MARKER": "{marker}"}}
         hanging = Environment("e", ("{faulty_library}",), variables)
         worker = Worker([hanging], Settings(), ("blas",), 0, 1)

@@ -1,6 +1,6 @@
 """Two sides compared: verdicts, what gates, and what it all amounts to."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from farm.analysis.compare.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.compare.workloads import WorkloadChange, workload_changes
 from farm.analysis.known_issues import IssueReport, cause_of_failure, waive_flags
 from farm.model.errors import ExitCode
+from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Criteria, Flag, Verdict
 from farm.model.run.result import FAILING, Status
@@ -29,12 +30,6 @@ _GATING = (Flag.BROKEN, Flag.FAILING, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST
 
 _IN_PLACE_OF_VERDICTS = (Flag.FAILING, Flag.UNSUPPORTED, Flag.NOT_RUN)
 _OUTCOMES = [str(each) for each in (Flag.FAILING, *Verdict, Flag.UNSUPPORTED, Flag.NOT_RUN)]
-
-_WORDS = {
-    ExitCode.OK: "No regression found",
-    ExitCode.FAILED: "Failed",
-    ExitCode.INCOMPLETE: "Incomplete",
-}
 
 
 @dataclass(frozen=True)
@@ -104,12 +99,19 @@ class Comparison:
         timed = cases["time_verdict"][
             cases["timed"].fillna(False) & (cases["device_kind"] == "gpu")
         ]
-        limit, open_cases = self.criteria.max_inconclusive, len(self._flagged(Flag.INCONCLUSIVE))
-        if limit is None and (timed == Verdict.INCONCLUSIVE).sum() == timed.count() > 0:
+        undecided = (timed == Verdict.INCONCLUSIVE).sum()
+        if self.criteria.max_inconclusive is None and undecided == timed.count() > 0:
             gaps.append("no time could be judged")
-        elif limit is not None and open_cases > limit * (cases["status"] == Status.PASS).sum():
-            gaps.append(f"more than {limit * 100:g}% are inconclusive")
-        return gaps + self.bit_gaps + self.store_gaps
+        return gaps + self.inconclusive_gaps() + self.bit_gaps + self.store_gaps
+
+    def inconclusive_gaps(self, suites: Collection[str] | None = None) -> list[str]:
+        """Apply `max_inconclusive` to the passing cases of these suites, or of all suites."""
+        cases = self.cases if suites is None else self.cases[self.cases["suite"].isin(suites)]
+        inconclusive = int(self._flagged(Flag.INCONCLUSIVE).isin(cases.index).sum())
+        passing, limit = int((cases["status"] == Status.PASS).sum()), self.criteria.max_inconclusive
+        if limit is None or inconclusive <= limit * passing:
+            return []
+        return [f"{inconclusive:,} of {counted(passing)} inconclusive, over {limit * 100:g}%"]
 
     @property
     def store_gaps(self) -> list[str]:
@@ -123,17 +125,20 @@ class Comparison:
         return [f"the bits of {counted(unseen)} were not compared: unverified, or other operands"]
 
     @property
+    def decision(self) -> Decision:
+        return decide(failed=bool(self.cases["gates"].any()), complete=not self.gaps)
+
+    @property
     def exit_code(self) -> ExitCode:
-        if self.cases["gates"].any():
-            return ExitCode.FAILED
-        return ExitCode.INCOMPLETE if self.gaps else ExitCode.OK
+        return self.decision.exit_code
 
     @property
     def headline(self) -> str:
-        word = _WORDS[self.exit_code]
-        if not self.exit_code and self.mostly_open():
-            word = "Mostly inconclusive"
-        return f"{word}: {'; '.join([self.tally, *self.gaps])}."
+        facts = "; ".join([self.tally, *self.gaps])
+        if self.decision is not Decision.PASS:
+            return f"{self.decision.word}: {facts}."
+        caveat = ", but most cases are inconclusive" if self.mostly_open() else ""
+        return f"{self.decision.word}: no new failures or slowdowns{caveat} ({facts})."
 
     def mostly_open(self, sku: str | None = None) -> bool:
         """Whether most of the cases that pass on both sides are inconclusive."""

@@ -9,6 +9,7 @@ from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.fingerprints import sides_have_same_software
 from farm.analysis.compare.side import Side
 from farm.model.errors import ExitCode
+from farm.model.rules.decision import Decision, combine, decide
 from farm.model.rules.patterns import full_version
 from farm.model.rules.policy import Policy
 from farm.model.rules.verdict import Flag
@@ -16,9 +17,6 @@ from farm.model.run.result import Status
 from farm.model.text import counted, listed, quoted
 
 __all__ = ["Qualification", "SkuVerdict", "did_not_run", "judge_sku"]
-
-# Worst first.
-_EXIT_CODES = {"fail": ExitCode.FAILED, "incomplete": ExitCode.INCOMPLETE, "pass": ExitCode.OK}
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,9 @@ class SkuVerdict:
     comparison: Comparison | None
 
     @property
-    def verdict(self) -> str:
-        if self.comparison and self.comparison.cases["gates"].any():
-            return "fail"
-        return "incomplete" if self.gaps else "pass"
+    def verdict(self) -> Decision:
+        failed = self.comparison is not None and self.comparison.decision is Decision.FAIL
+        return decide(failed=failed, complete=not self.gaps)
 
     @property
     def reasons(self) -> list[str]:
@@ -46,21 +43,23 @@ class Qualification:
     skus: list[SkuVerdict]
 
     @property
-    def verdict(self) -> str:
-        return next(word for word in _EXIT_CODES if any(sku.verdict == word for sku in self.skus))
+    def verdict(self) -> Decision:
+        return combine(sku.verdict for sku in self.skus)
 
     @property
     def exit_code(self) -> ExitCode:
-        return _EXIT_CODES[self.verdict]
+        return self.verdict.exit_code
 
     @property
     def headline(self) -> str:
         verdicts = [sku.verdict for sku in self.skus]
         counts = ", ".join(
-            f"{verdicts.count(word)} {word}" for word in _EXIT_CODES if word in verdicts
+            f"{verdicts.count(word)} {word}" for word in Decision if word in verdicts
         )
         compared = [sku.comparison.cases for sku in self.skus if sku.comparison]
-        untimed = self.verdict == "pass" and any(each["ratio"].isna().all() for each in compared)
+        untimed = self.verdict is Decision.PASS and any(
+            each["ratio"].isna().all() for each in compared
+        )
         caveat = "; times were not compared" if untimed else ""
         skus = counted(len(verdicts), "SKU")
         return f"{self.policy.name}: {self.verdict} ({skus}: {counts}){caveat}."
@@ -162,6 +161,4 @@ def _case_gaps(
     elif both.empty:
         yield "no required case passed on both sides"
     yield from comparison.bit_gaps
-    limit = comparison.criteria.max_inconclusive or 0.0
-    if len(open_cases) > limit * len(passing):
-        yield f"{len(open_cases):,} of {counted(len(passing))} inconclusive, over {limit * 100:g}%"
+    yield from comparison.inconclusive_gaps(required)

@@ -14,7 +14,7 @@ from farm.analysis.history.outlier_devices import DeviceReport
 from farm.analysis.history.table import HistoryTable
 from farm.analysis.history.versions import RunStack
 from farm.analysis.run.summary import Summary
-from farm.model.errors import ExitCode
+from farm.model.rules.decision import Decision, combine, decide
 from farm.model.rules.verdict import Flag
 from farm.model.run.manifest import Manifest
 
@@ -22,7 +22,7 @@ __all__ = ["ComparisonKind", "Review", "ReviewedComparison", "RunReview", "State
 
 
 class State(StrEnum):
-    """Worst first."""
+    """How the dashboard displays a `Decision`. The worst comes first."""
 
     REGRESSED = "regressed"
     FAILS = "fails"
@@ -33,16 +33,18 @@ class State(StrEnum):
     PASS = "pass"
     NOT_RUN = "not run"
 
+    @classmethod
+    def of(cls, decision: Decision, *, regressed: bool = False, conclusive: bool = True) -> "State":
+        """Distinguish a regression from another failure, and an inconclusive pass from a pass."""
+        return {
+            Decision.FAIL: cls.REGRESSED if regressed else cls.FAILS,
+            Decision.INCOMPLETE: cls.INCOMPLETE,
+            Decision.PASS: cls.PASS if conclusive else cls.INCONCLUSIVE,
+        }[decision]
+
     @property
     def rank(self) -> int:
         return list(State).index(self)
-
-
-_STATES = {
-    ExitCode.OK: State.PASS,
-    ExitCode.FAILED: State.FAILS,
-    ExitCode.INCOMPLETE: State.INCOMPLETE,
-}
 
 
 def worst(*states: State) -> State:
@@ -89,14 +91,12 @@ class ReviewedComparison:
         other_gaps = len(comparison.gaps) > bool(lacking)
         for sku, passing in comparison.cases.groupby("device_name")["both_pass"].any().items():
             gating = {each.flag for each in comparison.findings if each.gates and each.sku == sku}
-            if gating:
-                state = State.FAILS if gating == {Flag.FAILING} else State.REGRESSED
-            elif sku in lacking or comparison.store_gaps or (self.asked and other_gaps):
-                state = State.INCOMPLETE
-            else:
-                judged = passing and not comparison.mostly_open(str(sku))
-                state = State.PASS if judged else State.INCONCLUSIVE
-            found[str(sku)] = state
+            incomplete = sku in lacking or comparison.store_gaps or (self.asked and other_gaps)
+            found[str(sku)] = State.of(
+                decide(failed=bool(gating), complete=not incomplete),
+                regressed=gating != {Flag.FAILING},
+                conclusive=passing and not comparison.mostly_open(str(sku)),
+            )
         return found
 
     @property
@@ -111,7 +111,7 @@ class ReviewedComparison:
 @dataclass(frozen=True, eq=False)
 class RunReview:
     run: Manifest
-    exit_code: ExitCode
+    decision: Decision
     """As its submitter ended, but incomplete if its baseline can no longer be read."""
     summary: Summary
     pairs: Sequence[ReviewedComparison]
@@ -125,13 +125,13 @@ class RunReview:
 
     @property
     def state(self) -> State:
-        return worst(_STATES[self.exit_code], *(pair.state for pair in self.pairs))
+        return worst(State.of(self.decision), *(pair.state for pair in self.pairs))
 
     @property
     def own_state(self) -> State:
         """By its checks alone, in all its environments."""
-        unfinished = State.INCOMPLETE if self.remarks else State.PASS
-        return worst(_STATES[self.summary.exit_code], unfinished)
+        finished = decide(failed=False, complete=not self.remarks)
+        return State.of(combine([self.summary.decision, finished]))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from farm.analysis.overview.review import (
     RunReview,
     State,
 )
+from farm.model.rules.decision import decide
 from farm.model.run.manifest import Manifest
 from farm.model.text import counted
 
@@ -115,11 +116,10 @@ def _by_itself(found: RunReview, place: RunStack) -> Cell:
         for each in (found.rows, found.summary.failures)
     )
     cases = counted(rows["case_id"].nunique())
-    if len(failures):
-        return Cell(State.FAILS, f"{failures['case_id'].nunique():,} of {cases}", place.run)
-    if found.remarks or not found.summary.complete:
-        return Cell(State.INCOMPLETE, cases, place.run)
-    return Cell(State.PASS, cases, place.run)
+    complete = found.summary.complete and not found.remarks
+    failing = f"{failures['case_id'].nunique():,} of " if len(failures) else ""
+    state = State.of(decide(failed=bool(len(failures)), complete=complete))
+    return Cell(state, failing + cases, place.run)
 
 
 def _cell(place: RunStack) -> tuple[str, str, VersionLabel]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from farm.analysis.known_issues import IssueReport, cause_of_failure, covered, waived_rows
 from farm.model.errors import ExitCode
+from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Flag
 from farm.model.run.plan import SuiteCount
@@ -22,12 +23,10 @@ SUMMARY_COLUMNS = (
 
 _SKU = ("device_name", "driver_version")
 
-_WORDS = {ExitCode.OK: "Passed", ExitCode.FAILED: "Failed", ExitCode.INCOMPLETE: "Incomplete"}
-
 
 @dataclass(frozen=True)
 class Summary:
-    exit_code: ExitCode
+    decision: Decision
     tally: str
     by_suite: pd.DataFrame
     """Rows counted by suite and environment, with a column for each status that occurs."""
@@ -44,8 +43,12 @@ class Summary:
     """The same, where a failure counts as a pass does."""
 
     @property
+    def exit_code(self) -> ExitCode:
+        return self.decision.exit_code
+
+    @property
     def headline(self) -> str:
-        return f"{_WORDS[self.exit_code]}: {self.tally}."
+        return f"{self.decision.word}: {self.tally}."
 
 
 def in_suite_order(rows: pd.DataFrame, suites: Sequence[SuiteCount]) -> pd.DataFrame:
@@ -83,15 +86,10 @@ def summarize(
     complete = not (missing or idle) and bool(passed.any())
     if missing:
         notes.append(f"{missing:,} planned results are missing")
-    if (failing & ~waived).any():
-        code = ExitCode.FAILED
-    elif not complete:
-        code = ExitCode.INCOMPLETE
-        if idle:
-            where = f" in {', '.join(idle)}" if passed.any() else ""
-            notes.append(f"nothing was verified or timed{where}")
-    else:
-        code = ExitCode.OK
+    decision = decide(failed=bool((failing & ~waived).any()), complete=complete)
+    if decision is Decision.INCOMPLETE and idle:
+        where = f" in {', '.join(idle)}" if passed.any() else ""
+        notes.append(f"nothing was verified or timed{where}")
     for half in ("verified", "timed"):
         if passed.any() and not rows.loc[passed, half].any():
             notes.append(f"nothing was {half}")
@@ -106,7 +104,7 @@ def summarize(
     by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
     finished = complete or not (missing or _idle(rows, passed | failing))
     return Summary(
-        code, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete, finished
+        decision, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete, finished
     )
 
 

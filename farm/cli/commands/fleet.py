@@ -6,7 +6,7 @@ import typer
 
 from farm.cli.options import ListFormat, ManyRuns, StorePath
 from farm.cli.output import print_json, print_table
-from farm.model.errors import ExitCode
+from farm.model.rules.decision import decide
 
 EXAMPLE = "farm fleet job=nightly"
 
@@ -35,4 +35,4 @@ def command(
                 for card in cards
             ),
         )
-    raise typer.Exit(ExitCode.FAILED if any(card.remarks for card in cards) else ExitCode.OK)
+    raise typer.Exit(decide(failed=any(card.remarks for card in cards), complete=True).exit_code)

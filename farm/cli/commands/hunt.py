@@ -11,7 +11,8 @@ import typer
 
 from farm.cli.options import Address, CpuWorkers, ListFormat, StorePath, replay_command
 from farm.cli.output import print_document, print_text
-from farm.model.errors import ExitCode, Incomplete
+from farm.model.errors import Incomplete
+from farm.model.rules.decision import Decision
 from farm.model.run.hunt import HuntCounts, HuntFinding
 from farm.model.text import counted
 from farm.reports.document import Block, Lines, Table
@@ -137,9 +138,9 @@ def _headline(found: "Hunt") -> str:
     facts = [f"{counted(confirmed, 'finding')} confirmed"] * bool(confirmed)
     if doubtful := len(found.findings) - confirmed:
         facts.append(f"{counted(doubtful, 'failure')} not confirmed")
-    if found.exit_code == ExitCode.OK:
+    if found.decision is Decision.PASS:
         return f"Nothing {'new ' * bool(found.waived)}found."
-    return f"{'Failed' if confirmed else 'Incomplete'}: {'; '.join([*facts, *found.gaps])}."
+    return f"{found.decision.word}: {'; '.join([*facts, *found.gaps])}."
 
 
 def _record(found: "Hunt") -> dict[str, Any]:

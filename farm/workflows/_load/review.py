@@ -107,7 +107,7 @@ def _review_run(
         pairs = []
         remarks.append(f"Its baseline cannot be had: {error}.")
     comparisons = [pair.comparison for pair in pairs]
-    code = Run(run.run_id, store, summary, " ".join(remarks) or None, comparisons).exit_code
+    decision = Run(run.run_id, store, summary, " ".join(remarks) or None, comparisons).decision
 
     # In one run, a SKU's cards share its cases out and have few in common.
     of_job = [each for each in shown if each.job == run.job]
@@ -116,7 +116,7 @@ def _review_run(
     cards = survey_fleet(
         pd.concat([earlier, rows[earlier.columns]], ignore_index=True), run.criteria
     )
-    return RunReview(run, code, summary, pairs, remarks, rows, setups, cards, len(surveyed))
+    return RunReview(run, decision, summary, pairs, remarks, rows, setups, cards, len(surveyed))
 
 
 def _histories(runs: list[Manifest], history_table: HistoryTable) -> Iterator[History]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.model.errors import ExitCode
+from farm.model.rules.decision import Decision, combine, decide
 from farm.model.run.fleet import Incident
 from farm.store.location import Store
 
@@ -28,15 +29,17 @@ class Run:
     incidents: Sequence[Incident] = ()
 
     @property
-    def exit_code(self) -> ExitCode:
-        """With comparisons, a failure of the baseline's alone is none of the run's."""
-        codes = {each.exit_code for each in self.comparisons}
+    def decision(self) -> Decision:
+        """With comparisons, a failure in the baseline alone does not fail the run."""
+        parts = [each.decision for each in self.comparisons]
         if self._stands_alone:
-            codes.add(self.summary.exit_code)
-        if ExitCode.FAILED in codes:
-            return ExitCode.FAILED
-        whole = self.summary.complete and not self.stopped_by
-        return max(codes) if whole else ExitCode.INCOMPLETE
+            parts.append(self.summary.decision)
+        finished = decide(failed=False, complete=self.summary.complete and not self.stopped_by)
+        return combine([*parts, finished])
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return self.decision.exit_code
 
     @property
     def headlines(self) -> list[str]:
@@ -45,9 +48,7 @@ class Run:
             f"{each.candidate.selector} against {each.base.selector}. {each.headline}"
             for each in self.comparisons
         ]
-        whole = (
-            self.summary.finished if self.exit_code == ExitCode.FAILED else self.summary.complete
-        )
+        whole = self.summary.finished if self.decision is Decision.FAIL else self.summary.complete
         if self._stands_alone:
             lines.append(self.summary.headline)
         elif not whole or self.stopped_by:
