@@ -20,7 +20,7 @@ from farm.model.run.plan import Plan
 from farm.model.run.result import Result, Status
 from farm.model.run.settings import Environment
 from farm.model.text import counted
-from farm.model.time_estimates import effort
+from farm.model.time_estimates import estimated_seconds
 from farm.workflows._run.detach import BEGUN
 from farm.workflows._run.observer import Observer
 
@@ -75,7 +75,7 @@ class Reporter(Observer):
 
     def assigned(self, entries: Sequence[Entry]) -> None:
         # Cases differ a thousandfold, so the time left goes by their effort, not their number.
-        one_pass = sum(effort(entry.case, self._kind) for entry in entries)
+        one_pass = sum(estimated_seconds(entry.case, self._kind) for entry in entries)
         self._effort += one_pass * len(self._run.environments)
 
     def changed(self, manifest: Manifest) -> None:
@@ -97,7 +97,9 @@ class Reporter(Observer):
     def received(self, results: Sequence[Result]) -> None:
         rows = [result for result in results if result.purpose == Purpose.FIRST]
         self._counts.update(row.status for row in rows)
-        self._effort_done += sum(effort(r.entry.case, self._kind) for r in rows if r.fingerprint)
+        self._effort_done += sum(
+            estimated_seconds(r.entry.case, self._kind) for r in rows if r.fingerprint
+        )
         now, done, planned = time.monotonic(), self._counts.total(), self._run.planned_rows
         counts = "".join(f", {self._counts[s]:,} {s}" for s in Status if s in self._counts)
         text = f"{done:,}/{planned:,}{counts}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from farm.model.case import Entry
 from farm.model.run.fleet import Target
 from farm.model.run.settings import DeviceKind
-from farm.model.time_estimates import effort
+from farm.model.time_estimates import estimated_seconds
 
 __all__ = ["WorkQueue", "longest_first"]
 
@@ -22,7 +22,7 @@ _PACE_WEIGHT = 0.5
 
 def longest_first(entries: Iterable[Entry], kind: DeviceKind) -> list[Entry]:
     """So that no card starts on a long case when the others are about to end."""
-    return sorted(entries, key=lambda entry: effort(entry.case, kind), reverse=True)
+    return sorted(entries, key=lambda entry: estimated_seconds(entry.case, kind), reverse=True)
 
 
 class WorkQueue:
@@ -50,10 +50,12 @@ class WorkQueue:
         if not entries:
             return
         waiting, entries = self._lanes[lane], longest_first(entries, self._kind)
-        shortest, longer = effort(entries[-1].case, self._kind), []
-        while waiting and effort(waiting[0].case, self._kind) > shortest:
+        shortest, longer = estimated_seconds(entries[-1].case, self._kind), []
+        while waiting and estimated_seconds(waiting[0].case, self._kind) > shortest:
             longer.append(waiting.popleft())
-        merged = heapq.merge(entries, longer, key=lambda entry: -effort(entry.case, self._kind))
+        merged = heapq.merge(
+            entries, longer, key=lambda entry: -estimated_seconds(entry.case, self._kind)
+        )
         waiting.extendleft(reversed(list(merged)))
 
     def withdraw(self, lane: Target) -> list[Entry]:
@@ -69,7 +71,7 @@ class WorkQueue:
         chunk: list[Entry] = []
         seconds, pace = 0.0, self._paces.get(target, 1.0)
         while len(chunk) < most:
-            seconds += effort(waiting[0].case, self._kind) * pace
+            seconds += estimated_seconds(waiting[0].case, self._kind) * pace
             lone = bool(self.alone) and not self.alone.isdisjoint([waiting[0], *chunk[:1]])
             if chunk and (seconds > _CHUNK_SECONDS or lone):
                 break
@@ -78,6 +80,6 @@ class WorkQueue:
 
     def record(self, target: Target, chunk: Sequence[Entry], seconds: float) -> None:
         self._done[target] += len(chunk)
-        pace = seconds / sum(effort(entry.case, self._kind) for entry in chunk)
+        pace = seconds / sum(estimated_seconds(entry.case, self._kind) for entry in chunk)
         before = self._paces.get(target, pace)
         self._paces[target] = _PACE_WEIGHT * pace + (1 - _PACE_WEIGHT) * before

@@ -22,9 +22,9 @@ from farm.model.kinds import (
 from farm.model.protocol.messages import (
     CountInstances,
     Dump,
+    QuickCheck,
     Reply,
     Request,
-    Screen,
     TimeReplicate,
     Verify,
 )
@@ -62,7 +62,7 @@ def _attempt(bench: Bench, request: Request) -> Reply:
             return _probe(bench, case)
         if isinstance(request, Dump):
             return _dump(bench, request)
-        if isinstance(request, Screen):
+        if isinstance(request, QuickCheck):
             return _screen(bench, case)
         return (
             time_replicate(bench, request)

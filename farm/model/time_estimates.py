@@ -5,7 +5,7 @@ from farm.model.formats import FORMATS
 from farm.model.memory.matrices import buffer_sizes
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["effort", "nominal_seconds", "screening_effort"]
+__all__ = ["estimated_seconds", "nominal_seconds", "quick_check_seconds"]
 
 # Round figures for a current data-centre GPU and for one CPU core.
 _FLOPS = {"gpu": 5e13, "cpu": 3e10}
@@ -52,14 +52,14 @@ def nominal_seconds(case: Case, kind: DeviceKind) -> float:
     return _LAUNCH_SECONDS + max(case.flops / rate, case.traffic / _BYTES_A_SECOND[kind])
 
 
-def effort(case: Case, kind: DeviceKind) -> float:
+def estimated_seconds(case: Case, kind: DeviceKind) -> float:
     """The rough seconds that the whole case takes, for sizing chunks and telling the time left."""
     fixed, a_flop, a_byte = _EFFORT[kind]
     seconds = fixed + a_flop * case.flops + a_byte * case.traffic
     return seconds * _SWEEP_EFFORT if case.algo == EVERY_ALGO else seconds
 
 
-def screening_effort(case: Case, kind: DeviceKind) -> float:
+def quick_check_seconds(case: Case, kind: DeviceKind) -> float:
     """The rough seconds of a hunt's look at the case, beyond what the smallest takes."""
     an_element, a_flop = _SCREENING_EFFORT[kind]
     operand, a_k = FORMATS[case.dtype], _LIBRARY_SECONDS_A_K

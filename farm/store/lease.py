@@ -10,16 +10,11 @@ from dataclasses import dataclass, replace
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.host import host_name
 from farm.model.run.manifest import Manifest
+from farm.model.timeouts import TIMEOUTS
 from farm.store.files import atomic, read_file, remove
 from farm.store.location import Store
 
 __all__ = ["Lease", "Superseded", "as_it_stands", "is_alive", "take_lease"]
-
-_PULSE_SECONDS = 2.0
-# To take over from a submitter that was only slow is safe: it writes nothing more.
-_DEAD_SECONDS = 10.0
-# For telling people, who gain nothing from a false report. It allows for clocks that differ.
-_SILENT_SECONDS = 60.0
 
 
 class Superseded(Incomplete):
@@ -53,7 +48,7 @@ def take_lease(store: Store, run_id: str) -> Iterator[Lease]:
     ending = threading.Event()
 
     def keep_beating() -> None:
-        while not ending.wait(_PULSE_SECONDS):
+        while not ending.wait(TIMEOUTS.lease_renewal):
             # The writer meets the same trouble, and reports it.
             with suppress(Incomplete):
                 _beat(lease)
@@ -72,7 +67,7 @@ def take_lease(store: Store, run_id: str) -> Iterator[Lease]:
 
 def is_alive(store: Store, run_id: str) -> bool:
     pulse = _pulse(store, run_id)
-    return pulse is not None and time.time() - pulse[0] < _SILENT_SECONDS
+    return pulse is not None and time.time() - pulse[0] < TIMEOUTS.lease_expiry
 
 
 def as_it_stands(store: Store, run: Manifest) -> Manifest:
@@ -91,9 +86,9 @@ def _beat(lease: Lease) -> None:
 def _await_silence(store: Store, run_id: str) -> None:
     if (pulse := _pulse(store, run_id)) is None:
         return
-    deadline = time.monotonic() + min(_DEAD_SECONDS, pulse[0] + _DEAD_SECONDS - time.time())
+    deadline = time.monotonic() + TIMEOUTS.lease_takeover - max(0.0, time.time() - pulse[0])
     while time.monotonic() < deadline:
-        time.sleep(_PULSE_SECONDS / 4)
+        time.sleep(TIMEOUTS.lease_renewal / 4)
         if _pulse(store, run_id) not in (pulse, None):
             raise UserError(f"run {run_id} is still going, from {pulse[1]}; stop it there first")
 

@@ -11,6 +11,7 @@ import pytest
 from farm.analysis.compare import speed
 from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
+from farm.model.timeouts import TIMEOUTS
 from farm.store import lease, writer
 from farm.store.location import Store
 from farm.workflows._run.observer import Observer
@@ -108,7 +109,7 @@ def test_a_run_that_is_stopped_while_it_confirms_goes_on_from_there(
 
 
 def test_a_submitter_that_was_taken_for_dead_writes_nothing_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "_DEAD_SECONDS", 0)
+    monkeypatch.setattr(TIMEOUTS, "lease_takeover", 0)
     store, manifest = Store(tmp_path), make_manifest(rows=2)
     with pytest.raises(lease.Superseded), writer.write_run(store, manifest, []) as old:
         with lease.take_lease(store, manifest.run_id) as taken:

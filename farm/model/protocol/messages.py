@@ -15,13 +15,13 @@ __all__ = [
     "Accepted",
     "CountInstances",
     "Dump",
+    "QuickCheck",
     "Ready",
     "Refused",
     "Reply",
     "ReplyBatch",
     "Request",
     "RequestBatch",
-    "Screen",
     "Start",
     "TimeReplicate",
     "Verify",
@@ -69,7 +69,7 @@ class Verify:
 
 
 @dataclass(frozen=True)
-class Screen:
+class QuickCheck:
     """The first launches of the exact pass, with their guards. The reply names the kernels."""
 
     case: Case
@@ -99,7 +99,7 @@ class TimeReplicate:
     """The time of a call in the case's last set-up, if it has had one."""
 
 
-Request = Verify | Screen | Dump | CountInstances | TimeReplicate
+Request = Verify | QuickCheck | Dump | CountInstances | TimeReplicate
 
 
 @dataclass(frozen=True)

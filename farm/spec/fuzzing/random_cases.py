@@ -15,7 +15,7 @@ from farm.model.case import DEFAULT_WORKSPACE, Case, tight_dimensions
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8
 from farm.model.run.settings import DeviceKind
-from farm.model.time_estimates import screening_effort
+from farm.model.time_estimates import quick_check_seconds
 from farm.spec.axis_values import AxisValues
 from farm.spec.planning.single_case import case_of
 from farm.spec.tables.hunt import allowed_types
@@ -156,7 +156,7 @@ class CaseGenerator:
             except ValueError as error:
                 flaw = str(error)
                 continue
-            seconds = screening_effort(case, self._kind)
+            seconds = quick_check_seconds(case, self._kind)
             seldom = seconds * self._random.random() > _ORDINARY_SECONDS[self._kind]
             if seconds < _LONGEST_SECONDS[self._kind] and not seldom:
                 return RandomCase(case, draft)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from farm.model.case import Case
-from farm.model.protocol.messages import Reply, ReplyBatch, RequestBatch, Screen
+from farm.model.protocol.messages import QuickCheck, Reply, ReplyBatch, RequestBatch
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure
 from farm.model.run.result import FAILING, Failure, Status
 from farm.model.run.settings import DeviceKind
@@ -135,7 +135,7 @@ def _screen(
     while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
         rest = cases[len(replies) :]
         try:
-            answers = process.ask(RequestBatch(tuple(map(Screen, rest))), meanwhile)
+            answers = process.ask(RequestBatch(tuple(map(QuickCheck, rest))), meanwhile)
         except ProcessKilled as killed:
             answers = ReplyBatch((Reply(Failure(Status.CRASH, str(killed))),), killed.position)
         replies += [*_screen(process, rest[: answers.first]), *answers.replies]
