@@ -34,14 +34,16 @@ for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--download", action="store_true", help="Also run tests that download wheels.")
     parser.addoption("--namespaces", action="store_true", help="A network namespace for each node.")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and local_kind() != "gpu":
         pytest.skip("needs an NVIDIA GPU")
-    if item.get_closest_marker("namespaces") and not item.config.getoption("--namespaces"):
-        pytest.skip("needs --namespaces")
+    for option in ("download", "namespaces"):
+        if item.get_closest_marker(option) and not item.config.getoption(f"--{option}"):
+            pytest.skip(f"needs --{option}")
 
 
 @pytest.fixture(autouse=True)
