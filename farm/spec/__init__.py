@@ -1,1 +1,1 @@
-"""From job files to cases."""
+"""Reads job and policy files, and expands a job into cases."""

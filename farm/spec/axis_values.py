@@ -1,4 +1,4 @@
-"""An axis as written: one value, a list, or ranges."""
+"""Parses an axis as a job file writes it: one value, a list of values, or ranges."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ _RANGE_KEYS = ("start", "stop", "step", "times")
 
 @dataclass(frozen=True)
 class AxisValues:
-    """Ranges stay unexpanded, so that a job can be measured before it is built."""
+    """The values of one axis.
+
+    Ranges are not expanded, so that a job's cases can be counted before they are built.
+    """
 
     parts: tuple[range | tuple[Any, ...], ...]
 
@@ -37,27 +40,32 @@ class AxisValues:
 
 
 def plain_axis(parse: Callable[[object], Hashable]) -> Callable[[object], AxisValues]:
+    """Return a parser for an axis that takes one value or a list. `parse` parses each value."""
     return lambda written: AxisValues((tuple(map(parse, _items(written))),))
 
 
 def integer_axis(
-    least: int, most: int = values.LARGEST_DIMENSION
+    minimum: int, maximum: int = values.LARGEST_DIMENSION
 ) -> Callable[[object], AxisValues]:
+    """Return a parser for an axis that takes whole numbers and ranges."""
     return lambda written: AxisValues(
         tuple(
-            _range(item, least) if isinstance(item, dict) else (values.integer(item, least, most),)
+            _range(item, minimum)
+            if isinstance(item, dict)
+            else (values.integer(item, minimum, maximum),)
             for item in _items(written)
         )
     )
 
 
 def shape_axis(written: object) -> AxisValues:
+    """Parse the `shape` axis. A flat list of numbers is one shape."""
     one_shape = all(isinstance(item, int | float) for item in _items(written))
     return plain_axis(_shape)([written] if one_shape else written)
 
 
 def d_axis(written: object) -> AxisValues:
-    """A list of single operations is one value, as a list of numbers is one shape."""
+    """Parse the `d` axis. A flat list of operations, such as ["add", "mul"], is one value."""
     one_value = isinstance(written, list) and all(
         isinstance(item, str) and item.isalpha() and item.lower() != "none" for item in written
     )
@@ -78,13 +86,13 @@ def _items(written: object) -> list[object]:
     return written if isinstance(written, list) else [written]
 
 
-def _range(table: dict[str, object], least: int) -> range | tuple[int, ...]:
-    """`stop` is included if a step lands on it."""
+def _range(table: dict[str, object], minimum: int) -> range | tuple[int, ...]:
+    """Parse a range with a `step` or a factor `times`. `stop` is included if a step lands on it."""
     for key in table:
         if key not in _RANGE_KEYS:
             raise ValueError(unknown("key", key, _RANGE_KEYS))
     if "start" not in table or "stop" not in table or {"step", "times"} <= table.keys():
-        raise ValueError("a range has start, stop, and either step or times")
+        raise ValueError("a range needs start and stop, and may have step or times but not both")
 
     def number(key: str, smallest: int) -> int:
         try:
@@ -92,7 +100,7 @@ def _range(table: dict[str, object], least: int) -> range | tuple[int, ...]:
         except ValueError as error:
             raise ValueError(f"the range's {key}: {error}") from None
 
-    start = number("start", 1 if "times" in table else least)
+    start = number("start", 1 if "times" in table else minimum)
     stop = number("stop", start)
     if "times" not in table:
         return range(start, stop + 1, number("step", 1))

@@ -1,4 +1,4 @@
-"""A job file."""
+"""Reads and validates a job file."""
 
 import tomllib
 from collections import Counter
@@ -28,45 +28,55 @@ from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable, read_ta
 
 __all__ = ["Job", "read_job"]
 
-# A day is past any GEMM.
-_LONGEST_TIMEOUT = 86_400
+# One day, in seconds. No GEMM takes longer.
+_MAX_TIMEOUT_S = 86_400
 
-# A lone environment can be compared only between runs, where a baseline cannot be measured again.
-# With three set-ups, a fifth of an H100's cases were then inconclusive. More do nothing for a CPU.
-_SETUPS_ALONE = NAMED_SETUPS["precise"]
+# A job with one environment can be compared only with another run, whose cases cannot be measured
+# again. With three replicates, a fifth of an H100's cases were inconclusive in such a comparison.
+# On a CPU, more replicates do not help.
+_SINGLE_ENVIRONMENT_REPLICATES = NAMED_SETUPS["precise"]
 
 
 @dataclass(frozen=True)
 class Job:
+    """A validated job file."""
+
     path: Path
     text: str
     name: str
     settings: Settings
     environments: tuple[Environment, ...]
-    """The first is the baseline."""
+    """The first environment is the baseline."""
     suites: tuple[Suite, ...]
     backends: Mapping[str, DeviceKind]
-    """The built-in ones. A user's own kernel runs on whatever kind of device the run has."""
+    """The built-in backends, with the kind of device that each needs. An own kernel runs on
+    whichever kind of device the run uses."""
     criteria: Criteria
     known_issues: tuple[KnownIssue, ...]
     setups_written: bool
+    """Whether the job or `--setups` gives the number of replicates."""
     fleet: FleetRules
     ship: tuple[str, ...] = ()
+    """Glob patterns for further files to put in the bundle."""
     pinned: Mapping[str, AxisValues] = field(default_factory=dict)
-    """The axes under `[hunt]`."""
+    """The axes that `[hunt]` restricts, with their allowed values."""
 
     def bundle(self, include_disabled: bool = False) -> bytes | None:
-        """The files of the job's own kernels, if it has any. Raises UserError."""
+        """Return the bundle of the job's own kernels, or None if it has none.
+
+        Raises UserError if a file cannot be bundled.
+        """
         suites = (suite for suite in self.suites if suite.enabled or include_disabled)
         return self.bundle_of(name for suite in suites for name in suite.backend or ())
 
     def bundle_of(self, backends: Iterable[str]) -> bytes | None:
+        """Return the bundle of the own kernels among `backends`, or None if there are none."""
         own = set(backends) - self.backends.keys()
         return gather(self.path, sorted(own), self.ship) if own else None
 
     @property
     def public_text(self) -> str:
-        """Without the values of `env` and without comments, as either may hold a secret."""
+        """The job's text without comments and the values of `env`, which may contain secrets."""
         tables = tomllib.loads(self.text)
         for environment in tables.get("environments", {}).values():
             if "env" in environment:
@@ -74,6 +84,7 @@ class Job:
         return tomli_w.dumps(tables)
 
     def with_setups(self, written: int | str) -> "Job":
+        """Return a copy of the job with the number of replicates that `--setups` gives."""
         try:
             settings = replace(self.settings, setups=values.setups(written))
         except ValueError as error:
@@ -81,24 +92,30 @@ class Job:
         return replace(self, settings=settings, setups_written=True)
 
     def settings_on(self, kind: DeviceKind) -> Settings:
-        alone = kind == "gpu" and len(self.environments) == 1 and not self.setups_written
-        return replace(self.settings, setups=_SETUPS_ALONE) if alone else self.settings
+        """Return the settings for a run on this kind of device."""
+        if kind == "gpu" and len(self.environments) == 1 and not self.setups_written:
+            return replace(self.settings, setups=_SINGLE_ENVIRONMENT_REPLICATES)
+        return self.settings
 
 
-class _Timing(TomlTable):
+class _TimingTable(TomlTable):
+    """The `[timing]` table."""
+
     cache: Annotated[str, PlainValidator(values.choice("cache mode", {"cold": (), "hot": ()}))] = (
         Settings.cache
     )
-    timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_LONGEST_TIMEOUT)
+    timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_MAX_TIMEOUT_S)
     setups: Annotated[int, PlainValidator(values.setups)] = Settings.setups
 
 
 class _JobFile(TomlTable):
+    """The top level of a job file."""
+
     name: Name
     seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
     ship: OneOrMore[Line] = []
     environments: dict[Name, EnvironmentTable] = {}
-    timing: _Timing = _Timing()
+    timing: _TimingTable = _TimingTable()
     compare: CompareTable = CompareTable()
     fleet: FleetTable = FleetTable()
     hunt: HuntTable = HuntTable()
@@ -112,11 +129,11 @@ class _JobFile(TomlTable):
             if count > 1:
                 raise ValueError(f"{count} suites are named {quoted(name)}")
         for number, issue in enumerate(self.known_issue, 1):
-            if strays := [name for name in issue.suite if name not in names]:
-                raise ValueError(f"known issue {number}: {unknown('suite', strays[0], names)}")
+            if undefined := [name for name in issue.suite if name not in names]:
+                raise ValueError(f"known issue {number}: {unknown('suite', undefined[0], names)}")
         screened = [suite.name for suite in self.suite if suite.every_gpu]
         if screened and self.fleet.max_gpus:
-            raise ValueError(f"suite {quoted(screened[0])} asks for every GPU; remove max_gpus")
+            raise ValueError(f"suite {quoted(screened[0])} must run on every GPU; remove max_gpus")
         return self
 
 
@@ -127,7 +144,11 @@ def read_job(
     own: Sequence[str] = (),
     needs_suites: bool = True,
 ) -> Job:
-    """Where the file lies on another machine: its `text`, and the `own` backends sent with it."""
+    """Read and validate a job file. Raises UserError if it is invalid.
+
+    If the file is on another machine, pass its contents as `text`, and the names of the own kernels
+    that were sent with it as `own`. With `needs_suites=False`, the job may have no suite.
+    """
     job, text = read_tables(path, _JobFile, [*backends, *own], text)
     if needs_suites and not job.suite:
         raise UserError(f"{path}: there is no [[suite]]")

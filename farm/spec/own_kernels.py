@@ -1,4 +1,4 @@
-"""Users' own kernels: how a job names them, and which files go with them to the nodes."""
+"""Parses the names of own kernels, and collects the files that the workers need to run them."""
 
 import ast
 import os
@@ -21,12 +21,15 @@ _ENTRY_POINTS = "gemm_farm.backends"
 _FILE = re.compile(r"(.+\.py):([\w.]+)")
 _MODULE = re.compile(r"([\w.]+):([\w.]+)")
 
-# Each worker is sent a copy.
-_LARGEST_BUNDLE = 64 << 20
+# The bundle is limited because each worker receives a copy.
+_MAX_BUNDLE_BYTES = 64 << 20
 
 
 def backend_name(value: object, known: Collection[str]) -> str:
-    """One that is known, `file.py:function`, `module:function`, or an entry point's name."""
+    """Parse the value of `backend`, and return its canonical name.
+
+    The value is one of `known`, `file.py:function`, `module:function` or an entry point's name.
+    """
     text = value.strip() if isinstance(value, str) and is_one_line(value) else ""
     if found := _FILE.fullmatch(text):
         return f"{os.path.normpath(found[1])}:{found[2]}"
@@ -38,35 +41,46 @@ def backend_name(value: object, known: Collection[str]) -> str:
 
 
 def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
-    """The shipment for these backends, with the files that the job's `ship` patterns match."""
-    folder = job.absolute().parent
-    own: set[Path] = set()
+    """Return the bundle for the own kernels `names`, plus the files that `patterns` match.
+
+    `patterns` is the job's `ship` list. Paths and patterns are relative to the file `job`.
+    """
+    directory = job.absolute().parent
+    local_files: set[Path] = set()
     files: dict[str, Path] = {}
     scripts, sources = {}, {}
     try:
         for name in names:
             if found := _FILE.fullmatch(name):
-                script = _normal(folder / found[1])
-                home = _home_of(script)
-                module = ".".join(script.relative_to(home).with_suffix("").parts)
-                scripts[name] = home, module, found[2]
-                own |= _with_imports(home, script.relative_to(home).parts[0])
+                script = _normalized(directory / found[1])
+                import_root = _import_root(script)
+                module = ".".join(script.relative_to(import_root).with_suffix("").parts)
+                scripts[name] = import_root, module, found[2]
+                local_files |= _with_imports(import_root, script.relative_to(import_root).parts[0])
             else:
-                sources[name], package = _package(name)
+                sources[name], package = _installed_package(name)
                 files |= package
         for pattern in patterns:
-            # Unlike pathlib's, this glob takes absolute patterns.
-            matches = glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-            if not (matched := set(_files_in(matches, folder))):
+            # Unlike `Path.glob`, this function accepts absolute patterns.
+            matches = glob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
+            if not (matched := set(_files_in(matches, directory))):
                 raise UserError(f"ship: {quoted(pattern)} matches no file")
-            own |= matched
-        homes = [home for home, _, _ in scripts.values()]
-        root = Path(os.path.commonpath([*(path.parent for path in own), *homes] or [folder]))
-        files |= {f"files/{path.relative_to(root)}": path for path in own}
-        for name, (home, module, function) in scripts.items():
-            sources[name] = Source(f"files/{home.relative_to(root)}", module, function)
-        if sum(path.stat().st_size for path in files.values()) > _LARGEST_BUNDLE:
-            raise UserError(f"the kernels' files may hold {_LARGEST_BUNDLE >> 20} MiB in all")
+            local_files |= matched
+        import_roots = [import_root for import_root, _, _ in scripts.values()]
+        common_root = Path(
+            os.path.commonpath(
+                [*(path.parent for path in local_files), *import_roots] or [directory]
+            )
+        )
+        files |= {f"files/{path.relative_to(common_root)}": path for path in local_files}
+        for name, (import_root, module, function) in scripts.items():
+            sources[name] = Source(
+                f"files/{import_root.relative_to(common_root)}", module, function
+            )
+        if sum(path.stat().st_size for path in files.values()) > _MAX_BUNDLE_BYTES:
+            raise UserError(
+                f"the files of the own kernels exceed the limit of {_MAX_BUNDLE_BYTES >> 20} MiB"
+            )
         return pack({name: path.read_bytes() for name, path in files.items()}, sources)
     except OSError as error:
         raise UserError(f"{job}: {error.filename}: {error.strerror}") from None
@@ -78,38 +92,50 @@ def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
 
 @cache
 def _installed() -> dict[str, str]:
+    """Return the backends that are installed as entry points, as `module:function` by name."""
     return {each.name: f"{each.module}:{each.attr}" for each in entry_points(group=_ENTRY_POINTS)}
 
 
-def _package(name: str) -> tuple[Source, dict[str, Path]]:
-    """The whole of the top-level package, as it is installed here, with its bundled libraries."""
+def _installed_package(name: str) -> tuple[Source, dict[str, Path]]:
+    """Return the source of an installed backend, and its files by their paths in the bundle.
+
+    The files are the entire top-level package as it is installed on this machine, including the
+    shared libraries that its wheel contains.
+    """
     module, function = _installed().get(name, name).split(":")
     top = module.partition(".")[0]
     spec = find_spec(top) if top else None
-    places = spec and (
+    locations = spec and (
         spec.submodule_search_locations or (spec.has_location and [str(spec.origin)])
     )
-    if not places:
+    if not locations:
         raise UserError(f"backend {quoted(name)}: no module {quoted(top)} is installed")
     files = {
-        f"packages/{path.relative_to(place.parent)}": path
-        for place in (Path(str(each)) for each in places)
-        for path in _files_in([place.name, f"{top}.libs"], place.parent)
+        f"packages/{path.relative_to(location.parent)}": path
+        for location in (Path(str(each)) for each in locations)
+        for path in _files_in([location.name, f"{top}.libs"], location.parent)
     }
     return Source("packages", module, function), files
 
 
-def _home_of(script: Path) -> Path:
-    """The folder to import it from: its own or, if it has relative imports, its package's."""
+def _import_root(script: Path) -> Path:
+    """Return the directory from which to import a script.
+
+    This is the script's own directory, unless the script has relative imports. Then it is the
+    directory that contains its top-level package.
+    """
     nodes = ast.walk(ast.parse(script.read_bytes(), str(script)))
     if not any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
         return script.parent
     return next(each for each in script.parents[1:] if not (each / "__init__.py").exists())
 
 
-def _with_imports(home: Path, first: str) -> set[Path]:
-    """A file or package, and the modules and packages beside it that it leads to importing."""
-    found = set(_files_in([first], home))
+def _with_imports(import_root: Path, name: str) -> set[Path]:
+    """Return the files of a module or package, and of all that it imports from `import_root`.
+
+    Imports are followed transitively.
+    """
+    found = set(_files_in([name], import_root))
     unread = [path for path in found if path.suffix == ".py"]
     while unread:
         path = unread.pop()
@@ -118,19 +144,20 @@ def _with_imports(home: Path, first: str) -> set[Path]:
             if isinstance(node, ast.ImportFrom) and not node.level:
                 modules.append(str(node.module))
             for top in (module.partition(".")[0] for module in modules):
-                new = set(_files_in([top, f"{top}.py"], home)) - found
+                new = set(_files_in([top, f"{top}.py"], import_root)) - found
                 found |= new
                 unread += (each for each in new if each.suffix == ".py")
     return found
 
 
-def _files_in(names: Iterable[str], folder: Path) -> Iterator[Path]:
-    """Those that are named, and those within the folders that are."""
-    for place in (_normal(folder / name) for name in names):
-        for path in place.rglob("*") if place.is_dir() else [place]:
+def _files_in(names: Iterable[str], directory: Path) -> Iterator[Path]:
+    """Yield the named files, and all files below the named directories."""
+    for named in (_normalized(directory / name) for name in names):
+        for path in named.rglob("*") if named.is_dir() else [named]:
             if path.is_file() and "__pycache__" not in path.parts:
                 yield path
 
 
-def _normal(path: Path) -> Path:
+def _normalized(path: Path) -> Path:
+    """Collapse `.` and `..` in a path, without following symbolic links."""
     return Path(os.path.normpath(path))

@@ -1,4 +1,4 @@
-"""A policy file, for `farm qualify`."""
+"""Reads and validates a policy file for `farm qualify`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,11 +15,13 @@ from farm.spec.tables.toml_file import Name, OneOrMore, TomlTable, read_tables
 
 __all__ = ["read_policy"]
 
-# A gate needs a limit. An unchanged H100 stays below this one.
-_MOST_INCONCLUSIVE = 0.1
+# A gate needs a limit on the fraction of inconclusive cases. An unchanged H100 stays below this.
+_DEFAULT_MAX_INCONCLUSIVE = 0.1
 
 
 class _PolicyFile(TomlTable):
+    """The top level of a policy file."""
+
     name: Name
     baseline: str
     candidate: str
@@ -37,8 +39,9 @@ class _PolicyFile(TomlTable):
 
 
 def read_policy(path: Path, backends: Mapping[str, DeviceKind]) -> Policy:
+    """Read and validate a policy file. Raises UserError if it is invalid."""
     policy, _ = read_tables(path, _PolicyFile, backends)
-    limits = {"max_inconclusive": _MOST_INCONCLUSIVE, **policy.compare.written()}
+    limits = {"max_inconclusive": _DEFAULT_MAX_INCONCLUSIVE, **policy.compare.written()}
     return Policy(
         policy.name,
         policy.baseline,

@@ -1,4 +1,7 @@
-"""The values that axes take, in the spellings that people use. Parsers raise ValueError."""
+"""Parses the values of axes and other job keys, in all their common spellings.
+
+Each parser returns the canonical value, or raises ValueError with a message for the user.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -18,13 +21,13 @@ __all__ = [
     "compute",
     "dtype",
     "epilogue",
+    "fraction",
     "init",
     "integer",
     "layout",
     "mask",
     "name",
     "out_dtype",
-    "part",
     "pointer_mode",
     "scalar",
     "scale",
@@ -41,16 +44,16 @@ LARGEST_DIMENSION = 2**31 - 1
 # Far beyond any device's memory.
 LARGEST_STRIDE = 1 << 40
 
-# Within these, no format's results come near its overflow or underflow unless it is f16.
+# With scalars in this range, results stay far from overflow and underflow in every format but f16.
 _SCALAR_RANGE = 1e-20, 1e20
 
-# Further from 1, the 8-bit operands that keep a result in range would be zeros.
+# With a scale outside this range, the 8-bit operands that keep the result in range would be zero.
 _SCALE_RANGE = 2.0**-14, 64.0
 
-_LARGEST_WORKSPACE = 1 << 40
-_LONGEST_NAME = 100
-# More than this sharpen nothing.
-_MOST_SETUPS = 100
+_MAX_WORKSPACE_BYTES = 1 << 40
+_MAX_NAME_LENGTH = 100
+# More replicates than this do not improve precision.
+_MAX_REPLICATES = 100
 
 _UNITS = {"": 1, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
@@ -65,26 +68,30 @@ _DTYPES = {
     "e4m3": ("fp8", "f8", "fp8_e4m3", "fp8e4m3", "float8_e4m3", "float8_e4m3fn"),
     "e5m2": ("bf8", "fp8_e5m2", "fp8e5m2", "float8_e5m2"),
 }
-_SUMS = {"i32": ("int32", "s32")}
+_ACCUMULATOR_TYPES = {"i32": ("int32", "s32")}
 
 
 def choice(what: str, spellings: Mapping[str, Iterable[str]]) -> Callable[[object], str]:
-    """A parser for one of some names, each with its other spellings, in any letter case."""
-    spelled = {each: name for name, others in spellings.items() for each in (name, *others)}
-    lowered = {spelling.lower(): name for spelling, name in spelled.items()}
+    """Return a case-insensitive parser for a fixed set of names.
+
+    `spellings` maps each name to its other spellings. `what` names the value in error messages.
+    """
+    canonical = {each: name for name, others in spellings.items() for each in (name, *others)}
+    lowered = {spelling.lower(): name for spelling, name in canonical.items()}
 
     def parse(value: object) -> str:
         if isinstance(value, str) and (found := lowered.get(value.strip().lower())):
             return found
-        raise ValueError(unknown(what, value, spelled))
+        raise ValueError(unknown(what, value, canonical))
 
     return parse
 
 
-_stored_type = choice("dtype", _DTYPES)
-_output_type = choice("dtype", _DTYPES | _SUMS)
+_operand_type = choice("dtype", _DTYPES)
+_output_type = choice("dtype", _DTYPES | _ACCUMULATOR_TYPES)
 compute = choice(
-    "compute type", {"tf32": (), **{n: _DTYPES[n] for n in ("f32", "f16", "f64")}, **_SUMS}
+    "compute type",
+    {"tf32": (), **{n: _DTYPES[n] for n in ("f32", "f16", "f64")}, **_ACCUMULATOR_TYPES},
 )
 transpose = choice("transpose", {a + b: () for a in "NTC" for b in "NTC"})
 batch_mode = choice(
@@ -112,54 +119,61 @@ init = choice("init", dict.fromkeys(("normal", "uniform", "zeros", "ones", "sequ
 
 
 def dtype(value: object) -> str:
-    return _stored_type(_not_tf32(value))
+    """Parse the type of an input matrix."""
+    return _operand_type(_reject_tf32(value))
 
 
 def out_dtype(value: object) -> str:
-    return _output_type(_not_tf32(value))
+    """Parse the type of the output matrix, which may also be i32."""
+    return _output_type(_reject_tf32(value))
 
 
-def _not_tf32(value: object) -> object:
-    # The nearest spelling, f32, would quietly test something else.
+def _reject_tf32(value: object) -> object:
+    # The usual error would suggest f32, and the job would then silently test something else.
     if str(value).strip().lower() == "tf32":
         raise ValueError('tf32 is a compute type; write dtype = "f32" and compute = "tf32"')
     return value
 
 
-def integer(value: object, least: int = 1, most: int = LARGEST_DIMENSION) -> int:
+def integer(value: object, minimum: int = 1, maximum: int = LARGEST_DIMENSION) -> int:
+    """Parse a whole number from `minimum` to `maximum`, inclusive."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if not isinstance(value, int) or isinstance(value, bool):
         raise ValueError(f"{quoted(value)} is not a whole number")
-    if not least <= value <= most:
-        raise ValueError(f"{quoted(value)} is outside {least:,} to {most:,}")
+    if not minimum <= value <= maximum:
+        raise ValueError(f"{quoted(value)} is outside {minimum:,} to {maximum:,}")
     return value
 
 
 def scalar(value: object) -> float:
+    """Parse a real number that is 0 or has a magnitude within `_SCALAR_RANGE`."""
     if not isinstance(value, int | float) or isinstance(value, bool):
         raise ValueError(f"{quoted(value)} is not a number")
     low, high = _SCALAR_RANGE
     if value and not low <= abs(value) <= high:
-        raise ValueError(f"{quoted(value)} is neither 0 nor between {low:g} and {high:g} in size")
-    # Adding 0 makes -0.0 into 0.0, which is the same case.
+        raise ValueError(
+            f"{quoted(value)} is neither 0 nor between {low:g} and {high:g} in magnitude"
+        )
+    # Adding 0.0 turns -0.0 into 0.0, so that both give the same case.
     return value + 0.0
 
 
 def complex_scalar(value: object) -> complex:
-    """A number, or text such as "1-0.5j". A float unless it has an imaginary part."""
+    """Parse a number, or text such as "1-0.5j". Return a float if the imaginary part is 0."""
     if not isinstance(value, str):
         return scalar(value)
     text = value.replace(" ", "").lower().replace("i", "j")
     try:
         number = complex(text if "j" in text else "")
     except ValueError:
-        raise ValueError(f'{quoted(value)} is not a number, such as 0.5 or "1-0.5j"') from None
+        raise ValueError(f'{quoted(value)} is not a number; write 0.5 or "1-0.5j"') from None
     real, imaginary = scalar(number.real), scalar(number.imag)
     return complex(real, imaginary) if imaginary else real
 
 
 def scale(value: object) -> float:
+    """Parse the scale of an 8-bit float matrix."""
     low, high = _SCALE_RANGE
     if not low <= scalar(value) <= high:
         raise ValueError(f"{quoted(value)} is not between {low:g} and {high:g}")
@@ -167,9 +181,12 @@ def scale(value: object) -> float:
 
 
 def algo(value: object) -> str:
-    """`default`, `all` or -1, an index, or a configuration: a table, or words such as `id=6`."""
+    """Parse an algorithm: `default`, `all` or -1, the index of an instance, or a configuration.
+
+    A configuration is a table, or text such as `id=6 tile=2`.
+    """
     if isinstance(value, dict) and "start" in value:
-        raise ValueError('there are no ranges of instances; write a list, or "all"')
+        raise ValueError('a range of instances is not supported; write a list, or "all"')
     if isinstance(value, dict):
         value = " ".join(f"{word}={number}" for word, number in value.items())
     text = str(value).strip().lower()
@@ -180,48 +197,52 @@ def algo(value: object) -> str:
     pairs = re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", text))
     if not all(re.fullmatch(r"[a-z_]+=[0-9]{1,9}", pair) for pair in pairs):
         raise ValueError(
-            f'{quoted(value)} is no algorithm; write "default", "all", an index from 0, or a '
+            f'{quoted(value)} is not an algorithm; write "default", "all", an index from 0, or a '
             'configuration such as "id=66 tile=23"'
         )
     numbers = {word: int(number) for word, number in (pair.split("=") for pair in pairs)}
-    if strays := [word for word in numbers if word not in ALGO_WORDS]:
-        raise ValueError(unknown("word", strays[0], ALGO_WORDS))
+    if unknown_words := [word for word in numbers if word not in ALGO_WORDS]:
+        raise ValueError(unknown("attribute", unknown_words[0], ALGO_WORDS))
     if "id" not in numbers or len(numbers) < len(pairs):
-        raise ValueError(f"{quoted(value)}: a configuration has an id, and each word once")
+        raise ValueError(f"{quoted(value)}: a configuration needs an id, and may not repeat a name")
     return " ".join(f"{word}={numbers[word]}" for word in ALGO_WORDS if word in numbers)
 
 
-def _share(value: object) -> float:
-    """Written "2%" or 0.02. A bare 2 could mean either, and is refused."""
+def _parse_fraction(value: object) -> float:
+    """Parse "2%" or 0.02. A plain 2 is rejected, because it could mean 2% or 200%."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+|\de-\d+)\s*(%?)", str(value).strip())
     if not found or (not found[2] and float(found[1]) >= 1):
-        raise ValueError(f'{quoted(value)} is no share; write "2%", or 0.02')
+        raise ValueError(f'{quoted(value)} is not a percentage or a fraction; write "2%", or 0.02')
     return float(found[1]) / (100 if found[2] else 1)
 
 
-def part(value: object) -> float:
-    if _share(value) > 1:
+def fraction(value: object) -> float:
+    """Parse a fraction from 0 to 100%."""
+    if _parse_fraction(value) > 1:
         raise ValueError(f"{quoted(value)} is above 100%")
-    return _share(value)
+    return _parse_fraction(value)
 
 
 def threshold(value: object) -> float:
-    if not _share(value):
-        raise ValueError("a threshold is above 0: no two times are the same")
-    return _share(value)
+    """Parse a relative threshold, which must be above 0."""
+    if not _parse_fraction(value):
+        raise ValueError("a threshold must be above 0, because no two times are exactly equal")
+    return _parse_fraction(value)
 
 
 def weight(value: object) -> float:
+    """Parse a weight, which must be above 0."""
     if scalar(value) <= 0:
         raise ValueError(f"{quoted(value)} is not above 0")
     return scalar(value)
 
 
 def shape(value: object) -> tuple[int, int, int]:
+    """Parse `[m, n, k]` or "MxNxK"."""
     parts = value
     if isinstance(value, str):
         found = re.fullmatch(r"\s*[xX×*,]\s*".join([r"(-?\d{1,30})"] * 3), value.strip())
-        parts = [int(part) for part in found.groups()] if found else None
+        parts = [int(size) for size in found.groups()] if found else None
     if not isinstance(parts, list) or len(parts) != 3:
         raise ValueError(
             f'{quoted(value)} is not a shape; write [m, n, k] or "MxNxK", or for a contraction '
@@ -235,8 +256,9 @@ def shape(value: object) -> tuple[int, int, int]:
 
 
 def workspace(value: object) -> int:
+    """Parse a workspace size such as "32MiB", and return it in bytes."""
     if not isinstance(value, str):
-        return integer(value, 0, _LARGEST_WORKSPACE)
+        return integer(value, 0, _MAX_WORKSPACE_BYTES)
     text = value.strip().lower()
     if text == "none":
         return 0
@@ -245,21 +267,22 @@ def workspace(value: object) -> int:
         raise ValueError(
             f'{quoted(value)} is not a size; write bytes, "none", or KiB, MiB or GiB, as in "32MiB"'
         )
-    return integer(int(found[1]) * _UNITS[found[2]], 0, _LARGEST_WORKSPACE)
+    return integer(int(found[1]) * _UNITS[found[2]], 0, _MAX_WORKSPACE_BYTES)
 
 
 def setups(value: object) -> int:
+    """Parse the number of replicates: "fast", "precise" or a whole number."""
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value.strip()):
         value = int(value)
     if not isinstance(value, str):
-        return integer(value, 1, _MOST_SETUPS)
+        return integer(value, 1, _MAX_REPLICATES)
     if (count := NAMED_SETUPS.get(value.strip().lower())) is None:
         raise ValueError(f'{quoted(value)} is not "fast", "precise" or a whole number')
     return count
 
 
 def mask(value: object) -> int:
-    """Written as in C: decimal, 0x hexadecimal, or octal with a leading 0."""
+    """Parse a bit mask written as in C: decimal, hexadecimal with 0x, or octal with a leading 0."""
     if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
         return value
     text = value.strip().lower() if isinstance(value, str) else ""
@@ -272,14 +295,15 @@ def mask(value: object) -> int:
 
 
 def name(value: object) -> str:
+    """Parse a name, such as that of a job, a suite or an environment."""
     if not isinstance(value, str) or not value.strip() or not is_one_line(value):
         raise ValueError(f"{quoted(value)} is not a name; write printable text on one line")
-    if len(value) > _LONGEST_NAME:
-        raise ValueError(f"a name has at most {_LONGEST_NAME} characters")
+    if len(value) > _MAX_NAME_LENGTH:
+        raise ValueError(f"a name may have at most {_MAX_NAME_LENGTH} characters")
     return value
 
 
-# Selectors take these axes as job files do.
+# The parsers of the axes for which selectors accept the same spellings as job files.
 SPELLINGS: dict[str, Callable[[str], object]] = {
     **{"dtype": dtype, "out_dtype": out_dtype, "compute": compute, "algo": algo},
     **{"batch_mode": batch_mode, "pointer_mode": pointer_mode, "epilogue": epilogue},

@@ -1,4 +1,4 @@
-"""Drawing cases, shrinking them, and writing them as a job."""
+"""Tests drawing random cases, shrinking them, and writing them as a job."""
 
 from collections import Counter
 from pathlib import Path
@@ -16,11 +16,11 @@ from farm.spec.planning.planner import make_plan
 from farm.spec.planning.single_case import axes_of, case_of
 from farm.spec.writing.job_text import WrittenSuite, job_text, variant_table
 
-HONOURED = {"cublas": Cublas.axes, "cublaslt": CublasLt.axes}
+SUPPORTED_AXES = {"cublas": Cublas.axes, "cublaslt": CublasLt.axes}
 
 
 def drawn(seed, count, kernel_of=None):
-    draws, cases = CaseGenerator(seed, "gpu", {}, HONOURED), []
+    draws, cases = CaseGenerator(seed, "gpu", {}, SUPPORTED_AXES), []
     for _ in range(count):
         cases.append((draw := draws.draw()).case)
         if kernel_of:
@@ -47,22 +47,22 @@ def test_draws_reach_every_type_axis_decade_and_alignment(cases):
     assert any(case.k > 100_000 and max(case.m, case.n) < 20 for case in cases)
 
 
-def test_draws_gather_where_new_kernels_are(cases):
+def test_draws_concentrate_where_new_kernels_appear(cases):
     guided = drawn("1", 1500, lambda case: case.shape if case.dtype == "f64" else "one kernel")
     plain, steered = (Counter(case.dtype for case in each)["f64"] for each in (cases, guided))
     assert steered > 3 * plain
 
 
-def test_drawn_cases_come_back_from_a_job_file_as_they_were(cases):
+def test_drawn_cases_survive_a_round_trip_through_a_job_file(cases):
     some = list(dict.fromkeys(cases[:300]))
     tables = ({"name": f"s{n}", **variant_table(c), "shape": c.shape} for n, c in enumerate(some))
-    text = job_text(["a remark\nover two lines"], {}, map(WrittenSuite, tables))
+    text = job_text(["a comment\nover two lines"], {}, map(WrittenSuite, tables))
     job = read_job(Path("found.toml"), backends.catalogue(), text)
     assert [entry.case for entry in make_plan(job, "gpu").entries] == some
     assert [case_of(axes_of(case)) for case in some] == some
 
 
-def test_shrinking_keeps_just_what_the_fault_needs():
+def test_shrinking_keeps_only_what_the_fault_needs():
     axes = {"backend": "cublas", "dtype": "f16", "m": 900, "n": 77, "k": 70_024, "batch": 9}
     case = case_of(axes | {"transpose": "NT", "beta": 4.0, "lda": 1000, "offset_b": 8})
 

@@ -1,3 +1,5 @@
+"""Tests reading job files, and the messages for mistakes in them."""
+
 from pathlib import Path
 
 import pytest
@@ -37,9 +39,12 @@ ROOT = Path(__file__).parents[2]
         ("shape = [[16, 0, 4]]", "shape: in [16, 0, 4], 0 is outside 1 to 2,147,483,647"),
         ("shape = [1.5, 2, 3]", "shape: in [1.5, 2, 3], 1.5 is not a whole number"),
         ("m = 1\nn = 1", "k is missing"),
-        (SHAPE + "threshold = 2", 'threshold: 2 is no share; write "2%", or 0.02'),
-        (SHAPE + 'threshold = "0%"', "threshold: a threshold is above 0"),
-        (SHAPE + "weight = [1, 2]", "weight is one number, or a list with one for each"),
+        (
+            SHAPE + "threshold = 2",
+            'threshold: 2 is not a percentage or a fraction; write "2%", or 0.02',
+        ),
+        (SHAPE + 'threshold = "0%"', "threshold: a threshold must be above 0"),
+        (SHAPE + "weight = [1, 2]", "weight must be one number, or a list with one per item"),
         (SHAPE + "weight = -1", "weight: -1 is not above 0"),
         ("m = {start = 1, stop = 9, times = 1}", "m: the range's times: 1 is outside 2 to"),
         ("m = {start = 9, stop = 1}", "m: the range's stop: 1 is outside 9 to"),
@@ -47,9 +52,9 @@ ROOT = Path(__file__).parents[2]
     ],
 )
 def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, message):
-    with pytest.raises(UserError) as refusal:
+    with pytest.raises(UserError) as raised:
         plan(lines)
-    assert f'job.toml: suite "dense": {message}' in str(refusal.value)
+    assert f'job.toml: suite "dense": {message}' in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +71,9 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
         ),
         (
             'environments.e.packages = ["nvidia-cublas==13", "NVIDIA_cublas_cu12==12"]',
-            'environment "e": two of its packages bring one library',
+            'environment "e": two packages provide the same library',
         ),
-        ('environments.e.wheels = "w"', 'environment "e": wheels is where `packages` come from'),
+        ('environments.e.wheels = "w"', 'environment "e": wheels is set without packages'),
         ("compare.budget_s = nan", "compare: budget_s: Input should be a finite number"),
         ('known_issue = { waives = "exact", m = 1 }', "known issue 1: reason: this key is missing"),
         ('known_issue = { reason = "r", m = 1 }', "known issue 1: waives: this key is missing"),
@@ -99,13 +104,13 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
         ("My nightly job", "not valid TOML: "),
     ],
 )
-def test_a_mistake_elsewhere_is_placed_too(plan, top, message):
-    with pytest.raises(UserError) as refusal:
+def test_a_mistake_outside_a_suite_names_its_location(plan, top, message):
+    with pytest.raises(UserError) as raised:
         plan(SHAPE, top)
-    assert f"job.toml: {message}" in str(refusal.value)
+    assert f"job.toml: {message}" in str(raised.value)
 
 
-def test_files_that_are_no_job_say_why(tmp_path, write_job):
+def test_a_file_that_is_not_a_job_is_rejected_with_the_reason(tmp_path, write_job):
     wide, huge = tmp_path / "wide.toml", tmp_path / "huge.toml"
     wide.write_text("seed = 1", encoding="utf-16")
     huge.write_bytes(bytes(17 << 20))
@@ -169,7 +174,7 @@ def test_any_value_gives_a_plan_that_adds_up_or_one_line_of_error(write_job, key
         assert suite.written == suite.kept + suite.dropped.total()
 
 
-def test_a_weight_is_the_suites_or_its_shapes(plan):
+def test_a_weight_applies_per_suite_or_per_shape(plan):
     found = plan('shape = ["1x1x1", "2x2x2", "1x1x1"]\nweight = [1, 5, 2]\nbeta = [0, 1]')
     assert [entry.weight for entry in found.entries] == [3, 3, 5, 5]
     assert plan("m = 1\nn = 1\nk = 1\nweight = 0.5").entries[0].weight == 0.5
@@ -178,19 +183,19 @@ def test_a_weight_is_the_suites_or_its_shapes(plan):
 @pytest.mark.parametrize(
     "top, on_gpu", [("", 6), ("timing.setups = 3", 3), ("environments = { a = {}, b = {} }", 3)]
 )
-def test_a_lone_environment_gets_more_set_ups_on_a_gpu(write_job, top, on_gpu):
+def test_a_single_environment_gets_more_replicates_on_a_gpu(write_job, top, on_gpu):
     job, _ = plan_job(write_job(f'{top}\n[[suite]]\nname = "s"\n{SHAPE}'), kind="gpu")
     assert (job.settings_on("gpu").setups, job.settings_on("cpu").setups) == (on_gpu, 3)
 
 
 @pytest.mark.parametrize("written, count", [('"fast"', 2), ('" Precise"', 6), ("9", 9), ('"9"', 9)])
-def test_set_ups_are_named_or_counted(write_job, written, count):
+def test_replicates_are_given_by_name_or_by_number(write_job, written, count):
     job, _ = plan_job(write_job(f'timing.setups = {written}\n[[suite]]\nname = "s"\n{SHAPE}'))
     assert job.settings_on("gpu").setups == job.settings_on("cpu").setups == count
 
 
 @pytest.mark.parametrize("written", ['"quick"', '""', "0", "101", '"-1"', "2.5", "true", "[2]"])
-def test_other_set_ups_are_refused(write_job, written):
+def test_other_values_of_setups_are_rejected(write_job, written):
     with pytest.raises(UserError, match="setups"):
         plan_job(write_job(f'timing.setups = {written}\n[[suite]]\nname = "s"\n{SHAPE}'))
 
@@ -205,9 +210,9 @@ def test_other_set_ups_are_refused(write_job, written):
     ],
 )
 def test_a_key_in_the_wrong_table_is_shown_its_place(write_job, top, in_suite, words):
-    with pytest.raises(UserError) as refusal:
+    with pytest.raises(UserError) as raised:
         plan_job(write_job(f'{top}\n[[suite]]\nname = "s"\n{SHAPE}\n{in_suite}'))
-    assert words in str(refusal.value)
+    assert words in str(raised.value)
 
 
 def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
@@ -223,7 +228,7 @@ def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
     "path",
     [path for path in sorted(ROOT.glob("[jb]*/*.toml")) if not path.stem.endswith("-policy")],
 )
-def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
+def test_shipped_jobs_plan_on_either_device_and_are_named_after_their_files(path):
     for kind in ("cpu", "gpu"):
         job, found = plan_job(path, kind=kind)
         only_on_gpu = kind == "cpu" and path.stem in ("cublaslt", "deepbench", "llm")
@@ -239,10 +244,10 @@ def test_shipped_jobs_plan_on_either_device_and_bear_their_files_name(path):
         ("seed = [1,", "(at end of document)"),
     ],
 )
-def test_what_is_not_toml_is_placed_and_a_pasted_character_named(write_job, text, ending):
-    with pytest.raises(UserError) as refusal:
+def test_a_syntax_error_gives_its_position_and_names_a_pasted_character(write_job, text, ending):
+    with pytest.raises(UserError) as raised:
         plan_job(write_job(text), kind="gpu")
-    assert str(refusal.value).endswith(ending)
+    assert str(raised.value).endswith(ending)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +264,7 @@ def test_what_is_not_toml_is_placed_and_a_pasted_character_named(write_job, text
         "python = = 1  # hunter2",
     ],
 )
-def test_a_mistake_in_env_is_refused_without_its_secret(plan, line):
-    with pytest.raises(UserError, match=r"line 2|env: ") as refusal:
+def test_a_mistake_in_env_is_reported_without_its_secret(plan, line):
+    with pytest.raises(UserError, match=r"line 2|env: ") as raised:
         plan('shape = "8x8x8"', top=f"[environments.a]\n{line}")
-    assert "hunter2" not in str(refusal.value)
+    assert "hunter2" not in str(raised.value)

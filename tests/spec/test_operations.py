@@ -1,4 +1,4 @@
-"""How job files ask for batches, types, contractions, passes, instances and contracts."""
+"""Tests the job keys for batches, types, contractions, passes, instances and API contracts."""
 
 from importlib.resources import files
 
@@ -70,7 +70,7 @@ def test_passes_expand_a_layer_or_an_attention_product(plan, lines, expected):
         [CONTRACTION + f"d = {d}" for d in ('"none"', "0", "[]")],
     ],
 )
-def test_spellings_of_one_case(plan, spellings):
+def test_different_spellings_give_the_same_case(plan, spellings):
     (only,) = {tuple(case.id for case in cases(plan(lines))) for lines in spellings}
     assert len(only) == 1
 
@@ -94,7 +94,7 @@ def test_each_kind_has_its_own_defaults(plan):
         ("stride_c = [0, 24]", [-1]),
     ],
 )
-def test_matrices_may_take_turns_or_be_shared_but_not_overlap(plan, strides, kept):
+def test_matrices_may_be_interleaved_or_shared_but_not_overlap(plan, strides, kept):
     assert [case.stride_a for case in cases(plan(f"{SHAPE}batch = 3\n{strides}"))] == kept
 
 
@@ -106,12 +106,12 @@ def test_a_disabled_suite_is_listed_and_runs_only_when_asked_for(plan):
 
 
 @pytest.mark.parametrize("index, algo", [(None, "3"), (0, "0"), (-1, "all")])
-def test_an_instance_index_takes_the_place_of_algo(plan, index, algo):
+def test_an_instance_index_replaces_algo(plan, index, algo):
     lines = f'{SHAPE}algo = 3\n[[suite]]\nname = "c"\nkind = "contract"\nprobe = "zero_m"'
     assert [case.algo for case in cases(plan(lines, instance_index=index))] == [algo, "default"]
 
 
-def test_exclusions_know_complex_scalars_and_contractions(plan):
+def test_exclude_rules_match_complex_scalars_and_contractions(plan):
     lines = f'{SHAPE}dtype = "c64"\nalpha = [1, "1+1j"]\nexclude = {{ alpha = 1 }}'
     assert [case.scalars[0] for case in cases(plan(lines))] == [1 + 1j]
     lines = 'kind = "contraction"\nshape = ["1;2,3;4;5", "1;6;4;5"]\nexclude.shape = "1;6;4;5"'
@@ -130,21 +130,21 @@ def test_exclusions_know_complex_scalars_and_contractions(plan):
         (SHAPE + 'dtype = "e4m3"\nscale_a = 0', "not between"),
         (SHAPE + 'dtype = "c64"\nepilogue = "relu"', "needs real floats"),
         (SHAPE + "stride_a = 64", "stride_a needs a batch"),
-        (SHAPE + 'algo = "best"', "is no algorithm"),
+        (SHAPE + 'algo = "best"', "is not an algorithm"),
         (SHAPE + 'algo = "id=1 tiles=2"', 'did you mean "tile"'),
-        (SHAPE + 'algo = "tile=2"', "has an id"),
+        (SHAPE + 'algo = "tile=2"', "needs an id"),
         (SHAPE + "enabled = false", "needs a reason"),
         (SHAPE + 'kind = ["gemm", "sparse"]', "one kind"),
         (SHAPE + 'einsum = "mk,nk->mn"', 'belongs to "contraction"'),
         (SHAPE + "device_faults = true", 'belongs to kind "contract"'),
         (SHAPE + 'passes = "dgrad"\ntranspose = "TN"', "their own transposes"),
-        (SHAPE + 'passes = "dgrad"\nlda = 9', "cannot serve every pass"),
-        (SHAPE + 'kind = "contraction"', "has shapes such as"),
-        ("shape = { m = 1, n = 2, k = 3 }", "has shapes such as"),
-        ('kind = "contraction"\nshape = { m = 1, n = 2 }', "lacks k"),
-        ('kind = "contraction"\nshape = "1;65536,65536;1;1"', "a group has above"),
+        (SHAPE + 'passes = "dgrad"\nlda = 9', "cannot have one value for all passes"),
+        (SHAPE + 'kind = "contraction"', "no other kind accepts, shapes such as"),
+        ("shape = { m = 1, n = 2, k = 3 }", "no other kind accepts, shapes such as"),
+        ('kind = "contraction"\nshape = { m = 1, n = 2 }', "is missing the group k"),
+        ('kind = "contraction"\nshape = "1;65536,65536;1;1"', "a group has more than"),
         (CONTRACTION + "beta = 1", 'beta does not apply to kind "contraction"'),
-        (CONTRACTION + 'einsum = "gabk,gck"', "is no einsum"),
+        (CONTRACTION + 'einsum = "gabk,gck"', "is not an einsum"),
         (CONTRACTION + 'einsum = "gabk,gck->gac"', "b must be in two or three"),
         (CONTRACTION + 'einsum = "gak,gck->gac"', "number of m modes"),
         (CONTRACTION + "d = 33", "outside 0 to 32"),
@@ -153,6 +153,6 @@ def test_exclusions_know_complex_scalars_and_contractions(plan):
         (SHAPE + 'backend = "not_installed:gemm"', "is installed"),
     ],
 )
-def test_a_mistake_is_named(plan, lines, words):
+def test_a_mistake_is_explained(plan, lines, words):
     with pytest.raises(UserError, match=words):
         plan(lines)

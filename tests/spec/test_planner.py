@@ -1,3 +1,5 @@
+"""Tests expanding suites into cases: products, masks, filters, duplicates and limits."""
+
 import pytest
 
 from farm.model.errors import UserError
@@ -13,7 +15,7 @@ def shapes(plan):
     return [case.shape for case in cases(plan)]
 
 
-def test_a_suite_is_the_product_of_its_axes_less_what_means_nothing(plan):
+def test_a_suite_is_the_product_of_its_axes_without_the_invalid_combinations(plan):
     found = plan("""
         dtype = ["f32", "f16", "bf16"]
         compute = ["f32", "f16", "tf32"]
@@ -47,7 +49,7 @@ def test_usual_spellings_and_spelled_out_defaults_are_the_same_case(plan):
     assert found.suites[0].dropped == {'already in suite "dense"': 47}
 
 
-def test_ranges_include_their_stop_and_k_runs_fastest(plan):
+def test_ranges_include_their_stop_and_k_varies_fastest(plan):
     found = plan(
         "m = {start = 64, stop = 256, times = 2}\nn = 1\nk = [7, {start=1, stop=6, step=4}]"
     )
@@ -115,7 +117,7 @@ def test_the_command_lines_mask_replaces_the_suites(plan):
     assert shapes(plan(lines, param_mask=2)) == ["2x2x2"]
 
 
-def test_masks_and_their_absence_reach_past_64_shapes(plan):
+def test_more_than_64_shapes_work_with_and_without_a_mask(plan):
     lines = "m = {start = 1, stop = 200}\nn = 1\nk = 1"
     assert len(plan(lines).entries) == 200
     assert shapes(plan(lines, param_mask=1 << 150 | 1 << 900)) == ["151x1x1"]
@@ -139,12 +141,12 @@ def test_keywords_filter_by_suite_and_name(plan, keywords, count):
 
 
 @pytest.mark.parametrize("keywords", ["f64", "", "f32 or", "not", "(f32)"])
-def test_keywords_that_keep_nothing_or_mean_nothing_are_refused(plan, keywords):
+def test_keywords_that_match_nothing_or_are_malformed_are_refused(plan, keywords):
     with pytest.raises(UserError, match="-k"):
         plan('shape = "8x8x8"', keywords=keywords)
 
 
-def test_on_a_cpu_what_needs_a_gpu_is_skipped_unless_another_suite_wants_it(plan):
+def test_a_cpu_skips_cases_that_need_a_gpu_unless_another_suite_can_run_them(plan):
     lines = """
         needs_gpu = true
         shape = ["1x1x1", "2x2x2"]

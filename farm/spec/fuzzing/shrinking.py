@@ -1,4 +1,4 @@
-"""Making a failing case smaller and plainer."""
+"""Shrinks a failing case to a smaller and simpler one that still fails."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -16,18 +16,21 @@ from farm.spec.planning.single_case import axes_of, case_of
 
 __all__ = ["shrink"]
 
-_KEPT = ("backend", "dtype", *"mnk")
+_REQUIRED_AXES = ("backend", "dtype", *"mnk")
 _TYPES_AND_SCALES = axes_in(AxisGroup.TYPES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES)
-_NUMBERS = ("batch", *"kmn", *LEADING_DIMENSIONS, *OFFSETS, "gap")
+_NUMERIC_AXES = ("batch", *"kmn", *LEADING_DIMENSIONS, *OFFSETS, "gap")
 
-# A fault often hangs on a size's remainder by a tile. So sizes that keep it are tried too, spaced
-# by this factor.
+# A fault often depends on a size modulo the tile size. Smaller sizes with the same remainder are
+# therefore tried too, spaced by the factor `_SPACING`.
 _TILES = (8, 64)
 _SPACING = 1.1
 
 
 def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
-    """Ends when no one step gives a case that still fails. None is asked about twice."""
+    """Return a case that still fails, and that no single step can simplify further.
+
+    `still_fails` is called at most once per case.
+    """
     tried = {case}
 
     def first_failing(candidates: Iterator[dict[str, Any]]) -> Case:
@@ -42,37 +45,44 @@ def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
     before = None
     while case != before:
         before = case
-        while (plainer := first_failing(_plainer(axes_of(case)))) != case:
-            case = plainer
-        for axis in _NUMBERS:
+        while (simpler := first_failing(_simplifications(axes_of(case)))) != case:
+            case = simpler
+        for axis in _NUMERIC_AXES:
             axes = axes_of(case)
-            case = first_failing(axes | {axis: value} for value in _below(axes.get(axis, 0)))
+            case = first_failing(
+                axes | {axis: value} for value in _smaller_values(axes.get(axis, 0))
+            )
     return case
 
 
-def _plainer(axes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _simplifications(axes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield simpler versions of the axes, starting with those that remove the most."""
+
     def without(*names: str) -> dict[str, Any]:
         return {axis: value for axis, value in axes.items() if axis not in names}
 
-    yield without(*(axis for axis in axes if axis not in (*_KEPT, *_TYPES_AND_SCALES)))
+    yield without(*(axis for axis in axes if axis not in (*_REQUIRED_AXES, *_TYPES_AND_SCALES)))
     yield without(*_TYPES_AND_SCALES) | {"dtype": "f32"}
     if axes.get("layout") == "row":
-        yield _by_columns(without("layout"))
+        yield _as_column_major(without("layout"))
     yield without("batch", "batch_mode", *STRIDES, "gap")
     yield without("transpose", *LEADING_DIMENSIONS)
-    yield from (without(axis) for axis in axes if axis not in _KEPT)
+    yield from (without(axis) for axis in axes if axis not in _REQUIRED_AXES)
 
 
-def _by_columns(axes: Mapping[str, Any]) -> dict[str, Any]:
-    """The same call to a column-major library: C' = op(B)' op(A)'."""
+def _as_column_major(axes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the equivalent column-major call, which computes C' = op(B)' op(A)'."""
     pairs = [("m", "n"), ("lda", "ldb"), *((f"{x}_a", f"{x}_b") for x in ("offset", "stride"))]
     swapped = dict([*pairs, *((second, first) for first, second in pairs)])
-    turned = {swapped.get(axis, axis): value for axis, value in axes.items()}
-    return turned | {"transpose": axes.get("transpose", "NN")[::-1]}
+    transposed = {swapped.get(axis, axis): value for axis, value in axes.items()}
+    return transposed | {"transpose": axes.get("transpose", "NN")[::-1]}
 
 
-def _below(value: int) -> list[int]:
-    """Smallest first. Taking away each power of two in turn closes in on a threshold."""
+def _smaller_values(value: int) -> list[int]:
+    """Return the values below `value` that are worth trying, in ascending order.
+
+    Subtracting each power of two lets repeated steps converge on a threshold.
+    """
     powers = [1 << power for power in range(value.bit_length())]
     found = {*powers, *(value % p for p in powers), *(value - p for p in powers)}
     for tile in _TILES:

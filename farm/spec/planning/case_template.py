@@ -1,4 +1,8 @@
-"""All of a case that does not depend on its shape, and whether that means anything."""
+"""Builds the part of a case that does not depend on its shape, and checks that it is valid.
+
+Do not change the text of a reason for dropping a case. Manifests store it, and `--resume` compares
+it with a new plan.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,36 +17,45 @@ from farm.model.invalid_calls import may_fault_device
 from farm.model.kinds import (
     KINDS,
 )
-from farm.spec.planning.training_passes import turn
+from farm.spec.planning.training_passes import pass_geometry
 
 __all__ = ["CaseTemplate", "make_template"]
 
 
-# Beyond this, an i8 product could leave the range of i32 whatever its operands.
+# With a larger alpha or beta, an i8 product could overflow i32 regardless of its operands.
 _LARGEST_INTEGER_SCALAR = 1024
-# Beyond this, the 8-bit operands that keep a result in range would be zeros.
+# If alpha times the scales is larger, the 8-bit operands that keep the result in range are zero.
 _LARGEST_FP8_FACTOR = 256
 
 
 class CaseTemplate(NamedTuple):
+    """One combination of a suite's axes, without the shape. `build_case` adds the shape."""
+
     before: tuple[Any, ...]
-    """The fields of `Case` before the shape."""
+    """The fields of `Case` that come before m, n and k."""
     after: tuple[Any, ...]
-    """Those after the leading dimensions."""
-    by_rows: tuple[bool, bool, bool]
+    """The fields of `Case` that come after the leading dimensions."""
+    row_major: tuple[bool, bool, bool]
+    """Whether op(A), op(B) and C are row-major."""
     pad: int
     leading: tuple[int | None, int | None, int | None]
+    """lda, ldb and ldc. None means the minimum plus `pad`."""
     order: tuple[int, ...] | None
-    """For a pass: the places in the written shape of m, n and k."""
-    strided: bool
-    """It has strides that may not suit a shape."""
-    flaw: str | None
+    """For a training pass, the positions of its m, n and k in the shape as written."""
+    has_strides: bool
+    """Whether a stride is set, so that the matrices of a batch may overlap for some shapes."""
+    drop_reason: str | None
+    """Why the case is invalid for every shape, or None."""
 
 
 def make_template(
     types: tuple[str, str, str], axes: dict[str, Any], device_faults: bool
 ) -> CaseTemplate:
-    """`axes` has one value of each that the suite has, and is used up."""
+    """Return the template for one combination of axis values.
+
+    `types` is (dtype, out_dtype, compute). `axes` has one value for each other axis of the suite,
+    and this function modifies it.
+    """
     before = axes.pop("backend"), *types
     pad, order = axes.pop("pad", 0), None
     leading = axes.pop("lda", None), axes.pop("ldb", None), axes.pop("ldc", None)
@@ -53,22 +66,27 @@ def make_template(
             axes[name], axes[f"{name}_imag"] = scalar.real, scalar.imag
     if "passes" in axes:
         forward = axes.get("transpose", "NN") if "batch" in axes else None
-        axes["transpose"], order = turn(axes.pop("passes"), forward)
-    # No NVIDIA library multiplies two e5m2 matrices: a gradient meets e4m3 weights.
+        axes["transpose"], order = pass_geometry(axes.pop("passes"), forward)
+    # No NVIDIA library multiplies two e5m2 matrices, so B defaults to e4m3. In training, an e5m2
+    # gradient is multiplied by e4m3 weights.
     if axes.setdefault("b_dtype", "e4m3" if types[0] == "e5m2" else "same") == types[0]:
         del axes["b_dtype"]
-    strided = "batch" in axes and _settle_strides(axes)
+    has_strides = "batch" in axes and _normalize_strides(axes)
     fields = Case._field_defaults | axes
-    by_rows = row_major_operands(fields["transpose"], fields["layout"])
-    flaw = _type_flaw(types, fields) or _scalar_flaw(types, fields)
+    row_major = row_major_operands(fields["transpose"], fields["layout"])
+    drop_reason = _type_problem(types, fields) or _scalar_problem(types, fields)
     if KINDS[fields["kind"]].is_probe and not device_faults:
-        faults = may_fault_device(fields["probe"], fields["pointer_mode"])
-        flaw = "it may fault the device, and device_faults is not set" if faults else flaw
-    return CaseTemplate(before, tuple(fields.values()), by_rows, pad, leading, order, strided, flaw)
+        drop_reason = _probe_problem(fields) or drop_reason
+    return CaseTemplate(
+        before, tuple(fields.values()), row_major, pad, leading, order, has_strides, drop_reason
+    )
 
 
-def _settle_strides(axes: dict[str, Any]) -> bool:
-    """Forget those that have no effect, so that one call has one id. Whether any is left."""
+def _normalize_strides(axes: dict[str, Any]) -> bool:
+    """Remove the strides and the gap that have no effect, and return whether a stride remains.
+
+    Without this, the same call could have several case ids.
+    """
     for key in STRIDES:
         if axes["batch"] == 1 or (axes.get("batch_mode") == "pointers" and axes.get(key)):
             axes.pop(key, None)
@@ -78,7 +96,15 @@ def _settle_strides(axes: dict[str, Any]) -> bool:
     return any(written)
 
 
-def _type_flaw(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | None:
+def _probe_problem(fields: Mapping[str, Any]) -> str | None:
+    """Return why a probe is unsafe to run, or None. The text is stored and must not change."""
+    if may_fault_device(fields["probe"], fields["pointer_mode"]):
+        return "it may fault the device, and device_faults is not set"
+    return None
+
+
+def _type_problem(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | None:
+    """Return why the axes do not fit the types, or None. The text is stored and must not change."""
     dtype, out_dtype, _ = types
     operand, kind = FORMATS[dtype], fields["kind"]
     if operand.parts == 1 and "C" in fields["transpose"]:
@@ -96,7 +122,8 @@ def _type_flaw(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | 
     return None
 
 
-def _scalar_flaw(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | None:
+def _scalar_problem(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str | None:
+    """Return why alpha or beta is invalid, or None. The text is stored and must not change."""
     dtype, out_dtype, compute = types
     alpha, beta = fields["alpha"], fields["beta"]
     if (fields["alpha_imag"] or fields["beta_imag"]) and FORMATS[dtype].parts == 1:

@@ -1,4 +1,4 @@
-"""The `-k` filter."""
+"""Implements the `-k` filter."""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -10,7 +10,11 @@ __all__ = ["keyword_filter"]
 
 
 def keyword_filter(expression: str) -> Callable[[str], bool]:
-    """Words that a name must contain, with `and` (or just a space), `or`, `not` and wildcards."""
+    """Parse a `-k` expression, and return a function that tests a name against it.
+
+    For example, `bf16 and not tn or f32` matches a name that contains bf16 but not tn, or contains
+    f32. A space also means `and`. Words may have the wildcards `*` and `?`, and ignore case.
+    """
     alternatives: list[list[tuple[str, bool]]] = [[]]
     wanted = True
     words = expression.lower().split()
@@ -23,9 +27,11 @@ def keyword_filter(expression: str) -> Callable[[str], bool]:
             alternatives[-1].append((f"*{word.replace('[', '[[]')}*", wanted))
             wanted = True
     if not all(alternatives) or words[-1] in ("and", "not"):
-        raise UserError(f"-k {quoted(expression)} lacks a word to look for")
+        raise UserError(f"-k {quoted(expression)} is missing a word to search for")
     if "(" in expression:
-        raise UserError(f"-k {quoted(expression)}: there are no brackets; `and` binds before `or`")
+        raise UserError(
+            f"-k {quoted(expression)}: parentheses are not supported; `and` binds tighter than `or`"
+        )
 
     def matches(name: str) -> bool:
         lowered = name.lower()

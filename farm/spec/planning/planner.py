@@ -1,4 +1,4 @@
-"""From a job to its plan: masks, filters, duplicates and limits."""
+"""Turns a job into a plan: applies masks and filters, removes duplicates, and checks limits."""
 
 import gc
 from collections.abc import Iterator
@@ -13,15 +13,19 @@ from farm.spec.job import Job
 from farm.spec.planning.keyword_filter import keyword_filter
 from farm.spec.planning.product import Product
 
-__all__ = ["MOST_CASES", "make_plan"]
+__all__ = ["MAX_CASES", "make_plan"]
 
-# About a GPU-day of work, and a few gigabytes in the submitter.
-MOST_CASES = 5_000_000
+# This many cases take about a day on one GPU, and a few gigabytes of the submitter's memory.
+MAX_CASES = 5_000_000
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """A plan has no cycles, and looking for them takes half the time of building a large one."""
+def _gc_disabled() -> Iterator[None]:
+    """Disable the garbage collector.
+
+    A plan has no reference cycles, and searching for them takes half the time of building a large
+    plan.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -31,7 +35,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_no_collection()
+@_gc_disabled()
 def make_plan(
     job: Job,
     kind: DeviceKind,
@@ -40,7 +44,11 @@ def make_plan(
     instance_index: int | None = None,
     include_disabled: bool = False,
 ) -> Plan:
-    """`param_mask` takes the place of the suites' own, and `instance_index` that of their algo."""
+    """Expand a job into its cases for one kind of device.
+
+    `param_mask` replaces each suite's `param_mask`, and `instance_index` replaces its `algo`.
+    `keywords` is a `-k` expression. Raises UserError if no case is left, or if there are too many.
+    """
     matches = None if keywords is None else keyword_filter(keywords)
     running = {suite.name for suite in job.suites if suite.enabled or include_disabled}
     products = _products(job, kind, param_mask, _algo(instance_index), running)
@@ -49,9 +57,10 @@ def make_plan(
         for suite, product in zip(job.suites, products, strict=True)
     ]
     plan = Plan(kind, [], [], counts)
-    homes: dict[Case, str] = {}
-    # A case in two suites stays in the one that runs it: at all, and then on the most cards.
-    for suite, cases, count in sorted(
+    suite_of: dict[Case, str] = {}
+    # A case that is in several suites stays in the first one in this order. Suites that can run on
+    # this kind of device come first, and among them the suites that run on every GPU.
+    for suite, product, count in sorted(
         zip(job.suites, products, counts, strict=True),
         key=lambda each: (kind == "cpu" and each[0].needs_gpu, not each[0].every_gpu),
     ):
@@ -59,26 +68,29 @@ def make_plan(
             count.dropped[f"{DISABLED}{suite.reason}"] = count.written
             continue
         built, weights = 0, suite.weights()
-        name, usual, lacks_gpu = suite.name, suite.weight[0], kind == "cpu"
-        for case, shape in cases.cases(count.dropped):
+        name, suite_weight, on_cpu = suite.name, suite.weight[0], kind == "cpu"
+        for case, shape in product.cases(count.dropped):
             built += 1
             if matches and not matches(f"{name}/{case.name}"):
                 count.dropped[FILTERED] += 1
-            elif case in homes:
-                count.dropped[f"already in suite {quoted(homes[case])}"] += 1
+            elif case in suite_of:
+                # Manifests store the keys of `dropped` and `--resume` compares them with a new
+                # plan, so this text must not change.
+                count.dropped[f"already in suite {quoted(suite_of[case])}"] += 1
             else:
-                homes[case] = name
-                weight = weights[shape] if weights else usual
+                suite_of[case] = name
+                weight = weights[shape] if weights else suite_weight
                 entry = Entry(name, case, weight)
-                if lacks_gpu and (suite.needs_gpu or job.backends.get(case.backend) == "gpu"):
+                if on_cpu and (suite.needs_gpu or job.backends.get(case.backend) == "gpu"):
                     plan.skipped.append((entry, "needs a GPU"))
                     count.skipped += 1
                 else:
                     plan.entries.append(entry)
                     count.kept += 1
-        # A mask may pick just the shapes that drop out; it cannot mend types that never combine.
-        unmasked = cases.shapes_kept == cases.shapes_written
-        if not built and (unmasked or (cases.shapes_kept and not cases.to_expand)):
+        # An empty suite is an error, unless a mask may have selected only shapes that drop out.
+        # A suite with no valid combination of types is empty under any mask.
+        unmasked = product.shapes_kept == product.shapes_written
+        if not built and (unmasked or (product.shapes_kept and not product.to_expand)):
             reasons = "; ".join(count.dropped)
             raise UserError(f"{job.path}: suite {quoted(suite.name)}: no case is left: {reasons}")
     if not plan.size:
@@ -89,6 +101,7 @@ def make_plan(
 
 
 def _algo(instance_index: int | None) -> str | None:
+    """Return the value of `algo` that `--instance-index` stands for."""
     if instance_index is not None and instance_index < -1:
         raise UserError(f"--instance-index {instance_index}: write an index from 0, or -1 for all")
     return (
@@ -103,6 +116,7 @@ def _algo(instance_index: int | None) -> str | None:
 def _products(
     job: Job, kind: DeviceKind, param_mask: int | None, algo: str | None, running: set[str]
 ) -> list[Product]:
+    """Return each suite's product, after checking the masks and the total number of cases."""
     products = []
     for suite in job.suites:
         mask = suite.param_mask if param_mask is None else param_mask
@@ -120,10 +134,10 @@ def _products(
             f"i-th shape, and the longest suite has {longest:,}"
         )
     sizes = {s.name: p.to_expand for s, p in zip(job.suites, products, strict=True)}
-    if (total := sum(sizes[name] for name in running)) > MOST_CASES:
+    if (total := sum(sizes[name] for name in running)) > MAX_CASES:
         largest = max((name for name in sizes if name in running), key=sizes.__getitem__)
         raise UserError(
-            f"{job.path}: the job has {total:,} cases, above the limit of {MOST_CASES:,}; "
+            f"{job.path}: the job has {total:,} cases, above the limit of {MAX_CASES:,}; "
             f"suite {quoted(largest)} has {sizes[largest]:,}"
         )
     return products

@@ -1,4 +1,8 @@
-"""One suite as the product of its axes."""
+"""Expands one suite into the Cartesian product of its axes.
+
+Do not change the text of a reason for dropping a case. Manifests store it, and `--resume` compares
+it with a new plan.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,23 +31,23 @@ _SHAPE_AXES = ("shape", *SIZES)
 
 
 class Product:
-    """Its sizes are known without expanding it."""
+    """The cases of one suite. They can be counted without being built."""
 
     def __init__(
         self, suite: Suite, mask: int | None, default_backend: str, algo: str | None = None
     ) -> None:
-        """`algo` takes the place of the suite's own."""
+        """`mask` selects shapes by position. `algo`, if given, replaces the suite's `algo`."""
         self._suite = suite
         written = {"backend": AxisValues(((default_backend,),))} | suite.axes()
         if algo is not None and not suite.only_kind.is_probe:
             written["algo"] = AxisValues(((algo,),))
-        # The first is the slowest.
+        # The axes other than the types and the shape. The first one varies slowest.
         self._axes = {
             axis: written[axis]
             for axis in Suite.model_fields
             if axis in written and axis not in (*TYPES, *_SHAPE_AXES)
         }
-        self._variants = prod(map(len, self._axes.values()))
+        self._combinations = prod(map(len, self._axes.values()))
         self._shapes = written.get("shape")
         self._dimensions = [written[axis] for axis in "mnk" if axis in written]
         self.shapes_written = prod(map(len, self._dimensions or [written["shape"]]))
@@ -53,29 +57,35 @@ class Product:
             bits = f"{mask:b}"[::-1][: min(self.shapes_written, mask.bit_length())]
             self._kept = [index for index, bit in enumerate(bits) if bit == "1"]
             self.shapes_kept = len(self._kept)
-        self._types = _types(*(Counter(written.get(axis, [None])) for axis in TYPES))
+        self._types = _count_types(*(Counter(written.get(axis, [None])) for axis in TYPES))
 
     @property
     def written(self) -> int:
-        return self.shapes_written * self._types.total() * self._variants
+        """The number of cases before any is masked or dropped."""
+        return self.shapes_written * self._types.total() * self._combinations
 
     @property
     def to_expand(self) -> int:
+        """The number of cases that the mask keeps and that have a valid combination of types."""
         valid = sum(count for types, count in self._types.items() if types in TYPE_COMBINATIONS)
-        return self.shapes_kept * valid * self._variants
+        return self.shapes_kept * valid * self._combinations
 
     def cases(self, dropped: Counter[str]) -> Iterator[tuple[Case, object]]:
-        """Each with its shape as written. What is left out is counted in `dropped`, by reason."""
+        """Yield each valid case, together with its shape as written.
+
+        The other cases are counted in `dropped`, by reason.
+        """
         if masked := self.shapes_written - self.shapes_kept:
-            dropped[MASKED] += masked * self._types.total() * self._variants
+            dropped[MASKED] += masked * self._types.total() * self._combinations
         valid = [types for types in self._types.elements() if types in TYPE_COMBINATIONS]
         for types in self._types.keys() - TYPE_COMBINATIONS if self.shapes_kept else ():
-            reason = "no GEMM takes {} to {} with {} compute".format(*types)
-            dropped[reason] += self._types[types] * self.shapes_kept * self._variants
+            # This reason is stored, and must not change.
+            bad_types = "no GEMM takes {} to {} with {} compute".format(*types)
+            dropped[bad_types] += self._types[types] * self.shapes_kept * self._combinations
         if not (valid and self.shapes_kept):
             return
         rules = [rule.written() for rule in self._suite.exclude]
-        variants = [
+        templates = [
             make_template(
                 types, dict(zip(self._axes, values, strict=True)), self._suite.device_faults
             )
@@ -83,14 +93,15 @@ class Product:
         ]
         build = _build_contraction if self._suite.only_kind.has_modes else build_case
         for shape in map(self._shape, self._kept):
-            for variant in variants:
-                case, flaw = build(shape, variant)
-                if why := flaw or (rules and _exclusion(rules, case)):
-                    dropped[why] += 1
+            for template in templates:
+                case, drop_reason = build(shape, template)
+                if reason := drop_reason or (rules and _exclusion(rules, case)):
+                    dropped[reason] += 1
                 else:
                     yield case, shape
 
     def _shape(self, index: int) -> Any:
+        """Return the shape at this position. In a product of m, n and k, k varies fastest."""
         if self._shapes:
             return self._shapes[index]
         ms, ns, ks = self._dimensions
@@ -99,10 +110,10 @@ class Product:
         return ms[m_index], ns[n_index], ks[k_index]
 
 
-def _types(
+def _count_types(
     dtypes: Counter[Any], outputs: Counter[Any], computes: Counter[Any]
 ) -> Counter[tuple[str, str, str]]:
-    """Each (dtype, out_dtype, compute), with how often it was written."""
+    """Return how many times the suite gives each (dtype, out_dtype, compute)."""
     combinations: Counter[tuple[str, str, str]] = Counter()
     for given, output, compute in product(dtypes, outputs, computes):
         dtype = given or "f32"
@@ -111,39 +122,48 @@ def _types(
     return combinations
 
 
-def build_case(shape: Any, variant: CaseTemplate) -> tuple[Case, str | None]:
-    """The case, and why it means nothing if it does. Spelt out, since it runs a million times."""
-    before, after, by_rows, pad, (lda, ldb, ldc), order, strided, flaw = variant
-    a_by_rows, b_by_rows, c_by_rows = by_rows
-    m, n, k = shape = tuple(shape[place] for place in order) if order else shape
-    a, b, c = k if a_by_rows else m, n if b_by_rows else k, n if c_by_rows else m
+def build_case(shape: Any, template: CaseTemplate) -> tuple[Case, str | None]:
+    """Return the case for this shape, and the reason to drop it or None.
+
+    The text of a reason is stored and must not change. The computation of the minimum leading
+    dimensions is inlined, because this function runs millions of times.
+    """
+    before, after, row_major, pad, (lda, ldb, ldc), order, has_strides, drop_reason = template
+    a_row_major, b_row_major, c_row_major = row_major
+    m, n, k = shape = tuple(shape[position] for position in order) if order else shape
+    a, b, c = k if a_row_major else m, n if b_row_major else k, n if c_row_major else m
     lda, ldb, ldc = leading = lda or a + pad, ldb or b + pad, ldc or c + pad
     case = tuple.__new__(Case, before + shape + leading + after)
     if lda < a or ldb < b or ldc < c or max(leading) > LARGEST_DIMENSION:
-        for axis, length, least in zip(LEADING_DIMENSIONS, leading, (a, b, c), strict=True):
-            if length < least:
+        for axis, length, minimum in zip(LEADING_DIMENSIONS, leading, (a, b, c), strict=True):
+            if length < minimum:
                 return case, f"{axis} is shorter than the matrix"
             if length > LARGEST_DIMENSION:
                 return case, f"{axis} is above {LARGEST_DIMENSION:,}"
-    if strided and (name := overlap(case)):
+    if has_strides and (name := overlap(case)):
         return case, f"the matrices of {name} overlap"
-    return case, flaw
+    return case, drop_reason
 
 
-def _build_contraction(modes: Any, variant: CaseTemplate) -> tuple[Case, str | None]:
-    """As the GEMM that it is when no mode is permuted."""
+def _build_contraction(modes: Any, template: CaseTemplate) -> tuple[Case, str | None]:
+    """Like `build_case`, for a contraction.
+
+    The case gets the sizes of the GEMM that is equivalent when no mode is permuted.
+    """
     problem = contraction_of(modes, "none")
     batch, m, n, k = (prod(problem.shape(problem.groups[group])) for group in GROUPS)
-    case, flaw = build_case((m, n, k), variant)
+    case, drop_reason = build_case((m, n, k), template)
     case = case._replace(batch=batch, modes=modes)
     try:
         contraction_of(modes, case.einsum)
     except ValueError as error:
+        # The message of `contraction_of` becomes a stored reason, so it must not change either.
         return case, str(error)
-    return case, flaw
+    return case, drop_reason
 
 
 def _exclusion(rules: list[dict[str, AxisValues]], case: Case) -> str | None:
+    """Return the reason if an exclude rule matches. The text is stored and must not change."""
     for number, rule in enumerate(rules, 1):
         if all(_matches(axis, matched, case) for axis, matched in rule.items()):
             return f"exclude rule {number}"
@@ -151,6 +171,7 @@ def _exclusion(rules: list[dict[str, AxisValues]], case: Case) -> str | None:
 
 
 def _matches(axis: str, matched: AxisValues, case: Case) -> bool:
+    """Return whether the case has one of the `matched` values for a key of an exclude rule."""
     match axis:
         case "shape":
             return (case.m, case.n, case.k) in matched or case.modes in matched

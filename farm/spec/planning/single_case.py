@@ -1,4 +1,4 @@
-"""One case, from one value of each axis and back."""
+"""Converts between a single case and the axis values that describe it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,10 @@ __all__ = ["axes_of", "case_of"]
 
 
 def case_of(axes: Mapping[str, Any]) -> Case:
-    """The case of a suite with just these values. Raises ValueError if it would drop out."""
+    """Return the case that a suite with exactly these values would have.
+
+    Raises ValueError with the reason if a plan would drop the case.
+    """
     rest = dict(axes)
     dtype = rest.pop("dtype")
     output = rest.pop("out_dtype", USUAL_OUTPUT[dtype])
@@ -20,14 +23,14 @@ def case_of(axes: Mapping[str, Any]) -> Case:
     if types not in TYPE_COMBINATIONS:
         raise ValueError("no GEMM takes {} to {} with {} compute".format(*types))
     shape = tuple(rest.pop(size) for size in "mnk")
-    case, flaw = build_case(shape, make_template(types, rest, device_faults=False))
-    if flaw:
-        raise ValueError(flaw)
+    case, drop_reason = build_case(shape, make_template(types, rest, device_faults=False))
+    if drop_reason:
+        raise ValueError(drop_reason)
     return case
 
 
 def axes_of(case: Case) -> dict[str, Any]:
-    """The fewest that give this GEMM."""
+    """Return the smallest set of axis values from which `case_of` builds this GEMM."""
     axes = {"backend": case.backend, "dtype": case.dtype, "m": case.m, "n": case.n, "k": case.k}
     axes |= case.departures()
     for name, scalar in zip(("alpha", "beta"), case.scalars, strict=True):

@@ -1,1 +1,1 @@
-"""The tables of job and policy files, and their validation."""
+"""Defines and validates the tables of job and policy files."""

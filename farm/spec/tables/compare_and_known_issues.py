@@ -1,4 +1,4 @@
-"""The `[compare]` and `[[known_issue]]` tables, which jobs and policies share."""
+"""Defines the `[compare]` and `[[known_issue]]` tables, which both jobs and policies have."""
 
 from typing import Annotated, Any, Self
 
@@ -13,25 +13,27 @@ from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable
 
 __all__ = ["CompareTable", "KnownIssueTable"]
 
-_Share = Annotated[float | None, PlainValidator(values.part)]
+_Fraction = Annotated[float | None, PlainValidator(values.fraction)]
 _Threshold = Annotated[float | None, PlainValidator(values.threshold)]
 
 
 class CompareTable(TomlTable):
-    """The keys are those of `Criteria`."""
+    """The `[compare]` table. Its keys are fields of `Criteria`."""
 
     threshold: _Threshold = None
     host_threshold: _Threshold = None
-    card_offset: _Share = None
+    card_offset: _Fraction = None
     gate_bits: bool | None = None
-    max_inconclusive: _Share = None
+    max_inconclusive: _Fraction = None
     budget_s: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
     def written(self) -> dict[str, Any]:
+        """Return the keys that the file sets, with their values."""
         return {key: value for key, value in self if value is not None}
 
 
 def _versions(text: object) -> str:
+    """Check a range of versions, such as ">=13.1, <13.6"."""
     if not isinstance(text, str):
         raise ValueError("write a version in quotes: as a number, 13.10 would be 13.1")
     version_clauses(text)
@@ -45,6 +47,8 @@ _Waived = Annotated[
 
 
 class KnownIssueTable(AxesTable):
+    """One `[[known_issue]]` table."""
+
     reason: Line
     waives: Annotated[OneOrMore[_Waived], Field(min_length=1)]
     suite: Annotated[OneOrMore[Name], Field(min_length=1)] = []
@@ -60,10 +64,11 @@ class KnownIssueTable(AxesTable):
         return self
 
     def known_issue(self) -> KnownIssue:
+        """Return the known issue in the form that a manifest stores."""
         return KnownIssue(
             self.reason,
             tuple(self.waives),
-            axes={key: _values(axis) for key, axis in self.written().items()},
+            axes={key: _matched_values(axis) for key, axis in self.written().items()},
             suites=tuple(self.suite),
             skus=tuple(self.sku),
             driver=self.driver,
@@ -72,7 +77,7 @@ class KnownIssueTable(AxesTable):
         )
 
 
-def _values(axis: AxisValues) -> MatchedValues:
+def _matched_values(axis: AxisValues) -> MatchedValues:
     listed = (value for part in axis.parts if isinstance(part, tuple) for value in part)
     return MatchedValues(
         tuple(map(_storable, listed)),
@@ -81,6 +86,7 @@ def _values(axis: AxisValues) -> MatchedValues:
 
 
 def _storable(value: Any) -> Any:
+    """Convert a shape or a complex number to text, because JSON has no type for them."""
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return str(value) if isinstance(value, complex) else value

@@ -1,4 +1,4 @@
-"""The `[environments.NAME]` tables."""
+"""Defines the `[environments.NAME]` tables."""
 
 import os
 import re
@@ -19,9 +19,9 @@ __all__ = ["EnvironmentTable", "check_paths", "package_name"]
 
 def _variable_name(name: str) -> str:
     if "=" in name:
-        raise ValueError("a variable's name cannot hold an equals sign")
+        raise ValueError("a variable's name cannot contain an equals sign")
     if not name or not name.isprintable():
-        raise ValueError(f"{quoted(name)} cannot name an environment variable")
+        raise ValueError(f"{quoted(name)} is not a valid name for an environment variable")
     if name == "CUDA_VISIBLE_DEVICES":
         raise ValueError(f"{name} would send every worker to one GPU; choose GPUs under [fleet]")
     return name
@@ -35,19 +35,22 @@ def _variable_value(value: object) -> str:
 
 def _path(path: str) -> str:
     if not path or "\0" in path:
-        raise ValueError(f"{quoted(path)} is no path")
+        raise ValueError(f"{quoted(path)} is not a path")
     return path
 
 
 def _package(written: object) -> Package:
-    """One exact version, since a range would mean different builds on different nodes."""
+    """Parse `name==version`. A range is rejected, because nodes could install different builds."""
     found = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d[\w.+!]{0,99})\s*", str(written), re.ASCII)
     if not found:
-        raise ValueError(f'{quoted(written)} must name one version, as "nvidia-cublas==13.6.0.2"')
+        raise ValueError(
+            f'{quoted(written)} must name one version, such as "nvidia-cublas==13.6.0.2"'
+        )
     return Package(package_name(found[1]), found[2].lower())
 
 
 def package_name(written: str) -> str:
+    """Return the normalized name of a supported package. Raises ValueError for any other."""
     name = re.sub(r"[-_.]+", "-", written).lower()
     if name not in WHEELS:
         raise ValueError(unknown("package", written, WHEELS))
@@ -58,6 +61,8 @@ _Path = Annotated[str, AfterValidator(_path)]
 
 
 class EnvironmentTable(TomlTable):
+    """One `[environments.NAME]` table."""
+
     packages: OneOrMore[Annotated[Package, PlainValidator(_package)]] = []
     wheels: _Path | None = None
     libraries: OneOrMore[_Path] = []
@@ -70,14 +75,18 @@ class EnvironmentTable(TomlTable):
     @model_validator(mode="after")
     def _check_packages(self) -> Self:
         if self.wheels and not self.packages:
-            raise ValueError("wheels is where `packages` come from, and there are none")
+            raise ValueError("wheels is set without packages; list the packages to install from it")
         if len({WHEELS[package.name] for package in self.packages}) < len(self.packages):
-            raise ValueError("two of its packages bring one library; give each an environment")
+            raise ValueError(
+                "two packages provide the same library; put each in its own environment"
+            )
         return self
 
     def environment(self, name: str, job: Path) -> Environment:
+        """Return the environment, with paths resolved against the directory of the file `job`."""
+
         def resolve(path: str) -> str:
-            """Relative to the job. Links stay: another node may resolve them otherwise."""
+            # Symbolic links are kept, because another node may resolve them differently.
             return str(job.absolute().parent / os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
         return Environment(
@@ -92,12 +101,12 @@ class EnvironmentTable(TomlTable):
 
 
 def check_paths(job: Path, environment: Environment) -> None:
-    """For a run on this machine, before any time is spent on it."""
-    place = f"{job}: environment {quoted(environment.name)}"
+    """Check that the environment's paths exist, so that a run on this machine fails early."""
+    prefix = f"{job}: environment {quoted(environment.name)}"
     for library in environment.libraries:
         if not Path(library).is_file():
-            raise UserError(f"{place}: libraries: there is no file {library}")
+            raise UserError(f"{prefix}: libraries: there is no file {library}")
     if environment.wheels and not Path(environment.wheels).is_dir():
-        raise UserError(f"{place}: wheels: there is no folder {environment.wheels}")
+        raise UserError(f"{prefix}: wheels: there is no directory {environment.wheels}")
     if environment.python and not shutil.which(environment.python):
-        raise UserError(f"{place}: python: there is no program {environment.python}")
+        raise UserError(f"{prefix}: python: there is no program {environment.python}")

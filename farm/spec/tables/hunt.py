@@ -1,4 +1,4 @@
-"""The `[hunt]` table."""
+"""Defines the `[hunt]` table."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -22,23 +22,28 @@ _PINNABLE = (
 
 
 class HuntTable(AxesTable):
-    """The `[hunt]` table: an axis that is written takes only those values."""
+    """The `[hunt]` table. It pins axes: a hunt draws only the listed values for them."""
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
-        if strays := [key for key in self.written() if key not in _PINNABLE]:
-            raise ValueError(f"{strays[0]} cannot be set; a hunt takes {', '.join(_PINNABLE)}")
+        if unpinnable := [key for key in self.written() if key not in _PINNABLE]:
+            raise ValueError(
+                f"{unpinnable[0]} cannot be set for a hunt; choose from {', '.join(_PINNABLE)}"
+            )
         if EVERY_ALGO in (self.algo or ()):
-            raise ValueError("algo: a hunt draws among all instances unless you list some")
+            raise ValueError(
+                'algo: "all" is not allowed; omit algo to draw from all instances, or list some'
+            )
         if not allowed_types(self.written()):
             raise ValueError("no GEMM takes these types together")
         return self
 
 
 def allowed_types(pinned: Mapping[str, AxisValues]) -> list[list[tuple[str, str, str]]]:
+    """Return the (dtype, out_dtype, compute) triples that `pinned` allows, grouped by dtype."""
     allowed = sorted(
         types
         for types in TYPE_COMBINATIONS
         if all(name in pinned.get(axis, [name]) for axis, name in zip(TYPES, types, strict=True))
     )
-    return [list(alike) for _, alike in groupby(allowed, itemgetter(0))]
+    return [list(group) for _, group in groupby(allowed, itemgetter(0))]

@@ -1,4 +1,4 @@
-"""The `[[suite]]` tables."""
+"""Defines the `[[suite]]` tables."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -27,35 +27,36 @@ __all__ = ["AxesTable", "Suite"]
 
 
 def _backends(written: object, info: ValidationInfo) -> AxisValues:
+    """Parse the `backend` axis. The validation context lists the known backends."""
     assert info.context is not None
     return plain_axis(partial(backend_name, known=info.context))(written)
 
 
-def _each(parse: Callable[[object], Hashable]) -> PlainValidator:
+def _axis_of(parse: Callable[[object], Hashable]) -> PlainValidator:
     return PlainValidator(plain_axis(parse))
 
 
-Dtypes = Annotated[AxisValues | None, _each(values.dtype)]
-Scalars = Annotated[AxisValues | None, _each(values.complex_scalar)]
-Scales = Annotated[AxisValues | None, _each(values.scale)]
-Sizes = Annotated[AxisValues | None, PlainValidator(integer_axis(least=1))]
-Distances = Annotated[AxisValues | None, PlainValidator(integer_axis(least=0))]
+Dtypes = Annotated[AxisValues | None, _axis_of(values.dtype)]
+Scalars = Annotated[AxisValues | None, _axis_of(values.complex_scalar)]
+Scales = Annotated[AxisValues | None, _axis_of(values.scale)]
+Sizes = Annotated[AxisValues | None, PlainValidator(integer_axis(minimum=1))]
+Distances = Annotated[AxisValues | None, PlainValidator(integer_axis(minimum=0))]
 Strides = Annotated[AxisValues | None, PlainValidator(integer_axis(0, values.LARGEST_STRIDE))]
 
 
 class AxesTable(TomlTable):
-    """A suite's axes, or those that a rule matches. None: not written."""
+    """A table of axes: those of a suite, or those that a rule matches. An omitted axis is None."""
 
-    kind: Annotated[AxisValues | None, _each(values.choice("kind", dict.fromkeys(KINDS, ())))] = (
-        None
-    )
+    kind: Annotated[
+        AxisValues | None, _axis_of(values.choice("kind", dict.fromkeys(KINDS, ())))
+    ] = None
     backend: Annotated[AxisValues | None, PlainValidator(_backends)] = None
     dtype: Dtypes = None
     b_dtype: Dtypes = None
-    out_dtype: Annotated[AxisValues | None, _each(values.out_dtype)] = None
-    compute: Annotated[AxisValues | None, _each(values.compute)] = None
-    transpose: Annotated[AxisValues | None, _each(values.transpose)] = None
-    layout: Annotated[AxisValues | None, _each(values.layout)] = None
+    out_dtype: Annotated[AxisValues | None, _axis_of(values.out_dtype)] = None
+    compute: Annotated[AxisValues | None, _axis_of(values.compute)] = None
+    transpose: Annotated[AxisValues | None, _axis_of(values.transpose)] = None
+    layout: Annotated[AxisValues | None, _axis_of(values.layout)] = None
     shape: Annotated[AxisValues | None, PlainValidator(shape_axis)] = None
     m: Sizes = None
     n: Sizes = None
@@ -70,59 +71,64 @@ class AxesTable(TomlTable):
     offset_a: Distances = None
     offset_b: Distances = None
     offset_c: Distances = None
-    workspace: Annotated[AxisValues | None, _each(values.workspace)] = None
-    init: Annotated[AxisValues | None, _each(values.init)] = None
+    workspace: Annotated[AxisValues | None, _axis_of(values.workspace)] = None
+    init: Annotated[AxisValues | None, _axis_of(values.init)] = None
     batch: Sizes = None
-    batch_mode: Annotated[AxisValues | None, _each(values.batch_mode)] = None
+    batch_mode: Annotated[AxisValues | None, _axis_of(values.batch_mode)] = None
     stride_a: Strides = None
     stride_b: Strides = None
     stride_c: Strides = None
     gap: Distances = None
-    pointer_mode: Annotated[AxisValues | None, _each(values.pointer_mode)] = None
+    pointer_mode: Annotated[AxisValues | None, _axis_of(values.pointer_mode)] = None
     scale_a: Scales = None
     scale_b: Scales = None
     scale_d: Scales = None
-    epilogue: Annotated[AxisValues | None, _each(values.epilogue)] = None
-    algo: Annotated[AxisValues | None, _each(values.algo)] = None
-    einsum: Annotated[AxisValues | None, _each(contraction_values.einsum)] = None
+    epilogue: Annotated[AxisValues | None, _axis_of(values.epilogue)] = None
+    algo: Annotated[AxisValues | None, _axis_of(values.algo)] = None
+    einsum: Annotated[AxisValues | None, _axis_of(contraction_values.einsum)] = None
     d: Annotated[AxisValues | None, PlainValidator(d_axis)] = None
     probe: Annotated[
-        AxisValues | None, _each(values.choice("probe", dict.fromkeys(PROBES, ())))
+        AxisValues | None, _axis_of(values.choice("probe", dict.fromkeys(PROBES, ())))
     ] = None
 
     def written(self) -> dict[str, AxisValues]:
+        """Return the axes that the file sets, with their values."""
         return {key: axis for key, axis in self if isinstance(axis, AxisValues)}
 
 
-def _not_empty(rule: AxesTable) -> AxesTable:
+def _check_rule(rule: AxesTable) -> AxesTable:
     if not rule.written():
         raise ValueError("a rule with no keys would exclude everything")
     return rule
 
 
 class Suite(AxesTable):
+    """One `[[suite]]` table."""
+
     name: Name
     enabled: bool = True
     reason: Line | None = None
     needs_gpu: bool = False
     every_gpu: bool = False
     device_faults: bool = False
-    passes: Annotated[AxisValues | None, _each(pass_name)] = None
+    passes: Annotated[AxisValues | None, _axis_of(pass_name)] = None
     param_mask: Annotated[int | None, PlainValidator(values.mask)] = None
-    exclude: OneOrMore[Annotated[AxesTable, AfterValidator(_not_empty)]] = []
+    exclude: OneOrMore[Annotated[AxesTable, AfterValidator(_check_rule)]] = []
     threshold: Annotated[float | None, PlainValidator(values.threshold)] = None
     weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
     @property
     def only_kind(self) -> Kind:
+        """The kind of the suite's cases. A suite has exactly one kind."""
         return KINDS[self.kind[0]] if self.kind else GEMM
 
     @property
     def weighted(self) -> bool:
+        """Whether the file sets `weight`, even if only to 1."""
         return "weight" in self.model_fields_set
 
     def axes(self) -> dict[str, AxisValues]:
-        """Those that are written, and the kind's own defaults."""
+        """Return the axes that the file sets, plus the defaults of the suite's kind."""
         written = self.written()
         defaults = self.only_kind.defaults
         kept = (key for key in defaults if key != "shape" or written.keys().isdisjoint("mnk"))
@@ -132,18 +138,18 @@ class Suite(AxesTable):
     def _check_kind(self) -> Self:
         kind = self.only_kind
         if len(set(self.kind or ())) > 1:
-            raise ValueError("a suite has one kind; write a suite for each")
+            raise ValueError("a suite can have only one kind; write a separate suite for each")
         for key in sorted(self.written().keys() - kind.job_keys):
             others = " or ".join(f'"{each}"' for each in KINDS if key in KINDS[each].job_keys)
             raise ValueError(f'{key} does not apply to kind "{kind.name}"; it belongs to {others}')
         if any(isinstance(shape, str) != kind.has_modes for shape in self.shape or ()):
             raise ValueError(
-                'shape: kind "contraction", and no other, has shapes such as '
+                'shape: kind "contraction" needs, and no other kind accepts, shapes such as '
                 "{ g = [2], m = [4, 8], n = [16], k = [32] }"
             )
         if kind.has_modes and not self.shape:
             raise ValueError(
-                "shape is missing; write as { g = [2], m = [4, 8], n = [16], k = [32] }"
+                "shape is missing; write one such as { g = [2], m = [4, 8], n = [16], k = [32] }"
             )
         if self.device_faults and not kind.is_probe:
             raise ValueError('device_faults belongs to kind "contract"')
@@ -157,12 +163,12 @@ class Suite(AxesTable):
                 raise ValueError(f"{shorthand} and {both[0]} set the same thing; keep one")
         missing = [key for key in SHORTHANDS["shape"] if key not in written]
         if "shape" not in written and missing:
-            lacks = "shape" if len(missing) == 3 else " and ".join(missing)
-            raise ValueError(f"{lacks} is missing; give shape, or all of m, n and k")
+            names = "shape" if len(missing) == 3 else " and ".join(missing)
+            raise ValueError(f"{names} is missing; give shape, or all of m, n and k")
         if len(self.weight) not in (1, len(self.shape or ()) or 1):
-            raise ValueError("weight is one number, or a list with one for each item of shape")
-        if not self.batch and (idle := [key for key in ("gap", *STRIDES) if key in written]):
-            raise ValueError(f"{idle[0]} needs a batch")
+            raise ValueError("weight must be one number, or a list with one per item of shape")
+        if not self.batch and (needs_batch := [key for key in ("gap", *STRIDES) if key in written]):
+            raise ValueError(f"{needs_batch[0]} needs a batch")
         if not self.enabled and not self.reason:
             raise ValueError("a suite that is not enabled needs a reason")
         return self
@@ -172,18 +178,21 @@ class Suite(AxesTable):
         if not self.passes:
             return self
         if fixed := [key for key in (*LEADING_DIMENSIONS, *STRIDES) if getattr(self, key)]:
-            raise ValueError(f"{fixed[0]} cannot serve every pass; use pad and gap")
+            raise ValueError(f"{fixed[0]} cannot have one value for all passes; use pad and gap")
         if "row" in (self.layout or ()):
-            raise ValueError("passes are column-major")
+            raise ValueError('passes need the column-major layout; remove layout = "row"')
         if self.transpose and not (self.batch and {*self.transpose} <= {"TN", "NN"}):
             raise ValueError(
-                "a layer's passes have their own transposes; with a batch, transpose is that of "
-                "the forward product, TN or NN"
+                "the passes of a layer set their own transposes; set transpose only with a batch, "
+                "to that of the forward product: TN or NN"
             )
         return self
 
     def weights(self) -> dict[object, float]:
-        """By shape as written, if each has its own. A shape that is written twice has the sum."""
+        """Return the weight of each shape as written, or {} if one weight applies to all shapes.
+
+        A shape that is listed twice gets the sum of its weights.
+        """
         totals: dict[object, float] = {}
         if self.shape and len(self.weight) > 1:
             for shape, weight in zip(self.shape, self.weight, strict=True):

@@ -1,4 +1,4 @@
-"""Reading a TOML file into checked tables, and saying where it is wrong."""
+"""Reads a TOML file into validated tables, and reports where the file is wrong."""
 
 import re
 import tomllib
@@ -23,11 +23,11 @@ from farm.spec import values
 
 __all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "TomlTable", "read_tables"]
 
-# About half a million shapes written out. Parsing more would take many seconds.
+# This is enough for about half a million shapes. Parsing more would take many seconds.
 LARGEST_FILE = 16 << 20
 
-# Where pydantic's own words would speak of Python rather than TOML.
-_PLAIN_WORDS = {
+# Replacements for the pydantic messages that use Python's terms instead of TOML's.
+_MESSAGES = {
     "missing": "this key is missing",
     "model_type": "this must be a table",
     "dict_type": "this must be a table",
@@ -40,7 +40,7 @@ _T = TypeVar("_T")
 
 
 def _line(text: str) -> str:
-    """A reason may be written over several lines."""
+    """Join text into one printable line, so that a reason may be written on several lines."""
     line = " ".join(text.split())
     if not line or not is_one_line(line):
         raise ValueError(f"{quoted(text)} must be printable text")
@@ -61,11 +61,13 @@ class _UnknownKey(ValueError):
 
 
 class TomlTable(BaseModel):
+    """The base class of all tables. It rejects unknown keys, and does not convert types."""
+
     model_config = ConfigDict(frozen=True, strict=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
+    def _reject_unknown_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
                 raise _UnknownKey(key, cls.model_fields)
@@ -76,28 +78,34 @@ _File = TypeVar("_File", bound=TomlTable)
 
 
 def read_tables(
-    path: Path, kind: type[_File], backends: Collection[str], text: str | None = None
+    path: Path, schema: type[_File], backends: Collection[str], text: str | None = None
 ) -> tuple[_File, str]:
-    """The file's tables and its text, unless that is given. Its `name` defaults to the file's."""
+    """Validate a file against `schema`, and return its tables and its text.
+
+    The file is read only if `text` is None. The key `name` defaults to the file's name without its
+    extension. Raises UserError for the first problem in the file.
+    """
     text = _read_text(path) if text is None else text
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid TOML: {error}{_pointed_at(text, error)}") from None
+        raise UserError(f"{path}: not valid TOML: {error}{_character_hint(text, error)}") from None
     try:
-        return kind.model_validate({"name": path.stem, **tables}, context=backends), text
+        return schema.model_validate({"name": path.stem, **tables}, context=backends), text
     except ValidationError as errors:
         first = errors.errors()[0]
-        words = _PLAIN_WORDS.get(first["type"], first["msg"].removeprefix("Value error, "))
+        message = _MESSAGES.get(first["type"], first["msg"].removeprefix("Value error, "))
         cause = first.get("ctx", {}).get("error")
-        if isinstance(cause, _UnknownKey) and (home := _home_of(cause.key, kind)):
-            words = f"unknown key {quoted(cause.key)}; it belongs {home}"
-        raise UserError(": ".join([str(path), *_place(first["loc"], tables), words])) from None
+        if isinstance(cause, _UnknownKey) and (home := _home_of(cause.key, schema)):
+            message = f"unknown key {quoted(cause.key)}; it belongs {home}"
+        raise UserError(
+            ": ".join([str(path), *_describe_location(first["loc"], tables), message])
+        ) from None
 
 
-def _home_of(key: str, kind: type[TomlTable]) -> str | None:
-    """Where a file of this kind has the key, if that is at its top or in one plain table."""
-    tables = {name: field.default for name, field in kind.model_fields.items()}
+def _home_of(key: str, schema: type[TomlTable]) -> str | None:
+    """Return where the key belongs, if that is the top of the file or a single plain table."""
+    tables = {name: field.default for name, field in schema.model_fields.items()}
     homes = [
         f"under [{name}]"
         for name, table in tables.items()
@@ -111,7 +119,7 @@ def _home_of(key: str, kind: type[TomlTable]) -> str | None:
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise UserError(f"{path}: the file may hold at most {LARGEST_FILE >> 20} MiB")
+            raise UserError(f"{path}: the file may be at most {LARGEST_FILE >> 20} MiB")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
@@ -119,29 +127,37 @@ def _read_text(path: Path) -> str:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8, which TOML requires") from None
 
 
-def _place(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
+def _describe_location(location: Sequence[int | str], tables: dict[str, Any]) -> list[str]:
+    """Translate the location of a pydantic error into parts such as `suite "dense"`."""
     match location:
         case ["suite", int(index), *rest]:
             written = tables["suite"]
             suite = written[index] if isinstance(written, list) else written
             name = suite.get("name") if isinstance(suite, dict) else None
-            return [f"suite {quoted(name) if name else index + 1}", *_place(rest, tables)]
+            return [
+                f"suite {quoted(name) if name else index + 1}",
+                *_describe_location(rest, tables),
+            ]
         case ["exclude", int(index), *rest]:
-            return [f"exclude rule {index + 1}", *_place(rest, tables)]
+            return [f"exclude rule {index + 1}", *_describe_location(rest, tables)]
         case ["known_issue", int(index), *rest]:
             return [f"known issue {index + 1}", *(key for key in rest if isinstance(key, str))]
         case ["environments", name, *rest]:
-            return [f"environment {quoted(name)}", *_place(rest, tables)]
+            return [f"environment {quoted(name)}", *_describe_location(rest, tables)]
         case ["env", _, "[key]"]:
-            # A whole NAME=secret may have been written as the key.
+            # The key is not shown, because the user may have written NAME=secret as the key.
             return ["env"]
     return [part for part in location if isinstance(part, str) and part != "[key]"]
 
 
-def _pointed_at(text: str, error: Exception) -> str:
-    """Pasted spaces and quotes look like plain ones. The line itself may hold a secret."""
-    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+def _character_hint(text: str, error: Exception) -> str:
+    """Name the character at a syntax error, if it is not ASCII.
+
+    Pasted spaces and quotation marks look like plain ones. The line itself is not shown, because it
+    may contain a secret.
+    """
+    if not (position := re.search(r"line (\d+), column (\d+)\)$", str(error))):
         return ""
-    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    found = text.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :][:1]
     name = "" if found.isascii() else unicodedata.name(found, "")
     return f": there is a {name.lower()}" if name else ""

@@ -1,4 +1,4 @@
-"""A job rewritten to hold one version of a package against another."""
+"""Rewrites a job so that it compares two versions of a package."""
 
 import tomllib
 from collections.abc import Collection
@@ -15,9 +15,11 @@ __all__ = ["two_versions"]
 def two_versions(
     job: Job, base: Package, candidate: Package, suites: Collection[str] | None = None
 ) -> str:
-    """Both environments are the job's first but for that package, and are named for its version.
+    """Return the text of a job that compares `candidate` with `base`.
 
-    No known issue stays, since it may be the very fault that is sought.
+    Both environments are copies of the job's first environment, with that package replaced. Each is
+    named after its version. If `suites` is given, only those suites are kept. Known issues are
+    removed, because one of them may be the fault that is being bisected.
     """
     tables = tomllib.loads(job.text)
     first: dict[str, Any] = next(iter(tables.get("environments", {}).values()), {})

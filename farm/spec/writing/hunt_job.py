@@ -1,4 +1,4 @@
-"""A hunt's findings as a job."""
+"""Writes the findings of a hunt as a job."""
 
 import os
 import tomllib
@@ -16,7 +16,10 @@ __all__ = ["findings_job"]
 
 
 def findings_job(job: Job, path: Path, seed: int, findings: Sequence[HuntFinding]) -> str:
-    """The text for `path`, with the environments of the `job` that was hunted in."""
+    """Return the text of a job that reproduces the findings, to be saved at `path`.
+
+    The new job has the environments of `job`, which is the job that the hunt used.
+    """
     written = tomllib.loads(job.text)
     tables: dict[str, Any] = {"name": "hunt", "seed": seed}
     tables |= {key: written[key] for key in ("timing", "environments") if key in written}
@@ -30,33 +33,36 @@ def findings_job(job: Job, path: Path, seed: int, findings: Sequence[HuntFinding
     if skus := written.get("fleet", {}).get("skus"):
         tables["fleet"] = {"skus": skus}
 
-    def moved(relative: str) -> str:
+    def relative_to_output(relative: str) -> str:
         return os.path.relpath(job.path.parent / relative, path.parent)
 
     if job.ship:
-        tables["ship"] = list(map(moved, job.ship))
+        tables["ship"] = list(map(relative_to_output, job.ship))
     suites = list(_suites(findings))
     for table, _ in suites:
         script, is_file, function = table["backend"].rpartition(".py:")
         if is_file and not Path(script).is_absolute():
-            table["backend"] = f"{moved(script)}.py:{function}"
-    remarks = [f"Found by `farm hunt --seed {seed}`. It fails for as long as the faults are there."]
-    return job_text(remarks, tables, suites)
+            table["backend"] = f"{relative_to_output(script)}.py:{function}"
+    comments = [f"Found by `farm hunt --seed {seed}`. This job fails until the faults are fixed."]
+    return job_text(comments, tables, suites)
 
 
 def _suites(findings: Sequence[HuntFinding]) -> Iterator[WrittenSuite]:
-    """The case as it was drawn stays too: a fix for the small one need not mend it."""
+    """Yield a suite for each shrunk case, and another for the case as it was drawn.
+
+    The drawn case is kept because a fix for the shrunk case may not fix it.
+    """
     for number, finding in enumerate(findings, 1):
-        shrunk, stack = finding.shrunk, finding.shrunk.fingerprint
-        remarks = [
-            f"{stack.library.title} on {stack.device.device_name}, driver "
-            f"{stack.device.driver_version}: {counted(finding.count)} failed alike"
+        shrunk, fingerprint = finding.shrunk, finding.shrunk.fingerprint
+        comments = [
+            f"{fingerprint.library.title} on {fingerprint.device.device_name}, driver "
+            f"{fingerprint.device.driver_version}: {counted(finding.count)} failed in this way"
             f"{'' if finding.confirmed else ', not confirmed'}.",
             *([f"Kernel: {shrunk.kernel}"] if shrunk.kernel else []),
             shrunk.failure.message,
         ]
         name = f"{number}-{shrunk.cause}"
-        yield WrittenSuite(_table(name, shrunk.case), remarks)
+        yield WrittenSuite(_table(name, shrunk.case), comments)
         if finding.drawn.case != shrunk.case:
             yield WrittenSuite(_table(f"{name}-as-drawn", finding.drawn.case))
 

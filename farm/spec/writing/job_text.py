@@ -1,4 +1,4 @@
-"""Writing a job file."""
+"""Formats tables and comments as the text of a job file."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +13,15 @@ __all__ = ["WrittenSuite", "job_text", "variant_table"]
 
 
 class WrittenSuite(NamedTuple):
+    """A suite to write to a job file."""
+
     table: dict[str, Any]
     remarks: Sequence[str] = ()
+    """The lines of the comment above the suite."""
 
 
 def variant_table(case: Case) -> dict[str, Any]:
-    """The keys of a suite that has this case, but for its shape."""
+    """Return the keys of a suite that contains this case, except for the shape."""
     return {
         axis: str(value).strip("()") if isinstance(value, complex) else value
         for axis, value in axes_of(case).items()
@@ -27,10 +30,11 @@ def variant_table(case: Case) -> dict[str, Any]:
 
 
 def job_text(
-    remarks: Sequence[str], tables: Mapping[str, Any], suites: Iterable[WrittenSuite]
+    comments: Sequence[str], tables: Mapping[str, Any], suites: Iterable[WrittenSuite]
 ) -> str:
-    parts = [_comment(remarks) + tomli_w.dumps(tables)]
-    parts += (f"{_comment(own)}[[suite]]\n{tomli_w.dumps(table)}" for table, own in suites)
+    """Return the text of a job file: `comments` first, then `tables`, then the suites."""
+    parts = [_comment(comments) + tomli_w.dumps(tables)]
+    parts += (f"{_comment(lines)}[[suite]]\n{tomli_w.dumps(table)}" for table, lines in suites)
     return "\n".join(parts)
 
 
