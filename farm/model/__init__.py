@@ -1,1 +1,1 @@
-"""Plain frozen data, and the protocols that devices and backends follow."""
+"""The data types that all layers share, and the protocol that backends implement."""

@@ -58,6 +58,8 @@ class Effect(Enum):
 
 
 class Axis(NamedTuple):
+    """One row of the table: an axis, its group, and the effect of changing its value."""
+
     name: str
     group: AxisGroup
     effect: Effect

@@ -1,83 +1,130 @@
-"""What a backend is: a library that turns a case into a call."""
+"""The interface between gemm-farm and a library under test.
+
+A backend turns a `Case` and its `Operands` into a `Call`. gemm-farm allocates and fills the
+operands, checks the result and times the call. docs/backends.md has a complete example.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from farm.model.axes import (
-    AxisGroup,
-    axes_in,
-)
+from farm.model.axes import AxisGroup, axes_in
 from farm.model.case import Case
 from farm.model.errors import Unsupported
-from farm.model.kinds import (
-    GEMM,
-    kind_names,
-)
+from farm.model.kinds import GEMM, kind_names
 from farm.model.matrix import Operands
 from farm.model.run.result import Algorithm
 
 __all__ = ["PLACEMENT_AXES", "SCALAR_AXES", "STRIDE_AXES", "Backend", "Call", "Library"]
 
+# Common sets of axes, from which a backend can build its `axes`.
+# transpose, layout, the leading dimensions and the offsets:
 PLACEMENT_AXES = frozenset(
     axes_in(AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.OFFSETS)
 )
+# alpha and beta, with their imaginary parts:
 SCALAR_AXES = frozenset(axes_in(AxisGroup.SCALARS))
+# The strides of a batch, and `gap`. They do not include `batch` itself.
 STRIDE_AXES = frozenset(axes_in(AxisGroup.STRIDES, AxisGroup.GAP))
 
 
-def _nothing() -> None:
+def _do_nothing() -> None:
     pass
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A case bound to its operands. Only `launch` is timed."""
+    """A library call that is bound to its operands and ready to run.
+
+    The steps run in the order `prepare`, `ingest`, `launch`, `finish`. Only `launch` is timed, and
+    most backends need no other step.
+    """
 
     launch: Callable[[], None]
+    """Makes the call. It runs many times. On a GPU, it must launch on the backend's stream, and
+    must not wait for the device if the backend is `capturable`."""
     symbol: str
-    """Stands for the kernel's name where no kernels can be seen."""
-    prepare: Callable[[], None] = _nothing
-    finish: Callable[[], None] = _nothing
-    ingest: Callable[[], None] = _nothing
-    """The library's work on new inputs that later calls need not repeat, such as compressing B."""
+    """The name of the library's function. It is reported as the kernel's name when the real kernels
+    cannot be seen: on a CPU, or without a CUDA graph."""
+    prepare: Callable[[], None] = _do_nothing
+    """Runs before a launch, for example to convert the operands to another type."""
+    finish: Callable[[], None] = _do_nothing
+    """Runs after the launch has completed and before its result is checked."""
+    ingest: Callable[[], None] = _do_nothing
+    """Does the library's work on new inputs that later launches need not repeat, such as
+    compressing a sparse B."""
     algorithm: Algorithm | None = None
+    """The algorithm that the library chose, if it reports one."""
     dense: "Call | None" = None
-    """What a sparse call's speed-up is measured against."""
+    """For a sparse case, the dense call that its speedup is measured against."""
 
 
 @dataclass(frozen=True)
 class Library:
+    """The identity of a library under test, which becomes part of each row's fingerprint.
+
+    Read these values from the loaded library, never from the job.
+    """
+
     name: str
     version: str
     files: tuple[str, ...]
-    """The loaded files that make it up, the main one first."""
+    """The paths of the library's loaded files, with the main one first. See `farm.model.loaded`."""
     wheel: str
-    """How the names of the wheels that ship it begin."""
+    """The prefix of the names of the wheels that contain the library, such as `nvidia_cublas`."""
     build: str | None = None
-    """What tells it from another build, where its files are not compiled."""
+    """An id of the build, for a library that is not compiled. By default, the id is read from
+    `files`."""
 
 
 class Backend(Protocol):
-    """Its methods and its calls may raise Unsupported, LibraryError or MemoryError."""
+    """A library under test. A subclass must provide `axes`, `library` and `bind`.
+
+    Its methods, and the calls that they return, may raise these errors:
+
+    - `Unsupported` if the library declines the case. The status is `unsupported`.
+    - `LibraryError` if the library reports any other error. The status is `fail`.
+    - `MemoryError` if the library runs out of memory. The status is `no_memory`.
+    - `DeviceFault` if the device can no longer be used. The status is `crash`.
+
+    Any other exception is treated as a bug in the backend, and stops the run.
+    """
 
     axes: frozenset[str]
-    """The axes that it honours. A case that sets any other is unsupported."""
+    """The optional axes that the backend implements. A case that sets any other axis is reported as
+    unsupported, and never reaches the backend."""
     library: Library
+    """The library that this process has loaded."""
     kinds: frozenset[str] = kind_names(GEMM)
+    """The names of the kinds of case that the backend supports."""
     capturable: bool = True
-    """Whether a graph can record its calls."""
+    """Whether a CUDA graph can capture the backend's calls. If not, they are timed directly."""
 
-    def bind(self, case: Case, operands: Operands) -> Call: ...
+    def bind(self, case: Case, operands: Operands) -> Call:
+        """Return a call that runs the case on these operands.
+
+        The operands already have their addresses, but their values are written later and change
+        between launches. Do not read or copy the values here.
+        """
 
     def instances(self, case: Case, operands: Operands) -> int:
-        """How many values of `algo`, from 0 up, it offers for the case."""
+        """Return the number of algorithms that the backend offers for this case.
+
+        A case selects one by its index, counted from 0, in `algo`. A sweep tries all of them.
+        """
         return 0
 
     def prune(self, case: Case, operands: Operands) -> Call:
-        """For the sparse kind: a call that makes a dense B into a 2:4 one, in place."""
+        """Return a call that prunes a dense B to 2:4 sparsity, in place.
+
+        Only a backend that supports the sparse kind needs this method.
+        """
         raise Unsupported(f"{case.backend} cannot prune")
 
     def refusal(self, probe: str) -> str | None:
-        """For the contract kind: the documented `LibraryError.answer`. None: any will do."""
+        """Return the `LibraryError.answer` that the library documents for this invalid call.
+
+        `probe` is a key of `farm.model.invalid_calls.PROBES`. Return None if any error is
+        acceptable. Only a backend that supports the contract kind needs this method.
+        """
         return None

@@ -1,4 +1,4 @@
-"""A case: one fully resolved call. The plainest is a GEMM, C = alpha op(A) op(B) + beta C."""
+"""Defines `Case`, the complete description of one library call."""
 
 import hashlib
 from functools import lru_cache
@@ -19,113 +19,142 @@ __all__ = [
 
 DEFAULT_WORKSPACE = 32 << 20
 
-
-# The stride of a batch whose matrices follow one another, `gap` elements apart.
+# As a batch stride, this means that the matrices follow one another, `gap` elements apart.
 PACKED = -1
 
+# The value of `algo` that asks for a sweep.
 EVERY_ALGO = "all"
-# Those of an `algo` that is a configuration: cuBLASLt's attributes of an algorithm.
+
+# The keys of an `algo` that is a configuration. They are cuBLASLt's algorithm attributes.
 ALGO_WORDS = (
     *("id", "tile", "stages", "split_k", "reduction"),
     *("swizzle", "custom", "inner", "cluster"),
 )
 
-# Case's fields up to here have no fixed default.
-_REQUIRED = 10
+# The number of leading fields of `Case` that have no fixed default.
+_REQUIRED_FIELDS = 10
 
-# 64 bits: in the largest job allowed, a collision has odds under one in a million.
+# With 64 bits, the chance of a collision in the largest allowed job is below one in a million.
 _ID_BYTES = 8
 
 
 def row_major_operands(transpose: str, layout: str) -> tuple[bool, bool, bool]:
-    """For op(A), op(B) and C: whether the elements of a row lie side by side in memory."""
+    """Return whether op(A), op(B) and C each have their rows contiguous in memory."""
     by_rows = layout == "row"
     return by_rows == (transpose[0] == "N"), by_rows == (transpose[1] == "N"), by_rows
 
 
 def tight_dimensions(m: int, n: int, k: int, transpose: str, layout: str) -> tuple[int, int, int]:
-    """The smallest valid lda, ldb and ldc."""
+    """Return the smallest valid lda, ldb and ldc."""
     a_by_rows, b_by_rows, c_by_rows = row_major_operands(transpose, layout)
     return k if a_by_rows else m, n if b_by_rows else k, n if c_by_rows else m
 
 
 class Case(NamedTuple):
-    """The defaults are frozen: an id hashes only what differs from them, so it outlives new axes.
+    """One library call, with a value for every axis.
 
-    A tuple rather than a dataclass, because a plan builds and hashes millions.
+    The simplest case is a GEMM, C = alpha op(A) op(B) + beta C, where op(A) is m x k, op(B) is k x
+    n and C is m x n. docs/jobs.md and docs/operations.md list the values of each axis.
+
+    A new axis needs a field at the end of this class and a row in farm/model/axes.py. Its default
+    must describe the cases that exist without it. Never change a default: an id hashes only the
+    values that differ from the defaults, which keeps ids stable when axes are added.
+
+    This is a tuple instead of a dataclass because a plan builds and hashes millions of cases.
     """
 
     backend: str
     dtype: str
+    """The type of A and B, as a key of `farm.model.formats.FORMATS`."""
     out_dtype: str
+    """The type of C."""
     compute: str
+    """The compute type, such as `f32` or `tf32`."""
     m: int
     n: int
     k: int
     lda: int
+    """The leading dimension of A. It is in elements, as are offsets, strides and `gap`."""
     ldb: int
     ldc: int
     transpose: str = "NN"
+    """One letter for A and one for B: N (as stored), T (transposed) or C (conjugate transposed)."""
     layout: str = "col"
+    """`col` for column-major storage, or `row` for row-major storage."""
     alpha: float = 1.0
     beta: float = 0.0
     offset_a: int = 0
+    """The distance from an aligned address to the first element of A."""
     offset_b: int = 0
     offset_c: int = 0
     workspace: int = DEFAULT_WORKSPACE
+    """The size of the library's scratch memory, in bytes."""
     init: str = "normal"
+    """The data that is timed, such as `normal` or `zeros`. The oracle uses its own data."""
     kind: str = "gemm"
+    """A key of `farm.model.kinds.KINDS`."""
     batch: int = 1
     batch_mode: str = "strided"
+    """`strided`, or `pointers` for an array of pointers to separately placed matrices."""
     stride_a: int = PACKED
+    """The distance between consecutive A matrices of a batch. With 0, the batch shares one A."""
     stride_b: int = PACKED
     stride_c: int = PACKED
     gap: int = 0
+    """The unused space between the matrices of a batch whose stride is `PACKED`."""
     pointer_mode: str = "host"
+    """Where alpha and beta are stored: `host` or `device`."""
     alpha_imag: float = 0.0
     beta_imag: float = 0.0
     b_dtype: str = "same"
+    """The type of B, if it differs from `dtype`. `type_of_b` always gives the actual type."""
     scale_a: float = 1.0
+    """An 8-bit float case computes scale_d * epilogue(alpha * scale_a * scale_b * A B + beta C)."""
     scale_b: float = 1.0
     scale_d: float = 1.0
     epilogue: str = "none"
+    """`none`, `bias`, `relu`, `gelu`, `bias_relu` or `bias_gelu`."""
     algo: str = "default"
-    """Or `all`, the index of an instance, or a configuration such as `id=66 tile=23`."""
+    """`default`, `all`, the index of an instance, or a configuration such as `id=66 tile=23`."""
     modes: str = "none"
-    """A contraction's sizes, as `G;M;N;K` with commas within each."""
+    """The mode sizes of a contraction, as `G;M;N;K` with commas inside each group."""
     einsum: str = "none"
+    """The order of a contraction's modes, such as `gakbl,gclk->gacb`."""
     d: str = "none"
-    """What is done with each D tensor of a contraction, as `add+multiply`."""
+    """How each D tensor of a contraction is applied to the result, such as `add+multiply`."""
     probe: str = "none"
-    """The call that a contract case makes."""
+    """The invalid or empty call that a contract case makes."""
 
     def departures(self) -> dict[str, object]:
-        """The optional axes that differ from their defaults."""
+        """Return the optional axes that differ from their defaults, with their values."""
         _, dtype, output, compute, m, n, k, lda, ldb, ldc = self[:10]
         tight = tight_dimensions(m, n, k, self.transpose, self.layout)
         usual = (USUAL_OUTPUT[dtype], USUAL_COMPUTE[dtype], *tight)
         axes = ("out_dtype", "compute", "lda", "ldb", "ldc")
         values = zip(axes, (output, compute, lda, ldb, ldc), usual, strict=True)
         found = {axis: value for axis, value, default in values if value != default}
-        return found | _departures(self[_REQUIRED:])
+        return found | _non_default_axes(self[_REQUIRED_FIELDS:])
 
     @property
     def scalars(self) -> tuple[complex, complex]:
-        """Alpha and beta. They are floats unless they have an imaginary part."""
+        """Alpha and beta. Each is a float unless it has an imaginary part."""
         return (
             complex(self.alpha, self.alpha_imag) if self.alpha_imag else self.alpha,
             complex(self.beta, self.beta_imag) if self.beta_imag else self.beta,
         )
 
     def packed_scalars(self) -> list[tuple[bytes, complex]]:
+        """Return alpha and beta as the library receives them, each as (bytes, rounded value)."""
         return [pack_scalar(each, self.compute, FORMATS[self.dtype].parts) for each in self.scalars]
 
     @property
     def reads_inputs(self) -> bool:
+        """Whether the call reads A and B, which it must not do if alpha is 0."""
         return bool(self.alpha or self.alpha_imag)
 
     @property
     def reads_output(self) -> bool:
+        """Whether the call reads C, which it must not do if beta is 0."""
         return bool(self.beta or self.beta_imag)
 
     @property
@@ -138,11 +167,12 @@ class Case(NamedTuple):
 
     @property
     def activation(self) -> str:
-        """`relu`, `gelu` or `none`."""
+        """The activation function of the epilogue: `relu`, `gelu` or `none`."""
         return self.epilogue.removeprefix("bias").removeprefix("_") or "none"
 
     @property
     def d_operations(self) -> list[str]:
+        """The operation for each D tensor, in order: `add` or `multiply`."""
         return [] if self.d == "none" else self.d.split("+")
 
     @property
@@ -151,15 +181,16 @@ class Case(NamedTuple):
 
     @property
     def id(self) -> str:
+        """A hash of the backend, the type, the shape and the axes that are not at their default."""
         return self.id_and_name()[0]
 
     @property
     def name(self) -> str:
-        """For people, such as `f16-TN-16x32x64-beta=0.5-cublas`."""
+        """A readable name, such as `f16-TN-16x32x64-beta=0.5-cublas`."""
         return self.id_and_name()[1]
 
     def id_and_name(self) -> tuple[str, str]:
-        """Both for the price of one."""
+        """Return the id and the name, which is faster than computing each separately."""
         shape = self.shape
         axes = {axis: f"{axis}={value}" for axis, value in self.departures().items()}
         text = ",".join([self.backend, self.dtype, shape, *map(axes.__getitem__, sorted(axes))])
@@ -169,13 +200,13 @@ class Case(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Real operations. A sparse case counts those of the dense product."""
-        each = 2 * FORMATS[self.dtype].parts ** 2
-        return each * self.batch * self.m * self.n * self.k if self.reads_inputs else 0
+        """The number of real operations in one call. A sparse case counts as a dense one."""
+        per_term = 2 * FORMATS[self.dtype].parts ** 2
+        return per_term * self.batch * self.m * self.n * self.k if self.reads_inputs else 0
 
     @property
     def traffic(self) -> int:
-        """The fewest bytes that one call reads and writes, with a sparse B counted as dense."""
+        """The minimum bytes that one call reads and writes. A sparse B counts as dense."""
         rows = self.m * (self.batch if self.stride_a else 1)
         cols = self.n * (self.batch if self.stride_b else 1)
         inputs = (rows + cols) * self.k * FORMATS[self.dtype].size if self.reads_inputs else 0
@@ -183,17 +214,17 @@ class Case(NamedTuple):
         return inputs + outputs * self.batch * self.m * self.n * FORMATS[self.out_dtype].size
 
 
-# The cases of a plan share few values of these.
+# The cases of a plan have few distinct combinations of the optional axes.
 @lru_cache(1 << 12)
-def _departures(optional: tuple[Any, ...]) -> dict[str, object]:
+def _non_default_axes(optional: tuple[Any, ...]) -> dict[str, object]:
     pairs = zip(Case._field_defaults.items(), optional, strict=True)
     return {axis: value for (axis, default), value in pairs if value != default}
 
 
 class Entry(NamedTuple):
-    """A case's place in a plan."""
+    """A case in a plan, with the suite that it belongs to."""
 
     suite: str
     case: Case
     weight: float = 1.0
-    """Its share in the suite's mean."""
+    """The weight of the case in its suite's mean."""

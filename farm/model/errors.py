@@ -1,4 +1,4 @@
-"""The errors that cross layers, and the exit codes."""
+"""The exceptions that pass between layers, and the exit codes."""
 
 from enum import IntEnum
 
@@ -15,6 +15,8 @@ __all__ = [
 
 
 class ExitCode(IntEnum):
+    """The exit codes of the `farm` command."""
+
     OK = 0
     FAILED = 1
     BAD_INPUT = 2
@@ -22,32 +24,35 @@ class ExitCode(IntEnum):
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. It is printed without a traceback."""
+    """A mistake that the user can fix. It is printed without a traceback."""
 
 
 class NoMatch(UserError):
-    """A well-formed selector for which the store has nothing."""
+    """A selector is valid, but matches nothing in the store."""
 
 
 class Incomplete(Exception):
-    """The run cannot go on, through no fault of the job or of the library under test."""
+    """The run cannot continue, and neither the job nor the library under test is at fault."""
 
 
 class Unfit(Incomplete):
-    """One worker cannot go on. Others may."""
+    """One worker cannot continue. The other workers may be able to."""
 
 
 class Unsupported(Exception):
-    """The backend cannot run this case: the library's own answer, or a documented rule."""
+    """The backend cannot run this case.
+
+    Raise it only if the library itself declines the case, or if a documented rule excludes it.
+    """
 
 
 class LibraryError(Exception):
-    """The library returned an error status, which for a valid call is its failure."""
+    """The library returned an error status. If the call was valid, the case fails."""
 
     def __init__(self, message: str, answer: str | None = None) -> None:
         super().__init__(message)
         self.answer = answer
-        """The status, by name."""
+        """The name of the status, such as `CUBLAS_STATUS_INVALID_VALUE`."""
 
 
 class DeviceFault(Exception):

@@ -1,4 +1,4 @@
-"""Number formats, and the combinations of them that make a GEMM."""
+"""Number formats, and the combinations of formats that a GEMM can use."""
 
 import struct
 from dataclasses import dataclass
@@ -18,29 +18,31 @@ __all__ = [
 
 @dataclass(frozen=True, slots=True)
 class Format:
+    """A number format, such as f16, i8 or c64."""
+
     name: str
     size: int
-    """Bytes an element."""
+    """The number of bytes per element."""
     precision: int
-    """Significand bits, the hidden one included."""
+    """The number of significand bits, including the implicit bit."""
     max_exponent: int
     integer: bool = False
     parts: int = 1
-    """2 for a complex format."""
+    """The number of real numbers per element: 2 for a complex format, and otherwise 1."""
 
     @property
     def part(self) -> "Format":
-        """The format of a complex number's real part. A real format is its own."""
+        """The format of the real part. For a real format, this is the format itself."""
         return self if self.parts == 1 else FORMATS[f"f{4 * self.size}"]
 
     @property
     def roundoff(self) -> float:
-        """The largest relative error of one rounding to nearest."""
+        """The unit roundoff: the largest relative error of one rounding to nearest."""
         return ldexp(1.0, -self.precision)
 
     @property
     def exact_count(self) -> int:
-        """Every integer up to this one is representable."""
+        """The limit up to which the format represents every integer exactly."""
         return 1 << self.precision
 
     @property
@@ -60,7 +62,8 @@ FORMATS = {
         Format("tf32", 4, 11, 127),
         Format("f16", 2, 11, 15),
         Format("bf16", 2, 8, 127),
-        # e4m3 also uses most of the binade that would hold infinities. Nothing here goes so high.
+        # e4m3 also has finite values at the exponent that other formats reserve for infinity.
+        # gemm-farm does not generate values that large.
         Format("e4m3", 1, 4, 7),
         Format("e5m2", 1, 3, 15),
         Format("i8", 1, 7, 6, integer=True),
@@ -72,14 +75,15 @@ FORMATS = {
 
 FP8 = ("e4m3", "e5m2")
 
-# Case ids leave out a type that is the usual one, so these entries never change.
+# The default compute and output types for each dtype. Never change an entry, because case ids omit
+# a type that is the default.
 USUAL_COMPUTE = {
     **dict.fromkeys(("f32", "f16", "bf16", "c64", *FP8), "f32"),
     **{"f64": "f64", "c128": "f64", "i8": "i32"},
 }
 USUAL_OUTPUT = {dtype: dtype for dtype in USUAL_COMPUTE} | {"i8": "i32"}
 
-# (dtype, out_dtype, compute)
+# The valid combinations of (dtype, out_dtype, compute).
 TYPE_COMBINATIONS = frozenset(
     {
         ("f64", "f64", "f64"),
@@ -102,12 +106,12 @@ _STRUCT_CODES = {"f64": "d", "f32": "f", "f16": "e", "i32": "i"}
 
 
 def accumulator(compute: str) -> Format:
-    """The format of the sums, and of alpha and beta, under a compute type."""
+    """Return the format of the sums, and of alpha and beta, for a compute type."""
     return FORMATS["f32" if compute == "tf32" else compute]
 
 
 def pack_scalar(value: complex, compute: str, parts: int = 1) -> tuple[bytes, complex]:
-    """Alpha or beta as the library receives it: its bytes, and their rounded value."""
+    """Return alpha or beta as the library receives it: its bytes, and its rounded value."""
     code = _STRUCT_CODES[accumulator(compute).name] * parts
     numbers = (int(value.real),) if compute == "i32" else (value.real, value.imag)[:parts]
     packed = struct.pack(code, *numbers)

@@ -1,11 +1,9 @@
-"""The calls that contract cases make: each spoils a valid call in one way."""
+"""The probes that contract cases run. Each makes a valid call invalid or empty in one way."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
-from farm.model.axes import (
-    LEADING_DIMENSIONS,
-)
+from farm.model.axes import LEADING_DIMENSIONS
 from farm.model.case import Case, tight_dimensions
 
 __all__ = [
@@ -19,17 +17,23 @@ __all__ = [
 
 
 class Expectation(StrEnum):
+    """What the library must do in response to a probe."""
+
     REFUSE = "refuse the call"
     DO_NOTHING = "do nothing"
     SCALE = "scale C by beta"
 
 
 class Probe(NamedTuple):
+    """One change to a valid call, and the response that it must get."""
+
     expectation: Expectation
     axis: str | None = None
+    """The axis that is set to `value`, if any."""
     value: int | None = None
-    """None: one less than the shortest valid leading dimension."""
+    """None means one less than the smallest valid leading dimension."""
     nulls: tuple[str, ...] = ()
+    """The arguments that are passed as null pointers."""
 
 
 _MATRICES = ("a", "b", "c")
@@ -53,7 +57,7 @@ PROBES = {
 
 
 def with_invalid_argument(case: Case) -> Case:
-    """With the sizes and scalars that the library is given."""
+    """Return the case with the sizes and scalars that its probe passes to the library."""
     _, axis, value, _ = PROBES[case.probe]
     if axis is None:
         return case
@@ -65,11 +69,12 @@ def with_invalid_argument(case: Case) -> Case:
 
 
 def null_arguments(case: Case) -> tuple[str, ...]:
+    """Return the names of the arguments that the case passes as null pointers."""
     return PROBES[case.probe].nulls if case.probe in PROBES else ()
 
 
 def may_fault_device(probe: str, pointer_mode: str) -> bool:
-    """Whether a library that does not check would have a kernel follow a null pointer."""
+    """Return whether a kernel would dereference a null pointer if the library did not check."""
     expectation, _, _, nulls = PROBES[probe]
     on_device = {*_MATRICES, *(("alpha", "beta") if pointer_mode == "device" else ())}
     return expectation == Expectation.REFUSE and not on_device.isdisjoint(nulls)

@@ -28,6 +28,8 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False)
 class Kind:
+    """The properties of one kind of case, such as a GEMM or a contraction."""
+
     name: str
     """The value of `kind` in job files, cases and the store."""
     groups: tuple[AxisGroup, ...]
@@ -58,6 +60,7 @@ class Kind:
 
     @property
     def own_axes(self) -> tuple[str, ...]:
+        """The names of the axes in `own_group`."""
         return axes_in(self.own_group) if self.own_group else ()
 
 

@@ -1,4 +1,8 @@
-"""Where an operand lies in memory, and what it is filled with."""
+"""Describes where the operands of a call are in memory, and what they are filled with.
+
+Most backends need only `Operands`, and a matrix's `pointer`, `format`, `rows`, `cols`, `ld`,
+`row_major` and `step`. `farm.backends._arrays.array_of` wraps a matrix as a NumPy or CuPy array.
+"""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -9,130 +13,154 @@ from farm.model.formats import Format
 
 __all__ = ["ALIGNMENT", "Fill", "Matrix", "Operands", "Pattern", "aligned", "buffer_bytes"]
 
-# Libraries choose kernels by alignment up to this many bytes, so all placements look alike to them.
+# Libraries choose kernels by pointer alignment, up to this many bytes. Buffers are aligned to a
+# multiple of it, so moving a buffer does not change the choice.
 _FULL_ALIGNMENT = 256
 ALIGNMENT = 1024
 
-# The guard on either side of a matrix is this long, plus some lines: an index that is one too
-# large lands a whole line away. Lines are limited so that a huge one does not treble the memory.
+# The guard on each side of a matrix has a fixed size plus a few lines, because an index that is one
+# too large lands a whole line away. The second part is capped, so that a huge leading dimension
+# does not triple the memory needed.
 _GUARD_BYTES = 4096
 _GUARD_LINES = 2
-_MOST_LINE_GUARD_BYTES = 16 << 20
+_MAX_LINE_GUARD_BYTES = 16 << 20
 
 
 def aligned(size: int) -> int:
+    """Round a size in bytes up to a multiple of `ALIGNMENT`."""
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _guard_bytes(element: int, ld: int) -> int:
-    return _GUARD_BYTES + aligned(min(_GUARD_LINES * ld * element, _MOST_LINE_GUARD_BYTES))
+def _guard_bytes(element_size: int, ld: int) -> int:
+    return _GUARD_BYTES + aligned(min(_GUARD_LINES * ld * element_size, _MAX_LINE_GUARD_BYTES))
 
 
-# A plan asks for millions, and its cases share most of their matrices.
+# A plan calls this millions of times, mostly with repeated arguments.
 @lru_cache(1 << 16)
-def buffer_bytes(element: int, lines: int, ld: int, offset: int) -> int:
-    """Of a matrix with its guards. `element` is the bytes in one."""
-    return aligned((offset + lines * ld) * element) + 2 * _guard_bytes(element, ld)
+def buffer_bytes(element_size: int, lines: int, ld: int, offset: int) -> int:
+    """Return the size in bytes of a buffer that holds a matrix and its two guards."""
+    return aligned((offset + lines * ld) * element_size) + 2 * _guard_bytes(element_size, ld)
 
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    """op(A), op(B) or C in a buffer: a guard, `outer` lines of `ld` elements, another guard.
+    """The location and layout of one operand: op(A), op(B), C or an extra input.
 
-    The first `inner` elements of each line are the inside; all the rest is the outside. A batch
-    has further members between the guards. An element's index is
-    (member * rows + row) * cols + col.
+    The transpose is already applied, so op(A) always has m rows and k columns, and `row_major` says
+    how they are stored. Pass `pointer` to the library, not `start`.
+
+    These terms are used throughout the code:
+
+    - A *line* is a row of a row-major matrix, or a column of a column-major one.
+    - A *buffer* holds a guard, `outer` lines of `ld` elements, and another guard. A batch has all
+      its matrices between the same two guards.
+    - The *inside* is the first `inner` elements of each line. The *outside* is the rest of the
+      buffer, which the library must not change.
+    - A *member* is one matrix of a batch, and its *slot* is its place in the storage order.
+    - An element's *index* is (member * rows + row) * cols + col, whatever the layout.
+    - An element's *position* is its distance from the start of the buffer, in elements.
     """
 
     format: Format
     rows: int
     cols: int
     ld: int
+    """The leading dimension: the distance from one line to the next, in elements."""
     row_major: bool
     offset: int = 0
-    """Elements by which the matrix is moved off its alignment."""
+    """The distance from an aligned address to the first element, in elements."""
     start: int = 0
-    """The buffer's address."""
+    """The address of the buffer, which begins with a guard."""
     copies: int = 1
-    """How many such buffers follow one another."""
+    """The number of consecutive buffers with this layout. A backend always receives one."""
     batch: int = 1
-    """The members that are stored: 1 where all share a matrix."""
+    """The number of members that are stored. It is 1 if the whole batch shares one matrix."""
     step: int = 0
-    """Elements from one member's slot to the next."""
+    """The batch stride: the distance from one slot to the next, in elements."""
     scattered: bool = False
-    """Neighbours have swapped slots, so that no one stride leads from member to member."""
+    """Whether adjacent members have swapped slots, so that no single stride describes the batch.
+    This is the case when `batch_mode` is `pointers`."""
     conjugated: bool = False
+    """Whether the operand is the complex conjugate of the stored values."""
     modes: tuple[tuple[int, int], ...] = ()
-    """Of a permuted tensor, slowest first: each mode's size, and what it adds to the index."""
+    """For a permuted tensor, each mode's size and its stride in the index, slowest mode first."""
 
     @property
     def size(self) -> int:
+        """The number of elements in all stored members, without padding or guards."""
         return self.batch * self.rows * self.cols
 
     @property
     def span(self) -> int:
-        """Elements from a member's first to its last."""
+        """The number of elements from the first of a member to its last, including padding."""
         return (self.outer - 1) * self.ld + self.inner
 
     @property
     def interleaved(self) -> bool:
-        """Whether the members' lines take turns."""
+        """Whether the lines of different members alternate in memory."""
         return self.batch > 1 and self.step < self.span
 
     @property
     def inner(self) -> int:
+        """The number of elements in a line, without padding."""
         return self.cols if self.row_major else self.rows
 
     @property
     def outer(self) -> int:
+        """The number of lines in a member."""
         return self.rows if self.row_major else self.cols
 
     @property
     def guard(self) -> int:
-        """Bytes."""
+        """The size of each guard, in bytes."""
         return _guard_bytes(self.format.size, self.ld)
 
     @property
     def lead(self) -> int:
-        """Elements in the buffer before the matrix."""
+        """The number of elements in the buffer before the first element of the matrix."""
         return self.guard // self.format.size + self.offset
 
     @property
     def stride(self) -> int:
-        """Bytes in one buffer."""
+        """The size of one buffer, in bytes. For the batch stride, see `step`."""
         before_last = self.offset + (self.batch - 1) * self.step
         return buffer_bytes(self.format.size, self.outer, self.ld, before_last)
 
     @property
     def length(self) -> int:
-        """Elements in one buffer."""
+        """The size of one buffer, in elements."""
         return self.stride // self.format.size
 
     @property
     def end(self) -> int:
+        """The address just after the last copy's buffer."""
         return self.start + self.copies * self.stride
 
     @property
     def pointer(self) -> int:
-        """The address that the library is given."""
+        """The address of the first element, which is the one to pass to the library."""
         return self.start + self.lead * self.format.size
 
     @property
     def alignment(self) -> int:
-        """Of the pointer, in bytes, as far as a library cares."""
+        """The alignment of `pointer` in bytes, up to the largest that matters to a library."""
         return min(self.pointer & -self.pointer, _FULL_ALIGNMENT)
 
     def at(self, pointer: int) -> "Matrix":
-        """The same matrix, moved to memory that a backend owns."""
+        """Return the same matrix at another `pointer`, such as memory that a backend owns."""
         return replace(self, start=self.start + pointer - self.pointer)
 
     def slot_of(self, member: Any) -> Any:
-        """And the member in a slot. Like the methods below, it takes numbers or arrays."""
+        """Return the slot of a member. The same mapping also gives the member in a slot.
+
+        This method, `position_of` and `locate` accept integers or arrays of integers.
+        """
         if not self.scattered:
             return member % self.batch
         return member ^ (member < self.batch - self.batch % 2)
 
     def position_of(self, member: Any, row: Any, col: Any) -> Any:
+        """Return the position of an element in the buffer."""
         if self.modes:
             index, distance = (member * self.rows + row) * self.cols + col, 0
             for size, step in self.modes:
@@ -142,10 +170,14 @@ class Matrix:
         return self.lead + self.slot_of(member) * self.step + line * self.ld + place
 
     def address_of(self, row: int, col: int, member: int = 0) -> int:
+        """Return the address of an element in the first copy."""
         return self.start + int(self.position_of(member, row, col)) * self.format.size
 
     def locate(self, distance: Any) -> tuple[Any, Any, Any]:
-        """Member, row and column of what lies this far past `lead`; out of range if outside."""
+        """Return the (member, row, column) that is `distance` elements after the first element.
+
+        For a location outside the matrix, at least one of the three is out of range.
+        """
         if self.modes:
             rest, index = distance, 0
             for size, step in reversed(self.modes):
@@ -164,36 +196,43 @@ class Matrix:
         return (member, line, place) if self.row_major else (member, place, line)
 
     def index_at(self, position: int) -> tuple[int, int, int]:
-        """`locate` for any position in the buffer."""
+        """Return the (member, row, column) at any position, even one before the first element."""
         if (distance := position - self.lead) >= 0:
             return self.locate(distance)
         return (0, 0, distance) if self.row_major else (0, distance, 0)
 
     def copy(self, index: int) -> "Matrix":
-        """Counting round and round."""
+        """Return one of the copies as a matrix of its own. The index wraps around."""
         return replace(self, start=self.start + index % self.copies * self.stride, copies=1)
 
 
 class Operands(NamedTuple):
+    """The memory that one call works on: op(A), op(B), C, the workspace and any extra inputs.
+
+    For a contraction, `c` is the output tensor E.
+    """
+
     a: Matrix
     b: Matrix
     c: Matrix
     workspace: int
-    """The address of the library's scratch memory."""
+    """The address of the library's scratch memory on a GPU. Its size is `Case.workspace`."""
     extras: tuple[Matrix, ...] = ()
-    """Further inputs: a bias, as one column, or a contraction's D tensors."""
+    """The extra inputs: a bias, stored as one column, or the D tensors of a contraction."""
 
     def copy(self, index: int) -> "Operands":
+        """Return the operands that consist of this copy of each matrix."""
         a, b, c, *extras = (each.copy(index) for each in self.matrices)
         return Operands(a, b, c, self.workspace, tuple(extras))
 
     @property
     def matrices(self) -> tuple[Matrix, ...]:
+        """A, B, C and the extra inputs, in that order."""
         return self.a, self.b, self.c, *self.extras
 
 
 class Fill(IntEnum):
-    """The numbers are shared with the GPU's kernels."""
+    """A distribution of values. The numbers must match those in the CUDA kernels."""
 
     NAN = 0
     CONSTANT = 1
@@ -205,17 +244,22 @@ class Fill(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """A recipe that gives each element its value from its row and column alone."""
+    """A rule that computes the value of each element from its coordinates, whatever the layout."""
 
     fill: Fill
     key: int = 0
+    """The key of the random number generator."""
     scale: float = 1.0
+    """The factor that each value is multiplied by."""
     groups: int = 1
-    """SIGNS only: one element is nonzero in each run of this many along k."""
+    """For SIGNS only: one element is nonzero in each run of this many elements along k."""
     phase: int = 0
-    """Which one that is moves with the phase, and with the row of A or the column of B."""
+    """Shifts which element of each run is nonzero. The row of A or the column of B shifts it
+    too."""
     k_is_row: bool = False
+    """Whether k is the row index, as in B, instead of the column index, as in A."""
     gap: tuple[int, int] = (0, 0)
-    """SIGNS only: the elements are zero from the first of these values of k up to the second."""
+    """For SIGNS only: the elements are zero where gap[0] <= k < gap[1]."""
     pruned: bool = False
-    """Two of every four rows are zero in each column. Neighbouring columns keep the other two."""
+    """Whether two of every four rows are zero in each column. In each pair of adjacent columns, the
+    second column keeps the two rows that the first one drops."""

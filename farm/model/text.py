@@ -1,4 +1,4 @@
-"""Users' words: checking, quoting and listing them, and suggesting better ones."""
+"""Helpers for messages: they check, quote and list values, and suggest corrections."""
 
 import json
 import unicodedata
@@ -7,46 +7,57 @@ from difflib import SequenceMatcher
 
 __all__ = ["counted", "is_one_line", "listed", "on_one_line", "quoted", "unknown"]
 
-# Below this likeness a suggestion misleads more than a list does.
-_CLOSE = 0.6
-_LONGEST_QUOTE = 80
-_LONGEST_LIST = 12
+# Below this similarity, a list of the choices is more helpful than a suggestion.
+_MIN_SIMILARITY = 0.6
+_MAX_QUOTE_LENGTH = 80
+_MAX_LIST_ITEMS = 12
 
 
 def is_one_line(text: str) -> bool:
-    """No line breaks, nothing that would steer a terminal, and nothing that UTF-8 cannot hold."""
+    """Return whether the text has no line breaks, control characters or lone surrogates.
+
+    Control characters could affect a terminal, and UTF-8 cannot encode surrogates.
+    """
     return not any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text)
 
 
 def on_one_line(text: str) -> str:
-    """What a library printed or raised, with a space for each run of what cannot be shown."""
+    """Replace each run of whitespace and unprintable characters with one space.
+
+    Use this on text that a library printed or raised.
+    """
     return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 
 
 def quoted(value: object) -> str:
-    """Roughly as TOML writes it, on one line and cut short."""
+    """Format a value approximately as TOML does, on one line, and truncate it if it is long."""
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."
 
 
-def listed(items: Iterable[object], most: int = _LONGEST_LIST) -> str:
+def listed(items: Iterable[object], limit: int = _MAX_LIST_ITEMS) -> str:
+    """Join the items with commas, and replace any beyond `limit` with an ellipsis."""
     texts = list(map(str, items))
-    return ", ".join(texts[:most]) + (", ..." if len(texts) > most else "")
+    return ", ".join(texts[:limit]) + (", ..." if len(texts) > limit else "")
 
 
 def counted(number: int, noun: str = "case") -> str:
+    """Return a count with its noun, such as `1 case` or `1,200 cases`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:
-    """Such as `unknown dtype "fp61"; did you mean "fp16"?`."""
-    choices, typed = list(known), str(given).lower()[:_LONGEST_QUOTE]
+    """Return a message for an unknown value, with the closest choice or a list of all choices.
 
-    def likeness(choice: str) -> tuple[bool, float]:
-        swapped = sorted(choice.lower()) == sorted(typed)
-        return swapped, SequenceMatcher(None, typed, choice.lower()).ratio()
+    For example: `unknown dtype "fp61"; did you mean "fp16"?`
+    """
+    choices, typed = list(known), str(given).lower()[:_MAX_QUOTE_LENGTH]
 
-    nearest = max(choices, key=likeness)
-    if likeness(nearest) >= (False, _CLOSE):
+    def similarity(choice: str) -> tuple[bool, float]:
+        same_letters = sorted(choice.lower()) == sorted(typed)
+        return same_letters, SequenceMatcher(None, typed, choice.lower()).ratio()
+
+    nearest = max(choices, key=similarity)
+    if similarity(nearest) >= (False, _MIN_SIMILARITY):
         return f"unknown {what} {quoted(given)}; did you mean {quoted(nearest)}?"
     return f"unknown {what} {quoted(given)}; choose from {', '.join(choices)}"

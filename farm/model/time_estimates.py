@@ -7,63 +7,52 @@ from farm.model.run.settings import DeviceKind
 
 __all__ = ["estimated_seconds", "nominal_seconds", "quick_check_seconds"]
 
-# Round figures for a current data-centre GPU and for one CPU core.
+# Approximate FLOP/s and memory bandwidth of a current data center GPU and of one CPU core.
 _FLOPS = {"gpu": 5e13, "cpu": 3e10}
-
-
 _MATRIX_UNIT_FLOPS = 6e14
-
-
-_BYTES_A_SECOND = {"gpu": 3e12, "cpu": 1e10}
-
-
+_BYTES_PER_SECOND = {"gpu": 3e12, "cpu": 1e10}
 _LAUNCH_SECONDS = 3e-6
 
+# The seconds needed to verify and time a case: (fixed, per FLOP, per byte).
+_CASE_COST = {"gpu": (0.025, 2e-13, 2e-10), "cpu": (0.08, 8e-10, 5e-8)}
 
-# Verifying and timing a case take this long for nothing, for each FLOP and for each byte.
-_EFFORT = {"gpu": (0.025, 2e-13, 2e-10), "cpu": (0.08, 8e-10, 5e-8)}
+# A sweep takes this many times as long as one case. cuBLASLt offers about eight instances, and the
+# fastest is then measured again.
+_SWEEP_FACTOR = 10
 
+# The seconds needed for a quick check: (per element of the operands' buffers, per FLOP).
+_QUICK_CHECK_COST = {"gpu": (1e-11, 2e-14), "cpu": (1e-7, 3e-10)}
 
-# cuBLASLt offers about eight instances, and then a challenger is confirmed.
-_SWEEP_EFFORT = 10
+# The seconds per FLOP for a quick check that needs the full reference.
+_REFERENCE_COST = {"gpu": 1e-13, "cpu": 1e-9}
 
-
-# Screening a case takes this long for each element that its operands span, and for each FLOP.
-_SCREENING_EFFORT = {"gpu": (1e-11, 2e-14), "cpu": (1e-7, 3e-10)}
-
-
-# The same for a FLOP of the full reference.
-_REFERENCE_EFFORT = {"gpu": 1e-13, "cpu": 1e-9}
-
-
-# However small C is, a kernel that does not split k walks all of it: the library's, and ours.
-_LIBRARY_SECONDS_A_K = 1e-8
+# A kernel that does not split k loops over all of it, however small C is. These are the seconds per
+# unit of k for the library's kernel and for the reference kernel.
+_LIBRARY_SECONDS_PER_K = 1e-8
+_REFERENCE_SECONDS_PER_K = 2e-7
 
 
-_REFERENCE_SECONDS_A_K = 2e-7
-
-
-def nominal_seconds(case: Case, kind: DeviceKind) -> float:
-    """The rough time of one call."""
-    on_matrix_units = kind == "gpu" and FORMATS[case.dtype].size <= 2
-    rate = _MATRIX_UNIT_FLOPS if on_matrix_units else _FLOPS[kind]
+def nominal_seconds(case: Case, device_kind: DeviceKind) -> float:
+    """Estimate the time of one call."""
+    on_matrix_units = device_kind == "gpu" and FORMATS[case.dtype].size <= 2
+    rate = _MATRIX_UNIT_FLOPS if on_matrix_units else _FLOPS[device_kind]
     if case.compute == "tf32":
         rate = _MATRIX_UNIT_FLOPS / 2
-    return _LAUNCH_SECONDS + max(case.flops / rate, case.traffic / _BYTES_A_SECOND[kind])
+    return _LAUNCH_SECONDS + max(case.flops / rate, case.traffic / _BYTES_PER_SECOND[device_kind])
 
 
-def estimated_seconds(case: Case, kind: DeviceKind) -> float:
-    """The rough seconds that the whole case takes, for sizing chunks and telling the time left."""
-    fixed, a_flop, a_byte = _EFFORT[kind]
-    seconds = fixed + a_flop * case.flops + a_byte * case.traffic
-    return seconds * _SWEEP_EFFORT if case.algo == EVERY_ALGO else seconds
+def estimated_seconds(case: Case, device_kind: DeviceKind) -> float:
+    """Estimate the time to verify and time a case, to size chunks and report the time left."""
+    fixed, per_flop, per_byte = _CASE_COST[device_kind]
+    seconds = fixed + per_flop * case.flops + per_byte * case.traffic
+    return seconds * _SWEEP_FACTOR if case.algo == EVERY_ALGO else seconds
 
 
-def quick_check_seconds(case: Case, kind: DeviceKind) -> float:
-    """The rough seconds of a hunt's look at the case, beyond what the smallest takes."""
-    an_element, a_flop = _SCREENING_EFFORT[kind]
-    operand, a_k = FORMATS[case.dtype], _LIBRARY_SECONDS_A_K
+def quick_check_seconds(case: Case, device_kind: DeviceKind) -> float:
+    """Estimate how much longer a hunt's quick check takes for this case than for a tiny one."""
+    per_element, per_flop = _QUICK_CHECK_COST[device_kind]
+    operand, per_k = FORMATS[case.dtype], _LIBRARY_SECONDS_PER_K
     if case.epilogue != "none" or case.scale_d != 1:
-        a_flop, a_k = _REFERENCE_EFFORT[kind], _REFERENCE_SECONDS_A_K
+        per_flop, per_k = _REFERENCE_COST[device_kind], _REFERENCE_SECONDS_PER_K
     elements = sum(buffer_sizes(case)) / operand.part.size
-    return an_element * elements + a_flop * case.flops + a_k * case.k * operand.parts**2
+    return per_element * elements + per_flop * case.flops + per_k * case.k * operand.parts**2

@@ -9,7 +9,7 @@ def hashed(text):
 
 
 def test_an_id_hashes_the_backend_and_what_differs_from_the_defaults():
-    """Stores rely on these texts for ever."""
+    """The hashed text must never change, because stores contain these ids."""
     assert make_case().id == hashed("blas,f32,16x32x64")
     case = make_case((1, 2, 3), "f16", "cublas", transpose="TN", beta=0.5, compute="f16", ldc=9)
     assert case.id == hashed("cublas,f16,1x2x3,beta=0.5,compute=f16,ldc=9,transpose=TN")
@@ -37,7 +37,7 @@ def test_every_axis_changes_the_id_and_the_name():
     assert len({each.name for each in [case, *others]}) == len(case) + 1
 
 
-def test_work_counts_only_what_the_call_must_do():
+def test_flops_and_traffic_count_only_what_the_call_must_do():
     assert make_case((2, 3, 5), "f16", out_dtype="f32").traffic == (10 + 15) * 2 + 6 * 4
     assert make_case((2, 3, 5), beta=1.0).traffic == (10 + 15 + 2 * 6) * 4
     assert make_case((2, 3, 5)).flops == 60

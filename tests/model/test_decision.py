@@ -12,12 +12,12 @@ from farm.model.rules.decision import Decision, combine, decide
         (False, True, "pass", 0),
     ],
 )
-def test_a_failure_decides_and_a_pass_needs_everything_checked(failed, complete, text, exit_code):
+def test_any_failure_fails_and_a_pass_needs_everything_checked(failed, complete, text, exit_code):
     decision = decide(failed=failed, complete=complete)
     assert (decision, decision.exit_code) == (text, exit_code)
 
 
-def test_the_whole_is_as_bad_as_its_worst_part_and_nothing_is_no_pass():
+def test_combine_takes_the_worst_part_and_is_incomplete_without_parts():
     assert combine(Decision) is Decision.FAIL
     assert combine([Decision.PASS, Decision.INCOMPLETE]) is Decision.INCOMPLETE
     assert combine([Decision.PASS, Decision.PASS]) is Decision.PASS

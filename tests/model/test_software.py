@@ -18,7 +18,7 @@ def software(**changes):
 
 
 @pytest.mark.parametrize("column", SOFTWARE_COLUMNS)
-def test_each_column_makes_other_software(column):
+def test_a_change_in_any_column_is_different_software(column):
     assert not same_software({"cublas": software()}, {"cublas": software(**{column: "other"})})
 
 
@@ -27,7 +27,7 @@ def test_where_a_build_is_installed_does_not_matter():
     assert moved == software()
 
 
-def test_a_forward_compatible_libcuda_is_other_software():
+def test_a_forward_compatible_libcuda_is_different_software():
     compatible = software(libcuda_path="/usr/local/cuda/compat/libcuda.so.590.2")
     assert compatible.platform.libcuda == "libcuda.so.590.2" and compatible != software()
 

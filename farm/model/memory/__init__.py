@@ -1,1 +1,1 @@
-"""How the operands of a case are laid out in memory."""
+"""The layout of a case's operands in memory, and NumPy views of them."""

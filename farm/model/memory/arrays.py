@@ -1,4 +1,4 @@
-"""Matrices in host memory as NumPy arrays."""
+"""NumPy views of matrices in host memory."""
 
 import ctypes
 from typing import Any
@@ -28,57 +28,67 @@ _ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"
 
 
 def numpy_type(number_format: Format) -> Any:
+    """Return the NumPy scalar type of a format."""
     if number_format.name not in _ML_DTYPES:
         return np.dtype(f"{number_format.name[0]}{number_format.size}").type
-    # It takes over a second to load, which every new process would pay.
+    # Imported only when needed, because it would add over a second to every process's start.
     import ml_dtypes
 
     return getattr(ml_dtypes, _ML_DTYPES[number_format.name])
 
 
 def parts_of(values: Array) -> tuple[Array, ...]:
-    """Views of the real and imaginary parts, or just the values if they are real."""
+    """Return views of the real and imaginary parts, or only the values if they are real."""
     return (values.real, values.imag) if values.dtype.kind == "c" else (values,)
 
 
 def as_bits(values: Array) -> Array:
+    """Return a view of the values as unsigned integers of the same size."""
     return values.view(f"u{values.itemsize}")
 
 
 def bits_differ(first: Array, second: Array) -> Array:
+    """Return a Boolean array that is true where the elements' bit patterns differ."""
     pairs = zip(parts_of(first), parts_of(second), strict=True)
     differ: Array = np.logical_or.reduce([as_bits(x) != as_bits(y) for x, y in pairs])
     return differ
 
 
 def host_bytes(address: int, size: int) -> Array:
+    """Return a view of `size` bytes of host memory, which the caller must keep alive."""
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 def as_buffers(matrix: Matrix, memory: Array) -> Array:
-    """The bytes of the matrix's guarded buffers as elements, indexed [copy, position]."""
+    """View the raw bytes of a matrix's buffers as elements, indexed [copy, position]."""
     buffers: Array = memory.view(numpy_type(matrix.format))
     return buffers.reshape(matrix.copies, matrix.length)
 
 
 def host_buffers(matrix: Matrix) -> Array:
-    """A view of the whole of each guarded buffer, indexed [copy, position]."""
+    """Return a view of a host matrix's buffers, including guards, indexed [copy, position]."""
     return as_buffers(matrix, host_bytes(matrix.start, matrix.end - matrix.start))
 
 
 def inside(matrix: Matrix, buffers: Array) -> Array:
-    """A view of the matrix itself in its buffers, as it is stored: [copy, slot, row, col]."""
+    """Return a view of the stored elements without guards or padding.
+
+    The view is indexed [copy, slot, row, col].
+    """
     copies, item = buffers.strides
     shape = len(buffers), matrix.batch, matrix.outer, matrix.inner
     strides = copies, matrix.step * item, matrix.ld * item, item
-    # As raw bytes, because the array interface cannot describe the types of ml_dtypes.
+    # Use raw bytes, because NumPy's array interface cannot describe the types of ml_dtypes.
     raw = buffers.view(f"V{buffers.itemsize}")[:, matrix.lead :]
     lines: Array = np.lib.stride_tricks.as_strided(raw, shape, strides).view(buffers.dtype)
     return lines if matrix.row_major else lines.swapaxes(2, 3)
 
 
 def arranged(matrix: Matrix, buffers: Array) -> Array:
-    """The values that the first buffer stands for, indexed [member, row, col]. Often a view."""
+    """Return the logical values of the first copy, indexed [member, row, col].
+
+    Any permutation, scattering and conjugation is applied. The result may be a view.
+    """
     if matrix.modes or matrix.scattered:
         indices = np.ogrid[: matrix.batch, : matrix.rows, : matrix.cols]
         values: Array = buffers[0, matrix.position_of(*indices)]

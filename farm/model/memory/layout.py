@@ -1,7 +1,7 @@
-"""What a case takes, in memory and in nominal time.
+"""Assigns addresses to a case's operands, and computes how much memory the case needs.
 
-All of it follows from the case alone, never from a measurement, so that every environment and
-every run lays a case out alike and times the same graph.
+Everything here depends only on the case, never on a measurement, so every environment and every run
+uses the same layout and times the same graph.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,33 +15,37 @@ from farm.model.time_estimates import nominal_seconds
 
 __all__ = ["graph_launches", "memory_needed", "most_memory", "place", "place_graph", "spare_output"]
 
-
-# A replay has a few microseconds of overhead of its own: about 1% of a graph this long.
+# The target duration of a graph. A replay's overhead of a few microseconds is about 1% of this.
 _GRAPH_SECONDS = 400e-6
-# Capturing and instantiating cost more than the replays do beyond this.
-_MOST_LAUNCHES = 32
-# For all copies of the operands together. It binds where leading dimensions are mostly padding.
-_MOST_COPIED_BYTES = 1 << 30
+# With more launches, capturing and instantiating a graph would cost more than replaying it.
+_MAX_LAUNCHES = 32
+# The limit for all copies of the operands together. It matters when the leading dimensions are
+# mostly padding.
+_MAX_COPIED_BYTES = 1 << 30
 
-# Each set-up moves the operands by a GPU page and a little, onto other cache sets and channels.
-# The workspace moves with them: where it lies is worth up to 2% to a split-K kernel.
-_SETUP_SHIFT = (2 << 20) + 17 * ALIGNMENT
-_SETUP_PLACES = 8
+# Each replicate moves the operands by a little more than a GPU page, onto other cache sets and
+# memory channels. The workspace moves too, because its address changes the time of a split-K kernel
+# by up to 2%.
+_REPLICATE_SHIFT = (2 << 20) + 17 * ALIGNMENT
+_PLACEMENTS = 8
 
 
-def graph_launches(case: Case, kind: DeviceKind) -> int:
-    """How many calls the timed graph holds."""
-    return _launches(case, kind, sum(buffer_sizes(case)))
+def graph_launches(case: Case, device_kind: DeviceKind) -> int:
+    """Return the number of calls in the timed graph."""
+    return _launches(case, device_kind, sum(buffer_sizes(case)))
 
 
 def place(
     case: Case,
-    kind: DeviceKind,
+    device_kind: DeviceKind,
     base: int,
     copies: tuple[int, int, int] = (1, 1, 1),
 ) -> Operands:
-    """Lay out the workspace, then A, B, the extras and C, from `base` on."""
-    address = base + (aligned(case.workspace) if kind == "gpu" else 0)
+    """Lay out the workspace, A, B, the extra inputs and C, in that order, starting at `base`.
+
+    `copies` gives the number of copies of A, B and C. Extra inputs have as many as A.
+    """
+    address = base + (aligned(case.workspace) if device_kind == "gpu" else 0)
     a, b, c, *extras = matrices_of(case)
     counts = *copies[:2], *[copies[0]] * len(extras), copies[2]
     placed = []
@@ -53,45 +57,64 @@ def place(
 
 
 def place_graph(
-    case: Case, kind: DeviceKind, base: int, cache: str, setup: int, launches: int | None = None
+    case: Case,
+    device_kind: DeviceKind,
+    base: int,
+    cache: str,
+    replicate: int,
+    launches: int | None = None,
 ) -> Operands:
-    """The operands of all the calls in a set-up's graph, which may be given fewer `launches`."""
-    inputs, outputs = _copies(case, cache, launches or graph_launches(case, kind))
-    return place(case, kind, base + setup % _SETUP_PLACES * _SETUP_SHIFT, (inputs, inputs, outputs))
+    """Lay out the operands for all the calls in the graph of this replicate.
+
+    Pass `launches` if the graph has fewer calls than `graph_launches` gives.
+    """
+    inputs, outputs = _copies(case, cache, launches or graph_launches(case, device_kind))
+    return place(
+        case,
+        device_kind,
+        base + replicate % _PLACEMENTS * _REPLICATE_SHIFT,
+        (inputs, inputs, outputs),
+    )
 
 
 def spare_output(operands: Operands) -> Operands:
-    """The first A and B with one more C, which lets two results be compared element by element."""
+    """Return the first copy of the inputs with an additional C, placed after the last C.
+
+    This allows two results to be compared element by element.
+    """
     first = operands.copy(0)
     return first._replace(c=replace(first.c, start=operands.c.end))
 
 
-def memory_needed(case: Case, kind: DeviceKind, cache: str) -> int:
-    """Bytes of the pool that verifying and timing the case use."""
+def memory_needed(case: Case, device_kind: DeviceKind, cache: str) -> int:
+    """Return the bytes of device memory needed to verify and time the case."""
     a, b, c = buffer_sizes(case)
-    inputs, outputs = _copies(case, cache, _launches(case, kind, a + b + c))
-    workspace = aligned(case.workspace) if kind == "gpu" else 0
-    return (_SETUP_PLACES - 1) * _SETUP_SHIFT + workspace + inputs * (a + b) + (outputs + 1) * c
+    inputs, outputs = _copies(case, cache, _launches(case, device_kind, a + b + c))
+    workspace = aligned(case.workspace) if device_kind == "gpu" else 0
+    return (_PLACEMENTS - 1) * _REPLICATE_SHIFT + workspace + inputs * (a + b) + (outputs + 1) * c
 
 
-def most_memory(cases: Iterable[Case], kinds: Mapping[str, DeviceKind], cache: str) -> int:
-    """The most that one of them needs. `kinds` are by backend. Quickest if the large come first."""
-    most, fixed = 0, (_SETUP_PLACES - 1) * _SETUP_SHIFT + ALIGNMENT
+def most_memory(cases: Iterable[Case], device_kinds: Mapping[str, DeviceKind], cache: str) -> int:
+    """Return the largest `memory_needed` of these cases.
+
+    `device_kinds` is keyed by backend. The function is fastest if large cases come first.
+    """
+    largest, fixed = 0, (_PLACEMENTS - 1) * _REPLICATE_SHIFT + ALIGNMENT
     for case in cases:
         a, b, c = buffer_sizes(case)
-        workspace = case.workspace if kinds[case.backend] == "gpu" else 0
-        if fixed + workspace + _MOST_LAUNCHES * (a + b + c) + c > most:
-            most = max(most, memory_needed(case, kinds[case.backend], cache))
-    return most
+        workspace = case.workspace if device_kinds[case.backend] == "gpu" else 0
+        if fixed + workspace + _MAX_LAUNCHES * (a + b + c) + c > largest:
+            largest = max(largest, memory_needed(case, device_kinds[case.backend], cache))
+    return largest
 
 
-def _launches(case: Case, kind: DeviceKind, bytes_a_copy: int) -> int:
-    by_time = int(_GRAPH_SECONDS / nominal_seconds(case, kind))
-    return min(by_time, _MOST_COPIED_BYTES // bytes_a_copy, _MOST_LAUNCHES) or 1
+def _launches(case: Case, device_kind: DeviceKind, bytes_per_copy: int) -> int:
+    by_time = int(_GRAPH_SECONDS / nominal_seconds(case, device_kind))
+    return min(by_time, _MAX_COPIED_BYTES // bytes_per_copy, _MAX_LAUNCHES) or 1
 
 
 def _copies(case: Case, cache: str, launches: int) -> tuple[int, int]:
-    """Of the inputs and of the output."""
+    """Return the number of copies of the inputs and of the output."""
     inputs = launches if cache == "cold" else 1
-    # Calls that read one C would each feed the next, and could drive it to infinity.
+    # If calls that read C shared it, each would feed the next, and C could grow to infinity.
     return inputs, launches if case.reads_output else inputs

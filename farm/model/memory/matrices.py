@@ -1,23 +1,22 @@
-"""The matrices of a case, before they are given addresses."""
+"""Builds the matrices of a case, before they are given addresses."""
 
 from dataclasses import replace
 
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.contraction import contraction_of
 from farm.model.formats import FORMATS, FP8, Format
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.matrix import Matrix, buffer_bytes
 
 __all__ = ["buffer_sizes", "matrices_of", "overlap"]
 
-# Separately placed matrices are aligned as cudaMalloc would, with at least as much between them.
+# The matrices of a pointer-array batch have the alignment that cudaMalloc gives, and at least this
+# many bytes between them.
 _SLOT_BYTES = 256
 
 
 def matrices_of(case: Case) -> tuple[Matrix, ...]:
-    """op(A), op(B), C, and the `Operands.extras`."""
+    """Return op(A), op(B) and C, followed by the extra inputs of `Operands.extras`."""
     a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
     a = Matrix(FORMATS[case.dtype], case.m, case.k, case.lda, a_by_rows, case.offset_a)
     b = Matrix(FORMATS[case.type_of_b], case.k, case.n, case.ldb, b_by_rows, case.offset_b)
@@ -39,7 +38,10 @@ def matrices_of(case: Case) -> tuple[Matrix, ...]:
 
 
 def buffer_sizes(case: Case) -> tuple[int, int, int]:
-    """The bytes of A, of the other inputs and of C. Most cases need no matrix built for it."""
+    """Return the buffer sizes in bytes of A, of all other inputs together, and of C.
+
+    For speed, most cases are computed without building their matrices.
+    """
     if case.batch > 1 or case.d != "none" or case.epilogue != "none":
         a, b, c, *extras = (matrix.stride for matrix in matrices_of(case))
         return a, b + sum(extras), c
@@ -53,7 +55,10 @@ def buffer_sizes(case: Case) -> tuple[int, int, int]:
 
 
 def overlap(case: Case) -> str | None:
-    """The first of A, B and C whose members share some elements, but not all."""
+    """Return the name of the first of A, B and C whose batch members overlap, or None.
+
+    A whole batch may share one A or one B, but not one C.
+    """
     for name, x in zip("ABC", matrices_of(case), strict=False):
         apart = x.inner <= x.step and (x.batch - 1) * x.step + x.inner <= x.ld
         if x.interleaved and not apart:
@@ -62,6 +67,7 @@ def overlap(case: Case) -> str | None:
 
 
 def _batched(matrix: Matrix, case: Case, stride: int) -> Matrix:
+    """Return the matrix as a batch with this stride. With a stride of 0, it stays one matrix."""
     if not stride:
         return matrix
     packed = matrix.outer * matrix.ld + case.gap
@@ -72,7 +78,10 @@ def _batched(matrix: Matrix, case: Case, stride: int) -> Matrix:
 
 
 def _bias_format(case: Case) -> Format:
-    """As cuBLASLt has it: that of the output, but 16 bits wide beside 8-bit inputs."""
+    """Return the type of the bias, following cuBLASLt.
+
+    It is the output type, except that 8-bit float inputs always have a 16-bit bias.
+    """
     if case.dtype in FP8 and case.out_dtype != "f16":
         return FORMATS["bf16"]
     return FORMATS[case.out_dtype]

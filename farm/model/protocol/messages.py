@@ -1,4 +1,9 @@
-"""What an actor and its child process say to each other."""
+"""The messages between a worker and its measuring processes.
+
+The worker sends `Start`, and the process answers `Ready` or `Refused`. After that, the worker sends
+one `RequestBatch` at a time, and the process answers `Accepted` and then `ReplyBatch`. The process
+can send `Aborted` instead of any answer.
+"""
 
 import math
 from collections.abc import Mapping
@@ -30,73 +35,86 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Start:
-    """The first message. The child answers Ready or Refused."""
+    """The first message, which tells a measuring process what to load."""
 
     environment: Environment
     settings: Settings
     backends: tuple[str, ...]
     slot: int
-    """Tells apart the CPU workers of one host."""
+    """The number that distinguishes the CPU workers of one host."""
     memory_share: float
+    """The fraction of the device's usable memory that this process may allocate."""
     installed: Mapping[Package, str] = field(default_factory=dict)
-    """The folder that holds each of the environment's packages on this node."""
+    """The folder of each of the environment's packages on this node."""
     kind: DeviceKind = "cpu"
-    """The device that users' own kernels get."""
+    """The kind of device that own kernels run on."""
     shipped: str | None = None
-    """The folder that holds the job's shipped files on this node."""
+    """The folder on this node that contains the job's unpacked bundle."""
 
 
 @dataclass(frozen=True)
 class Ready:
+    """The process has loaded its environment, and is waiting for requests."""
+
     fingerprints: dict[str, Fingerprint]
-    """By backend."""
+    """The fingerprint of each backend."""
     axes: dict[str, frozenset[str]]
-    """Those that each backend honours."""
+    """The axes that each backend implements."""
 
 
 @dataclass(frozen=True)
 class Refused:
-    """The environment cannot be set up as the job asks."""
+    """The process cannot load the environment as the job describes it."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Verify:
+    """A request to check a case with the oracle."""
+
     case: Case
     in_sweep: bool = False
-    """Then the reply names the kernels even if the case passes."""
+    """Whether the case is an instance in a sweep. If so, the reply names the kernels even if the
+    case passes."""
 
 
 @dataclass(frozen=True)
 class QuickCheck:
-    """The first launches of the exact pass, with their guards. The reply names the kernels."""
+    """A request to run only the first launches of the exact pass, with their guards.
+
+    The reply names the kernels.
+    """
 
     case: Case
 
 
 @dataclass(frozen=True)
 class Dump:
+    """A request to write the operands and the result of one launch to files in `folder`."""
+
     case: Case
     folder: str
 
 
 @dataclass(frozen=True)
 class CountInstances:
-    """The instances that the backend offers for a case."""
+    """A request for the number of instances that the backend offers for a case."""
 
     case: Case
 
 
 @dataclass(frozen=True)
 class TimeReplicate:
-    """Build the timed graph afresh, check it against `digest` if there is one, and time it."""
+    """A request to build a new graph for a case, check its output, and time it."""
 
     case: Case
     number: int
+    """The number of the replicate, which determines where the operands are placed."""
     digest: int | None
+    """The digest that the graph's output must have, or None to skip the check."""
     last_us: float = 0.0
-    """The time of a call in the case's last set-up, if it has had one."""
+    """The time per call in the case's previous replicate, or 0 if there was none."""
 
 
 Request = Verify | QuickCheck | Dump | CountInstances | TimeReplicate
@@ -104,49 +122,57 @@ Request = Verify | QuickCheck | Dump | CountInstances | TimeReplicate
 
 @dataclass(frozen=True)
 class RequestBatch:
-    """Requests to serve in turn, up to the first that fails. A message each would cost a sixth."""
+    """Requests that the process handles in order, stopping after the first one that fails.
+
+    Sending each request in its own message would add about a sixth to the time.
+    """
 
     requests: tuple[Request, ...]
     spent: tuple[float, ...] = ()
-    """The seconds of its timeout that each one's case has used so far, if any has."""
+    """For each request, the seconds of the timeout that its case has used. Empty means none."""
     cooled_at: float = 0.0
-    """The monotonic time by which the device will have rested from earlier set-ups."""
+    """The `time.monotonic()` value at which the cooldown for earlier replicates ends."""
     seconds: float = math.inf
-    """After so long, no further request is begun."""
+    """The process starts no further request after this many seconds."""
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """The first answer to a series. From here on, a crash or hang belongs to one of its cases."""
+    """The process has received a batch. A later crash or hang is attributed to one of its cases."""
 
 
 @dataclass(frozen=True)
 class Reply:
+    """The result of one request. Which fields are set depends on the request."""
+
     failure: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicate: Replicate | None = None
     algorithm: Algorithm | None = None
     symbol: str | None = None
-    """The call's. A user's instances may launch one kernel with different arguments."""
+    """`Call.symbol`. It distinguishes the instances of an own kernel, which may launch the same
+    kernel with different arguments."""
     instances: int = 0
     library_s: float = 0.0
-    """What its case has now used of its timeout."""
+    """The seconds of the timeout that the case has used, including this request."""
     wall_s: float = 0.0
 
 
 @dataclass(frozen=True)
 class ReplyBatch:
-    """At least one reply to a series. The requests that have none must be sent again."""
+    """The replies to a batch. There is at least one, and unanswered requests must be sent again."""
 
     replies: tuple[Reply, ...]
     first: int = 0
-    """The position of the first. A process that ends takes its earlier replies with it."""
+    """The position in the batch of the request that the first reply answers. It can be above 0
+    after a crash or a hang, because the earlier replies are lost with the process."""
     cooled_at: float = 0.0
+    """The new value for `RequestBatch.cooled_at`."""
 
 
 @dataclass(frozen=True)
 class Aborted:
-    """A fault in the farm's own code, which must not be blamed on the library."""
+    """gemm-farm's own code raised an exception, which must not be attributed to the library."""
 
     traceback: str

@@ -24,7 +24,7 @@ class Decision(StrEnum):
 
     @property
     def word(self) -> str:
-        """The first word of a headline."""
+        """The first word of a headline with this decision."""
         return _WORDS[self]
 
 

@@ -1,4 +1,4 @@
-"""A fault that is known, and is shown without failing a run."""
+"""Known issues: faults that are reported, but do not fail a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from farm.model.run.result import Check, Status
 
 __all__ = ["WAIVABLE", "KnownIssue", "MatchedValues"]
 
+# The values that `waives` accepts.
 WAIVABLE = tuple(
     map(
         str,
@@ -23,24 +24,29 @@ WAIVABLE = tuple(
 
 @dataclass(frozen=True)
 class MatchedValues:
-    """Those of one axis. A shape is written MxNxK."""
+    """The values of one axis that a known issue matches. A shape is written as MxNxK."""
 
     listed: tuple[str | int | float, ...] = ()
     ranges: tuple[tuple[int, int, int], ...] = ()
-    """The arguments of `range`."""
+    """Each range is (start, stop, step), as for Python's `range`."""
 
 
 @dataclass(frozen=True)
 class KnownIssue:
-    """It matches a case for which every field that is set holds."""
+    """A `[[known_issue]]` table. It applies to a case that matches every field that is set."""
 
     reason: str
     waives: tuple[str, ...]
+    """The checks, statuses and flags that do not fail a matching case."""
     axes: Mapping[str, MatchedValues] = field(default_factory=dict)
     suites: tuple[str, ...] = ()
     skus: tuple[str, ...] = ()
+    """Patterns for the device's name."""
     driver: str | None = None
+    """A range of driver versions."""
     library: str | None = None
+    """A range of library versions."""
     kernel: str | None = None
+    """A pattern for any part of the kernel's name."""
     job: str | None = None
-    """The one whose file holds it, where the runs of several are judged together."""
+    """The job that defines the issue. It is set when runs of several jobs are judged together."""

@@ -1,4 +1,4 @@
-"""How users name SKUs, kernels and ranges of versions."""
+"""Matches the patterns that users write for SKUs, kernels and version ranges."""
 
 import operator
 import re
@@ -11,7 +11,7 @@ __all__ = ["full_version", "in_range", "kernel_matches", "sku_matches", "version
 _Numbers = tuple[int, ...]
 
 _NUMBERS = r"\d{1,9}(?:\.\d{1,9})*"
-_TESTS: dict[str, Callable[[_Numbers, _Numbers], bool]] = {
+_OPERATORS: dict[str, Callable[[_Numbers, _Numbers], bool]] = {
     "<=": operator.le,
     ">=": operator.ge,
     "==": operator.eq,
@@ -23,40 +23,56 @@ _TESTS: dict[str, Callable[[_Numbers, _Numbers], bool]] = {
 
 
 def sku_matches(pattern: str, device_name: str) -> bool:
-    """Whole words, so that "A10" is no A100 and "H200" no GH200."""
-    return bool(re.search(rf"(?<![a-z\d]){_wild(pattern)}(?![a-z\d])", device_name, re.I))
+    """Return whether the pattern matches whole words of a device's name.
+
+    For example, "A10" does not match an A100, and "H200" does not match a GH200.
+    """
+    return bool(re.search(rf"(?<![a-z\d]){_wildcard_regex(pattern)}(?![a-z\d])", device_name, re.I))
 
 
 def kernel_matches(pattern: str, kernel: str) -> bool:
-    """Anywhere, because a mangled name has no words."""
-    return bool(re.search(_wild(pattern), kernel, re.I))
+    """Return whether the pattern matches any part of a kernel's name.
+
+    Whole words are not required, because a mangled name has no word boundaries.
+    """
+    return bool(re.search(_wildcard_regex(pattern), kernel, re.I))
 
 
 def version_clauses(text: str) -> list[tuple[str, _Numbers]]:
-    """Of a range such as ">=580.65, <590". Raises ValueError."""
+    """Parse a range such as ">=580.65, <590" into (operator, version) pairs.
+
+    Raise ValueError if the text is not a range.
+    """
     clauses = []
     for clause in text.split(","):
-        found = re.fullmatch(rf"\s*({'|'.join(_TESTS)})\s*({_NUMBERS})(?:\.\*)?\s*", clause)
+        found = re.fullmatch(rf"\s*({'|'.join(_OPERATORS)})\s*({_NUMBERS})(?:\.\*)?\s*", clause)
         if not found:
-            raise ValueError(f'{quoted(text)} is no range of versions; write ">=13.1, <13.6"')
+            raise ValueError(f'{quoted(text)} is not a version range such as ">=13.1, <13.6"')
         clauses.append((found[1], _numbers(found[2])))
     return clauses
 
 
 def in_range(text: str, version: str) -> bool:
-    """Each clause looks at as many numbers as it has: 13.1.0.3 is "13.1", and not ">13.1"."""
+    """Return whether the version is in the range that `text` describes.
+
+    Each clause compares only as many components as it has. For example, 13.1.0.3 matches "13.1",
+    and does not match ">13.1".
+    """
     found = re.search(_NUMBERS, version)
     if not found:
         return False
     numbers = _numbers(found[0])
     return all(
-        _TESTS[test]((*numbers, *[0] * len(bound))[: len(bound)], bound)
-        for test, bound in version_clauses(text)
+        _OPERATORS[sign]((*numbers, *[0] * len(bound))[: len(bound)], bound)
+        for sign, bound in version_clauses(text)
     )
 
 
 def full_version(version: str, package: object) -> str:
-    """A library reports three numbers, and the wheel that it came from may add a fourth."""
+    """Return the wheel's version if it extends the library's, and otherwise the library's.
+
+    A library reports three components, and the version of its wheel may have a fourth.
+    """
     wheel = package.partition("==")[2] if isinstance(package, str) else ""
     return wheel if wheel.startswith(f"{version}.") else version
 
@@ -65,5 +81,6 @@ def _numbers(text: str) -> _Numbers:
     return tuple(map(int, text.split(".")))
 
 
-def _wild(pattern: str) -> str:
+def _wildcard_regex(pattern: str) -> str:
+    """Convert a pattern with the wildcards `*` and `?` to a regular expression."""
     return ".*".join(re.escape(part).replace(r"\?", ".") for part in re.split(r"\*+", pattern))

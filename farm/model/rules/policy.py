@@ -1,4 +1,4 @@
-"""What a release must show."""
+"""The policy of a release gate."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,16 @@ __all__ = ["Policy"]
 
 @dataclass(frozen=True)
 class Policy:
+    """The requirements that a candidate must meet to pass `farm qualify`."""
+
     name: str
     baseline: str
+    """A selector, like `candidate`. Both are resolved separately for each SKU."""
     candidate: str
     skus: tuple[str, ...]
+    """Patterns for the required SKUs."""
     suites: tuple[str, ...]
-    """None named: all that either side's job has."""
+    """The required suites. If empty, every suite in either side's job is required."""
     criteria: Criteria
-    """These alone count, so that a job cannot widen the gate."""
+    """These replace the job's criteria, so that a job cannot loosen the gate."""
     known_issues: tuple[KnownIssue, ...]

@@ -1,4 +1,4 @@
-"""What a comparison can say of a case, and the limits that it judges by."""
+"""The possible results of comparing a case, and the thresholds that a comparison uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ __all__ = ["Criteria", "Flag", "Verdict"]
 
 
 class Verdict(StrEnum):
-    """Worst first. A case to which several apply gets the first."""
+    """The result of comparing one case, from worst to best. If several apply, the worst is used."""
 
     BROKEN = "broken"
     LESS_ACCURATE = "less_accurate"
@@ -22,11 +22,11 @@ class Verdict(StrEnum):
 
 
 class Flag(StrEnum):
-    """One thing to report of a case, which may have several. Worst first."""
+    """One fact to report about a compared case, from worst to best. A case can have several."""
 
     BROKEN = "broken"
     FAILING = "failing"
-    """The candidate fails, and the baseline does too or has no result."""
+    """The candidate fails, and the baseline also fails or has no result."""
     LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"
     HOST_SLOWER = "host_slower"
@@ -34,9 +34,9 @@ class Flag(StrEnum):
     MISSING = "missing"
     INCONCLUSIVE = "inconclusive"
     NOT_RUN = "not_run"
-    """On either side."""
+    """The case ran on neither side."""
     UNSUPPORTED = "unsupported"
-    """By the candidate, where the baseline did not pass either."""
+    """The candidate does not support the case, and the baseline did not pass it either."""
     NEW = "new"
     FIXED = "fixed"
     FASTER = "faster"
@@ -44,20 +44,24 @@ class Flag(StrEnum):
 
 @dataclass(frozen=True)
 class Criteria:
+    """The thresholds and limits of a comparison. Thresholds are fractions, so 0.02 means 2%."""
+
     threshold: float = 0.02
-    """The smallest change in time that counts."""
+    """The smallest relative change in time that counts as slower or faster."""
     suite_thresholds: Mapping[str, float] = field(default_factory=dict)
     job_thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """By job and suite, where the runs of several jobs are judged together."""
+    """Thresholds by job and then by suite, for when runs of several jobs are judged together."""
     host_threshold: float = 0.25
-    """Host time wanders by a tenth from one second to the next."""
+    """The threshold for host time, which varies by about 10% from one second to the next."""
     card_offset: float = 0.03
-    """How far a healthy card may be from the typical one of its SKU."""
+    """How much a healthy GPU's times may differ from those of a typical GPU of its SKU."""
     gate_bits: bool = False
+    """Whether a change in output bits fails the comparison."""
     max_inconclusive: float | None = None
-    """The share of cases above which a comparison is incomplete."""
+    """The comparison is incomplete if more than this fraction of its cases is inconclusive."""
     budget_s: float | None = None
-    """For measuring suspects again. None: it follows the length of the run."""
+    """The time allowed for confirming suspects. If None, it depends on the length of the run."""
 
     def threshold_of(self, job: str, suite: str) -> float:
+        """Return the threshold for a suite of a job."""
         return self.job_thresholds.get(job, self.suite_thresholds).get(suite, self.threshold)

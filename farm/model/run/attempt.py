@@ -1,4 +1,4 @@
-"""The tries at one row, and what they say of a failure."""
+"""The attempts to run one row's case, and what retries show about a failure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,20 +6,26 @@ from enum import StrEnum
 
 __all__ = ["LOST", "RECURRENCE_WORDS", "Attempt", "Purpose", "Recurrence", "recurrence"]
 
-# In place of a status: the node, the actor or the process was taken away from outside.
+# The status of an attempt whose node, actor or process was stopped from outside.
 LOST = "lost"
 
 
 class Purpose(StrEnum):
+    """Why an attempt was made. The values are stored in rows."""
+
     FIRST = "first"
     VISIT = "visit"
-    """Measuring a suspect again."""
+    """A confirmation: a suspect is measured again."""
     OTHER_CARD = "other_card"
+    """A failure is retried on another device."""
     NEW_PROCESS = "new_process"
+    """A failure is retried on the same device, in a new process."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One attempt to run a case, as stored in the `attempts` column."""
+
     purpose: str
     status: str
     host: str | None
@@ -28,6 +34,8 @@ class Attempt:
 
 
 class Recurrence(StrEnum):
+    """Where a failure occurred again when it was retried. The values are stored in rows."""
+
     EVERYWHERE = "everywhere"
     REPEATS = "repeats"
     THIS_CARD = "this_card"
@@ -36,16 +44,20 @@ class Recurrence(StrEnum):
 
 
 RECURRENCE_WORDS: dict[str, str] = {
-    Recurrence.EVERYWHERE: "it fails on another card too",
-    Recurrence.REPEATS: "it fails in a new process too",
-    Recurrence.THIS_CARD: "it fails again on this card, and passes on another",
-    Recurrence.FLAKY: "flaky: it passed on this card in another process",
-    Recurrence.FLAKY_OR_CARD: "it passes on another card",
+    Recurrence.EVERYWHERE: "it also fails on another device",
+    Recurrence.REPEATS: "it also fails in a new process",
+    Recurrence.THIS_CARD: "it fails again on this device, but passes on another",
+    Recurrence.FLAKY: "flaky: it passed on this device in another process",
+    Recurrence.FLAKY_OR_CARD: "it passes on another device",
 }
 
 
 def recurrence(here: Sequence[bool], elsewhere: Sequence[bool]) -> Recurrence | None:
-    """Whether each further attempt passed, on the card that failed and on others."""
+    """Classify a failure from its retries, or return None if there were none.
+
+    `here` says whether each retry on the same device passed, and `elsewhere` says the same for the
+    retries on other devices.
+    """
     if any(here):
         return Recurrence.FLAKY
     if any(elsewhere):

@@ -1,4 +1,4 @@
-"""The files of users' own kernels, as they travel to every node: one zip archive."""
+"""The bundle: a zip archive that carries the files of own kernels to every node."""
 
 import io
 import json
@@ -13,16 +13,19 @@ _INDEX = "sources.json"
 
 
 class Source(NamedTuple):
-    """Where a backend's function is, within the archive."""
+    """The location of an own kernel's function in the bundle."""
 
     folder: str
-    """It goes on the import path."""
+    """The folder to put on the import path, relative to the root of the bundle."""
     module: str
     function: str
 
 
 def pack(files: Mapping[str, bytes], sources: Mapping[str, Source]) -> bytes:
-    """The same files give the same bytes, whenever they were saved."""
+    """Return a bundle of these files and sources.
+
+    The same contents always give the same bytes, because no modification times are stored.
+    """
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         index = json.dumps(sources, sort_keys=True).encode()
@@ -32,7 +35,7 @@ def pack(files: Mapping[str, bytes], sources: Mapping[str, Source]) -> bytes:
 
 
 def names_in(bundle: bytes) -> list[str]:
-    """Of the backends."""
+    """Return the names of the backends in a bundle."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         return list(json.loads(archive.read(_INDEX)))
 
@@ -43,5 +46,5 @@ def unpack(bundle: bytes, folder: Path) -> None:
 
 
 def sources_in(folder: Path) -> dict[str, Source]:
-    """By backend, of an archive that was unpacked there."""
+    """Return the source of each backend in a bundle that was unpacked into this folder."""
     return {name: Source(*each) for name, each in json.loads((folder / _INDEX).read_text()).items()}

@@ -1,4 +1,4 @@
-"""What a measurement ran on, as read inside the process that made it."""
+"""The fingerprint: the hardware and software of a measurement, read by the measuring process."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,8 @@ from farm.model.run.software import Software
 
 __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]
 
-# Raise it with any change that can move a measured time: times of two methods do not compare.
+# Increase this with any change that can affect a measured time. Times from different versions of
+# the method are not comparable.
 METHOD_VERSION = 3
 
 _NESTED = ("device", "library")
@@ -16,6 +17,8 @@ _NESTED = ("device", "library")
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """A device and its driver. A field is None if it does not apply or cannot be read."""
+
     device_kind: DeviceKind
     device_name: str
     device_uuid: str
@@ -32,22 +35,27 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class LibraryInfo:
+    """The library under test, as it was loaded."""
+
     library_name: str
     library_version: str
     library_path: str
     library_build_id: str
-    """Tells apart two builds that report the same version."""
+    """Distinguishes two builds that report the same version."""
     library_package: str | None
-    """The wheel that it came from, such as `nvidia-cublas==13.1.0.3`."""
+    """The wheel that the library came from, such as `nvidia-cublas==13.1.0.3`."""
 
     @property
     def title(self) -> str:
+        """The library's name, followed by its version if that is known."""
         known = self.library_version != "unknown"
         return f"{self.library_name} {self.library_version}" if known else self.library_name
 
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """Everything that identifies one backend in one environment on one device."""
+
     environment: str
     backend: str
     host: str
@@ -57,15 +65,16 @@ class Fingerprint:
     method_version: int
     python_version: str | None = None
     packages: str | None = None
-    """Those that the environment loaded ahead of the installed ones."""
+    """The packages that the environment loaded in preference to the installed ones."""
     variables: str | None = None
-    """The names of those that the environment set, and a hash of their values."""
+    """The names of the variables that the environment set, and a hash of their values."""
 
     @property
     def software(self) -> Software:
+        """The part of the fingerprint that decides whether two results used the same software."""
         return Software.of(self.columns())
 
     def columns(self) -> dict[str, Any]:
-        """Flat, under the names that rows use."""
+        """Return the fingerprint as a flat dictionary, keyed by column name."""
         own = {name: value for name, value in vars(self).items() if name not in _NESTED}
         return own | vars(self.device) | vars(self.library)

@@ -1,4 +1,4 @@
-"""What a hunt sees."""
+"""The failures, findings and counts that a hunt produces."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ __all__ = ["CoverageKey", "HuntCounts", "HuntFailure", "HuntFinding"]
 
 
 class CoverageKey(NamedTuple):
+    """The group under which a hunt counts a case."""
+
     environment: str
     backend: str
     dtype: str
@@ -19,13 +21,13 @@ class CoverageKey(NamedTuple):
 
 @dataclass(frozen=True)
 class HuntFailure:
-    """One failure."""
+    """One failure of one case in a hunt."""
 
     case: Case
     fingerprint: Fingerprint
     failure: Failure
     kernel: str | None
-    """None if the case did not get so far that it could be named."""
+    """The kernels that the case launched, or None if it failed before they could be identified."""
 
     @property
     def setback(self) -> Failure:
@@ -34,30 +36,35 @@ class HuntFailure:
 
     @property
     def cause(self) -> str:
+        """The check that failed or, for a crash or a timeout, the status."""
         return str(self.failure.check or self.failure.status)
 
     @property
     def signature(self) -> tuple[str, str, str, str]:
-        """Those that share it are taken for one fault."""
-        stack, case = self.fingerprint, self.case
-        # A remark in brackets says how we reached the kernel, such as by widening the operands.
+        """The environment, SKU, cause and kernel. Failures with equal signatures are one fault."""
+        fingerprint, case = self.fingerprint, self.case
+        # Drop any note in parentheses, such as "(widened from f16)". It says how the kernel was
+        # called, and not which kernel it is.
         kernel = self.kernel.partition(" (")[0] if self.kernel else f"{case.backend} {case.dtype}"
-        return stack.environment, stack.device.device_name, self.cause, kernel
+        return fingerprint.environment, fingerprint.device.device_name, self.cause, kernel
 
     @property
     def size(self) -> int:
+        """A rough measure of the case's cost, for ordering failures from small to large."""
         return self.case.traffic + self.case.flops // 100
 
 
 @dataclass(frozen=True)
 class HuntFinding:
-    """The failures of one signature."""
+    """All the failures that have the same signature."""
 
     drawn: HuntFailure
+    """A failure of a case as it was randomly drawn."""
     shrunk: HuntFailure
+    """The smallest case that shrinking found to fail in the same way."""
     count: int
     confirmed: bool
-    """`drawn` failed again in a new process."""
+    """Whether the drawn case failed again in a new process."""
 
     @property
     def environment(self) -> str:
@@ -66,19 +73,22 @@ class HuntFinding:
 
 @dataclass
 class HuntCounts:
+    """The numbers of cases that a hunt drew and ran."""
+
     drawn: int = 0
     checked: Counter[CoverageKey] = field(default_factory=Counter)
-    """Those that passed or failed."""
+    """The cases that passed or failed."""
     not_run: Counter[CoverageKey] = field(default_factory=Counter)
-    """Unsupported, or too large for the memory."""
+    """The cases that were unsupported, or did not fit in memory."""
     kernels: Counter[tuple[CoverageKey, str]] = field(default_factory=Counter)
-    """The cases that launched each."""
+    """The number of cases that launched each kernel."""
 
     @property
     def kernel_names(self) -> set[str]:
         return {name for _, name in self.kernels}
 
     def add(self, other: "HuntCounts") -> None:
+        """Add another set of counts to this one, in place."""
         self.drawn += other.drawn
         self.checked.update(other.checked)
         self.not_run.update(other.not_run)

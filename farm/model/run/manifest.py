@@ -1,4 +1,4 @@
-"""What is known of a run besides its rows."""
+"""The manifest: what the store records about a run, apart from its plan and its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,18 +14,20 @@ from farm.model.run.settings import DeviceKind, Settings
 
 __all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of"]
 
-# The label that pins a baseline. Of the runs that have one value of it, the newest counts.
+# The label that pins a baseline. If several runs have the same value for it, the newest is used.
 PIN = "baseline"
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The job, options, fingerprints and state of one run. It is stored as manifest.json."""
+
     run_id: str
     started_at: datetime
     job: str
     job_path: str
     job_text: str
-    """Its tables, without the values of `env`."""
+    """The job's tables as TOML, without the values of `env`."""
     settings: Settings
     environments: tuple[str, ...]
     suites: list[SuiteCount]
@@ -33,32 +35,38 @@ class Manifest:
     farm_version: str
     param_mask: str | None = None
     keywords: str | None = None
+    """The filter that was given with `-k`."""
     labels: dict[str, str] = field(default_factory=dict)
     state: Literal["running", "complete", "incomplete"] = "running"
-    """A run whose submitter was killed stays `running`."""
+    """The stored state remains `running` if the submitter is killed."""
     finished_at: datetime | None = None
     command: str = "submit"
     criteria: Criteria = field(default_factory=Criteria)
     known_issues: tuple[KnownIssue, ...] = ()
     kind: DeviceKind | None = None
-    """What it was planned for. None in schema 1, whose runs cannot be resumed."""
+    """The kind of device that the run was planned for. It is None in schema 1, whose runs cannot be
+    resumed."""
     baseline: str | None = None
+    """The selector that was given with `--baseline`."""
     coverage: Coverage = field(default_factory=Coverage)
     incidents: tuple[Incident, ...] = ()
     waiting_for: tuple[str, ...] = ()
+    """What a running run is currently waiting for."""
     stopped_by: str | None = None
+    """The reason that the run ended early, if it did."""
     instance_index: int | None = None
     include_disabled: bool = False
 
     @property
     def whole(self) -> bool:
-        """A finished submit of all of its job, and so fit to be a baseline."""
+        """Whether the run is a complete and unfiltered `submit`, and so can be a baseline."""
         finished = self.command == "submit" and self.state == "complete"
         as_written = not self.filtered and not self.include_disabled
         return finished and as_written and self.settings.verify and self.settings.time
 
     @property
     def filtered(self) -> bool:
+        """Whether a mask, `-k` or `--instance-index` changed which cases the run has."""
         return (self.param_mask, self.keywords, self.instance_index) != (None, None, None)
 
     @property
@@ -67,19 +75,24 @@ class Manifest:
 
     @property
     def planned_rows(self) -> int:
+        """The number of rows that the run has when it is complete."""
         counts = {screened: self.coverage.count(screened) for screened in (False, True)}
         rows = sum((suite.kept + suite.skipped) * counts[suite.every_gpu] for suite in self.suites)
         return rows * len(self.environments)
 
 
 def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:
-    """Each job's newest run speaks for it. `runs` are oldest first."""
+    """Return the known issues of each job's newest run. `runs` must be sorted oldest first."""
     newest = _newest_of_each_job(runs)
     return [replace(issue, job=run.job) for run in newest for issue in run.known_issues]
 
 
 def criteria_of(runs: Sequence[Manifest]) -> Criteria:
-    """Each job's own thresholds for its suites, and of the other limits the strictest."""
+    """Combine the criteria of each job's newest run. `runs` must be sorted oldest first.
+
+    Each job keeps its own thresholds for its suites. `host_threshold`, `gate_bits` and
+    `max_inconclusive` take their strictest values, and the rest comes from the newest run.
+    """
     newest = _newest_of_each_job(runs)
     limits = [run.criteria for run in newest]
     shares = [each.max_inconclusive for each in limits if each.max_inconclusive is not None]

@@ -1,4 +1,4 @@
-"""The wheels that an environment can ask for, and the libraries in them."""
+"""The wheels that an environment can list in `packages`, and the libraries that they contain."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,12 +7,15 @@ __all__ = ["CPU_WHEEL", "WHEELS", "Package", "WheelLibrary"]
 
 
 class WheelLibrary(NamedTuple):
+    """A shared library in a wheel."""
+
     pattern: str
-    """Of the file's name."""
+    """A glob pattern for the file's name."""
     version_call: str
+    """The library's function that reports its version."""
 
 
-# In the order of loading: cuBLAS would otherwise link to whichever cuBLASLt it finds.
+# These are in load order. If cuBLAS came first, it would link to whichever cuBLASLt it found.
 _CUBLAS = (
     WheelLibrary("libcublasLt.so.*", "cublasLtGetProperty"),
     WheelLibrary("libcublas.so.*", "cublasGetProperty"),
@@ -32,6 +35,8 @@ WHEELS = {
 
 @dataclass(frozen=True)
 class Package:
+    """One exact version of a wheel."""
+
     name: str
     version: str
 

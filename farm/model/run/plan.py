@@ -1,4 +1,4 @@
-"""A job, expanded for one kind of device."""
+"""The plan: a job expanded into cases for one kind of device."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,44 +8,50 @@ from farm.model.run.settings import DeviceKind
 
 __all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount"]
 
-# Stores hold these reasons for dropping a case, and the release gate looks for them.
+# Reasons for dropping a case. Never change them: they are stored, and the release gate reads them.
 MASKED = "not in the mask"
 FILTERED = "not matched by -k"
-# Followed by the suite's reason.
+# This prefix is followed by the reason that the suite gives.
 DISABLED = "disabled: "
 
 
 @dataclass
 class SuiteCount:
-    """written = kept + skipped + all that was dropped."""
+    """What happened to a suite's cases in planning. written = kept + skipped + all dropped."""
 
     name: str
     written: int
+    """The number of cases that the suite's axes describe."""
     kept: int = 0
     skipped: int = 0
+    """The number of cases that get a row, but cannot run on this kind of device."""
     dropped: Counter[str] = field(default_factory=Counter)
-    """By reason."""
+    """The number of cases that get no row, by reason."""
     every_gpu: bool = False
     weighted: bool = False
-    """The job gives its weights, although they may all be 1."""
+    """Whether the job sets weights for the suite, even if they are all 1."""
 
     @property
     def disabled(self) -> str | None:
-        """The reason, if the suite was left out."""
+        """The reason that the suite is disabled, or None if it was planned."""
         reasons = (why for why in self.dropped if why.startswith(DISABLED))
         return next((why.removeprefix(DISABLED) for why in reasons), None)
 
     @property
     def masked(self) -> int:
+        """The number of cases that a mask or `-k` removed."""
         return self.dropped.get(MASKED, 0) + self.dropped.get(FILTERED, 0)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The cases of a job for one kind of device."""
+
     kind: DeviceKind
     entries: list[Entry]
+    """The cases to run."""
     skipped: list[tuple[Entry, str]]
-    """Cases that get a row but cannot run here, each with the reason."""
+    """The cases that get a row but cannot run on this kind of device, each with the reason."""
     suites: list[SuiteCount]
 
     @property

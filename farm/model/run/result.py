@@ -1,4 +1,4 @@
-"""What became of one case in one environment on one device."""
+"""The result of running one case in one environment on one device."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -31,11 +31,14 @@ __all__ = [
     "WrongElement",
 ]
 
-# Enough to show a pattern, such as one column or one tile's edge.
+# The number of wrong elements that a failure lists. This is enough to show a pattern, such as one
+# column or the edge of a tile.
 LISTED_ELEMENTS = 8
 
 
 class Status(StrEnum):
+    """The outcome of a case. docs/results.md describes each value."""
+
     PASS = "pass"
     FAIL = "fail"
     CRASH = "crash"
@@ -49,6 +52,8 @@ FAILING = (Status.FAIL, Status.CRASH, Status.TIMEOUT)
 
 
 class Check(StrEnum):
+    """The check that a case failed. docs/oracle.md describes each value."""
+
     EXACT = "exact"
     ACCURACY = "accuracy"
     UNWRITTEN = "guard_unwritten"
@@ -66,7 +71,7 @@ class Check(StrEnum):
 
 
 class _FastPickle:
-    """Pickled as a call of its class, in a third of the time that a dataclass takes by itself."""
+    """Pickles a dataclass as a constructor call, which takes a third of the default time."""
 
     __slots__: tuple[str, ...] = ()
 
@@ -76,23 +81,26 @@ class _FastPickle:
 
 @dataclass(frozen=True, slots=True)
 class WrongElement:
+    """One element that has the wrong value."""
+
     matrix: str
     row: int
     col: int
     got: float
     expected: float
     member: int | None = None
-    """Its place in a batch."""
+    """The index of the element's matrix in a batch."""
 
     @property
     def place(self) -> str:
+        """The element's location as text, such as `C[3, 7]`, or `C[1][3, 7]` in a batch."""
         member = "" if self.member is None else f"[{self.member:.0f}]"
         return f"{self.matrix}{member}[{self.row}, {self.col}]"
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a case did not pass."""
+    """The reason that a case did not pass."""
 
     status: Status
     message: str
@@ -103,6 +111,8 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Kernel(_FastPickle):
+    """One kernel that a call launches, with its launch dimensions if they are known."""
+
     name: str
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
@@ -110,18 +120,18 @@ class Kernel(_FastPickle):
 
 @dataclass(frozen=True, slots=True)
 class Algorithm(_FastPickle):
-    """What the library says that it ran."""
+    """The algorithm that the library reports for a call."""
 
     algo_id: int
     algo_tile: str | None = None
     algo_split_k: int | None = None
     algo_config: str | None = None
-    """A value of `algo` that asks for just this one."""
+    """A value of `algo` that selects exactly this algorithm."""
 
 
 @dataclass(frozen=True, slots=True)
 class Accuracy(_FastPickle):
-    """Errors relative to the size of the terms, beside their bounds."""
+    """The errors of the accuracy pass, relative to the size of the terms, and their bounds."""
 
     max_error: float
     max_error_bound: float
@@ -131,18 +141,22 @@ class Accuracy(_FastPickle):
 
 @dataclass(frozen=True, slots=True)
 class Verification(_FastPickle):
-    """What the oracle measured, as far as it came."""
+    """The oracle's measurements. A field is None if the oracle stopped before measuring it."""
 
     exact_coverage: float | None = None
+    """The fraction of k that the exact pass covers."""
     exact_launches: int | None = None
     accuracy: Accuracy | None = None
     digest: int | None = None
+    """A hash of the output bits of the accuracy pass."""
     answer: str | None = None
-    """What the library said to a contract case."""
+    """The library's response to a contract case."""
 
 
 @dataclass(frozen=True, slots=True)
 class Telemetry(_FastPickle):
+    """The state of a GPU just after a replicate was timed."""
+
     sm_clock_mhz: int | None = None
     temperature_c: int | None = None
     throttle_reasons: tuple[str, ...] = ()
@@ -150,7 +164,7 @@ class Telemetry(_FastPickle):
 
 @dataclass(frozen=True, slots=True)
 class Calibration(_FastPickle):
-    """The times of two fixed kernels of our own, which no library under test has a part in."""
+    """The times of two fixed kernels of gemm-farm, which do not use the library under test."""
 
     arithmetic_us: float
     memory_us: float
@@ -158,17 +172,19 @@ class Calibration(_FastPickle):
 
 @dataclass(frozen=True, slots=True)
 class Replicate(_FastPickle):
-    """The timing of one set-up: one placement of the operands and one graph."""
+    """The timed samples from one placement of the operands and one graph."""
 
     samples_us: tuple[float, ...]
-    """Time a call, one sample a replay."""
+    """The time per call in each replay of the graph."""
     launches: int
+    """The number of calls in the graph."""
     host_us: float
+    """How long a direct call blocks its caller."""
     telemetry: Telemetry
     unix_time: float
     calibration: Calibration | None = None
     dense_us: float | None = None
-    """For a sparse case: the time of the dense product of the same operands."""
+    """For a sparse case, the time of the dense product of the same operands."""
 
     @property
     def time_us(self) -> float:
@@ -177,13 +193,13 @@ class Replicate(_FastPickle):
 
 @dataclass(frozen=True)
 class Timing:
-    """A case's set-ups summed up: medians, and the worst that the device was seen at."""
+    """A summary of a case's replicates: median times, and the worst telemetry readings."""
 
     time_us: float
     tflops: float
     gbps: float
     noise: float | None
-    """The standard deviation between set-ups, relative to their mean."""
+    """The standard deviation of the replicates' times, divided by their mean."""
     host_us: float
     sm_clock_mhz: int | None
     temperature_c: int | None
@@ -191,11 +207,12 @@ class Timing:
     calibration_arithmetic_us: float | None
     calibration_memory_us: float | None
     speedup: float | None
+    """For a sparse case, the time of the dense product divided by the sparse time."""
 
 
 @dataclass(frozen=True, slots=True)
 class Instance(_FastPickle):
-    """One of those that a sweep went through."""
+    """The result of one algorithm in a sweep."""
 
     algo: str
     status: Status
@@ -205,38 +222,43 @@ class Instance(_FastPickle):
     algorithm: Algorithm | None
     time_us: float | None
     same_as: str | None
-    """The `algo` that was timed in its place, as the two launch the same kernels."""
+    """The `algo` of an instance that launches the same kernels and was timed instead."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sweep(_FastPickle):
+    """The results of trying every instance of a case."""
+
     instances: tuple[Instance, ...]
-    """The default first."""
+    """The default algorithm comes first."""
     challenger: str | None = None
-    """The fastest of those that passed, unless that was the default."""
+    """The `algo` of the fastest instance that passed, or None if that was the default."""
     default_us: tuple[float, ...] = ()
-    """Fresh set-ups, taken in turn with the challenger's once that was chosen."""
+    """The default's times in new replicates, which alternate with those of the challenger and are
+    measured after it was chosen."""
     challenger_us: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Result(_FastPickle):
+    """The result of one case in one environment on one device. It is stored as a row."""
+
     entry: Entry
     environment: str
     fingerprint: Fingerprint | None
-    """None for a case that never reached a device."""
+    """None if the case never reached a device."""
     failure: Failure | None = None
     verification: Verification | None = None
     kernels: tuple[Kernel, ...] = ()
     replicates: tuple[Replicate, ...] = ()
     wall_s: float = 0.0
     target: Target | None = None
-    """That of its row, which a retry on another card keeps."""
+    """The target of the row. A retry on another device keeps the same target."""
     purpose: Purpose = Purpose.FIRST
     attempts: tuple[Attempt, ...] = ()
-    """Those that were lost before this one."""
+    """The earlier attempts that were lost."""
     other_processes: int | None = None
-    """The most that were seen on the GPU besides the run's own."""
+    """The largest number of processes seen on the GPU that do not belong to this run."""
     algorithm: Algorithm | None = None
     sweep: Sweep | None = None
 
@@ -251,35 +273,46 @@ class Result(_FastPickle):
 
     @property
     def kernel(self) -> str | None:
-        """The names of what one call launches."""
+        """The names of the kernels that one call launches, joined by ` + `."""
         return " + ".join(kernel.name for kernel in self.kernels) or None
 
     @property
     def timing(self) -> Timing | None:
-        """A case that did not pass has no time, however fast it was."""
+        """The summary of the replicates, or None if the case was not timed or did not pass."""
         if self.failure or not self.replicates:
             return None
         times = [replicate.time_us for replicate in self.replicates]
         readings = [replicate.telemetry for replicate in self.replicates]
-        fixed = [replicate.calibration for replicate in self.replicates if replicate.calibration]
+        calibrations = [
+            replicate.calibration for replicate in self.replicates if replicate.calibration
+        ]
         ratios = [each.dense_us / each.time_us for each in self.replicates if each.dense_us]
         time_us = median(times)
         return Timing(
             time_us=time_us,
             tflops=self.entry.case.flops / time_us / 1e6,
             gbps=self.entry.case.traffic / time_us / 1e3,
-            noise=_spread(times) if len(times) > 1 else None,
+            noise=_relative_stdev(times) if len(times) > 1 else None,
             host_us=median(replicate.host_us for replicate in self.replicates),
             sm_clock_mhz=min((r.sm_clock_mhz for r in readings if r.sm_clock_mhz), default=None),
             temperature_c=max((r.temperature_c for r in readings if r.temperature_c), default=None),
-            throttle_reasons=tuple(sorted({why for r in readings for why in r.throttle_reasons})),
-            calibration_arithmetic_us=median(c.arithmetic_us for c in fixed) if fixed else None,
-            calibration_memory_us=median(c.memory_us for c in fixed) if fixed else None,
+            throttle_reasons=tuple(
+                sorted({reason for r in readings for reason in r.throttle_reasons})
+            ),
+            calibration_arithmetic_us=median(c.arithmetic_us for c in calibrations)
+            if calibrations
+            else None,
+            calibration_memory_us=median(c.memory_us for c in calibrations)
+            if calibrations
+            else None,
             speedup=median(ratios) if ratios else None,
         )
 
 
-def _spread(times: list[float]) -> float:
-    """`statistics.stdev` works in exact fractions, and would take a third of a row's time."""
+def _relative_stdev(times: list[float]) -> float:
+    """Return the standard deviation divided by the mean.
+
+    `statistics.stdev` computes with exact fractions, and would take a third of the time per row.
+    """
     mean = fmean(times)
     return sqrt(sum((time - mean) ** 2 for time in times) / (len(times) - 1)) / mean

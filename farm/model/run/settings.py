@@ -1,4 +1,4 @@
-"""What a run holds constant over its cases."""
+"""The settings and environments that apply to all the cases of a run."""
 
 import hashlib
 import json
@@ -6,9 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from farm.model.kinds import (
-    Kind,
-)
+from farm.model.kinds import Kind
 from farm.model.run.packages import CPU_WHEEL, Package
 from farm.model.text import listed, quoted
 
@@ -26,10 +24,11 @@ DeviceKind = Literal["cpu", "gpu"]
 
 DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
 
-# The fewest set-ups that show their own scatter, and enough to compare between runs.
+# Named numbers of replicates. "fast" is the minimum that gives an estimate of the noise, and
+# "precise" is enough for a comparison between runs.
 NAMED_SETUPS = {"fast": 2, "precise": 6}
 
-# Stands for a value of `env`, which may be a secret, in whatever is stored.
+# Replaces a value of `env` in everything that is stored, because the value may be a secret.
 HIDDEN = "<hidden>"
 
 
@@ -40,21 +39,23 @@ def default_backend(device: DeviceKind, kind: Kind) -> str:
 
 @dataclass(frozen=True)
 class Environment:
-    """One software stack under test."""
+    """One configuration of the software under test, from an `[environments.NAME]` table."""
 
     name: str = "default"
     libraries: tuple[str, ...] = ()
-    """Absolute paths, loaded in this order after the packages and before anything else."""
+    """Absolute paths of shared libraries. They are loaded in this order, after the packages and
+    before anything else."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """The environment variables to set in the measuring process."""
     packages: tuple[Package, ...] = ()
     wheels: str | None = None
-    """A folder to install the packages from, in place of an index."""
+    """A directory to install the packages from, instead of a package index."""
     python: str | None = None
-    """Another interpreter than the actor's."""
+    """The interpreter of the measuring process, if it is not the worker's."""
 
     @property
     def variables(self) -> str | None:
-        """The names in `env`, and a hash of the values."""
+        """The names in `env` and a hash of their values, or None if there are none."""
         if not self.env:
             return None
         values = json.dumps(dict(self.env), sort_keys=True).encode()
@@ -62,23 +63,34 @@ class Environment:
         return f"{', '.join(sorted(self.env))} ({digest})"
 
     def misfit(self, backends: Collection[str]) -> str | None:
-        """Why its packages cannot serve these backends, where that shows before any download."""
+        """Return a message if the packages are for the wrong kind of device for these backends.
+
+        This check needs no download.
+        """
         if self.libraries or not self.packages:
             return None
         for_cpu = [package.name == CPU_WHEEL for package in self.packages]
         given = f"environment {quoted(self.name)}: {listed(self.packages)} is"
         if DEFAULT_BACKENDS["cpu"] in backends and not any(for_cpu):
-            return f"{given} for a GPU, and cases would run on a CPU; its package is {CPU_WHEEL}"
+            return f"{given} for a GPU, but the cases would run on a CPU; use {CPU_WHEEL} instead"
         if DEFAULT_BACKENDS["gpu"] in backends and all(for_cpu):
-            return f"{given} for a CPU, and cases would run on a GPU; --cpu-workers 1 tests the CPU"
+            return (
+                f"{given} for a CPU, but the cases would run on a GPU; "
+                "pass --cpu-workers 1 to test the CPU"
+            )
         return None
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings that control how each case is verified and timed."""
+
     seed: int = 0
     cache: str = "cold"
+    """`cold` flushes the cache and gives each timed call its own operands. `hot` does neither."""
     timeout_s: float = 60.0
+    """The time that one case may spend in one environment's library."""
     setups: int = 3
+    """The number of replicates per case."""
     verify: bool = True
     time: bool = True
