@@ -1,4 +1,7 @@
-"""The few operations that the oracle and the timer need from a device."""
+"""The `Device` protocol: the operations that the oracle and the timer need from a CPU or a GPU.
+
+`farm.model.matrix.Matrix` defines the terms inside, outside, copy, member and index.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,24 +30,31 @@ __all__ = [
 
 
 class Allocation(NamedTuple):
+    """A block of device memory."""
+
     address: int
     size: int
     owner: object
-    """The memory is freed when this is dropped."""
+    """The memory is freed when the last reference to this object is dropped."""
 
 
 class Digest(NamedTuple):
-    """Sums modulo 2**64, over all copies. A change to any one element always changes its sum."""
+    """Sums of hashes, modulo 2**64, over all copies of a matrix.
+
+    A change to any single element always changes the sum that includes it.
+    """
 
     inside: int
-    """Of a hash of each element's bits and index. It does not depend on the layout."""
+    """The sum of a hash of each element's bits and index. It does not depend on the layout."""
     outside: int
+    """The corresponding sum for the guards, padding and gaps."""
     inputs: tuple[int, ...] = ()
-    """Of each input's whole buffers, hashed eight bytes at a time, which is far quicker."""
+    """One sum for each input, over its entire buffers. These are hashed eight bytes at a time,
+    which is much faster."""
 
 
 class Operation(IntEnum):
-    """The numbers, and those of `Along`, are shared with the GPU's kernels."""
+    """An elementwise operation. These numbers must match those in the CUDA kernels."""
 
     ADD = 0
     MULTIPLY = 1
@@ -53,7 +63,10 @@ class Operation(IntEnum):
 
 
 class Along(IntEnum):
-    """Which index of C picks a step's value."""
+    """Which index of C selects the operand of an `EpilogueOp`.
+
+    These numbers must match those in the CUDA kernels.
+    """
 
     ELEMENTS = 0
     ROWS = 1
@@ -61,103 +74,127 @@ class Along(IntEnum):
 
 
 class EpilogueOp(NamedTuple):
-    """Something that is done to each element after the product. RELU and GELU take no values."""
+    """An operation on each element of the product, such as adding a bias."""
 
     operation: Operation
     values: Pattern
+    """The second operand of ADD or MULTIPLY. RELU and GELU ignore it."""
     format: Format
     along: Along = Along.ELEMENTS
 
 
 @dataclass(frozen=True)
 class ReferenceCheck:
-    """Asks how far C is from the float64 value of alpha A B + beta C0, taken through the steps.
+    """The inputs for comparing C with a float64 reference.
 
-    An element's scale is |alpha| sqrt(sum of |a b|**2) + |beta c0| + floor. A step that adds d
-    adds |d| to it; one that multiplies by d multiplies it by |d|, and adds the floor again.
+    The reference is alpha A B + beta C0, followed by each of the `steps`.
+
+    Each element's error is measured relative to its scale, which is
+    |alpha| sqrt(sum of |a b|**2) + |beta c0| + floor. A step that adds d also adds |d| to the
+    scale. A step that multiplies by d multiplies the scale by |d|, and then adds the floor again.
     """
 
     operands: Operands
     c0: Pattern
+    """The pattern that C was filled with before the call."""
     alpha: complex
     beta: complex
     floor: float
     limit: float
-    """An element is wrong unless its error is at most this times its scale."""
+    """An element is correct only if its error is at most this multiple of its scale."""
     steps: tuple[EpilogueOp, ...] = ()
 
 
 @dataclass(frozen=True)
 class Deviation:
+    """Statistics of the difference between C and the reference."""
+
     wrong_count: int
     first_wrong: tuple[int, ...]
-    """The lowest few indices."""
+    """The indices of the first few wrong elements, in ascending order."""
     nan_count: int
     max_error: float
-    """The largest error over scale. This and the sum below take a NaN as infinite."""
+    """The largest ratio of error to scale. Here and in `error_squares`, NaN counts as infinity."""
     error_squares: float
+    """The sum of the squared errors."""
     scale_squares: float
+    """The sum of the squared scales."""
 
 
 class Graph(Protocol):
-    def launch(self) -> None: ...
+    """A recorded sequence of calls that can be replayed."""
+
+    def launch(self) -> None:
+        """Queue all the calls, in order."""
 
     def kernels(self) -> tuple[Kernel, ...]:
-        """What the first call launches."""
+        """Return the kernels that the first call launches."""
 
 
 class Device(Protocol):
-    """Work may be asynchronous, and is done in order."""
+    """A CPU or a GPU. Operations may be asynchronous, but they run in the order of the calls."""
 
     kind: DeviceKind
     stream: int
+    """The handle of the CUDA stream that all work runs on, or 0 on a CPU."""
     usable_memory: int
-    """What the pools of all processes that share the device may take together."""
+    """The total bytes that the memory arenas of all processes on this device may allocate."""
 
-    def describe(self) -> DeviceInfo: ...
+    def describe(self) -> DeviceInfo:
+        """Return the device's part of the fingerprint."""
 
     def allocate(self, size: int) -> Allocation:
-        """Raises MemoryError."""
+        """Allocate `size` bytes, or raise MemoryError."""
 
     def read(self, address: int, size: int) -> Array:
-        """A host copy of these bytes."""
+        """Wait for queued work, and return a host copy of `size` bytes at `address`."""
 
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
-        """Write every element of every copy."""
+        """Write every element of every copy of the matrix, including guards and padding."""
 
-    def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest: ...
+    def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest:
+        """Return the hashes of a matrix, and of each of the `inputs`."""
 
-    def checksums_agree(self, comparison: ReferenceCheck, key: int) -> bool:
-        """Whether all are integers, and C r = alpha A (B r) + beta C0 r modulo 2**64.
+    def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
+        """Return whether all elements are integers and C r = alpha A (B r) + beta C0 r mod 2**64.
 
-        This is Freivalds' check, with odd hashes of `key` for r. An odd weight has an inverse, so
-        one wrong element in a row can never go unseen. It takes no steps and no permuted tensors.
+        This is Freivalds' check. The weights r are odd hashes of `key`. An odd number is invertible
+        modulo 2**64, so a single wrong element in a row is always detected. The check does not
+        support `steps` or permuted tensors.
         """
 
-    def compare(self, comparison: ReferenceCheck) -> Deviation: ...
+    def compare(self, check: ReferenceCheck) -> Deviation:
+        """Compare every element of C with the float64 reference, and summarize the errors."""
 
-    def reference(self, comparison: ReferenceCheck) -> tuple[Array, Array]:
-        """Each element's expected value, and whether it is wrong, indexed [member, row, col]."""
+    def reference(self, check: ReferenceCheck) -> tuple[Array, Array]:
+        """Return two host arrays: each element's expected value, and whether it is wrong.
 
-    def capture(self, calls: Sequence[Call]) -> Graph: ...
+        Both are indexed [member, row, col].
+        """
 
-    def flush_cache(self) -> None: ...
+    def capture(self, calls: Sequence[Call]) -> Graph:
+        """Record the calls in a graph, without running them."""
+
+    def flush_cache(self) -> None:
+        """Evict the operands from the L2 cache, by reading a buffer that is larger than it."""
 
     def churn(self) -> None:
-        """A fixed amount of arithmetic that touches no memory."""
+        """Run a fixed amount of arithmetic that needs no main memory, for calibration."""
 
     def stall(self, microseconds: float) -> None:
-        """Hold back the work that is queued next, if the device has a queue."""
+        """Delay the work that is queued next. A device without a queue does nothing."""
 
     def release(self) -> None:
-        """Free what backends have allocated and dropped."""
+        """Free the cached memory that backends allocated and no longer use."""
 
     def mark(self) -> Any:
-        """A time stamp, taken when the work queued so far is done."""
+        """Return a timestamp that is taken when the work queued so far has finished."""
 
     def microseconds(self, start: Any, end: Any) -> float:
-        """The time between two marks, once synchronized."""
+        """Return the time between two marks. Call `synchronize` first."""
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait for all queued work. Raise DeviceFault if the device reports an error."""
 
-    def telemetry(self) -> Telemetry: ...
+    def telemetry(self) -> Telemetry:
+        """Return the current clock, temperature and throttle reasons, where they are available."""

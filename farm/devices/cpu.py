@@ -1,4 +1,4 @@
-"""The CPU as a device, through NumPy."""
+"""Implements `Device` for a CPU, with NumPy."""
 
 import mmap
 import os
@@ -31,22 +31,25 @@ from farm.model.run.settings import DeviceKind
 
 __all__ = ["Cpu"]
 
-# Work goes block by block, so that temporaries stay in the cache whatever the matrix's size.
+# Matrices are processed in blocks, so that temporaries stay in the cache at any matrix size.
 _BLOCK_ELEMENTS = 1 << 14
 _REFERENCE_TILE = 256
 _REFERENCE_DEPTH = 1024
 
-# Several times the L2 cache of any current core.
+# This is several times the size of the L2 cache of any current core.
 _FLUSH_BYTES = 8 << 20
 
-# Small enough to stay in the cache.
+# The matrix that `churn` multiplies is small enough to stay in the cache.
 _CHURN_SIDE = 64
 
-# Widened operands take twice as much again, and an overdraft ends in the kernel killing a process.
+# The fraction of host memory that may be used for operands. Widened copies need twice as much in
+# addition, and Linux kills a process if memory runs out.
 _MEMORY_SHARE = 0.25
 
 
 class Cpu:
+    """One CPU worker's device. All operations are synchronous, and are documented in `Device`."""
+
     kind: DeviceKind = "cpu"
     stream = 0
 
@@ -54,7 +57,7 @@ class Cpu:
         self._slot = slot
         self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.usable_memory = int(self._memory * _MEMORY_SHARE)
-        self._sweep = np.ones(_FLUSH_BYTES // 8, np.uint64)
+        self._flush_buffer = np.ones(_FLUSH_BYTES // 8, np.uint64)
         self._square = np.ones((_CHURN_SIDE, _CHURN_SIDE))
 
     def describe(self) -> DeviceInfo:
@@ -62,7 +65,7 @@ class Cpu:
         return DeviceInfo(self.kind, sku, str(uuid), self._memory, driver)
 
     def allocate(self, size: int) -> Allocation:
-        # A mapping of its own, so that a long overrun cannot reach the heap.
+        # Use a separate mapping, so that a long buffer overrun cannot reach the heap.
         try:
             memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         except OSError as error:
@@ -86,26 +89,26 @@ class Cpu:
             _hash_sum(block, (b * x.rows + i) * x.cols + j) for block, b, i, j in _inside_blocks(x)
         )
         around = (_hash_sum(buffers[:, positions], positions) for positions in _outside_blocks(x))
-        return Digest(sum(within) % 2**64, sum(around) % 2**64, tuple(map(_seal, inputs)))
+        return Digest(sum(within) % 2**64, sum(around) % 2**64, tuple(map(_hash_buffers, inputs)))
 
-    def checksums_agree(self, comparison: ReferenceCheck, key: int) -> bool:
-        a, b, c = comparison.operands[:3]
+    def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
+        a, b, c = check.operands[:3]
         weights = hashed(key, np.arange(c.cols, dtype=np.uint64))[None, None] | 1
         try:
-            residue = _weigh(c, c.batch, weights, comparison)
-            if comparison.alpha:
-                product = _weigh(a, c.batch, _weigh(b, b.batch, weights))
-                residue -= _times(product, _integers(np.array([[comparison.alpha]])))
-        except _NoIntegers:
+            residue = _weighted_sums(c, c.batch, weights, check)
+            if check.alpha:
+                product = _weighted_sums(a, c.batch, _weighted_sums(b, b.batch, weights))
+                residue -= _multiply(product, _integers(np.array([[check.alpha]])))
+        except _NotIntegers:
             return False
         return not residue.any()
 
-    def compare(self, comparison: ReferenceCheck) -> Deviation:
-        c = comparison.operands.c
+    def compare(self, check: ReferenceCheck) -> Deviation:
+        c = check.operands.c
         wrong_count = nan_count = 0
         first: list[int] = []
         worst = error_squares = scale_squares = 0.0
-        for place, _, scale, error in _judged_tiles(comparison):
+        for place, _, scale, error in _compared_tiles(check):
             nan_count += int(np.isnan(error).sum())
             error[np.isnan(error)] = np.inf
             with np.errstate(all="ignore"):
@@ -113,24 +116,24 @@ class Cpu:
                 error_squares += float(np.square(error).sum())
             scale_squares += float(np.square(scale).sum())
             member, i, j = _indices(*place)
-            wrong = ((member * c.rows + i) * c.cols + j)[error > comparison.limit * scale]
+            wrong = ((member * c.rows + i) * c.cols + j)[error > check.limit * scale]
             wrong_count += wrong.size
             first = sorted(first + wrong[:LISTED_ELEMENTS].tolist())[:LISTED_ELEMENTS]
         return Deviation(wrong_count, tuple(first), nan_count, worst, error_squares, scale_squares)
 
-    def reference(self, comparison: ReferenceCheck) -> tuple[Array, Array]:
-        c = comparison.operands.c
+    def reference(self, check: ReferenceCheck) -> tuple[Array, Array]:
+        c = check.operands.c
         wrong = np.empty((c.batch, c.rows, c.cols), bool)
         values = np.empty(wrong.shape, np.complex128 if c.format.parts == 2 else np.float64)
-        for place, expected, scale, error in _judged_tiles(comparison):
-            values[place], wrong[place] = expected, ~(error <= comparison.limit * scale)
+        for place, expected, scale, error in _compared_tiles(check):
+            values[place], wrong[place] = expected, ~(error <= check.limit * scale)
         return values, wrong
 
     def capture(self, calls: Sequence[Call]) -> EagerGraph:
         return EagerGraph(calls)
 
     def flush_cache(self) -> None:
-        self._sweep.sum()
+        self._flush_buffer.sum()
 
     def churn(self) -> None:
         np.einsum("ik,jk->ij", self._square, self._square, optimize=False)
@@ -154,30 +157,30 @@ class Cpu:
         return Telemetry()
 
 
-def _judged_tiles(
-    comparison: ReferenceCheck,
+def _compared_tiles(
+    check: ReferenceCheck,
 ) -> Iterator[tuple[tuple[slice, ...], Array, Array, Array]]:
-    """The place of each tile of C, its expected values, their scales, and its errors."""
-    c = comparison.operands.c
-    a, b, got = (arranged(each, host_buffers(each)) for each in comparison.operands[:3])
+    """Yield the slices, expected values, scales and errors of each tile of C."""
+    c = check.operands.c
+    a, b, got = (arranged(each, host_buffers(each)) for each in check.operands[:3])
     a, b = (np.broadcast_to(each, (c.batch, *each.shape[1:])) for each in (a, b))
     tile = max(1, _BLOCK_ELEMENTS // (c.rows * c.cols)), _REFERENCE_TILE, _REFERENCE_TILE
     for place in _blocks(got.shape, tile):
         (members, rows, cols), (member, i, j) = place, _indices(*place)
-        if comparison.alpha:
+        if check.alpha:
             sums, squares = _products(a[members, rows], b[members, :, cols].swapaxes(1, 2))
         else:
             sums = squares = np.zeros((member.size, i.size, j.size))
-        expected, scale = expected_values(comparison, sums, squares, member, i, j)
+        expected, scale = expected_values(check, sums, squares, member, i, j)
         with np.errstate(all="ignore"):
             error = np.abs(widest(got[place]) - expected)
         yield place, expected, scale, error
 
 
 def _products(left: Array, right: Array) -> tuple[Array, Array]:
-    """Sums of the products of each pair of rows, and of their squares.
+    """Return the dot product of each pair of rows, and the sum of the squares of its terms.
 
-    Unlike `matmul`, `einsum` runs NumPy's own loops and never calls a BLAS.
+    This uses `einsum`, which runs NumPy's own loops. `matmul` would call a BLAS.
     """
     sums: Any = 0.0
     squares: Any = np.float64(0)
@@ -189,50 +192,58 @@ def _products(left: Array, right: Array) -> tuple[Array, Array]:
     return sums, squares
 
 
-class _NoIntegers(Exception):
-    pass
+class _NotIntegers(Exception):
+    """A matrix contains a value that is not an integer, so the checksums cannot agree."""
 
 
-def _weigh(x: Matrix, members: int, weights: Array, less: ReferenceCheck | None = None) -> Array:
-    """Matrix times vectors modulo 2**64, `less` its beta C0. Indexed [part, member, row]."""
+def _weighted_sums(
+    x: Matrix, members: int, weights: Array, minus_c0: ReferenceCheck | None = None
+) -> Array:
+    """Multiply each member of `x` by its weight vector, modulo 2**64.
+
+    If `minus_c0` is given, its beta C0 is first subtracted from `x`. The result is indexed [part,
+    member, row].
+    """
     values = np.broadcast_to(arranged(x, host_buffers(x)), (members, x.rows, x.cols))
     weights = np.broadcast_to(weights, (len(weights), members, x.cols))
     sums = np.zeros((x.format.parts, members, x.rows), np.uint64)
     height = max(1, _BLOCK_ELEMENTS // x.inner)
     sides = (height, _BLOCK_ELEMENTS) if x.row_major else (_BLOCK_ELEMENTS, height)
     for place in _blocks(values.shape, (max(1, height // x.outer), *sides)):
-        some, rows, cols = place
+        batch, rows, cols = place
         block = _integers(values[place])
-        if less and less.beta:
+        if minus_c0 and minus_c0.beta:
             member, i, j = _indices(*place)
-            block -= _integers(less.beta * widest(logical_values(less.c0, x, member, i, j)))
-        sums[:, some, rows] += _times(block, weights[:, some, None, cols]).sum(-1)
+            block -= _integers(minus_c0.beta * widest(logical_values(minus_c0.c0, x, member, i, j)))
+        sums[:, batch, rows] += _multiply(block, weights[:, batch, None, cols]).sum(-1)
     return sums
 
 
 def _integers(values: Array) -> Array:
-    """Modulo 2**64, with a first index for the real and imaginary parts."""
+    """Convert values to integers modulo 2**64, with a new first axis for the complex parts."""
     with np.errstate(invalid="ignore"):
         parts = np.array(parts_of(values), np.float64)
         if not ((parts == np.rint(parts)) & (np.abs(parts) < 2.0**53)).all():
-            raise _NoIntegers
+            raise _NotIntegers
     return parts.astype(np.int64).view(np.uint64)
 
 
-def _times(x: Array, y: Array) -> Array:
-    """Of what `_integers` gives. Only `y` may be real beside a complex one."""
+def _multiply(x: Array, y: Array) -> Array:
+    """Multiply two results of `_integers`. If `y` is complex, `x` must also be complex."""
     if len(y) == 1:
         return x * y
     return np.array([x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]])
 
 
-def _seal(x: Matrix) -> int:
+def _hash_buffers(x: Matrix) -> int:
+    """Return the sum of the hashes of all 8-byte words in the matrix's buffers."""
     words = host_bytes(x.start, x.end - x.start).view(np.uint64)
     parts = _blocks([len(words)], [_BLOCK_ELEMENTS])
     return sum(int(hashed(words[part], *_indices(*part)).sum()) for part in parts) % 2**64
 
 
 def _hash_sum(block: Array, index: Array) -> int:
+    """Return the sum of the hashes of each element's bits and index."""
     parts = parts_of(block)
     return sum(
         int(hashed(as_bits(part).astype(np.uint64), index * len(parts) + number).sum())
@@ -241,6 +252,7 @@ def _hash_sum(block: Array, index: Array) -> int:
 
 
 def _blocks(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Return an iterator over the slices that split an array of this shape into blocks."""
     return product(
         *(
             [slice(start, min(start + step, size)) for start in range(0, size, step)]
@@ -250,13 +262,15 @@ def _blocks(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice,
 
 
 def _indices(*parts: slice) -> tuple[Array, ...]:
+    """Return the indices in each slice, as arrays that broadcast against each other."""
     return np.ix_(*(np.arange(part.start, part.stop, dtype=np.uint64) for part in parts))
 
 
 def _inside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Views indexed [copy, slot, row, col], with the member, row and column of each element.
+    """Yield views of blocks of the matrix, with the member, row and column of each element.
 
-    A block is whole members, whole lines, or a part of one line.
+    Each view is indexed [copy, slot, row, col]. A block consists of complete members, complete
+    lines, or part of one line.
     """
     elements = inside(matrix, host_buffers(matrix))
     height = max(1, _BLOCK_ELEMENTS // matrix.inner)
@@ -273,7 +287,7 @@ def _inside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array, Array, Array]
 
 
 def _outside_blocks(matrix: Matrix) -> Iterator[Array]:
-    """The positions in the buffer of the guards, the padding and the gaps."""
+    """Yield the positions of the guards, the padding and the gaps in the buffer, in blocks."""
     body = (matrix.batch - 1) * matrix.step + matrix.span
     for start, stop in ((0, matrix.lead), (matrix.lead + body, matrix.length)):
         yield np.arange(start, stop, dtype=np.uint64)

@@ -1,4 +1,4 @@
-"""From an element's sum of products to its expected value, on the host."""
+"""The last part of the reference on the host: applies the scalars and the epilogue to the sums."""
 
 from math import pi, sqrt
 
@@ -16,28 +16,35 @@ _ZERO = np.zeros(1, np.uint64)
 
 
 def widest(values: Array) -> Array:
+    """Return a C-contiguous copy of the values, as float64 or complex128."""
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, order="C")
 
 
 def logical_values(
     pattern: Pattern, x: Matrix, member: Array, row: Array, col: Array, stored: Format | None = None
 ) -> Array:
-    """What the generator gives these elements."""
+    """Return the values that a pattern gives to these elements of the matrix `x`.
+
+    They are rounded to the format `stored`, which defaults to the format of `x`.
+    """
     first = member % np.uint64(x.batch) * np.uint64(x.rows * x.cols)
     return generate(pattern, stored or x.format, row, col, x.cols, first)
 
 
 def expected_values(
-    comparison: ReferenceCheck, sums: Array, squares: Array, member: Array, row: Array, col: Array
+    check: ReferenceCheck, sums: Array, squares: Array, member: Array, row: Array, col: Array
 ) -> tuple[Array, Array]:
-    """The values of these elements of C, and their scales."""
-    c = comparison.operands.c
-    value = comparison.alpha * sums
-    scale = abs(comparison.alpha) * np.sqrt(squares) + comparison.floor
-    if comparison.beta:
-        from_c = comparison.beta * widest(logical_values(comparison.c0, c, member, row, col))
+    """Return the expected values and the scales of these elements of C.
+
+    `sums` holds each element's sum of products, and `squares` the sum of their squares.
+    """
+    c = check.operands.c
+    value = check.alpha * sums
+    scale = abs(check.alpha) * np.sqrt(squares) + check.floor
+    if check.beta:
+        from_c = check.beta * widest(logical_values(check.c0, c, member, row, col))
         value, scale = value + from_c, scale + np.abs(from_c)
-    for operation, pattern, stored, along in comparison.steps:
+    for operation, pattern, stored, along in check.steps:
         if operation == Operation.RELU:
             value = np.maximum(value, 0.0)
         elif operation == Operation.GELU:
@@ -51,5 +58,5 @@ def expected_values(
             if operation == Operation.ADD:
                 value, scale = value + d, scale + np.abs(d)
             else:
-                value, scale = value * d, scale * np.abs(d) + comparison.floor
+                value, scale = value * d, scale * np.abs(d) + check.floor
     return value, scale

@@ -1,4 +1,4 @@
-"""Calls that are made one by one, where no graph can record them."""
+"""A substitute for a CUDA graph, for CPUs and for backends whose calls cannot be captured."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ __all__ = ["EagerGraph"]
 
 @dataclass(frozen=True)
 class EagerGraph:
+    """A `Graph` that makes its calls directly, and reports `Call.symbol` as the kernel's name."""
+
     calls: Sequence[Call]
 
     def launch(self) -> None:

@@ -1,4 +1,7 @@
-"""The counter-based generator behind every operand. `cuda/elements.cu` gives the same bits."""
+"""The counter-based random number generator that fills every operand.
+
+cuda/kernels/elements.cu implements the same generator for GPUs, with identical output bits.
+"""
 
 import hashlib
 from math import sqrt
@@ -16,30 +19,39 @@ __all__ = ["NORMAL_PEAK", "generate", "hashed", "stream_key"]
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
-# "Normal" is the sum of four uniform 16-bit fields, scaled to variance 1. It needs no logarithm,
-# so every device rounds it alike, and the irrational scale fills all bits of the significand.
+# A "normal" value is the sum of four uniform 16-bit fields, scaled to variance 1. It needs no
+# logarithm, so every device rounds it identically. The irrational scale fills all bits of the
+# significand.
 _FIELD_MEAN = 2 * 65535
 _FIELD_SCALE = sqrt(3) / 65536
 NORMAL_PEAK = _FIELD_MEAN * _FIELD_SCALE
 
-# Every format of 16 bits or more counts this far exactly.
+# Every format of 16 bits or more represents the integers up to this one exactly.
 _SEQUENCE_PERIOD = 256
 
-# The six ways to keep two of four, a hexadecimal digit each.
+# The six ways to keep two of four elements, as one 4-bit mask per hexadecimal digit.
 _TWO_OF_FOUR = np.uint64(0xCA9653)
 
-# Integers have no NaN. These bits stand for it: a large number in any width.
+# Integer formats have no NaN, so they use these bits instead, which are a large number at any
+# width.
 _INTEGER_POISON = 0x55555555
 
 
 def stream_key(seed: int, case: Case, stream: str) -> int:
-    """From the logical problem alone, so that its transposes, layouts and paddings share it."""
+    """Return the generator's key for one named stream of a case, such as "A".
+
+    The key depends only on the logical problem, so cases that differ in their transposes, layouts
+    or padding get the same values.
+    """
     text = f"{seed},{case.dtype},{case.out_dtype},{case.shape},{case.batch},{stream}"
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 def hashed(key: int | Array, counters: Array) -> Array:
-    """64 random bits for each counter; one to one in the key and in the counter."""
+    """Return 64 random bits for each counter.
+
+    The function is one-to-one in the key for a fixed counter, and in the counter for a fixed key.
+    """
     bits: Array = counters * _INCREMENT + key
     for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
         bits ^= bits >> shift
@@ -51,9 +63,10 @@ def hashed(key: int | Array, counters: Array) -> Array:
 def generate(
     pattern: Pattern, stored: Format, rows: Array, cols: Array, width: int, first: Array | int = 0
 ) -> Array:
-    """The elements at these uint64 indices, which broadcast, of a matrix `width` columns wide.
+    """Return a pattern's values at these rows and columns, rounded to the format `stored`.
 
-    `first` is the index at which their member of a batch begins.
+    `rows` and `cols` are uint64 arrays that broadcast together. The matrix has `width` columns. In
+    a batch, `first` is the index of the first element of the member.
     """
     index = rows * np.uint64(width) + cols + first
     real, *imaginary = (
@@ -69,13 +82,14 @@ def generate(
         limits = -stored.largest - 1, stored.largest
         values = np.nan_to_num(np.clip(np.rint(values), *limits), nan=poison)
     elif stored.size < 4:
-        # Narrow formats are rounded by way of f32, as on the GPU.
+        # Narrow formats are rounded to f32 first, as they are on the GPU.
         values = values.astype(np.float32)
     rounded: Array = values.astype(numpy_type(stored), copy=False)
     return rounded
 
 
 def _unit_values(pattern: Pattern, rows: Array, cols: Array, index: Array, key: int) -> Array:
+    """Return the pattern's values before they are scaled, pruned and rounded."""
     match pattern.fill:
         case Fill.NAN:
             return np.full(index.shape, np.nan)
@@ -95,8 +109,9 @@ def _unit_values(pattern: Pattern, rows: Array, cols: Array, index: Array, key: 
             along_k, line = (rows, cols) if pattern.k_is_row else (cols, rows)
             chosen = (along_k < pattern.gap[0]) | (along_k >= pattern.gap[1])
             if pattern.groups > 1:
-                # Each run is turned at random, so that no k keeps to the same places in a tile.
-                turn = hashed(pattern.key ^ (2**64 - 1), along_k // pattern.groups) >> 32
-                group = (along_k + turn) % pattern.groups
+                # Rotate each run by a random amount, so that no k always lands on the same
+                # positions in a tile.
+                rotation = hashed(pattern.key ^ (2**64 - 1), along_k // pattern.groups) >> 32
+                group = (along_k + rotation) % pattern.groups
                 chosen = chosen & (group == (line + pattern.phase) % pattern.groups)
             return np.where(chosen, signs, 0.0)

@@ -1,4 +1,4 @@
-"""CUDA graphs: capture calls, replay them, and name their kernels."""
+"""Captures calls in a CUDA graph, replays the graph, and lists its kernels."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -17,14 +17,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-# The runtime and the driver agree on this number.
+# The runtime API and the driver API use the same code for this error.
 _OUT_OF_MEMORY = 2
-# Unlike most errors, this leaves the device fit for use.
+# Unlike most errors, this one leaves the device usable.
 _CAPTURE_INVALIDATED = 901
 
 
 def cuda_faults(function: Callable[P, R]) -> Callable[P, R]:
-    """Turn CUDA's errors into ours. A kernel's fault surfaces in whichever call comes after it."""
+    """Decorate a function so that it raises CUDA errors as MemoryError or DeviceFault.
+
+    A fault in a kernel is reported by whichever CUDA call comes next.
+    """
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -38,9 +41,11 @@ def cuda_faults(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class CudaGraph:
+    """A `Graph` that is captured from a CUDA stream."""
+
     @cuda_faults
     def __init__(self, stream: Any, calls: Sequence[Call]) -> None:
-        self._stream, self._calls = stream, len(calls)
+        self._stream, self._call_count = stream, len(calls)
         stream.begin_capture()
         try:
             for call in calls:
@@ -51,7 +56,7 @@ class CudaGraph:
             except cupy.cuda.runtime.CUDARuntimeError as error:
                 if error.status != _CAPTURE_INVALIDATED:
                     raise
-                raise LibraryError("the call did something that a graph cannot record") from None
+                raise LibraryError("the call cannot be captured in a CUDA graph") from None
 
     @cuda_faults
     def launch(self) -> None:
@@ -63,10 +68,11 @@ class CudaGraph:
         if not count:
             return ()
         nodes, _ = _checked(driver.cuGraphGetNodes(graph, count))
-        return tuple(_describe(node) for node in nodes[: count // self._calls])
+        return tuple(_describe(node) for node in nodes[: count // self._call_count])
 
 
 def _describe(node: Any) -> Kernel:
+    """Describe a graph node. A node that is not a kernel is named by its type, such as memset."""
     (kind,) = _checked(driver.cuGraphNodeGetType(node))
     if kind != driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL:
         return Kernel(kind.name.removeprefix("CU_GRAPH_NODE_TYPE_").lower())
@@ -83,7 +89,8 @@ def _describe(node: Any) -> Kernel:
     )
 
 
-def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:
-    if answer[0] != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"reading a captured graph gave {answer[0].name}")
-    return answer[1:]
+def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Check the status that a driver call returned, and return its other results."""
+    if returned[0] != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"reading a captured graph failed with {returned[0].name}")
+    return returned[1:]

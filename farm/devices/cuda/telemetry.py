@@ -1,4 +1,4 @@
-"""What NVML says of a GPU. Nothing here changes a setting."""
+"""Reads a GPU's properties and telemetry through NVML. It never changes a setting."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from farm.model.run.result import Telemetry
 
 __all__ = ["GpuMonitor"]
 
-# Idleness is left out: it is the reason given between any two kernels.
+# The idle reason is omitted, because NVML reports it between any two kernels.
 _THROTTLE_REASONS = {
     pynvml.nvmlClocksEventReasonApplicationsClocksSetting: "application_clocks",
     pynvml.nvmlClocksEventReasonSwPowerCap: "power_cap",
@@ -24,14 +24,17 @@ _THROTTLE_REASONS = {
 
 
 class GpuMonitor:
+    """Reads one GPU's part of the fingerprint, and its telemetry."""
+
     def __init__(self, pci_bus_id: str) -> None:
-        """CUDA and NVML number GPUs differently, and agree on the bus id."""
+        """Find the GPU by its PCI bus id, because CUDA and NVML number GPUs differently."""
         pynvml.nvmlInit()
         self._gpu = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
 
     def describe(
         self, libcuda_path: str, cuda_runtime_version: str, cupy_version: str
     ) -> DeviceInfo:
+        """Return the GPU's properties, together with the given facts about CUDA and CuPy."""
         milliwatts = self._optional(pynvml.nvmlDeviceGetEnforcedPowerLimit)
         ecc = self._optional(pynvml.nvmlDeviceGetEccMode)
         mig = self._optional(pynvml.nvmlDeviceGetMigMode)
@@ -51,6 +54,7 @@ class GpuMonitor:
         )
 
     def telemetry(self) -> Telemetry:
+        """Return the current SM clock, temperature and throttle reasons."""
         reasons = self._optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
         return Telemetry(
             self._optional(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
@@ -59,7 +63,7 @@ class GpuMonitor:
         )
 
     def _optional(self, query: Callable[..., Any], *arguments: int) -> Any:
-        """None where this card, driver or container does not offer the reading."""
+        """Return a reading, or None if the GPU, the driver or the container does not provide it."""
         try:
             return query(self._gpu, *arguments)
         except (

@@ -1,7 +1,7 @@
-// Filling guarded buffers, and hashing them.
+// Kernels that fill and hash guarded buffers.
 
-// A thread takes 16 bytes at a time. Its elements mostly follow one another in a line, and are then
-// found without a division.
+// Steps through the elements of a buffer. A thread handles 16 bytes at a time. These are usually
+// consecutive elements of one line, which can be located without a division.
 struct Walk {
     const Matrix& x;
     u64 position, index, left = 0;
@@ -33,7 +33,8 @@ constexpr int BITS = FORMAT == F64                     ? 64
                      : FORMAT == F16 || FORMAT == BF16 ? 16
                                                        : 8;
 
-// Brings a part in at the top of 128 bits. After a full count, the first is at the bottom.
+// Shifts a value into the top of a 128-bit block. When the block is full, the first value is at the
+// bottom.
 template <int WIDTH>
 __device__ void shift(ulonglong2& block, u64 part) {
     if constexpr (WIDTH == 64) block = {block.y, part};
@@ -62,6 +63,7 @@ __device__ void fill_as(const Matrix& x, u64 copies, const Pattern& in, const Pa
     }
 }
 
+// Implements Device.fill.
 extern "C" __global__ void fill(Matrix x, u64 copies, Pattern inside, Pattern outside) {
     if (x.format == F64) fill_as<F64>(x, copies, inside, outside);
     else if (x.format == F32) fill_as<F32>(x, copies, inside, outside);
@@ -78,7 +80,7 @@ __device__ void add_up(u64* total, u64 share) {
     if (threadIdx.x % 32 == 0 && share) atomicAdd(total, share);
 }
 
-// The grid's second dimension goes through the copies.
+// The second dimension of the grid selects the copy.
 template <int WIDTH>
 __device__ void digest_as(const Matrix& x, u64* sums) {
     constexpr int COUNT = 128 / WIDTH;
@@ -101,6 +103,7 @@ __device__ void digest_as(const Matrix& x, u64* sums) {
     add_up(sums + 1, outside);
 }
 
+// Adds Digest.inside to sums[0], and Digest.outside to sums[1].
 extern "C" __global__ void digest(Matrix x, u64* sums) {
     if (x.format == F64) digest_as<64>(x, sums);
     else if (x.format == F32 || x.format == I32) digest_as<32>(x, sums);
@@ -108,6 +111,7 @@ extern "C" __global__ void digest(Matrix x, u64* sums) {
     else digest_as<8>(x, sums);
 }
 
+// Hashes the buffers of one input eight bytes at a time, for Digest.inputs.
 extern "C" __global__ void seal(const ulonglong2* blocks, u64 count, u64* sum) {
     u64 share = 0;
 #pragma unroll 2

@@ -1,4 +1,5 @@
-// Matrices times vectors modulo 2^64, with complex numbers as pairs of such integers.
+// Matrix-vector products modulo 2^64, for Device.checksums_agree. A complex number is a pair of
+// such integers.
 
 struct Pair {
     u64 re, im;
@@ -10,18 +11,20 @@ __device__ Pair times(Pair x, Pair y) {
 
 // sums[member, row] += factor * (x[member, row, col] - c0_factor * c0) * weights[member, col]
 struct Weighing {
-    // `weights` is null for odd hashes of `key`. A `weight_step` of 0 shares them among members.
+    // If `weights` is null, the weights are odd hashes of `key`. If `weight_step` is 0, all members
+    // of a batch use the same weights.
     const u64* weights;
     u64 key, weight_step;
     u64* sums;
-    // `shares` threads take turns at a row's columns.
+    // The columns of each row are interleaved among `shares` threads.
     u64 members, shares;
     Pair factor, c0_factor;
-    // Becomes nonzero if an element is no integer.
+    // Set to a nonzero value if an element is not an integer.
     u64* flaw;
 };
 
-// FORMAT is negative for a matrix that is complex, has a C0 or is of a rarer format.
+// Returns one thread's part of a row's sum. A negative FORMAT selects the general code, for a
+// matrix that is complex, has a C0, or has a less common format.
 template <int FORMAT>
 __device__ Pair weigh_share(const Matrix& x, const Weighing& w, const Pattern& c0, Index at) {
     int format = FORMAT < 0 ? (int)x.format : FORMAT, parts = FORMAT < 0 ? x.parts : 1;
@@ -52,11 +55,11 @@ __device__ Pair weigh_share(const Matrix& x, const Weighing& w, const Pattern& c
     return times(w.factor, sum);
 }
 
-// Neighbouring threads read neighbouring addresses.
+// Adjacent threads read adjacent addresses.
 extern "C" __global__ void weigh(Matrix x, Weighing w, Pattern c0) {
     u64 a_member = x.rows * w.shares, count = w.members * a_member;
     int format = x.parts > 1 || w.c0_factor.re ? -1 : (int)x.format;
-    // Whole warps go round together, so that they can add up before they write.
+    // All threads of a warp iterate together, so that they can add up their sums before writing.
     for (u64 task = thread_number(); task / 32 * 32 < count; task += thread_count()) {
         u64 member = task / a_member, rest = task - member * a_member;
         Index at = x.row_major ? Index{member, rest / w.shares, rest % w.shares}

@@ -1,12 +1,15 @@
-// What the kernels share: formats, places in a matrix, and the generator. The files of this folder
-// are the GPU's side of farm.devices.base.Device, and the GPU tests hold them to what cpu.py
-// computes. With no header, NVRTC alone compiles them.
+// Code that all the kernels share: number formats, matrix indexing and the random number generator.
+//
+// The files in this directory implement farm.devices.base.Device for GPUs, and the GPU tests
+// compare their results with those of farm/devices/cpu.py. They include no headers, so NVRTC can
+// compile them without a CUDA toolkit.
 
 typedef unsigned long long u64;
 
-// Every field is eight bytes wide, as gpu.py packs them.
-// `format` is that of one part. `end` is the position after the last element. `modes` holds pairs:
-// a size, and its step in the index.
+// Mirrors farm.model.matrix.Matrix. Every field of these structs is eight bytes wide, because
+// device.py packs them that way.
+// `format` is the format of one real part. `end` is the position after the last element. `modes`
+// holds one pair per mode: its size, and its stride in the index.
 struct Matrix {
     char* start;
     u64 format, parts, conjugated, rows, cols, ld, row_major, lead, end, stride;
@@ -35,7 +38,7 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 // ---- Elements ----
 
-// A position counts parts here, and elements everywhere else.
+// Here `position` counts real parts. Everywhere else, it counts elements.
 __device__ u64 load_bits(const char* buffer, u64 format, u64 position) {
     if (format == F64) return ((const u64*)buffer)[position];
     if (format == F32 || format == I32) return ((const unsigned*)buffer)[position];
@@ -61,7 +64,8 @@ __device__ double decode(u64 format, u64 bits) {
     return 256 * from_half((bits & 0x80) << 8 | (bits & 0x7f) << 7);
 }
 
-// By arithmetic, since older GPUs have no instruction for it. The value must be in range.
+// Converts f32 bits to an 8-bit float. It uses arithmetic, because older GPUs have no instruction
+// for this. The value must be in range.
 __device__ u64 to_eight_bits(unsigned single, int fraction_bits, int bias) {
     int exponent = max((int)(single >> 23 & 0xff) - 127, 1 - bias);
     int units = __float2int_rn(ldexpf(fabsf(__uint_as_float(single)), fraction_bits - exponent));
@@ -88,7 +92,7 @@ __device__ u64 index_of(const Matrix& x, Index at) {
     return (at.member * x.rows + at.row) * x.cols + at.col;
 }
 
-// And the member in a slot.
+// Returns the slot of a member. The same mapping also gives the member in a slot.
 __device__ u64 slot_of(const Matrix& x, u64 member) {
     return member ^ (x.scattered && member < (x.batch & ~1ull));
 }
@@ -101,7 +105,8 @@ __device__ __noinline__ u64 permuted_distance(const u64* modes, u64 count, u64 i
     return distance;
 }
 
-// Past the tensor's end, the index is too large.
+// Returns the index of the element at this distance, or an index that is out of range if the
+// distance is past the end of the tensor.
 __device__ __noinline__ u64 permuted_index(const u64* modes, u64 count, u64 distance) {
     u64 index = 0;
 #pragma unroll 1
@@ -110,20 +115,22 @@ __device__ __noinline__ u64 permuted_index(const u64* modes, u64 count, u64 dist
     return distance ? ~0ull : index;
 }
 
-// Members that share a matrix have a step of 0.
+// If all members of a batch share one matrix, its step is 0.
 __device__ u64 position_of(const Matrix& x, Index at) {
     if (x.mode_count) return x.lead + permuted_distance(x.modes, x.mode_count, index_of(x, at));
     u64 within = x.row_major ? at.row * x.ld + at.col : at.col * x.ld + at.row;
     return x.lead + slot_of(x, at.member) * x.step + within;
 }
 
-// As it is stored. Zero beyond the matrix's edges, which pads the tiles.
+// Returns an element as it is stored, without conjugation. Outside the matrix it returns zero,
+// which pads the tiles.
 __device__ double element(const Matrix& x, Index at, u64 part = 0) {
     if (at.row >= x.rows || at.col >= x.cols || part >= x.parts) return 0.0;
     return decode(x.format, load_bits(x.start, x.format, position_of(x, at) * x.parts + part));
 }
 
-// Whether a position in the buffer is inside the matrix, and if so where.
+// Returns whether a position in the buffer is inside the matrix. If it is, `at` receives its
+// coordinates.
 __device__ bool locate(const Matrix& x, u64 position, Index& at) {
     if (position < x.lead || position >= x.end) return false;
     u64 distance = position - x.lead, slot = 0;
@@ -171,7 +178,7 @@ __device__ double generate(const Pattern& p, u64 index, u64 row, u64 col, u64 wi
     u64 along_k = p.k_is_row ? row : col, line = p.k_is_row ? col : row;
     if (p.gap_start <= along_k && along_k < p.gap_stop) return 0.0;
     if (p.groups > 1) {
-        // In 32 bits, which divide far faster. Each term is below 2^31, and `phase` below `groups`.
+        // 32-bit division is much faster. Each term is below 2^31, and `phase` is below `groups`.
         unsigned groups = p.groups, run = (unsigned)along_k / groups;
         unsigned turn = (unsigned)(hashed(~p.key, run) >> 32) % groups;
         if (((unsigned)along_k + turn) % groups != (unsigned)(line + p.phase) % groups) return 0.0;
@@ -179,7 +186,7 @@ __device__ double generate(const Pattern& p, u64 index, u64 row, u64 col, u64 wi
     return bits >> 63 ? -p.scale : p.scale;
 }
 
-// What a matrix in this format would hold.
+// Returns the generated value after rounding to this format.
 __device__ __noinline__ Complex generated(const Pattern& p, u64 format, u64 parts, u64 index) {
     double values[2] = {};
 #pragma unroll 1

@@ -1,6 +1,6 @@
-// Fixed work for the timer: flushing the cache, calibrating, and holding the queue back.
+// Kernels for the timer, which flush the cache, calibrate the GPU and delay the stream.
 
-// Reading, unlike writing, leaves no dirty lines for the timed kernel to write back.
+// Flushes the cache by reading. Writing would leave dirty lines for the timed kernel to write back.
 extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_written) {
     unsigned seen = 0;
     for (u64 i = thread_number(); i < count; i += thread_count()) {
@@ -10,8 +10,9 @@ extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_writ
     if (seen) *never_written = seen;
 }
 
-// Each thread's value settles at 2, which the compiler cannot know. Calibrations of different days
-// are compared, so a change here is a change of the timing method.
+// Runs a fixed amount of arithmetic. Each thread's value converges to 2, which the compiler cannot
+// know. Calibrations from different days are compared, so any change here is a change of the timing
+// method (METHOD_VERSION).
 extern "C" __global__ void churn(float half, u64* never_written) {
     float value = threadIdx.x;
 #pragma unroll 64
@@ -19,7 +20,7 @@ extern "C" __global__ void churn(float half, u64* never_written) {
     if (value < 0) *never_written = 1;
 }
 
-// It ends by the clock or, should that stand still, by the count.
+// Spins for the given time. The loop count is a limit in case the clock does not advance.
 extern "C" __global__ void stall(u64 nanoseconds) {
     u64 start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));

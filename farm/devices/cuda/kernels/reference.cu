@@ -1,4 +1,4 @@
-// The float64 reference.
+// The float64 reference, for Device.compare and Device.reference.
 
 struct Step {
     u64 operation, format, parts, along;
@@ -13,14 +13,14 @@ struct Scalars {
 
 constexpr int LISTED = 8;
 
-// All zeros at the start. `first` holds complemented indices, so that zero means none.
+// Initially all zeros. `first` holds the complements of the indices, so that zero means "empty".
 struct Deviation {
     u64 wrong_count, nan_count;
     double max_error, error_squares, scale_squares;
     u64 first[LISTED];
 };
 
-// By index, where they are asked for: each element's expected value, and whether it is wrong.
+// Optional output arrays, by element index: the expected value, and whether the element is wrong.
 struct Listing {
     double* expected;
     bool* wrong;
@@ -29,13 +29,14 @@ struct Listing {
 enum Operation { ADD, MULTIPLY, RELU, GELU };
 enum Along { ELEMENTS, ROWS, COLS };
 
-// A block makes a tile of C, each of its warps 32 x 16 elements, and each thread 4 x 4 of those.
+// A block computes one tile of C. Each warp computes 32 x 16 elements, and each thread 4 x 4.
 constexpr int THREADS = 256, SHARE = 4, TILE = 64, DEPTH = 16;
-// Terms are summed in runs this long, and then the runs. One long sum would be no more accurate
-// than an f64 library, and would share its very roundings. Narrower data needs less care.
+// Terms are summed in runs of this length, and then the runs are summed. A single long sum would be
+// no more accurate than an f64 library, and would make the same rounding errors. Narrower types can
+// use longer runs.
 constexpr int RUN = 64, NARROW_RUN = 1024;
 
-// Hopper's matrix units do IEEE float64 arithmetic, and need far fewer reads of shared memory.
+// Hopper's matrix units implement IEEE float64 arithmetic, and need far fewer shared memory reads.
 #ifndef MATRIX_UNITS
 #define MATRIX_UNITS (__CUDA_ARCH__ == 900)
 #endif
@@ -49,14 +50,15 @@ struct Slab {
 
 __shared__ Slab from_a, from_b;
 
-// Where a thread's elements lie in the tile. The matrix units dictate it.
+// The positions of a thread's elements in the tile, as the matrix units require them.
 __device__ int tile_row(int i) { return threadIdx.x / 32 % 2 * 32 + threadIdx.x % 32 / 4 + 8 * i; }
 __device__ int tile_col(int j) { return threadIdx.x / 64 * 16 + threadIdx.x % 4 * 2 + j / 2 * 8 + j % 2; }
 
 #if MATRIX_UNITS
 typedef double Square;
 
-// The warp adds 16 x 4 times 4 x 8 elements, of which this thread has two rows and two columns.
+// The warp accumulates the product of a 16 x 4 and a 4 x 8 matrix. Each thread holds two rows and
+// two columns of the result.
 __device__ void multiply_add(double* sums, double upper, double lower, double right) {
     asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
         : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[SHARE]), "+d"(sums[SHARE + 1])
@@ -67,7 +69,7 @@ __device__ void multiply_slabs(double* sums, Square* squares) {
     int col = threadIdx.x / 64 * 16 + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int step = 0; step < DEPTH / 4; step++) {
-        // Four values of k that lie this far apart share no bank.
+        // Four values of k at this spacing are in different shared memory banks.
         int d = threadIdx.x % 4 * (DEPTH / 4) + step;
 #pragma unroll
         for (int i = 0; i < SHARE; i += 2)
@@ -95,16 +97,17 @@ __device__ void multiply_slabs(double* sums, Square* squares) {
 }
 #endif
 
-// In place of a format that is known when compiling: one that is not, and a tensor of any format.
+// Special values of FORMAT. ANY is a format that is known only at run time. PERMUTED is the same,
+// for a tensor whose modes may be permuted.
 constexpr int ANY = -1, PERMUTED = -2;
 
-// A thread's part in bringing a tile's rows of A, or columns of B, into a slab, DEPTH values of k
-// at a time. Neighbouring threads read neighbouring addresses, unless the modes are permuted.
+// One thread's share of loading a tile's rows of A, or columns of B, into a slab, DEPTH values of k
+// at a time. Adjacent threads read adjacent addresses, unless the modes are permuted.
 template <int FORMAT>
 struct Loader {
     const Matrix& x;
     const char* buffer;
-    // Of a PERMUTED tensor these count indices, and not positions.
+    // For a permuted tensor, these are indices instead of positions.
     u64 position, element_step, slab_step;
     int format, parts, part, d, t, d_step, t_step, lines;
     u64 bits[SHARE];
@@ -150,8 +153,9 @@ struct Loader {
     }
 };
 
-// Adds up one thread's products of a part of A and a part of B, and their squares. Not inlined,
-// like `judge` below: with all their branches in one function, the assembler takes minutes.
+// Accumulates one thread's products, and their squares, for one real or imaginary part of A and one
+// of B. This function and `judge` are not inlined, because the assembler takes minutes if all their
+// branches are in one function.
 template <int FORMAT>
 __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index corner, int a_part,
                                         int b_part, volatile double* sums,
@@ -171,15 +175,16 @@ __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index 
             rows.store(from_a);
             cols.store(from_b);
             __syncthreads();
-            // The next slab travels while this one is multiplied.
+            // Fetch the next slab while this one is multiplied.
             k_left -= DEPTH;
             rows.fetch(k_left);
             cols.fetch(k_left);
             multiply_slabs(run_sums, run_squares);
             __syncthreads();
         }
-        // These are volatile so that they stay in memory and leave the registers to the run. All
-        // are read before any is written, or each would wait for the one before.
+        // `sums` and `squares` are volatile so that they stay in memory and leave the registers to
+        // the inner loop. All are read before any is written, or each access would wait for the
+        // previous one.
 #pragma unroll
         for (int e = 0; e < SHARE * SHARE; e++) {
             run_sums[e] = sums[e] + (negative ? -run_sums[e] : run_sums[e]);
@@ -193,7 +198,7 @@ __device__ __noinline__ void accumulate(const Matrix& a, const Matrix& b, Index 
     }
 }
 
-// Keeps the LISTED lowest indices: each slot takes the better value and passes the other on.
+// Keeps the LISTED lowest indices. Each slot keeps the lower index, and passes the other one on.
 __device__ void list_wrong(Deviation* out, u64 index) {
     u64 carried = ~index;
     if (carried < *(volatile u64*)&out->first[LISTED - 1]) return;
@@ -212,7 +217,7 @@ __device__ __noinline__ double magnitude(Complex x) {
     return x.im == 0.0 ? fabs(x.re) : sqrt(x.re * x.re + x.im * x.im);
 }
 
-// Holds one thread's elements of C against their sums, and adds the warp's findings to `out`.
+// Compares one thread's elements of C with the reference, and adds the warp's statistics to `out`.
 __device__ __noinline__ void judge(const Matrix& c, const Pattern& c0, const Scalars& s,
                                    const Step* steps, Index corner, const double* sums,
                                    const float* squares, Deviation* out, Listing listing) {
@@ -274,7 +279,7 @@ __device__ __noinline__ void judge(const Matrix& c, const Pattern& c0, const Sca
     if (threadIdx.x % 32 == 0) {
         if (wrong_count) atomicAdd(&out->wrong_count, wrong_count);
         if (nan_count) atomicAdd(&out->nan_count, nan_count);
-        // Doubles that are not negative order as their bits do.
+        // Non-negative doubles have the same order as their bit patterns.
         atomicMax((u64*)&out->max_error, (u64)__double_as_longlong(max_error));
         atomicAdd(&out->error_squares, error_squares);
         atomicAdd(&out->scale_squares, scale_squares);
@@ -287,7 +292,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     u64 down = (c.rows + TILE - 1) / TILE, across = (c.cols + TILE - 1) / TILE;
     u64 column = blockIdx.x / down;
     Index corner = {column / across, blockIdx.x % down * TILE, column % across * TILE};
-    // The real parts, and then the imaginary ones.
+    // The real parts come first, followed by the imaginary parts.
     double sums[2 * SHARE * SHARE] = {};
     float squares[SHARE * SHARE] = {};
     int products = scalars.alpha.re != 0.0 || scalars.alpha.im != 0.0 ? a.parts * b.parts : 0;
