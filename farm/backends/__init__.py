@@ -1,8 +1,11 @@
-"""One module a library, found by its name.
+"""The built-in backends. Each is one module, and has the name of that module.
 
-Each has `DEVICE`, the kind of device that it runs on, and `load(stream, libraries)`, which returns
-a `Backend`. A module imports NumPy and its vendor's packages only when it is loaded, since every
-plan asks for the catalogue. Those whose names begin with an underscore are helpers.
+A backend module defines `DEVICE`, the kind of device that it runs on, and `load(stream,
+libraries)`, which returns a `Backend`. Modules whose names start with an underscore are helpers.
+docs/backends.md explains how to add a backend.
+
+A backend module must import NumPy and its vendor's packages only inside functions, because planning
+a job imports every backend module, even on machines that lack those packages.
 """
 
 import importlib
@@ -19,22 +22,22 @@ __all__ = ["catalogue", "load", "load_own"]
 
 
 def catalogue() -> dict[str, DeviceKind]:
-    """Every backend's name, and the kind of device that it needs."""
+    """Return the name of each built-in backend, with the kind of device that it needs."""
     names = (found.name for found in pkgutil.iter_modules(__path__))
     return {name: _module(name).DEVICE for name in names if not name.startswith("_")}
 
 
 def load(name: str, stream: int, libraries: Sequence[CDLL]) -> Backend:
-    """`libraries` are the environment's, already loaded."""
+    """Load a built-in backend. `libraries` are the environment's libraries, already loaded."""
     backend: Backend = _module(name).load(stream, libraries)
     return backend
 
 
-def load_own(name: str, shipped: Path, kind: DeviceKind, stream: int) -> Backend:
-    """A user's function, from the folder that holds the job's shipped files."""
+def load_own(name: str, bundle_folder: Path, device_kind: DeviceKind, stream: int) -> Backend:
+    """Load an own kernel as a backend, from the folder that contains the job's unpacked bundle."""
     from farm.backends._own_kernel import OwnKernel
 
-    return OwnKernel(name, shipped, kind, stream)
+    return OwnKernel(name, bundle_folder, device_kind, stream)
 
 
 def _module(name: str) -> ModuleType:

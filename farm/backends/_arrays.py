@@ -1,4 +1,10 @@
-"""Operands as arrays of `xp`, which is NumPy on a CPU and CuPy on a GPU."""
+"""Wraps operands as NumPy or CuPy arrays, without copying them.
+
+In each function, `xp` is the array module: `numpy` on a CPU, or `cupy` on a GPU. For example:
+
+    a, b, c = (array_of(xp, x, case.batch) for x in operands[:3])
+    xp.matmul(a, b, out=c)
+"""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -16,7 +22,10 @@ __all__ = ["address_of", "array_at", "array_of", "member_pointers", "tensor_of"]
 def array_at(
     xp: ModuleType, pointer: int, stored: Format, shape: Sequence[int], steps: Sequence[int]
 ) -> Any:
-    """A view of memory that the caller keeps alive. `steps` count elements."""
+    """Return a view of the memory at `pointer`, which the caller must keep alive.
+
+    `stored` is the format of the elements, and `steps` are the strides in elements.
+    """
     last = sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
     size, strides = (last + 1) * stored.size, tuple(step * stored.size for step in steps)
     if xp is np:
@@ -26,7 +35,14 @@ def array_at(
 
 
 def array_of(xp: ModuleType, x: Matrix, batch: int) -> Any:
-    """Indexed [slot, row, col]. A conjugated matrix is seen as it is stored."""
+    """Return a view of a matrix, with the shape (batch, rows, cols).
+
+    Pass `case.batch` as `batch`. If the whole batch shares one matrix, the first stride is 0. The
+    other strides reflect the transpose, the layout and the leading dimension.
+
+    The view shows the matrix as it is stored. It does not apply `x.conjugated`, and its first index
+    is the slot, which differs from the member only if `x.scattered` is set.
+    """
     steps = (
         x.step or (0 if batch > 1 else x.outer * x.ld),
         *((x.ld, 1) if x.row_major else (1, x.ld)),
@@ -35,14 +51,15 @@ def array_of(xp: ModuleType, x: Matrix, batch: int) -> Any:
 
 
 def tensor_of(xp: ModuleType, x: Matrix, shape: Sequence[int]) -> Any:
-    """The same memory as a dense tensor, the last mode fastest."""
+    """Return a view of a matrix's memory as a dense tensor, with the last mode varying fastest."""
     return array_at(xp, x.pointer, x.format, [x.size], [1]).reshape(shape)
 
 
 def address_of(array: Any) -> int:
+    """Return the address of the first element of a NumPy or CuPy array."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def member_pointers(x: Matrix, batch: int) -> Any:
-    """On the host."""
+    """Return a NumPy array with the address of each member of a batch."""
     return x.pointer + x.slot_of(np.arange(batch, dtype=np.int64)) * x.step * x.format.size

@@ -1,4 +1,4 @@
-"""A contraction as one strided-batched GEMM, with copies for the tensors that fit none."""
+"""Runs a contraction as one strided-batched GEMM, and copies any tensor that does not fit it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,9 +10,7 @@ from farm.backends._arrays import address_of, tensor_of
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.contraction import AS_MATRICES, Contraction, contraction_of
-from farm.model.kinds import (
-    GEMM,
-)
+from farm.model.kinds import GEMM
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import numpy_type
 
@@ -20,10 +18,17 @@ __all__ = ["Lowering", "store_result"]
 
 
 class Lowering:
+    """A contraction, rewritten as a GEMM.
+
+    `case` and `operands` describe the GEMM. If a tensor cannot be viewed as a strided batch of
+    matrices, the GEMM uses a temporary copy with its modes in another order.
+    """
+
     def __init__(self, xp: ModuleType, case: Case, operands: Operands) -> None:
         self._xp = xp
         problem = contraction_of(case.modes, case.einsum)
-        # The inputs' own orders within each group, which spares them a copy wherever one can.
+        # Within each group, keep the order that the inputs have, which avoids copying them if
+        # possible.
         in_a, in_b, in_e = problem.tensors
         order = {
             group: "".join(mode for mode in (in_b if group == "n" else in_a) if mode in modes)
@@ -58,7 +63,10 @@ class Lowering:
         self._ds = [tensor_of(xp, d, problem.shape(in_e)) for d in operands.extras]
 
     def bind(self, bind_gemm: Callable[[Case, Operands], Call]) -> Call:
-        """The copies and the D tensors are part of the launch, and so of its time."""
+        """Return a call that runs the contraction, using `bind_gemm` for the GEMM.
+
+        The copies and the D tensors are part of the launch, so they are included in its time.
+        """
         gemm = bind_gemm(self.case, self.operands)
         *inputs, (e, product) = self._copies
 
@@ -75,7 +83,7 @@ class Lowering:
 def store_result(
     xp: ModuleType, product: Any, e: Any, operations: Sequence[str], ds: Sequence[Any]
 ) -> None:
-    """Bring the product into E, by way of the D tensors."""
+    """Apply each D tensor to the product, and store the result in E."""
     for operation, d in zip(operations, ds, strict=True):
         product = getattr(xp, operation)(product, d, out=e)
     if not operations and product is not e:
@@ -83,7 +91,11 @@ def store_result(
 
 
 def _as_matrix(problem: Contraction, x: Matrix, stored: str, groups: list[str]) -> Matrix | None:
-    """If each group's modes lie together and in order, and the rows or the columns are fastest."""
+    """Return a tensor as a strided batch of matrices, or None if it would have to be copied.
+
+    The modes of each group must be adjacent and in order, and either the rows or the columns must
+    vary fastest.
+    """
     _, rows, cols = groups
     strides = problem.strides(stored)
     step, row_step, col_step = (strides[group[-1]] if group else None for group in groups)

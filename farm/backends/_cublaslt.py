@@ -1,4 +1,4 @@
-"""cuBLASLt's descriptors and algorithms."""
+"""Creates cuBLASLt's descriptors, and selects and describes its algorithms."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -35,6 +35,7 @@ _TILES = {tile.value: tile.name.removeprefix("TILE_").lower() for tile in api.Ma
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a cuBLASLt function, and convert an error status to the exception for that status."""
     try:
         return function(*arguments)
     except api.cuBLASLtError as error:
@@ -43,18 +44,19 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Descriptors:
-    """The descriptors of one call. Two are equal if the same algorithms serve them."""
+    """The descriptors of one call. Two instances are equal if the same algorithms apply to both."""
 
     def __init__(
         self, handle: int, case: Case, operands: Operands, scales: Mapping[str, int]
     ) -> None:
-        """`scales` are the device addresses of those of a, b and d."""
+        """`scales` maps "a", "b" and "d" to the device address of each scale factor in use."""
         self._handle, self.case = handle, case
         _, _, left, right = nvidia.column_major(case, operands)
         matrices = left.matrix, right.matrix, operands.c, operands.c
         self._alignments = tuple(x.alignment for x in matrices)
         names = [x.format.name for x in matrices]
-        # C, which is not read then, may not have 8 bits. Its type also decides that of the bias.
+        # C cannot have an 8-bit type, so with an 8-bit output it is declared as bf16 and is not
+        # read. The type of C also determines the type of the bias.
         names[2] = "bf16" if case.out_dtype in FP8 else case.out_dtype
         scalar = case.dtype if FORMATS[case.dtype].parts == 2 else accumulator(case.compute).name
         self._types = [nvidia.DATA_TYPES[name] for name in (scalar, *names)]
@@ -87,10 +89,10 @@ class Descriptors:
     def _key(self) -> object:
         return self.case, self._alignments
 
-    def candidates(self, most: int) -> list[bytes]:
-        """The heuristic's, the best first. Raises Unsupported if it has none."""
+    def candidates(self, limit: int) -> list[bytes]:
+        """Return up to `limit` of the heuristic's algorithms, best first, or raise Unsupported."""
         preference = call(api.matmul_preference_create)
-        results, count = np.zeros(most, api.matmul_heuristic_result_dtype), np.zeros(1, np.int32)
+        results, count = np.zeros(limit, api.matmul_heuristic_result_dtype), np.zeros(1, np.int32)
         try:
             limits = {
                 f"MIN_ALIGNMENT_{name}_BYTES": alignment
@@ -98,7 +100,7 @@ class Descriptors:
             }
             limits["MAX_WORKSPACE_BYTES"] = self.case.workspace
             _set("matmul_preference", api.MatmulPreferenceAttribute, preference, limits)
-            arguments = self._handle, self.operation, *self.layouts, preference, most
+            arguments = self._handle, self.operation, *self.layouts, preference, limit
             call(api.matmul_algo_get_heuristic, *arguments, results.ctypes.data, count.ctypes.data)
         finally:
             call(api.matmul_preference_destroy, preference)
@@ -108,34 +110,47 @@ class Descriptors:
         return found
 
     def configured(self, text: str) -> bytes:
-        """From words such as `id=66 tile=23`, checked as the heuristic would have."""
+        """Return the algorithm for a configuration such as `id=66 tile=23`.
+
+        Make the same checks as the heuristic, and raise Unsupported if the algorithm fails one.
+        """
         numbers = {word: int(value) for word, value in (pair.split("=") for pair in text.split())}
         algo, result = (
             np.zeros(1, api.matmul_algo_dtype),
             np.zeros(1, api.matmul_heuristic_result_dtype),
         )
-        at, compute = algo.ctypes.data, nvidia.COMPUTE_TYPES[self.case.compute]
+        address, compute = algo.ctypes.data, nvidia.COMPUTE_TYPES[self.case.compute]
         try:
-            call(api.matmul_algo_init, self._handle, compute, *self._types, numbers.pop("id"), at)
+            call(
+                api.matmul_algo_init,
+                self._handle,
+                compute,
+                *self._types,
+                numbers.pop("id"),
+                address,
+            )
             config = {_CONFIG[word].name: number for word, number in numbers.items()}
-            _set("matmul_algo_config", api.MatmulAlgoConfigAttribute, at, config)
-            arguments = self._handle, self.operation, *self.layouts, at, result.ctypes.data
+            _set("matmul_algo_config", api.MatmulAlgoConfigAttribute, address, config)
+            arguments = self._handle, self.operation, *self.layouts, address, result.ctypes.data
             call(api.matmul_algo_check, *arguments)
         except LibraryError as error:
-            # Here the invalid value is the job's, and the manual gives it as the way to say so.
+            # The configuration comes from the job, and the manual documents INVALID_VALUE as the
+            # status for a configuration that does not apply.
             if error.answer != "CUBLAS_STATUS_INVALID_VALUE":
                 raise
-            raise Unsupported(f"this algorithm does not serve the case: {error}") from None
+            raise Unsupported(f"this algorithm does not support the case: {error}") from None
         if (needed := int(result["workspace_size"][0])) > self.case.workspace:
             raise Unsupported(f"this algorithm needs a workspace of {needed:,} bytes")
         for name, alignment in zip("ABCD", self._alignments, strict=True):
-            limit = api.MatmulAlgoCapAttribute[f"MIN_ALIGNMENT_{name}_BYTES"]
-            if (needed := _get("matmul_algo_cap", at, limit)) > alignment:
-                raise Unsupported(f"this algorithm needs its {name} aligned to {needed} bytes")
+            attribute = api.MatmulAlgoCapAttribute[f"MIN_ALIGNMENT_{name}_BYTES"]
+            if (needed := _get("matmul_algo_cap", address, attribute)) > alignment:
+                raise Unsupported(f"this algorithm needs {name} to be aligned to {needed} bytes")
         return algo.tobytes()
 
 
 class _Layout:
+    """A matrix layout descriptor, which is destroyed with this object."""
+
     def __init__(
         self, data_type: int, shape: tuple[int, int, int], step: int, batch: int, batch_mode: str
     ) -> None:
@@ -149,32 +164,35 @@ class _Layout:
         _set("matrix_layout", api.MatrixLayoutAttribute, self.handle, attributes)
 
 
-# A layout holds no address, so all calls of a case share theirs.
+# A layout contains no address, so all the calls of a case can share the same layouts.
 _layout = lru_cache(256)(_Layout)
 
 
 def describe(algo: bytes) -> Algorithm:
-    held = np.frombuffer(algo, np.uint8)
+    """Return the id, tile, split-K count and full configuration of an algorithm."""
+    buffer = np.frombuffer(algo, np.uint8)
     config = {
-        word: _get("matmul_algo_config", held.ctypes.data, attribute)
+        word: _get("matmul_algo_config", buffer.ctypes.data, attribute)
         for word, attribute in _CONFIG.items()
     }
     text = " ".join(f"{word}={number}" for word, number in config.items())
-    # A newer library has tiles that the bindings cannot name.
+    # A newer library can have tiles for which the bindings have no name.
     tile = _TILES.get(config["tile"], f"number {config['tile']}")
     return Algorithm(config["id"], tile, config["split_k"], text)
 
 
 def _set(owner: str, names: Any, descriptor: int, values: Mapping[str, int]) -> None:
+    """Set attributes by name. `owner` is the prefix of the API functions, such as `matmul_desc`."""
     for name, value in values.items():
-        held = np.array(value).astype(getattr(api, f"get_{owner}_attribute_dtype")(names[name]))
+        buffer = np.array(value).astype(getattr(api, f"get_{owner}_attribute_dtype")(names[name]))
         setter = getattr(api, f"{owner}_set_attribute")
-        call(setter, descriptor, names[name], held.ctypes.data, held.nbytes)
+        call(setter, descriptor, names[name], buffer.ctypes.data, buffer.nbytes)
 
 
 def _get(owner: str, descriptor: int, attribute: int) -> int:
-    held = np.zeros((), getattr(api, f"get_{owner}_attribute_dtype")(attribute))
+    """Read an integer attribute. `owner` is the prefix of the API functions, as for `_set`."""
+    buffer = np.zeros((), getattr(api, f"get_{owner}_attribute_dtype")(attribute))
     written = np.zeros((), np.uint64)
     getter = getattr(api, f"{owner}_get_attribute")
-    call(getter, descriptor, attribute, held.ctypes.data, held.nbytes, written.ctypes.data)
-    return int(held)
+    call(getter, descriptor, attribute, buffer.ctypes.data, buffer.nbytes, written.ctypes.data)
+    return int(buffer)

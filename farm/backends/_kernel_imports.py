@@ -1,32 +1,35 @@
-"""Importing from the folders of users' kernels, two of which may have modules of one name."""
+"""Separates the imports of own kernels, whose folders may contain modules with the same name."""
 
 import sys
 from pathlib import Path
 from types import ModuleType
 
-__all__ = ["enter"]
+__all__ = ["activate"]
 
-_put_aside: dict[Path, dict[str, ModuleType]] = {}
-_entered: list[Path] = []
+_inactive_modules: dict[Path, dict[str, ModuleType]] = {}
+_active: list[Path] = []
 
 
-def enter(folder: Path) -> None:
-    """From here on, an import finds this folder's modules, and those of no other kernel's."""
-    if _entered == [folder]:
+def activate(folder: Path) -> None:
+    """Make imports find the modules in this folder, and hide those of every other own kernel."""
+    if _active == [folder]:
         return
-    for previous in _entered:
+    for previous in _active:
         sys.path.remove(str(previous))
         loaded = dict(sys.modules)
-        # By the top-level name, as a folder with no __init__.py is a module that has no file.
-        tops = {name.partition(".")[0] for name in loaded if _is_in(previous, loaded[name])}
-        own = [name for name in loaded if name.partition(".")[0] in tops]
-        _put_aside[previous] = {name: sys.modules.pop(name) for name in own}
-    _entered[:] = [folder]
+        # Match by top-level name, because a package without __init__.py has no file to match.
+        top_level = {name.partition(".")[0] for name in loaded if _is_in(previous, loaded[name])}
+        own = [name for name in loaded if name.partition(".")[0] in top_level]
+        _inactive_modules[previous] = {name: sys.modules.pop(name) for name in own}
+    _active[:] = [folder]
     sys.path.insert(0, str(folder))
-    sys.modules.update(_put_aside.pop(folder, {}))
+    sys.modules.update(_inactive_modules.pop(folder, {}))
 
 
 def _is_in(folder: Path, module: object) -> bool:
-    """Without `getattr`, which would wake a lazy module."""
+    """Return whether the module's file is in the folder.
+
+    This avoids `getattr`, which would make a lazy module load.
+    """
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return str(file).startswith(f"{folder}/")

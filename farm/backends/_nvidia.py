@@ -1,4 +1,4 @@
-"""What NVIDIA's libraries share: their numbers, statuses, scalars and column-major view."""
+"""Code that the NVIDIA backends share: enum values, errors, arguments and operand order."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -17,17 +17,17 @@ __all__ = [
     "COMPUTE_TYPES",
     "DATA_TYPES",
     "OPERATIONS",
+    "ArgumentBuffers",
     "Factor",
-    "HostArguments",
     "check_libraries",
     "column_major",
     "error_for",
     "lowered",
-    "only_copy",
+    "single_loaded_file",
     "version_of",
 ]
 
-# cudaDataType_t, cublasComputeType_t and cublasOperation_t
+# The values of cudaDataType_t, cublasComputeType_t and cublasOperation_t.
 DATA_TYPES = {
     **{"f32": 0, "f64": 1, "f16": 2, "i8": 3, "c64": 4, "c128": 5},
     **{"i32": 10, "bf16": 14, "e4m3": 28, "e5m2": 29},
@@ -35,14 +35,14 @@ DATA_TYPES = {
 COMPUTE_TYPES = {"f16": 64, "f32": 68, "f64": 70, "i32": 72, "tf32": 77}
 OPERATIONS = {"N": 0, "T": 1, "C": 2}
 
-# Any other status is the library's failure: the call is valid.
+# Any other status is a failure of the library, because the call is valid.
 _ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FAILED": MemoryError}
 
 _SCALAR_BYTES = 16
 
 
 class Factor(NamedTuple):
-    """One of the two factors."""
+    """One of the two matrices that are multiplied, with its transpose and leading dimension."""
 
     name: str
     matrix: Matrix
@@ -50,19 +50,21 @@ class Factor(NamedTuple):
     ld: int
 
 
-class HostArguments:
-    """Small arguments that a call passes by address. It must outlive the call."""
+class ArgumentBuffers:
+    """Owns the memory of small arguments that are passed by address. It must outlive the call."""
 
     def __init__(self) -> None:
         self._owners: list[object] = []
 
     def on_host(self, data: bytes) -> int:
+        """Copy the bytes to host memory, and return their address."""
         self._owners.append(
             buffer := ctypes.create_string_buffer(data, max(len(data), _SCALAR_BYTES))
         )
         return ctypes.addressof(buffer)
 
     def on_device(self, data: bytes) -> int:
+        """Copy the bytes to GPU memory, and return their address."""
         import cupy
         import numpy as np
 
@@ -70,12 +72,12 @@ class HostArguments:
         return int(array.data.ptr)
 
     def scalars(self, case: Case) -> list[int]:
-        """Alpha and beta, where the case's pointer mode has them."""
+        """Return the addresses of alpha and beta, on the side that `case.pointer_mode` selects."""
         keep = self.on_device if case.pointer_mode == "device" else self.on_host
         return [keep(packed) for packed, _ in case.packed_scalars()]
 
     def operand(self, case: Case, matrix: Matrix) -> int:
-        """The matrix's address, or that of an array of its members' addresses."""
+        """Return the matrix's address or, in `pointers` mode, the address of its pointer array."""
         from farm.backends._arrays import member_pointers
 
         if case.batch_mode == "strided":
@@ -84,14 +86,17 @@ class HostArguments:
 
 
 def column_major(case: Case, operands: Operands) -> tuple[int, int, Factor, Factor]:
-    """m, n and the factors, in order. A row-major C is the column-major op(B)' op(A)'."""
+    """Return m, n and the left and right factors for a column-major library.
+
+    A row-major C = op(A) op(B) is computed as the column-major C^T = op(B)^T op(A)^T.
+    """
     a = Factor("a", operands.a, OPERATIONS[case.transpose[0]], case.lda)
     b = Factor("b", operands.b, OPERATIONS[case.transpose[1]], case.ldb)
     return (case.n, case.m, b, a) if case.layout == "row" else (case.m, case.n, a, b)
 
 
 def lowered(case: Case, operands: Operands) -> "Lowering":
-    """A contraction as a GEMM, with its copies on the GPU."""
+    """Rewrite a contraction as a GEMM, with any temporary copies on the GPU."""
     import cupy
 
     from farm.backends._contraction import Lowering
@@ -100,24 +105,31 @@ def lowered(case: Case, operands: Operands) -> "Lowering":
 
 
 def error_for(library: str, status: str, function: str) -> Exception:
-    """`status` is a name such as CUBLAS_STATUS_INVALID_VALUE."""
+    """Return the exception to raise for a status such as CUBLAS_STATUS_INVALID_VALUE."""
     message = f"{library} returned {status} from {function}"
     kind = _ERRORS.get(status.partition("_STATUS_")[2])
     return kind(message) if kind else LibraryError(message, status)
 
 
 def version_of(get_property: Callable[[int], Any]) -> str:
+    """Return "major.minor.patch", given a function such as `cublasGetProperty`."""
     return ".".join(str(get_property(part)) for part in range(3))
 
 
 def check_libraries(libraries: Sequence[ctypes.CDLL]) -> None:
-    """The bindings take a library that is already loaded before they look for an installed one."""
-    # A list with only libcuda or libcudart is meant for the installed cuBLAS; any other is a slip.
+    """Check that an environment that lists libraries includes at least one CUDA library.
+
+    Nothing more is needed to select a library, because the bindings prefer one that is already
+    loaded to an installed one.
+    """
+    # A list with only libcuda or libcudart is meant for use with the installed cuBLAS. A list
+    # without any CUDA library is a mistake.
     if libraries and not any(Path(each._name).name.startswith("libcu") for each in libraries):
-        raise UserError("none of its libraries is cuBLAS, or another of CUDA's")
+        raise UserError("none of its `libraries` is cuBLAS or another CUDA library")
 
 
-def only_copy(name: str) -> str:
+def single_loaded_file(name: str) -> str:
+    """Return the path of the loaded library with this name. There must be exactly one."""
     files = loaded_files(name)
     if len(files) != 1:
         raise UserError(

@@ -1,4 +1,4 @@
-"""A user's function as a backend. docs/kernels.md describes what it is given."""
+"""Wraps a user's function as a backend. docs/kernels.md describes the function's parameters."""
 
 import importlib
 import inspect
@@ -11,11 +11,8 @@ from typing import Any
 
 from farm.backends._arrays import array_at, array_of
 from farm.backends._instances import instance_index
-from farm.backends._kernel_imports import enter
-from farm.model.axes import (
-    AxisGroup,
-    axes_in,
-)
+from farm.backends._kernel_imports import activate
+from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
@@ -28,10 +25,12 @@ from farm.model.text import on_one_line, unknown
 
 __all__ = ["OwnKernel"]
 
-# The arrays tell these.
-_VISIBLE_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo"}
+# Every function supports these axes without a parameter. The types and strides of its arrays convey
+# them, except for `algo`, which selects one of its `instances`.
+_IMPLICIT_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo"}
 
-# What a function may ask for after a, b and c. To name an axis is to honour it.
+# The parameters that a function may have after a, b and c. A function that has a parameter for an
+# axis must implement that axis.
 _CASE_FIELDS = (
     *axes_in(AxisGroup.SIZES, AxisGroup.LEADING_DIMENSIONS, AxisGroup.LAYOUT, AxisGroup.SCALES),
     *("batch", "compute", "epilogue"),
@@ -40,39 +39,47 @@ _PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "i
 
 
 class OwnKernel(Backend):
-    def __init__(self, name: str, shipped: Path, kind: DeviceKind, stream: int) -> None:
-        self._name, self._shipped, self._stream = name, shipped, stream
-        self._xp = importlib.import_module("cupy" if kind == "gpu" else "numpy")
-        source = sources_in(shipped)[name]
-        self._folder = shipped / source.folder
+    """A backend that calls a Python function. The function's parameters determine its axes."""
+
+    def __init__(
+        self, name: str, bundle_folder: Path, device_kind: DeviceKind, stream: int
+    ) -> None:
+        self._name, self._bundle_folder, self._stream = name, bundle_folder, stream
+        self._xp = importlib.import_module("cupy" if device_kind == "gpu" else "numpy")
+        source = sources_in(bundle_folder)[name]
+        self._folder = bundle_folder / source.folder
         module, self._function = self._import(source)
-        self._parameters = self._asked_for()
+        self._parameters = self._requested_parameters()
         imaginary = {f"{scalar}_imag" for scalar in self._parameters}
-        self.axes = _VISIBLE_AXES | self._parameters | imaginary
+        self.axes = _IMPLICIT_AXES | self._parameters | imaginary
         self.capturable = bool(getattr(self._function, "capturable", True))
         self._instances = getattr(self._function, "instances", [None])
         if not isinstance(self._instances, list | tuple | range) or not self._instances:
-            raise UserError(f"{name}: instances must be a list that is not empty")
+            raise UserError(f"{name}: `instances` must be a list with at least one item")
         if hasattr(self._function, "instances") and "instance" not in self._parameters:
-            raise UserError(f"{name} has instances, but no parameter instance")
+            raise UserError(
+                f"{name} has `instances`, but no parameter instance; add that parameter"
+            )
         version = str(getattr(module, "__version__", "unknown"))
-        self.library = Library(name, version, (module.__file__,), wheel=name, build=shipped.name)
-        if kind == "gpu" and (torch := sys.modules.get("torch")):
-            # Triton, too, launches on PyTorch's current stream.
+        self.library = Library(
+            name, version, (module.__file__,), wheel=name, build=bundle_folder.name
+        )
+        if device_kind == "gpu" and (torch := sys.modules.get("torch")):
+            # Triton also launches on PyTorch's current stream.
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
 
     def instances(self, case: Case, operands: Operands) -> int:
         return len(self._instances)
 
     def bind(self, case: Case, operands: Operands) -> Call:
-        # The function may import as it runs.
-        enter(self._folder)
-        xp, asked = self._xp, self._parameters
-        if "C" in case.transpose and "transpose" not in asked:
-            raise Unsupported(f"{self._name} cannot conjugate: it has no parameter transpose")
+        # The function may import modules while it runs.
+        activate(self._folder)
+        xp, requested = self._xp, self._parameters
+        if "C" in case.transpose and "transpose" not in requested:
+            raise Unsupported(f"{self._name} cannot conjugate: it has no `transpose` parameter")
         index = instance_index(case, len(self._instances)) or 0
         arrays = [array_of(xp, x, case.batch) for x in operands[:3]]
-        a, b, c = arrays if "batch" in asked else (array[0] for array in arrays)
+        a, b, c = arrays if "batch" in requested else (array[0] for array in arrays)
         (_, alpha), (_, beta) = case.packed_scalars()
         offered = {field: getattr(case, field) for field in _CASE_FIELDS} | {
             "alpha": alpha,
@@ -81,17 +88,17 @@ class OwnKernel(Backend):
             "stream": self._stream,
             "instance": self._instances[index],
         }
-        if "workspace" in asked:
+        if "workspace" in requested:
             offered["workspace"] = self._workspace(case, operands)
-        keywords = {name: offered[name] for name in asked}
+        keywords = {name: offered[name] for name in requested}
 
         def call() -> None:
             try:
                 returned = self._function(a, b, c, **keywords)
             except (Unsupported, MemoryError):
                 raise
-            except Exception as error:  # noqa: BLE001 (whatever it raises is its own failure)
-                raise LibraryError(f"{self._name} raised {self._described(error)}") from None
+            except Exception as error:  # noqa: BLE001 (any exception fails the case)
+                raise LibraryError(f"{self._name} raised {self._describe_error(error)}") from None
             if isinstance(returned, xp.ndarray) and not xp.may_share_memory(returned, c):
                 raise LibraryError(f"{self._name} returned a new array; it must write into c")
 
@@ -101,9 +108,13 @@ class OwnKernel(Backend):
         return Call(launch, f"{self._name}[{index}]", algorithm=Algorithm(index))
 
     def _on_gpu(self, launch: Callable[[], None]) -> None:
-        """The farm's own work follows on the current stream, which the function may change."""
+        """Call the function, and then restore the current stream in case it changed it.
+
+        gemm-farm's own kernels run next, on the current stream.
+        """
         ours, default = self._xp.cuda.get_current_stream(), self._xp.cuda.Stream.null
-        # No graph shows where it launches, so work on CUDA's default streams must be timed too.
+        # Without a graph, there is no way to see which stream the function uses. Synchronize with
+        # CUDA's default stream, so that work there is also timed.
         if not self.capturable:
             default.wait_event(ours.record())
         try:
@@ -114,40 +125,47 @@ class OwnKernel(Backend):
             ours.wait_event(default.record())
 
     def _workspace(self, case: Case, operands: Operands) -> Any:
+        """Return the case's workspace as an array of bytes."""
         if self._xp.__name__ == "numpy" or not case.workspace:
             return self._xp.empty(case.workspace, "uint8")
         array = array_at(self._xp, operands.workspace, FORMATS["i8"], [case.workspace], [1])
         return array.view("uint8")
 
     def _import(self, source: Source) -> tuple[Any, Any]:
-        enter(self._folder)
+        """Import and return the module and the function, or raise UserError."""
+        activate(self._folder)
         try:
             module = importlib.import_module(source.module)
             if not Path(module.__file__ or "").is_relative_to(self._folder):
-                raise ImportError(f"another module is named {source.module}; rename the file")
+                raise ImportError(
+                    f"another module is already named {source.module}; rename the file"
+                )
             return module, reduce(getattr, source.function.split("."), module)
         except Exception as error:  # noqa: BLE001 (a module may raise anything)
-            lost = isinstance(error, OSError)
-            advice = "; `ship` in the job names the other files that it needs" if lost else ""
-            words = f"{self._name} cannot be loaded: {self._described(error)}{advice}"
-            raise UserError(words) from None
+            file_error = isinstance(error, OSError)
+            advice = (
+                "; list any other files that it needs under `ship` in the job" if file_error else ""
+            )
+            message = f"{self._name} cannot be loaded: {self._describe_error(error)}{advice}"
+            raise UserError(message) from None
 
-    def _asked_for(self) -> frozenset[str]:
+    def _requested_parameters(self) -> frozenset[str]:
+        """Check the function's signature, and return the optional parameters that it has."""
         try:
             parameters = list(inspect.signature(self._function).parameters.values())
         except (TypeError, ValueError):
             raise UserError(f"{self._name} is not a Python function") from None
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         if len(named) < 3:
-            raise UserError(f"{self._name} must take the arrays a, b and c first")
+            raise UserError(f"{self._name} must have the arrays a, b and c as its first parameters")
         for each in named[3:]:
             if each.name not in _PARAMETERS and each.default is each.empty:
                 raise UserError(f"{self._name}: {unknown('parameter', each.name, _PARAMETERS)}")
         return frozenset(each.name for each in named[3:]) & frozenset(_PARAMETERS)
 
-    def _described(self, error: Exception) -> str:
-        """On one line, with the last place in the user's own files."""
+    def _describe_error(self, error: Exception) -> str:
+        """Describe an exception on one line, with its innermost location in the user's files."""
         frames = traceback.extract_tb(error.__traceback__)
-        own = [each for each in frames if Path(each.filename).is_relative_to(self._shipped)]
+        own = [each for each in frames if Path(each.filename).is_relative_to(self._bundle_folder)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         return f"{type(error).__name__}: {on_one_line(str(error))}{place}"

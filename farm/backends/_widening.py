@@ -1,4 +1,4 @@
-"""Running a case of a narrow type on wide copies of its operands, on the CPU."""
+"""Runs a case with a narrow type, such as f16, on wider copies of its operands on the CPU."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,11 @@ __all__ = ["widened"]
 
 
 def widened(operands: Operands, wide: Format, bind: Callable[[Operands], Call]) -> Call:
-    """The guards travel with the matrices, both ways, so stray writes still show."""
+    """Return a call that runs `bind`'s call on copies of the operands in the format `wide`.
+
+    The conversions are not timed. They include the guards in both directions, so stray writes are
+    still detected.
+    """
     matrices = operands.matrices
     narrow = [host_buffers(matrix) for matrix in matrices]
     copies = [np.empty(buffer.shape, numpy_type(wide)) for buffer in narrow]
@@ -30,7 +34,7 @@ def widened(operands: Operands, wide: Format, bind: Callable[[Operands], Call]) 
                 written = as_bits(large) != as_bits(small.astype(large.dtype))
             if matrix is operands.c:
                 inside(matrix, written)[...] = False
-            # A stray write that rounding would undo must still change a bit.
+            # If rounding would hide a stray write, flip one bit so that it is still detected.
             as_bits(rounded)[written & (as_bits(rounded) == as_bits(small))] ^= 1
             small[...] = rounded
 

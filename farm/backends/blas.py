@@ -1,6 +1,7 @@
-"""`cblas_?gemm` of any CBLAS with 32-bit integers, on the CPU.
+"""The `blas` backend: `cblas_?gemm` from any CBLAS with 32-bit integers, on the CPU.
 
-What CBLAS lacks is built around that call: a batch is a loop, and NumPy does the epilogues.
+Features that CBLAS lacks are built around that call. A batch is a loop, and NumPy computes the
+epilogues.
 """
 
 import ctypes
@@ -17,22 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from farm.backends._instances import instance_index
-from farm.model.axes import (
-    SCALES,
-)
+from farm.model.axes import SCALES
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.formats import FORMATS, Format
 from farm.model.invalid_calls import null_arguments
-from farm.model.kinds import (
-    CONTRACT,
-    CONTRACTION,
-    GEMM,
-    SPARSE,
-    kind_names,
-    kind_of,
-)
+from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, SPARSE, kind_names, kind_of
 from farm.model.loaded import file_of
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
@@ -47,32 +39,41 @@ _SYMBOLS = {
     "c64": ("cblas_cgemm", c_void_p),
     "c128": ("cblas_zgemm", c_void_p),
 }
-# f64 holds every sum of integers that i32 does.
+# The wide type that emulates each compute type. f64 represents every i32 sum exactly.
 _WIDE = {"f32": "f32", "f64": "f64", "i32": "f64"}
 _LAYOUTS = {"row": 101, "col": 102}
 _TRANSPOSES = {"N": 111, "T": 112, "C": 113}
 
-# CBLAS returns nothing. Its error handler prints the number of the parameter that is invalid.
+# CBLAS returns no status. Instead, its error handler, xerbla, prints the number of the invalid
+# parameter. Rows store this text in their `answer` column.
 _XERBLA = "a message from xerbla"
+# The probes for arguments that CBLAS does not have, or does not pass by address.
 _NO_ARGUMENT = re.compile(r"batch|handle|null_alpha|null_beta")
 
 
 def load(stream: int, libraries: Sequence[CDLL]) -> "Blas":
-    """The last of the environment's libraries that has a GEMM, or the installed OpenBLAS."""
+    """Load the last of the environment's libraries that exports a GEMM.
+
+    If the environment has no libraries, load the installed OpenBLAS.
+    """
     for library in reversed(libraries):
         if any(_find(library, symbol) for symbol, _ in _SYMBOLS.values()):
             return Blas(library)
-    # Falling back would pass the installed library off as the one that was asked for.
+    # Do not fall back, because that would test the installed library instead of the requested one.
     if libraries:
         raise UserError("none of its libraries exports cblas_sgemm or cblas_dgemm")
     try:
         folder = Path(str(distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")))
     except PackageNotFoundError:
-        raise UserError("its Python has no scipy-openblas32; name one in `packages`") from None
+        raise UserError(
+            "scipy-openblas32 is not installed for its Python; add it to `packages`"
+        ) from None
     return Blas(CDLL(str(next(folder.glob("libscipy_openblas*.so")))))
 
 
 class Blas(Backend):
+    """A CBLAS library, called through ctypes."""
+
     axes = (
         PLACEMENT_AXES
         | SCALAR_AXES
@@ -90,9 +91,9 @@ class Blas(Backend):
                 gemm.argtypes = [*[c_int] * 6, scalar, *matrix, *matrix, scalar, *matrix]
                 gemm.restype = None
                 self._gemms[dtype] = gemm
-        # A wrapper's GEMM may live in a library that it links to: both are under test.
-        homes = [file_of(gemm) for gemm in self._gemms.values()]
-        files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *homes]))
+        # A wrapper library may get its GEMM from a library that it links to. Both are under test.
+        gemm_files = [file_of(gemm) for gemm in self._gemms.values()]
+        files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *gemm_files]))
         name, version = _identify(library) or (Path(files[0]).name, "unknown")
         self.library = Library(name, version, files, wheel="scipy_openblas32")
 
@@ -112,8 +113,8 @@ class Blas(Backend):
         bind = partial(self._bind_wide, case)
         call = bind(operands) if case.dtype == wide.name else widened(operands, wide, bind)
         if kind_of(case) is CONTRACT:
-            return replace(call, launch=partial(_listening, call.launch))
-        # CBLAS takes no compressed operand, so its sparse product is the dense one.
+            return replace(call, launch=partial(_launch_and_check_output, call.launch))
+        # CBLAS has no compressed operands, so its sparse product is the same as the dense one.
         return replace(call, dense=call) if kind_of(case) is SPARSE else call
 
     def instances(self, case: Case, operands: Operands) -> int:
@@ -136,6 +137,7 @@ class Blas(Backend):
         return None if probe.startswith("null") else _XERBLA
 
     def _bind_wide(self, case: Case, operands: Operands) -> Call:
+        """Bind a case whose operands already have a type that CBLAS supports."""
         import numpy as np
 
         from farm.backends._contraction import Lowering
@@ -145,6 +147,7 @@ class Blas(Backend):
         return self._bind_gemm(case, operands)
 
     def _bind_gemm(self, case: Case, operands: Operands) -> Call:
+        """Bind a GEMM as a loop over its batch, followed by its epilogue."""
         from farm.backends._arrays import member_pointers
 
         wide, nulls = operands.c.format, null_arguments(case)
@@ -177,7 +180,7 @@ class Blas(Backend):
 
 
 def _scalar(value: complex, wide: Format) -> Any:
-    """CBLAS takes a complex one by its address."""
+    """Return alpha or beta as a ctypes argument. CBLAS takes a complex scalar by address."""
     if wide.parts == 1:
         return value
     part: Any = _SYMBOLS[wide.part.name][1]
@@ -185,6 +188,7 @@ def _scalar(value: complex, wide: Format) -> Any:
 
 
 def _epilogue(case: Case, operands: Operands) -> Callable[[], None]:
+    """Return a function that applies the bias, the activation and `scale_d` to C in place."""
     import numpy as np
 
     from farm.backends._arrays import array_of
@@ -205,30 +209,30 @@ def _epilogue(case: Case, operands: Operands) -> Callable[[], None]:
     return apply
 
 
-def _listening(launch: Callable[[], None]) -> None:
-    """Make the call, and raise what the library's error handler prints."""
-    with tempfile.TemporaryFile() as heard:
+def _launch_and_check_output(launch: Callable[[], None]) -> None:
+    """Make the call, and raise LibraryError if the library's error handler prints a message."""
+    with tempfile.TemporaryFile() as output:
         saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in saved:
-            os.dup2(heard.fileno(), descriptor)
+            os.dup2(output.fileno(), descriptor)
         launch()
         CDLL(None).fflush(None)
         for descriptor, original in saved.items():
             os.dup2(original, descriptor)
             os.close(original)
-        heard.seek(0)
-        words = " ".join(heard.read().decode(errors="replace").split())
-    if "parameter" in words.lower():
-        raise LibraryError(f"the library printed: {words}", _XERBLA)
+        output.seek(0)
+        printed = " ".join(output.read().decode(errors="replace").split())
+    if "parameter" in printed.lower():
+        raise LibraryError(f"the library printed: {printed}", _XERBLA)
 
 
 def _find(library: CDLL, symbol: str) -> Any:
-    """SciPy's builds of OpenBLAS prefix their symbols."""
+    """Return a function of the library, or None. SciPy's OpenBLAS builds prefix their symbols."""
     return getattr(library, symbol, None) or getattr(library, f"scipy_{symbol}", None)
 
 
 def _identify(library: CDLL) -> tuple[str, str] | None:
-    """Name and version, for the libraries that can be asked."""
+    """Return the library's name and version, or None if it has no known version function."""
     for name, symbol in (("OpenBLAS", "openblas_get_config"), ("BLIS", "bli_info_get_version_str")):
         if function := _find(library, symbol):
             function.restype = c_char_p

@@ -1,4 +1,4 @@
-"""`cublasGemmEx`, and its strided-batched and pointer-array forms."""
+"""The `cublas` backend: `cublasGemmEx`, and its strided-batched and pointer-array forms."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -12,13 +12,7 @@ from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.formats import FP8
 from farm.model.invalid_calls import null_arguments
-from farm.model.kinds import (
-    CONTRACT,
-    CONTRACTION,
-    GEMM,
-    kind_names,
-    kind_of,
-)
+from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
 
@@ -32,8 +26,8 @@ _LEGACY_ALGORITHMS = range(100, 116)
 
 _POINTER_MODES = {"host": 0, "device": 1}
 
-# The manual's tables of return values call the rest an invalid value. They do not cover a negative
-# batch or a null matrix in all of the three calls.
+# The status that each probe must get, where it is not INVALID_VALUE. None accepts any error: the
+# manual does not give a status for a negative batch count or a null matrix for all three calls.
 _REFUSALS = {
     "null_handle": "CUBLAS_STATUS_NOT_INITIALIZED",
     **dict.fromkeys(("negative_batch", "null_a", "null_b", "null_c")),
@@ -46,6 +40,8 @@ def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "Cublas":
 
 
 class Cublas(Backend):
+    """cuBLAS, called through the bindings of nvmath-python."""
+
     axes = (
         PLACEMENT_AXES
         | SCALAR_AXES
@@ -59,34 +55,42 @@ class Cublas(Backend):
 
         self._api = cublas
         version = nvidia.version_of(partial(self._call, cublas.get_property))
-        files = (nvidia.only_copy("libcublas.so"), nvidia.only_copy("libcublasLt.so"))
+        files = (
+            nvidia.single_loaded_file("libcublas.so"),
+            nvidia.single_loaded_file("libcublasLt.so"),
+        )
         self.library = Library("cuBLAS", version, files, wheel="nvidia_cublas")
         self._handle = self._call(cublas.create)
-        # Setting the stream resets the workspace, so it is set this once.
+        # Setting the stream resets the workspace, so the stream is set only once.
         self._call(cublas.set_stream, self._handle, stream)
 
     def instances(self, case: Case, operands: Operands) -> int:
-        # The legacy list allows cuBLAS to compute these in less precision than was asked for.
+        # For these types, the legacy algorithms may use less precision than the case asks for.
         return 0 if case.dtype in ("f32", "c64") else len(_LEGACY_ALGORITHMS)
 
     def refusal(self, probe: str) -> str | None:
         return _REFUSALS.get(probe, "CUBLAS_STATUS_INVALID_VALUE")
 
     def bind(self, case: Case, operands: Operands) -> Call:
-        """The workspace and the pointer mode are the handle's: another case outdates this call."""
+        """Return a call that is valid only until another case is bound.
+
+        The workspace and the pointer mode are settings of the handle, which all calls share.
+        """
         if kind_of(case) is CONTRACTION:
             return nvidia.lowered(case, operands).bind(self.bind)
         _check_rules(case, operands)
         index = instance_index(case, self.instances(case, operands))
-        # A size of 0 also keeps cuBLAS from using its own pool.
+        # A size of 0 also stops cuBLAS from using its default workspace pool.
         self._call(self._api.set_workspace, self._handle, operands.workspace, case.workspace)
         self._call(self._api.set_pointer_mode, self._handle, _POINTER_MODES[case.pointer_mode])
 
-        held = nvidia.HostArguments()
+        buffers = nvidia.ArgumentBuffers()
         m, n, left, right = nvidia.column_major(case, operands)
-        given = dict(zip(("alpha", "beta"), held.scalars(case), strict=True))
-        given |= {name: held.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)}
-        given |= {"handle": self._handle} | dict.fromkeys(null_arguments(case), 0)
+        pointers = dict(zip(("alpha", "beta"), buffers.scalars(case), strict=True))
+        pointers |= {
+            name: buffers.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)
+        }
+        pointers |= {"handle": self._handle} | dict.fromkeys(null_arguments(case), 0)
         strided = case.batch_mode == "strided" and case.batch != 1
         if case.batch_mode == "pointers":
             function, symbol = self._api.gemm_batched_ex, "cublasGemmBatchedEx"
@@ -95,23 +99,24 @@ class Cublas(Backend):
         else:
             function, symbol = self._api.gemm_ex, "cublasGemmEx"
         a, b, c = (
-            (given[name], nvidia.DATA_TYPES[x.format.name], ld, *[x.step] * strided)
+            (pointers[name], nvidia.DATA_TYPES[x.format.name], ld, *[x.step] * strided)
             for name, x, _, ld in (left, right, ("c", operands.c, 0, case.ldc))
         )
         arguments = (
-            *(given["handle"], left.operation, right.operation, m, n, case.k),
-            *(given["alpha"], *a, *b, given["beta"], *c),
+            *(pointers["handle"], left.operation, right.operation, m, n, case.k),
+            *(pointers["alpha"], *a, *b, pointers["beta"], *c),
             *[case.batch] * (strided or case.batch_mode == "pointers"),
             nvidia.COMPUTE_TYPES[case.compute],
             _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index],
         )
 
-        def launch(keep_alive: object = held) -> None:
+        def launch(keep_alive: object = buffers) -> None:
             self._call(function, *arguments)
 
         return Call(launch, symbol)
 
     def _call(self, function: Callable[..., Any], *arguments: int) -> Any:
+        """Call a cuBLAS function, and convert an error status to the exception for that status."""
         try:
             return function(*arguments)
         except self._api.cuBLASError as error:
@@ -120,16 +125,19 @@ class Cublas(Backend):
 
 
 def _check_rules(case: Case, operands: Operands) -> None:
-    """Those of the manual that cuBLAS cannot check itself, or words less clearly."""
+    """Enforce the rules of the manual that cuBLAS cannot check, or reports less clearly."""
     if case.dtype in FP8:
-        raise Unsupported("cublasGemmEx takes no 8-bit floats; cublaslt does")
+        raise Unsupported("cublasGemmEx does not support 8-bit floats; use the cublaslt backend")
     if case.dtype == "i8" and any(x.pointer % 4 or x.ld % 4 or x.step % 4 for x in operands[:2]):
         raise Unsupported(
-            "cuBLAS needs each line of an i8 A and B to begin at a multiple of 4 bytes"
+            "for i8, cuBLAS needs the pointers, leading dimensions and strides of A and B "
+            "to be multiples of 4 bytes"
         )
-    # It cannot see the addresses in an array, and picks its kernel by k alone.
+    # cuBLAS cannot inspect the addresses in a pointer array, so it assumes an alignment based on k.
     needed = (
         16 if case.k % (4 if case.compute == "tf32" else 8) == 0 else 4 if case.k % 2 == 0 else 1
     )
     if case.batch_mode == "pointers" and any(x.pointer % needed for x in operands[:3]):
-        raise Unsupported(f"at this k, cuBLAS needs the pointers of an array aligned to {needed}")
+        raise Unsupported(
+            f"for this k, cuBLAS needs each pointer of a batch to be aligned to {needed} bytes"
+        )

@@ -1,4 +1,7 @@
-"""`cupy.matmul` and `cupy.einsum`: what a CuPy user gets, copies and temporaries included."""
+"""The `cupy` backend: `cupy.matmul` and `cupy.einsum`.
+
+Its times are those that a CuPy user would see, including CuPy's copies and temporaries.
+"""
 
 from collections.abc import Callable, Sequence
 from ctypes import CDLL
@@ -10,12 +13,7 @@ from farm.model.case import Case
 from farm.model.contraction import contraction_of
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.formats import FORMATS
-from farm.model.kinds import (
-    CONTRACTION,
-    GEMM,
-    kind_names,
-    kind_of,
-)
+from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
 from farm.model.run.settings import DeviceKind
@@ -26,15 +24,17 @@ DEVICE: DeviceKind = "gpu"
 
 
 def load(stream: int, libraries: Sequence[CDLL]) -> "Cupy":
-    """It works on CuPy's current stream, which is the one given."""
+    """Load CuPy. It launches on its current stream, which is already `stream`."""
     nvidia.check_libraries(libraries)
     return Cupy()
 
 
 class Cupy(Backend):
+    """CuPy's high-level products, which have no alpha or beta."""
+
     axes = PLACEMENT_AXES | STRIDE_AXES | {"batch"}
     kinds = kind_names(GEMM, CONTRACTION)
-    # CuPy refuses to call cuBLAS while a stream is captured.
+    # CuPy refuses to call cuBLAS while a stream is being captured.
     capturable = False
 
     def __init__(self) -> None:
@@ -47,10 +47,14 @@ class Cupy(Backend):
 
     def bind(self, case: Case, operands: Operands) -> Call:
         if FORMATS[case.dtype].size == 1:
-            raise Unsupported(f"CuPy has no product from {case.dtype} to {case.out_dtype}")
+            raise Unsupported(
+                f"CuPy does not support {case.dtype} inputs with {case.out_dtype} output"
+            )
         if kind_of(case) is CONTRACTION:
-            return Call(partial(self._guarded, self._einsum(case, operands)), "cupy.einsum")
-        return Call(partial(self._guarded, self._matmul(case, operands)), "cupy.matmul")
+            return Call(
+                partial(self._translate_errors, self._einsum(case, operands)), "cupy.einsum"
+            )
+        return Call(partial(self._translate_errors, self._matmul(case, operands)), "cupy.matmul")
 
     def _matmul(self, case: Case, operands: Operands) -> Callable[[], None]:
         from farm.backends._arrays import array_of
@@ -77,7 +81,8 @@ class Cupy(Backend):
         subscripts = "{},{}->{}".format(*problem.tensors)
         return lambda: store_result(self._xp, self._xp.einsum(subscripts, a, b), e, operations, ds)
 
-    def _guarded(self, launch: Callable[[], None]) -> None:
+    def _translate_errors(self, launch: Callable[[], None]) -> None:
+        """Make the call, and convert CuPy's exceptions to those that a backend may raise."""
         from cupy_backends.cuda.libs.cublas import CUBLASError
 
         cuda = self._xp.cuda

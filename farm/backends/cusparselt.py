@@ -1,4 +1,4 @@
-"""`cusparseLtMatmul`, with B as the 2:4 sparse operand."""
+"""The `cusparselt` backend: `cusparseLtMatmul`, with B as the 2:4 sparse operand."""
 
 import ctypes
 import struct
@@ -16,11 +16,7 @@ from farm.model.backend import PLACEMENT_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8
-from farm.model.kinds import (
-    GEMM,
-    SPARSE,
-    kind_names,
-)
+from farm.model.kinds import GEMM, SPARSE, kind_names
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.matrices import matrices_of
 from farm.model.run.result import Algorithm
@@ -34,8 +30,8 @@ DEVICE: DeviceKind = "gpu"
 _ORDERS = {"col": 1, "row": 2}
 _ALIGNMENT = 16
 
-# Making a plan takes about 0.3 s, and the cases of a chunk take turns.
-_KEPT_PLANS = 128
+# Plans are cached, because creating one takes about 0.3 s and the cases of a chunk alternate.
+_CACHED_PLANS = 128
 
 
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "CusparseLt":
@@ -45,6 +41,8 @@ def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "CusparseLt":
 
 @dataclass(frozen=True)
 class _Plan:
+    """A cuSPARSELt plan, with its matmul descriptor and the number of algorithms available."""
+
     operation: int
     handle: int
     instances: int
@@ -52,6 +50,8 @@ class _Plan:
 
 
 class CusparseLt(Backend):
+    """cuSPARSELt, called through the bindings of nvmath-python. cuBLAS provides the dense time."""
+
     axes = PLACEMENT_AXES | {
         "out_dtype",
         "b_dtype",
@@ -68,50 +68,50 @@ class CusparseLt(Backend):
 
         self._api, self._stream = cusparseLt, stream
         version = nvidia.version_of(partial(self._call, cusparseLt.get_property))
-        files = (nvidia.only_copy("libcusparseLt.so"),)
+        files = (nvidia.single_loaded_file("libcusparseLt.so"),)
         self.library = Library("cuSPARSELt", version, files, wheel="nvidia_cusparselt")
         self._handle = self._call(cusparseLt.init)
         self._dense = Cublas(stream)
-        self._plans = lru_cache(_KEPT_PLANS)(self._make_plan)
+        self._plans = lru_cache(_CACHED_PLANS)(self._make_plan)
 
     def instances(self, case: Case, operands: Operands) -> int:
         return self._plan(case).instances
 
     def prune(self, case: Case, operands: Operands) -> Call:
         plan, b = self._plan(case), operands.b.pointer
-        # Of the two ways to prune, this one keeps the two largest of each four along k.
+        # Of the two pruning algorithms, STRIP keeps the two largest of every four values along k.
         arguments = self._handle, plan.operation, b, b, self._api.PruneAlg.SPMMA_STRIP, self._stream
 
         def launch() -> None:
             if self._has_pattern(plan, b):
-                raise LibraryError("cuSPARSELt finds a 2:4 pattern in a dense B")
+                raise LibraryError("cuSPARSELt reports a 2:4 pattern in a dense B")
             self._call(self._api.sp_mma_prune, *arguments)
             if not self._has_pattern(plan, b):
-                raise LibraryError("cuSPARSELt finds no 2:4 pattern in the B that it pruned")
+                raise LibraryError("cuSPARSELt reports no 2:4 pattern in the B that it pruned")
 
         return Call(launch, "cusparseLtSpMMAPrune")
 
     def bind(self, case: Case, operands: Operands) -> Call:
         import cupy
 
-        api, plan, held = self._api, self._plan(case), nvidia.HostArguments()
+        api, plan, buffers = self._api, self._plan(case), nvidia.ArgumentBuffers()
         planned = self._handle, plan.handle
         if (needed := self._call(api.matmul_get_workspace, *planned)) > case.workspace:
             raise Unsupported(f"cuSPARSELt needs a workspace of {needed:,} bytes")
         sizes = self._call(api.sp_mma_compressed_size, *planned)
         compressed, scratch = (cupy.cuda.alloc(max(size, 1)) for size in sizes)
         a, b, c = (x.pointer for x in operands[:3])
-        # They are floats whatever the compute type.
-        alpha, beta = (held.on_host(struct.pack("f", x.real)) for _, x in case.packed_scalars())
-        streams = held.on_host(struct.pack("P", self._stream)), 1
+        # cuSPARSELt takes alpha and beta as f32 for every compute type.
+        alpha, beta = (buffers.on_host(struct.pack("f", x.real)) for _, x in case.packed_scalars())
+        streams = buffers.on_host(struct.pack("P", self._stream)), 1
         arguments = *planned, alpha, a, compressed.ptr, beta, c, c, operands.workspace, *streams
 
         def compress() -> None:
             if case.reads_inputs and not self._has_pattern(plan, b):
-                raise LibraryError("cuSPARSELt finds no 2:4 pattern in a B that has one")
+                raise LibraryError("cuSPARSELt reports no 2:4 pattern in a B that has one")
             self._call(api.sp_mma_compress, *planned, b, compressed.ptr, scratch.ptr, self._stream)
 
-        def launch(keep_alive: object = (held, plan, compressed)) -> None:
+        def launch(keep_alive: object = (buffers, plan, compressed)) -> None:
             self._call(api.matmul, *arguments)
 
         call = Call(launch, "cusparseLtMatmul", ingest=compress, algorithm=plan.algorithm)
@@ -121,31 +121,35 @@ class CusparseLt(Backend):
         return call
 
     def _has_pattern(self, plan: _Plan, b: int) -> bool:
+        """Return whether cuSPARSELt's own check finds 2:4 sparsity in B."""
         import cupy
 
-        # The check only ever sets the flag.
-        flawed = cupy.zeros(1, "int32")
-        arguments = self._handle, plan.operation, b, flawed.data.ptr, self._stream
+        # The check sets the flag but never clears it, so it must start at zero.
+        invalid = cupy.zeros(1, "int32")
+        arguments = self._handle, plan.operation, b, invalid.data.ptr, self._stream
         self._call(self._api.sp_mma_prune_check, *arguments)
-        return not flawed.get()[0]
+        return not invalid.get()[0]
 
     def _plan(self, case: Case) -> _Plan:
+        """Return the cached plan for a case. A plan does not depend on alpha or beta."""
         return self._plans(case._replace(alpha=1.0, beta=0.0))
 
     def _make_plan(self, case: Case) -> _Plan:
         api, call, handle = self._api, self._call, self._handle
         a, b, c = matrices_of(case)
         if FORMATS[case.dtype].size > 2:
-            raise Unsupported("cuSPARSELt has 2:4 sparsity only for types of 16 bits or fewer")
+            raise Unsupported("cuSPARSELt supports 2:4 sparsity only for types of 16 bits or fewer")
         if case.out_dtype in FP8:
-            raise Unsupported("an 8-bit output needs a C of another type, which is not provided")
+            raise Unsupported(
+                "an 8-bit output needs a C of another type, which this backend does not provide"
+            )
         if any(x.pointer % _ALIGNMENT for x in (a, b, c)):
             raise Unsupported(f"cuSPARSELt needs its matrices aligned to {_ALIGNMENT} bytes")
-        with ExitStack() as made:
+        with ExitStack() as cleanup:
 
             def make(kind: str, *arguments: int, destroy: str | None = None) -> int:
                 descriptor: int = call(getattr(api, f"{kind}_init"), handle, *arguments)
-                made.callback(getattr(api, f"{destroy or kind}_destroy"), descriptor)
+                cleanup.callback(getattr(api, f"{destroy or kind}_destroy"), descriptor)
                 return descriptor
 
             def layout(name: str, x: Matrix) -> int:
@@ -175,11 +179,11 @@ class CusparseLt(Backend):
             planned = make("matmul_plan", operation, selection)
             algorithm = Algorithm(attribute("CONFIG_ID"), algo_split_k=attribute("SPLIT_K"))
             plan = _Plan(operation, planned, instances, algorithm)
-            weakref.finalize(plan, made.pop_all().close).atexit = False
+            weakref.finalize(plan, cleanup.pop_all().close).atexit = False
         return plan
 
     def _attribute(self, selection: int, name: str, value: int | None = None) -> int:
-        """Read it, or set it to a value."""
+        """Read an attribute of the algorithm selection, or set it if `value` is given."""
         api, number = self._api, ctypes.c_int(value or 0)
         function = api.matmul_alg_get_attribute if value is None else api.matmul_alg_set_attribute
         place = ctypes.addressof(number), ctypes.sizeof(number)
@@ -187,6 +191,7 @@ class CusparseLt(Backend):
         return number.value
 
     def _call(self, function: Callable[..., Any], *arguments: int) -> Any:
+        """Call a cuSPARSELt function, and convert an error status to the exception for it."""
         try:
             return function(*arguments)
         except self._api.cuSPARSELtError as error:
