@@ -87,6 +87,7 @@ def contraction_of(modes: str, einsum: str) -> Contraction:
     sizes: dict[str, int] = {}
     for (group, letters), given in zip(groups.items(), written, strict=True):
         if len(letters) != len(given) and prod(given) > 1:
+            # Never change this text. Manifests store it as a reason for dropping a case.
             raise ValueError(f"the shape and the einsum differ in their number of {group} modes")
         sizes |= {mode: size for mode, size in zip(letters, given, strict=False) if size > 1}
 

@@ -8,7 +8,8 @@ from farm.model.run.settings import DeviceKind
 
 __all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount"]
 
-# Reasons for dropping a case. Never change them: they are stored, and the release gate reads them.
+# Reasons for dropping a case. Never change them: they are stored in manifests, the release gate
+# looks for them, and `--resume` compares them with those of the new plan.
 MASKED = "not in the mask"
 FILTERED = "not matched by -k"
 # This prefix is followed by the reason that the suite gives.
