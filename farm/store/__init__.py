@@ -1,1 +1,1 @@
-"""Runs on disk: Parquet rows beside a manifest."""
+"""Stores runs in a directory or a bucket. Each run has a manifest and Parquet files of rows."""

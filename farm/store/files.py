@@ -1,4 +1,7 @@
-"""Writing a file so that a reader finds the old one or the new one, and never a part of either."""
+"""Reads and writes the store's files.
+
+Writes are atomic: a reader sees either the old file or the new one, and never a partial file.
+"""
 
 import os
 import secrets
@@ -11,36 +14,38 @@ from typing import BinaryIO
 from farm.model.errors import Incomplete, UserError
 from farm.store.location import Store
 
-__all__ = ["atomic", "check_writable", "read_file", "remove", "remove_drafts"]
+__all__ = ["atomic", "check_writable", "read_file", "remove", "remove_temporary_files"]
 
-# Parquet readers pass over names that begin with a dot.
-_DRAFT = ".draft-"
+# The prefix of a temporary file. Parquet readers skip names that start with a dot.
+_TEMPORARY_PREFIX = ".draft-"
 
 
 @contextmanager
 def atomic(
-    store: Store, path: Path, guard: Callable[[], None] = lambda: None
+    store: Store, path: Path, before_commit: Callable[[], None] = lambda: None
 ) -> Iterator[BinaryIO]:
-    """An object store gets a draft too, as closing a stream commits it however little it holds.
+    """Open a temporary file for writing, and move it to `path` if the block succeeds.
 
-    `guard` may still raise when the draft is written, which can have taken long.
+    Object stores need the temporary file too, because closing a stream commits it even if it is
+    incomplete. Writing can take a long time, so `before_commit` is called just before the move, and
+    may raise to cancel it. An OSError is raised as Incomplete.
     """
-    draft = path.with_name(_DRAFT + secrets.token_hex(8))
+    temporary = path.with_name(_TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        with _create(store, draft) as file:
+        with _create(store, temporary) as file:
             yield file
-        guard()
-        store.files.move(str(draft), str(path))
+        before_commit()
+        store.files.move(str(temporary), str(path))
     except BaseException as error:
         with suppress(OSError):
-            store.files.delete_file(str(draft))
+            store.files.delete_file(str(temporary))
         if isinstance(error, OSError):
-            raise Incomplete(f"cannot write {store.shown(path)}: {_cause(error)}") from None
+            raise Incomplete(f"cannot write {store.shown(path)}: {_error_text(error)}") from None
         raise
 
 
 def read_file(store: Store, path: Path) -> bytes | None:
-    """None if there is none. Raises OSError."""
+    """Return the file's contents, or None if it does not exist. Other failures raise OSError."""
     try:
         with store.files.open_input_stream(str(path)) as file:
             return bytes(file.read())
@@ -49,36 +54,38 @@ def read_file(store: Store, path: Path) -> bytes | None:
 
 
 def remove(store: Store, path: Path) -> None:
+    """Delete a file if it exists. Raises Incomplete on failure."""
     try:
         with suppress(FileNotFoundError):
             store.files.delete_file(str(path))
     except OSError as error:
-        raise Incomplete(f"cannot remove {store.shown(path)}: {_cause(error)}") from None
+        raise Incomplete(f"cannot remove {store.shown(path)}: {_error_text(error)}") from None
 
 
-def remove_drafts(store: Store, folder: Path) -> None:
-    """Those that a killed writer left."""
-    for path in store.listing(folder):
-        if path.name.startswith(_DRAFT):
+def remove_temporary_files(store: Store, directory: Path) -> None:
+    """Delete the temporary files that a killed writer left in a directory."""
+    for path in store.listing(directory):
+        if path.name.startswith(_TEMPORARY_PREFIX):
             remove(store, path)
 
 
 def check_writable(store: Store) -> None:
-    """Before any work is spent on a run. It leaves no folder behind."""
+    """Check that the store is writable, before a run does any work. No directory is created."""
     try:
         if isinstance(store.root, Path):
-            places = (store.root, *store.root.absolute().parents)
-            tempfile.TemporaryFile(dir=next(each for each in places if each.exists())).close()
+            candidates = (store.root, *store.root.absolute().parents)
+            tempfile.TemporaryFile(dir=next(each for each in candidates if each.exists())).close()
         else:
-            probe = str(store.run_file("", _DRAFT + secrets.token_hex(8)))
+            probe = str(store.run_file("", _TEMPORARY_PREFIX + secrets.token_hex(8)))
             store.files.open_output_stream(probe).close()
             store.files.delete_file(probe)
     except OSError as error:
-        raise UserError(f"cannot write the store {store.root}: {_cause(error)}") from None
+        raise UserError(f"cannot write the store {store.root}: {_error_text(error)}") from None
 
 
 @contextmanager
 def _create(store: Store, path: Path) -> Iterator[BinaryIO]:
+    """Open a new file for writing. A local file is synced to disk before it is closed."""
     if not store.is_local:
         with store.files.open_output_stream(str(path)) as stream:
             yield stream
@@ -90,5 +97,5 @@ def _create(store: Store, path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def _cause(error: OSError) -> str:
+def _error_text(error: OSError) -> str:
     return error.strerror or str(error)

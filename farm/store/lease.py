@@ -1,4 +1,8 @@
-"""One submitter a run. Object stores have no locks, so the holder shows that it is alive."""
+"""Ensures that only one submitter at a time writes a run.
+
+Object stores have no locks, so a submitter takes a lease. It writes a random token to the run's
+`owner` file, and a periodic heartbeat to the run's `pulse` file.
+"""
 
 import secrets
 import threading
@@ -18,17 +22,19 @@ __all__ = ["Lease", "Superseded", "as_it_stands", "is_alive", "take_lease"]
 
 
 class Superseded(Incomplete):
-    """The run is another submitter's now."""
+    """Another submitter has taken over the run, or the run was removed."""
 
 
 @dataclass(frozen=True)
 class Lease:
+    """The right to write one run."""
+
     store: Store
     run_id: str
     token: bytes
 
     def check(self) -> None:
-        """Before each write."""
+        """Raise Superseded if this submitter no longer owns the run. Call it before each write."""
         try:
             owner = read_file(self.store, self.store.run_file(self.run_id, "owner"))
         except OSError as error:
@@ -39,26 +45,29 @@ class Lease:
 
 @contextmanager
 def take_lease(store: Store, run_id: str) -> Iterator[Lease]:
-    """Raises UserError if the run has a submitter that is alive."""
-    _await_silence(store, run_id)
+    """Take a run's lease, and renew it in a thread until the block ends.
+
+    Raises UserError if another submitter is still writing the run.
+    """
+    _wait_for_takeover(store, run_id)
     lease = Lease(store, run_id, secrets.token_hex(16).encode())
     with atomic(store, store.run_file(run_id, "owner")) as file:
         file.write(lease.token)
-    _beat(lease)
-    ending = threading.Event()
+    _write_heartbeat(lease)
+    stop = threading.Event()
 
-    def keep_beating() -> None:
-        while not ending.wait(TIMEOUTS.lease_renewal):
-            # The writer meets the same trouble, and reports it.
+    def renew() -> None:
+        while not stop.wait(TIMEOUTS.lease_renewal):
+            # The run's writer gets the same error, and reports it.
             with suppress(Incomplete):
-                _beat(lease)
+                _write_heartbeat(lease)
 
-    thread = threading.Thread(target=keep_beating, daemon=True)
+    thread = threading.Thread(target=renew, daemon=True)
     thread.start()
     try:
         yield lease
     finally:
-        ending.set()
+        stop.set()
         thread.join()
         with suppress(Incomplete):
             lease.check()
@@ -66,35 +75,45 @@ def take_lease(store: Store, run_id: str) -> Iterator[Lease]:
 
 
 def is_alive(store: Store, run_id: str) -> bool:
-    pulse = _pulse(store, run_id)
-    return pulse is not None and time.time() - pulse[0] < TIMEOUTS.lease_expiry
+    """Return whether the run's submitter has written a heartbeat recently."""
+    heartbeat = _read_heartbeat(store, run_id)
+    return heartbeat is not None and time.time() - heartbeat[0] < TIMEOUTS.lease_expiry
 
 
 def as_it_stands(store: Store, run: Manifest) -> Manifest:
-    """A run whose submitter was killed is stored as `running`, and is `incomplete` here."""
+    """Return the manifest, with the state `incomplete` if its submitter is gone.
+
+    If a submitter is killed, its stored manifest keeps the state `running`.
+    """
     if run.state == "running" and not is_alive(store, run.run_id):
         return replace(run, state="incomplete", stopped_by="its submitter is gone", waiting_for=())
     return run
 
 
-def _beat(lease: Lease) -> None:
+def _write_heartbeat(lease: Lease) -> None:
     lease.check()
     with atomic(lease.store, lease.store.run_file(lease.run_id, "pulse")) as file:
         file.write(f"{time.time()} {host_name()}".encode())
 
 
-def _await_silence(store: Store, run_id: str) -> None:
-    if (pulse := _pulse(store, run_id)) is None:
+def _wait_for_takeover(store: Store, run_id: str) -> None:
+    """Wait until the last heartbeat is old enough for a takeover.
+
+    Raises UserError if a new heartbeat arrives in the meantime.
+    """
+    if (heartbeat := _read_heartbeat(store, run_id)) is None:
         return
-    deadline = time.monotonic() + TIMEOUTS.lease_takeover - max(0.0, time.time() - pulse[0])
+    deadline = time.monotonic() + TIMEOUTS.lease_takeover - max(0.0, time.time() - heartbeat[0])
     while time.monotonic() < deadline:
         time.sleep(TIMEOUTS.lease_renewal / 4)
-        if _pulse(store, run_id) not in (pulse, None):
-            raise UserError(f"run {run_id} is still going, from {pulse[1]}; stop it there first")
+        if _read_heartbeat(store, run_id) not in (heartbeat, None):
+            raise UserError(
+                f"run {run_id} is still going, from host {heartbeat[1]}; stop its submitter first"
+            )
 
 
-def _pulse(store: Store, run_id: str) -> tuple[float, str] | None:
-    """When it was last given, and on which host."""
+def _read_heartbeat(store: Store, run_id: str) -> tuple[float, str] | None:
+    """Return the Unix time and the host of the last heartbeat, or None if there is none."""
     try:
         text = (read_file(store, store.run_file(run_id, "pulse")) or b"").decode()
         seconds, _, host = text.partition(" ")

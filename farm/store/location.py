@@ -1,4 +1,4 @@
-"""Where a store is, and where things lie in it."""
+"""Locates a store, and defines the paths of its files."""
 
 import os
 import re
@@ -14,21 +14,23 @@ __all__ = ["Store", "locate_store", "part_numbers"]
 
 _SCHEMES = ("s3", "gs")
 
-# One part, or the first and last of those that were compacted into it.
+# A part's name has its number, or the first and last numbers of the parts compacted into it.
 _PART = re.compile(r"part-(\d+)(?:-(\d+))?\.parquet")
 
 
 class Store:
-    """`results` holds nothing but parts, so that pandas can read the folder as one table.
+    """The files of one store, in a local directory or in a bucket.
 
-    Its paths are those of `files`: under a URL, a bucket and a key.
+    A run's rows are in Parquet files called parts. The `results` directory contains only parts, so
+    that pandas can read it as one table. All paths are paths in the file system `files`. For a URL,
+    that means a bucket followed by a key.
     """
 
     def __init__(self, root: Path | str) -> None:
-        """A folder, or the text of a URL."""
+        """`root` is a Path for a local directory, or a string for a URL."""
         self.root = root
         self.damaged: dict[Path, str] = {}
-        """The parts that readers had to pass over, each with the cause."""
+        """The damaged parts that readers skipped, each with its error."""
 
     @property
     def is_local(self) -> bool:
@@ -36,25 +38,30 @@ class Store:
 
     @property
     def files(self) -> Any:
-        """A pyarrow file system."""
+        """The pyarrow file system that contains the store."""
         return self._opened[0]
 
     def part(self, run_id: str, number: int, last: int | None = None) -> Path:
+        """Return the path of one part, or of the compacted part from `number` to `last`."""
         span = f"{number:06d}" if last is None else f"{number:06d}-{last:06d}"
         return self._opened[1] / "results" / run_id / f"part-{span}.parquet"
 
     def parts(self, run_id: str, *, absorbed: bool = False) -> list[Path]:
-        """In order. `absorbed`: instead, those whose rows a compacted part holds too."""
+        """Return a run's parts in order, without those that a compacted part has replaced.
+
+        With `absorbed=True`, return only the replaced parts instead.
+        """
         found = self.listing(self.part(run_id, 0).parent)
         spans = {path: part_numbers(path) for path in found if _PART.fullmatch(path.name)}
-        chosen, reached = [], -1
+        chosen, covered = [], -1
         for path in sorted(spans, key=lambda path: (spans[path].start, -len(spans[path]))):
-            if (spans[path].stop <= reached) == absorbed:
+            if (spans[path].stop <= covered) == absorbed:
                 chosen.append(path)
-            reached = max(reached, spans[path].stop)
+            covered = max(covered, spans[path].stop)
         return chosen
 
     def run_file(self, run_id: str, name: str) -> Path:
+        """Return the path of a file in the run's directory under `runs`."""
         return self._opened[1] / "runs" / run_id / name
 
     def manifest(self, run_id: str) -> Path:
@@ -64,10 +71,12 @@ class Store:
         return self.run_file(run_id, "plan.parquet")
 
     def manifests(self) -> list[Path]:
+        """Return the paths of all manifests."""
         found = self.listing(self._opened[1] / "runs", recursive=True)
         return [path for path in found if path == self.manifest(path.parent.name)]
 
     def listing(self, folder: Path, *, recursive: bool = False) -> list[Path]:
+        """Return the files in a directory, or an empty list if it does not exist."""
         from pyarrow.fs import FileSelector
 
         selector = FileSelector(str(folder), allow_not_found=True, recursive=recursive)
@@ -79,11 +88,13 @@ class Store:
             raise UserError(f"cannot read the store {self.root}: {error}") from None
 
     def shown(self, path: Path) -> str:
+        """Return a path as messages show it, which for a bucket is a URL."""
         return str(path) if self.is_local else f"{urlsplit(str(self.root)).scheme}://{path}"
 
     @cached_property
     def _opened(self) -> tuple[Any, Path]:
-        # Only now, so that a mistake in a job is refused before pyarrow has loaded.
+        """The file system, and the store's root within it."""
+        # Imported here, so that a mistake in a job is reported without waiting for pyarrow to load.
         from pyarrow.fs import FileSystem, LocalFileSystem
 
         if isinstance(self.root, Path):
@@ -96,25 +107,28 @@ class Store:
 
 
 def part_numbers(part: Path) -> range:
+    """Return the numbers of the original parts whose rows this file contains."""
     found = _PART.fullmatch(part.name)
     assert found
     return range(int(found[1]), int(found[2] or found[1]) + 1)
 
 
 def locate_store(location: str | Path | None = None) -> Store:
-    """The given folder or URL, else `$FARM_STORE`, else `./farm-results`."""
+    """Return the store at `location`, or else at `$FARM_STORE`, or else at `./farm-results`."""
     text = str(location or os.environ.get("FARM_STORE") or "farm-results")
-    # One slash is what a Path, or a slip, leaves of a URL.
+    # "s3:/bucket" counts as a URL too, because a Path or a typo can drop one slash.
     url = re.fullmatch(rf"(\w+(?=://)|(?:{'|'.join(_SCHEMES)})(?=:/)):/+(.*)", text, re.I | re.S)
     if not url:
         return Store(Path(os.path.expanduser(text)))  # noqa: PTH111 (never raises)
     scheme, rest = url[1].lower(), url[2]
     if scheme not in _SCHEMES:
-        raise UserError(f"a store is a folder, or an s3:// or gs:// URL, not {quoted(scheme)}")
+        raise UserError(
+            f"a store must be a directory, or an s3:// or gs:// URL, not {quoted(scheme)}"
+        )
     if re.match(r"[^/?]*:[^?]*@", rest):
         raise UserError(
-            "the store's URL holds a password, which messages and logs would show; give it in "
-            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            "the store's URL contains a password, which messages and logs would show; set "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
         )
     if not re.match(r"\w", rest):
         raise UserError(f"the store {text} names no bucket")

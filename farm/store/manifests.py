@@ -1,4 +1,4 @@
-"""Manifests as JSON."""
+"""Reads and writes the manifests of runs as JSON."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -17,29 +17,34 @@ __all__ = ["list_runs", "read_manifest", "write_manifest"]
 
 _ADAPTER = TypeAdapter(Manifest)
 
-# An object store takes tens of milliseconds over each, and a year of nightlies has hundreds.
-_READ_AT_ONCE = 16
+# An object store takes tens of milliseconds per manifest, and a year of nightly runs has hundreds.
+_READER_THREADS = 16
 
 
 def write_manifest(store: Store, manifest: Manifest) -> None:
+    """Write a manifest atomically, together with the schema version."""
     fields = {"schema_version": SCHEMA_VERSION, **_ADAPTER.dump_python(manifest, mode="json")}
     with atomic(store, store.manifest(manifest.run_id)) as file:
         file.write(json.dumps(fields, indent=1).encode())
 
 
 def read_manifest(store: Store, run_id: str) -> Manifest:
+    """Return one run's manifest. Raises UserError if it is missing or damaged."""
     return _read(store, store.manifest(run_id))
 
 
 def list_runs(store: Store) -> list[Manifest]:
-    """Oldest first."""
-    with ThreadPoolExecutor(1 if store.is_local else _READ_AT_ONCE) as pool:
+    """Return the manifests of all runs, oldest first."""
+    with ThreadPoolExecutor(1 if store.is_local else _READER_THREADS) as pool:
         runs = pool.map(partial(_read, store), store.manifests())
         return sorted(runs, key=lambda run: (run.started_at, run.run_id))
 
 
 def _read(store: Store, path: Path) -> Manifest:
-    """To pass over one would make `latest` an older run, so a damaged manifest is an error."""
+    """Read one manifest.
+
+    A damaged manifest is an error, because skipping it could make `latest` select an older run.
+    """
     try:
         fields = json.loads(read_file(store, path) or b"")
         if fields["schema_version"] > SCHEMA_VERSION:
@@ -53,5 +58,5 @@ def _read(store: Store, path: Path) -> Manifest:
     except (ValueError, KeyError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(
-            f"{store.shown(path)} is damaged ({cause}); move it away to read the rest"
+            f"{store.shown(path)} is damaged ({cause}); move it out of the store to read other runs"
         ) from None

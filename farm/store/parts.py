@@ -1,4 +1,4 @@
-"""The Parquet files that hold a run's rows: writing, reading, compacting and discarding them."""
+"""Writes, reads, compacts and repairs parts, the Parquet files that contain a run's rows."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from farm.model.errors import Incomplete, UserError
-from farm.store.files import atomic, read_file, remove, remove_drafts
+from farm.store.files import atomic, read_file, remove, remove_temporary_files
 from farm.store.location import Store, part_numbers
 from farm.store.schema import RESULT_SCHEMA
 
@@ -21,45 +21,54 @@ _LOG = logging.getLogger("farm")
 
 _FORMAT = ds.ParquetFileFormat(page_checksum_verification=True)
 
-# Some tens of megabytes a file.
+# This gives files of a few tens of megabytes.
 _COMPACTED_ROWS = 250_000
 
-# A part can be replaced, or compacted away, between the listing and the reading.
-_TRIES = 3
+# A read is retried, because a part can be replaced or compacted after it was listed.
+_READ_ATTEMPTS = 3
 
 
 @contextmanager
 def parquet_file(
-    store: Store, path: Path, schema: pa.Schema, guard: Callable[[], None] = lambda: None
+    store: Store, path: Path, schema: pa.Schema, before_commit: Callable[[], None] = lambda: None
 ) -> Iterator[pq.ParquetWriter]:
-    """Without checksums, a flipped bit could turn a failure into a pass."""
+    """Open a Parquet writer whose file appears atomically when the block ends.
+
+    Pages have checksums, because a flipped bit could otherwise turn a failure into a pass.
+    """
     options = {"compression": "zstd", "write_page_checksum": True, "store_schema": False}
-    with atomic(store, path, guard) as file, pq.ParquetWriter(file, schema, **options) as writer:
+    with (
+        atomic(store, path, before_commit) as file,
+        pq.ParquetWriter(file, schema, **options) as writer,
+    ):
         yield writer
 
 
 def scan(store: Store, paths: Sequence[Path], schema: pa.Schema, **options: Any) -> pa.Table:
-    """Raises OSError or ValueError. Columns that an older schema lacks are null."""
+    """Read Parquet files as one table. Columns that an older schema lacks are null.
+
+    Raises OSError or ValueError if a file cannot be read.
+    """
     files = list(map(str, paths))
     return ds.dataset(files, schema, _FORMAT, store.files).to_table(**options)
 
 
 def scan_runs(store: Store, run_ids: Sequence[str], **options: Any) -> pa.Table:
-    """A damaged part is named in the log and in `store.damaged`, and passed over."""
-    for _ in range(_TRIES):
+    """Read the rows of these runs. A damaged part is skipped, logged and put in `store.damaged`."""
+    for _ in range(_READ_ATTEMPTS):
         parts = [part for run_id in run_ids for part in store.parts(run_id)]
         parts = [part for part in parts if part not in store.damaged]
         try:
             return scan(store, parts, RESULT_SCHEMA, **options)
         except (OSError, ValueError) as error:
-            failure = error
+            last_error = error
         for part in parts:
-            _check(store, part)
-    raise UserError(f"cannot read the store {store.root}: {failure}")
+            _record_if_damaged(store, part)
+    raise UserError(f"cannot read the store {store.root}: {last_error}")
 
 
 def read_part(store: Store, part: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    """For the run's own writer, which cannot go on without it."""
+    """Read one part for the run's writer, which needs every row. Raises Incomplete on failure."""
     try:
         return scan(store, [part], RESULT_SCHEMA, columns=columns and list(columns))
     except (OSError, ValueError) as error:
@@ -67,14 +76,15 @@ def read_part(store: Store, part: Path, columns: Sequence[str] | None = None) ->
 
 
 def count_rows(store: Store, run_id: str) -> int:
+    """Return the number of readable rows in a run."""
     return int(scan_runs(store, [run_id], columns=[]).num_rows)
 
 
 def repair(store: Store, run_id: str) -> None:
-    """Clear what a killed writer left, and move damaged parts to where no reader looks."""
-    remove_drafts(store, store.part(run_id, 0).parent)
+    """Remove the files that a killed writer left, and move damaged parts out of `results`."""
+    remove_temporary_files(store, store.part(run_id, 0).parent)
     for part in store.parts(run_id):
-        _check(store, part)
+        _record_if_damaged(store, part)
         if store.damaged.pop(part, None):
             with atomic(store, store.run_file(run_id, f"damaged-{part.name}")) as file:
                 file.write(_contents(store, part) or b"")
@@ -84,7 +94,11 @@ def repair(store: Store, run_id: str) -> None:
 
 
 def compact(store: Store, run_id: str) -> None:
-    """A new part's name says which it stands for, so readers see each row once throughout."""
+    """Merge a run's small parts into larger files.
+
+    A merged file's name says which parts it replaces, so readers see each row exactly once, even
+    while this function runs.
+    """
     groups: list[list[Path]] = []
     rows = _COMPACTED_ROWS
     for part in store.parts(run_id):
@@ -103,8 +117,11 @@ def compact(store: Store, run_id: str) -> None:
             remove(store, part)
 
 
-def _check(store: Store, part: Path) -> None:
-    """Fetched whole before it is parsed, so that a fault of the network is not taken for damage."""
+def _record_if_damaged(store: Store, part: Path) -> None:
+    """Parse a part, and add it to `store.damaged` if that fails.
+
+    The whole file is fetched first, so that a network error is not mistaken for damage.
+    """
     contents = _contents(store, part)
     if contents is None or part in store.damaged:
         return

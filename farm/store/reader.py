@@ -1,4 +1,4 @@
-"""Reading rows back."""
+"""Reads stored rows and plans into pandas DataFrames."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -26,8 +26,8 @@ def read_rows(
     columns: Sequence[str] | None = None,
     equal: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """The rows of these runs whose columns have the values in `equal`."""
-    return _frame(_read(store, run_ids, columns, equal))
+    """Return the rows of these runs whose columns have the values in `equal`."""
+    return _to_frame(_read(store, run_ids, columns, equal))
 
 
 def read_timed_rows(
@@ -37,29 +37,34 @@ def read_timed_rows(
     equal: Mapping[str, Any],
     fields: Sequence[str] = ("time_us", "host_us"),
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows, and all their set-ups: `row`, `visit`, `number` and the `fields`.
+    """Return the matching rows, and a second table with one row per replicate.
 
-    Visit 0 is the first measurement, and `number` counts within the visit.
+    The second table has the `fields` of each replicate, and these columns:
+
+    - `row`: the position of the replicate's row in the first table.
+    - `visit`: 0 for the first measurement, and otherwise the confirmation round.
+    - `number`: the position of the replicate among those with the same `row` and `visit`.
     """
     table = _read(store, run_ids, [*columns, *_NESTED], equal)
-    lists = []
+    frames = []
     for name in _NESTED:
         nested = table[name].combine_chunks()
         items = nested.flatten()
         times = {key: items.field(key) for key in fields}
         flat = pa.table({"row": nested.value_parent_indices(), **times}).to_pandas()
-        lists.append(flat.assign(visit=0 if name == "replicates" else items.field("visit")))
-    setups = pd.concat(lists, ignore_index=True).astype({"row": int, "visit": int})
-    setups["number"] = setups.groupby(["row", "visit"]).cumcount()
-    return _frame(table.drop_columns(list(_NESTED))), setups
+        frames.append(flat.assign(visit=0 if name == "replicates" else items.field("visit")))
+    replicates = pd.concat(frames, ignore_index=True).astype({"row": int, "visit": int})
+    replicates["number"] = replicates.groupby(["row", "visit"]).cumcount()
+    return _to_frame(table.drop_columns(list(_NESTED))), replicates
 
 
 def read_plan(store: Store, run_id: str, columns: Sequence[str]) -> pd.DataFrame:
+    """Return these columns of a run's plan, with one row per planned case."""
     path = store.plan(run_id)
     try:
-        return _frame(scan(store, [path], PLAN_SCHEMA, columns=list(columns)))
+        return _to_frame(scan(store, [path], PLAN_SCHEMA, columns=list(columns)))
     except (ValueError, OSError) as error:
-        raise UserError(f"the plan {store.shown(path)} is lost or damaged: {error}") from None
+        raise UserError(f"the plan {store.shown(path)} is missing or damaged: {error}") from None
 
 
 def _read(
@@ -68,23 +73,26 @@ def _read(
     columns: Sequence[str] | None,
     equal: Mapping[str, Any] | None,
 ) -> pa.Table:
-    tests = [_test(column, value) for column, value in (equal or {}).items()]
-    test = reduce(and_, tests) if tests else None
-    return scan_runs(store, run_ids, columns=columns and list(columns), filter=test)
+    filters = [_column_filter(column, value) for column, value in (equal or {}).items()]
+    combined = reduce(and_, filters) if filters else None
+    return scan_runs(store, run_ids, columns=columns and list(columns), filter=combined)
 
 
-def _test(column: str, value: Any) -> Any:
+def _column_filter(column: str, value: Any) -> Any:
+    """Return a filter for `column == value`. In an axis, null stands for the default value."""
     equals = ds.field(column) == value
     is_default = column in Case._field_defaults and Case._field_defaults[column] == value
     return equals | ds.field(column).is_null() if is_default else equals
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
-    # A row that is older than an axis has its default.
-    for place, name in enumerate(table.column_names):
+def _to_frame(table: pa.Table) -> pd.DataFrame:
+    # A row that was written before an axis existed gets the default value of that axis.
+    for position, name in enumerate(table.column_names):
         if name in Case._field_defaults and table[name].null_count:
-            table = table.set_column(place, name, table[name].fill_null(Case._field_defaults[name]))
-    # Nullable types, so that a count stays a whole number in a column that has gaps.
+            table = table.set_column(
+                position, name, table[name].fill_null(Case._field_defaults[name])
+            )
+    # With nullable types, an integer column that has missing values does not become a float column.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get)
     return frame

@@ -1,4 +1,4 @@
-"""From results to rows."""
+"""Converts results to rows, and merges retries and confirmations into existing rows."""
 
 from typing import Any
 
@@ -13,18 +13,19 @@ from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
 
 __all__ = ["KEY", "amended_row", "key_of", "result_row"]
 
-# No two rows of a run agree in all of these.
+# These columns identify a row within a run.
 KEY = ("case_id", "environment", "target")
 
 _RETRIES = (Purpose.OTHER_CARD, Purpose.NEW_PROCESS)
 
 
 def key_of(result: Result) -> tuple[Any, ...]:
+    """Return the values of the `KEY` columns for a result."""
     return result.entry.case.id, result.environment, result.target and result.target.name
 
 
 def result_row(run: Manifest, result: Result) -> dict[str, Any]:
-    """Columns that it leaves out are null."""
+    """Return the row for a result. Columns that the row omits are stored as null."""
     timing = result.timing
     row = case_columns(result.entry) | {
         "run_id": run.run_id,
@@ -47,7 +48,7 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         "other_processes": result.other_processes,
     }
     if target := result.target:
-        # A fingerprint has the last word, if the case reached a device.
+        # If the case reached a device, its fingerprint overwrites the name and the driver below.
         row |= {"target": target.name, "device_name": target.sku, "driver_version": target.driver}
     if failure := result.failure:
         row["failed_check"] = failure.check and failure.check.value
@@ -73,42 +74,49 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
     return row
 
 
-def amended_row(run: Manifest, row: dict[str, Any], again: Result, visit: int) -> dict[str, Any]:
-    """A failure on a later visit takes the place of a pass, and a pass never clears a failure."""
-    attempts = row["attempts"] + _attempts(again)
-    if again.purpose in _RETRIES or row["status"] != Status.PASS:
+def amended_row(
+    run: Manifest, row: dict[str, Any], result: Result, confirmation_round: int
+) -> dict[str, Any]:
+    """Return the row with the result of a retry or a confirmation merged into it.
+
+    A failure in a confirmation replaces a pass, but a pass never clears a failure.
+    """
+    attempts = row["attempts"] + _attempts(result)
+    if result.purpose in _RETRIES or row["status"] != Status.PASS:
         return row | {"attempts": attempts, "recurrence": _recurrence(attempts)}
-    if again.status in FAILING:
+    if result.status in FAILING:
         kept = {key: row[key] for key in ("replicates", "confirmations")} | {"attempts": attempts}
-        failed = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, again) | kept
+        failed = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, result) | kept
         message = f"{failed['message']} (it had passed in another process)"
         return failed | {"message": message, "recurrence": _recurrence(attempts)}
-    earlier = [each for each in row["confirmations"] if each["visit"] != visit]
-    later = [{"visit": visit, **_replicate(each)} for each in again.replicates]
-    others = max(row["other_processes"] or 0, again.other_processes or 0) or row["other_processes"]
+    earlier = [each for each in row["confirmations"] if each["visit"] != confirmation_round]
+    later = [{"visit": confirmation_round, **_replicate(each)} for each in result.replicates]
+    others = max(row["other_processes"] or 0, result.other_processes or 0) or row["other_processes"]
     return row | {"confirmations": earlier + later, "other_processes": others}
 
 
 def _attempts(result: Result) -> list[dict[str, Any]]:
-    """Those that were lost, and then the one that gave the result."""
+    """Return the attempts that were lost, followed by the attempt that gave the result."""
     attempts = [_fields(each) for each in result.attempts]
-    if stack := result.fingerprint:
-        own = {
+    if fingerprint := result.fingerprint:
+        last = {
             "purpose": result.purpose.value,
             "status": result.status.value,
-            "host": stack.host,
-            "device_uuid": stack.device.device_uuid,
+            "host": fingerprint.host,
+            "device_uuid": fingerprint.device.device_uuid,
             "message": result.failure and result.failure.message,
         }
-        attempts.append(own)
+        attempts.append(last)
     return attempts
 
 
 def _recurrence(attempts: list[dict[str, Any]]) -> str | None:
+    """Return what the other attempts show about the first failure, or None if they show nothing."""
     judged = [each for each in attempts if each["status"] in (Status.PASS, *FAILING)]
     failure = next((each for each in judged if each["status"] in FAILING), None)
     if failure is None:
         return None
+    # The key is whether an attempt ran on the device that failed.
     passed: dict[bool, list[bool]] = {True: [], False: []}
     for each in (each for each in judged if each is not failure):
         passed[each["device_uuid"] == failure["device_uuid"]].append(each["status"] == Status.PASS)
@@ -116,7 +124,10 @@ def _recurrence(attempts: list[dict[str, Any]]) -> str | None:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    """Of a flat dataclass with slots. `asdict` would take half of a row's time."""
+    """Return the fields of a flat dataclass with slots.
+
+    `dataclasses.asdict` would take half of the time of building a row.
+    """
     return {name: getattr(record, name) for name in record.__slots__}
 
 

@@ -1,4 +1,4 @@
-"""The columns of the store. docs/results.md explains each."""
+"""Defines the columns of the store. docs/results.md explains each column."""
 
 from typing import Any
 
@@ -8,45 +8,45 @@ from farm.model.case import Case
 
 __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 
-# 2: a row for each target, with its attempts. 3: the axes after `batch`, algorithms and sweeps.
-# Columns are only ever added.
+# Version 2 added one row per target, with its attempts. Version 3 added the axes after `batch`,
+# algorithms and sweeps. A new version may add columns, but never removes or changes one.
 SCHEMA_VERSION = 3
 
-_TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 
-def _columns(kind: Any, names: str) -> list[tuple[str, Any]]:
-    return [(name, kind) for name in names.split()]
+def _columns(arrow_type: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, arrow_type) for name in names.split()]
 
 
 _CASE = [
     *_columns(_TEXT, "case_id name suite"),
     *(
-        (axis, {str: _TEXT, int: _WHOLE, float: _REAL}[kind])
-        for axis, kind in Case.__annotations__.items()
+        (axis, {str: _TEXT, int: _INT, float: _FLOAT}[python_type])
+        for axis, python_type in Case.__annotations__.items()
     ),
-    ("weight", _REAL),
+    ("weight", _FLOAT),
 ]
 _WRONG_ELEMENT = [
-    *(("matrix", _TEXT), *_columns(_WHOLE, "row col")),
-    *(*_columns(_REAL, "got expected"), ("member", _WHOLE)),
+    *(("matrix", _TEXT), *_columns(_INT, "row col")),
+    *(*_columns(_FLOAT, "got expected"), ("member", _INT)),
 ]
-_KERNEL = [("name", _TEXT), *_columns(pa.list_(_WHOLE), "grid block")]
+_KERNEL = [("name", _TEXT), *_columns(pa.list_(_INT), "grid block")]
 _REPLICATE = [
-    *_columns(_REAL, "time_us host_us unix_time"),
-    ("samples_us", pa.list_(_REAL)),
-    *_columns(_WHOLE, "launches sm_clock_mhz temperature_c"),
+    *_columns(_FLOAT, "time_us host_us unix_time"),
+    ("samples_us", pa.list_(_FLOAT)),
+    *_columns(_INT, "launches sm_clock_mhz temperature_c"),
     ("throttle_reasons", pa.list_(_TEXT)),
 ]
 
 _ATTEMPT = _columns(_TEXT, "purpose status host device_uuid message")
 _ALGORITHM = [
-    *(("algo_id", _WHOLE), ("algo_tile", _TEXT)),
-    *(("algo_split_k", _WHOLE), ("algo_config", _TEXT)),
+    *(("algo_id", _INT), ("algo_tile", _TEXT)),
+    *(("algo_split_k", _INT), ("algo_config", _TEXT)),
 ]
 _INSTANCE = [
     *_columns(_TEXT, "algo status failed_check message kernel"),
-    *(*_ALGORITHM, ("time_us", _REAL), ("same_as", _TEXT)),
+    *(*_ALGORITHM, ("time_us", _FLOAT), ("same_as", _TEXT)),
 ]
 
 PLAN_SCHEMA = pa.schema(_CASE)
@@ -56,40 +56,40 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_TEXT, "run_id job environment"),
         *_CASE,
         *_columns(_TEXT, "status failed_check message"),
-        *_columns(_FLAG, "verified timed"),
-        ("wrong_count", _WHOLE),
+        *_columns(_BOOL, "verified timed"),
+        ("wrong_count", _INT),
         ("wrong_elements", pa.list_(pa.struct(_WRONG_ELEMENT))),
-        ("exact_coverage", _REAL),
-        ("exact_launches", _WHOLE),
-        *_columns(_REAL, "max_error max_error_bound frobenius_error frobenius_error_bound"),
+        ("exact_coverage", _FLOAT),
+        ("exact_launches", _INT),
+        *_columns(_FLOAT, "max_error max_error_bound frobenius_error frobenius_error_bound"),
         *_columns(_TEXT, "digest cache"),
-        *_columns(_REAL, "time_us tflops gbps noise host_us"),
+        *_columns(_FLOAT, "time_us tflops gbps noise host_us"),
         ("replicates", pa.list_(pa.struct(_REPLICATE))),
-        *_columns(_REAL, "calibration_arithmetic_us calibration_memory_us"),
-        ("confirmations", pa.list_(pa.struct([("visit", _WHOLE), *_REPLICATE]))),
+        *_columns(_FLOAT, "calibration_arithmetic_us calibration_memory_us"),
+        ("confirmations", pa.list_(pa.struct([("visit", _INT), *_REPLICATE]))),
         *_columns(_TEXT, "kernel grid"),
         ("kernels", pa.list_(pa.struct(_KERNEL))),
-        *_columns(_WHOLE, "sm_clock_mhz temperature_c"),
+        *_columns(_INT, "sm_clock_mhz temperature_c"),
         ("throttle_reasons", _TEXT),
         *_columns(_TEXT, "host device_kind device_name device_uuid"),
-        ("device_memory", _WHOLE),
+        ("device_memory", _INT),
         *_columns(_TEXT, "driver_version libcuda_path cuda_runtime_version cupy_version"),
         ("vbios_version", _TEXT),
-        ("power_limit_w", _REAL),
-        *_columns(_FLAG, "ecc_enabled mig_enabled"),
+        ("power_limit_w", _FLOAT),
+        *_columns(_BOOL, "ecc_enabled mig_enabled"),
         *_columns(_TEXT, "library_name library_version library_path library_build_id"),
         *_columns(_TEXT, "library_package packages variables python_version farm_version"),
-        *_columns(_WHOLE, "method_version schema_version seed"),
+        *_columns(_INT, "method_version schema_version seed"),
         ("started_at", pa.timestamp("us", "UTC")),
-        ("wall_s", _REAL),
+        ("wall_s", _FLOAT),
         *_columns(_TEXT, "target recurrence"),
         ("attempts", pa.list_(pa.struct(_ATTEMPT))),
-        ("other_processes", _WHOLE),
+        ("other_processes", _INT),
         *_ALGORITHM,
-        ("speedup", _REAL),
+        ("speedup", _FLOAT),
         ("answer", _TEXT),
         ("instances", pa.list_(pa.struct(_INSTANCE))),
         ("challenger", _TEXT),
-        *_columns(pa.list_(_REAL), "default_us challenger_us"),
+        *_columns(pa.list_(_FLOAT), "default_us challenger_us"),
     ]
 )

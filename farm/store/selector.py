@@ -1,4 +1,8 @@
-"""Selectors: a run id, `latest`, `latest~N`, or key=value pairs with commas."""
+"""Finds the runs and rows that a selector names, such as `job=nightly,latest,status=fail`.
+
+A selector is a comma-separated list of terms. A term is a run id, `latest`, `latest~N` or
+key=value.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -19,40 +23,45 @@ from farm.store.schema import RESULT_SCHEMA
 
 __all__ = ["Selection", "check_labels", "select", "select_one"]
 
-_KEYS = {
+_COLUMN_OF_KEY = {
     "driver": "driver_version",
     "library": "library_version",
     "device": "device_name",
     **{field.name: field.name for field in RESULT_SCHEMA if not pa.types.is_nested(field.type)},
 }
 
-_STACK_COLUMNS = {"job", "driver_version", "library_version", "library_package", "device_name"}
-_MANIFEST_COLUMNS = {*_STACK_COLUMNS, "run_id", "environment", "library_build_id", "device_uuid"}
+# Terms on these columns choose the runs among which `latest` counts.
+_RUN_COLUMNS = {"job", "driver_version", "library_version", "library_package", "device_name"}
+# The values of these columns are in the manifests, so no rows need to be read.
+_MANIFEST_COLUMNS = {*_RUN_COLUMNS, "run_id", "environment", "library_build_id", "device_uuid"}
 _CHOICES = {"status": list(map(str, Status)), "failed_check": list(map(str, Check))}
 
-_KEY = r"[\w.-]+"
-# A comma ends a value only where another term begins.
-_TERM = re.compile(rf",\s*(?={_KEY}\s*=|latest\b|\d{{8}}-)")
+_KEY_PATTERN = r"[\w.-]+"
+# A comma separates terms only if a new term follows it, so that a value may contain commas.
+_TERM_SEPARATOR = re.compile(rf",\s*(?={_KEY_PATTERN}\s*=|latest\b|\d{{8}}-)")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The runs that a selector matches, and the filter for their rows."""
+
     runs: list[Manifest]
-    """Oldest first."""
+    """The matching runs, oldest first."""
     equal: dict[str, Any]
-    """The values that the selected rows of these runs have, by column."""
+    """The value that a selected row must have, by column."""
     pinned: bool = False
+    """Whether the selector names a pinned baseline by its label."""
 
     @property
     def run_ids(self) -> list[str]:
         return [run.run_id for run in self.runs]
 
     def stacks(self, run: Manifest) -> list[dict[str, Any]]:
-        """The run's fingerprints that the selected rows can have, as columns."""
+        """Return the columns of each of the run's fingerprints that the selected rows can have."""
         return [
-            stack
-            for stack in _stacks(run)
-            if all(stack.get(column, value) == value for column, value in self.equal.items())
+            fingerprint
+            for fingerprint in _fingerprints(run)
+            if all(fingerprint.get(column, value) == value for column, value in self.equal.items())
         ]
 
 
@@ -65,43 +74,49 @@ def select(
     countable: Callable[[list[Manifest], int], list[Manifest]] | None = None,
     spellings: Mapping[str, Callable[[str], object]] | None = None,
 ) -> Selection:
-    """Labels and stack keys choose runs, `latest` counts among those, and all keys filter rows.
+    """Return what a selector matches. Raises NoMatch if it matches nothing.
 
-    `runs`: the store's, if they have been read already.
-    `sku`: as if the selector began with `device=`.
-    `countable`: given the chosen runs and the N of `latest~N`, those that N counts back through.
-    `spellings`: parsers for columns whose values have other spellings than the stored one.
+    Labels and the keys `job`, `driver`, `library` and `device` choose runs, and `latest` counts
+    among those runs. Every key that names a column also filters the rows.
+
+    - `runs`: the store's runs, if the caller has already read them.
+    - `sku`: acts as if the selector started with `device=SKU`.
+    - `countable`: takes the chosen runs and the N of `latest~N`, and returns the runs through which
+      N counts back.
+    - `spellings`: parsers for the columns whose values can be spelled in several ways.
     """
     runs = list_runs(store) if runs is None else runs
     if not runs:
-        raise NoMatch(f"the store {store.root} has no runs; `farm submit` makes one")
-    known = {PIN, *(key for run in runs for key in run.labels)}
-    picks, labels, equal = _parse(selector, known, spellings or {})
+        raise NoMatch(f"the store {store.root} has no runs; `farm submit` creates one")
+    label_keys = {PIN, *(key for run in runs for key in run.labels)}
+    run_terms, labels, equal = _parse(selector, label_keys, spellings or {})
     _resolve_wheel(equal, runs)
     if sku and equal.setdefault("device_name", sku) != sku:
-        raise _nothing(f"device={sku}", [equal["device_name"]])
+        raise _no_match(f"device={sku}", [equal["device_name"]])
     for key, value in labels.items():
         found = sorted({run.labels[key] for run in runs if key in run.labels})
         if value not in found:
-            raise _nothing(f"{key}={value}", found)
+            raise _no_match(f"{key}={value}", found)
         runs = [run for run in runs if run.labels.get(key) == value]
     narrowed: dict[str, Any] = {}
-    # `latest,suite=dense` asks about the latest run, not for the latest that had such a suite.
-    late = [column for column in equal if picks and column not in _STACK_COLUMNS]
-    # Those that the manifests can answer go first, and spare the reading of the others' rows.
+    # `latest,suite=dense` means that suite in the latest run, not the latest run with that suite.
+    deferred = [column for column in equal if run_terms and column not in _RUN_COLUMNS]
+    # The columns in the manifests are applied first, so that fewer runs need their rows read.
     for column in sorted(equal, key=lambda column: column not in _MANIFEST_COLUMNS):
-        if column not in late:
+        if column not in deferred:
             runs = _runs_with(store, runs, narrowed, column, equal[column])
             narrowed[column] = equal[column]
-    for pick in picks:
-        runs = [_pick(runs, pick, countable)]
-    # Only an outcome may be absent. A slip in any other term would read as "no failures".
-    for column in (column for column in late if column not in _CHOICES):
+    for run_term in run_terms:
+        runs = [_find_run(runs, run_term, countable)]
+    # Only `status` and `failed_check` may match no row. Otherwise a typo in another term would
+    # look like "no failures".
+    for column in (column for column in deferred if column not in _CHOICES):
         _runs_with(store, runs, {}, column, equal[column])
     return Selection(runs, equal, pinned=PIN in labels)
 
 
 def select_one(store: Store, selector: str) -> Manifest:
+    """Return the one run that a selector matches. Raises UserError if it matches several."""
     selection = select(store, selector)
     if len(selection.runs) > 1:
         raise UserError(f"{quoted(selector)} matches several runs: {listed(selection.run_ids)}")
@@ -109,42 +124,49 @@ def select_one(store: Store, selector: str) -> Manifest:
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
-    """Refuse labels that no selector could find again."""
+    """Check that a selector could find each of these labels. Raises UserError if not."""
     for key, value in labels.items():
-        if key in _KEYS:
+        if key in _COLUMN_OF_KEY:
             raise UserError(f"a label cannot be called {quoted(key)}: selectors use that key")
-        if not re.fullmatch(_KEY, key):
-            raise UserError(f"the label {quoted(key)} must be letters, digits, '.', '_' and '-'")
-        if not value or value != value.strip() or not is_one_line(value) or _TERM.search(value):
+        if not re.fullmatch(_KEY_PATTERN, key):
             raise UserError(
-                f"the label {key} has a value that no selector can hold: {quoted(value)}"
+                f"the label {quoted(key)} may contain only letters, digits, '.', '_' and '-'"
+            )
+        if (
+            not value
+            or value != value.strip()
+            or not is_one_line(value)
+            or _TERM_SEPARATOR.search(value)
+        ):
+            raise UserError(
+                f"the label {key} has a value that a selector cannot express: {quoted(value)}"
             )
 
 
 def _parse(
-    selector: str, known: set[str], spellings: Mapping[str, Callable[[str], object]]
+    selector: str, label_keys: set[str], spellings: Mapping[str, Callable[[str], object]]
 ) -> tuple[list[str], dict[str, str], dict[str, Any]]:
-    """The terms that name a run, the labels, and the values of columns."""
-    picks = []
+    """Split a selector into the terms that name a run, the labels, and the values of columns."""
+    run_terms = []
     labels: dict[str, str] = {}
     equal: dict[str, Any] = {}
-    for term in _TERM.split(selector):
+    for term in _TERM_SEPARATOR.split(selector):
         key, is_pair, value = (part.strip() for part in term.partition("="))
         if not is_pair:
-            picks.append(key)
-        elif key in labels or _KEYS.get(key) in equal:
+            run_terms.append(key)
+        elif key in labels or _COLUMN_OF_KEY.get(key) in equal:
             raise UserError(f"the selector gives {key} twice")
-        elif key in known:
+        elif key in label_keys:
             labels[key] = value
-        elif key in _KEYS:
-            equal[_KEYS[key]] = _typed(_KEYS[key], value, spellings)
+        elif key in _COLUMN_OF_KEY:
+            equal[_COLUMN_OF_KEY[key]] = _parse_value(_COLUMN_OF_KEY[key], value, spellings)
         else:
-            raise UserError(unknown("selector key", key, [*sorted(known), *_KEYS]))
-    return picks, labels, equal
+            raise UserError(unknown("selector key", key, [*sorted(label_keys), *_COLUMN_OF_KEY]))
+    return run_terms, labels, equal
 
 
-def _typed(column: str, text: str, spellings: Mapping[str, Callable[[str], object]]) -> Any:
-    # A misspelt status would match no row, which looks like good news.
+def _parse_value(column: str, text: str, spellings: Mapping[str, Callable[[str], object]]) -> Any:
+    # A misspelled status would match no row, which would look like "no failures".
     if column in _CHOICES and text not in _CHOICES[column]:
         raise UserError(unknown(column, text, _CHOICES[column]))
     try:
@@ -152,11 +174,14 @@ def _typed(column: str, text: str, spellings: Mapping[str, Callable[[str], objec
             return spellings[column](text)
         return pa.scalar(text).cast(RESULT_SCHEMA.field(column).type).as_py()
     except ValueError:
-        raise UserError(f"{quoted(text)} is no value of {column}") from None
+        raise UserError(f"{quoted(text)} is not a valid value of {column}") from None
 
 
 def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
-    """`library=13.1.0.3` names a wheel, since the library itself reports only 13.1.0."""
+    """Rewrite a wheel's version in `equal` as a library version and a package.
+
+    For example, `library=13.1.0.3` names a wheel, because the library itself reports only 13.1.0.
+    """
     wanted = equal.get("library_version")
     for library in (each.library for run in runs for each in run.fingerprints):
         version, package = library.library_version, library.library_package
@@ -165,38 +190,44 @@ def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
             return
 
 
-def _stacks(run: Manifest) -> list[dict[str, Any]]:
+def _fingerprints(run: Manifest) -> list[dict[str, Any]]:
+    """Return the columns of each fingerprint of a run, together with the run's own columns.
+
+    For a run without fingerprints, return one entry per environment.
+    """
     found = [each.columns() for each in run.fingerprints]
-    own = {
+    run_columns = {
         "job": run.job,
         "run_id": run.run_id,
         "cache": run.settings.cache,
         "seed": run.settings.seed,
     }
     bare = [{"environment": name} for name in run.environments]
-    return [stack | own for stack in found or bare]
+    return [fingerprint | run_columns for fingerprint in found or bare]
 
 
 def _runs_with(
     store: Store, runs: list[Manifest], equal: dict[str, Any], column: str, wanted: Any
 ) -> list[Manifest]:
+    """Return the runs that have `wanted` in `column`, among their rows that match `equal`."""
     if column in _MANIFEST_COLUMNS:
         so_far = Selection(runs, equal)
-        held = {(run.run_id, each.get(column)) for run in runs for each in so_far.stacks(run)}
+        present = {(run.run_id, each.get(column)) for run in runs for each in so_far.stacks(run)}
     else:
         rows = read_rows(store, [run.run_id for run in runs], ["run_id", column], equal)
-        held = set(rows.dropna().drop_duplicates().itertuples(index=False, name=None))
-    matching = [run for run in runs if (run.run_id, wanted) in held]
+        present = set(rows.dropna().drop_duplicates().itertuples(index=False, name=None))
+    matching = [run for run in runs if (run.run_id, wanted) in present]
     if not matching:
-        raise _nothing(f"{column}={wanted}", sorted({v for _, v in held if v is not None}))
+        raise _no_match(f"{column}={wanted}", sorted({v for _, v in present if v is not None}))
     return matching
 
 
-def _pick(
+def _find_run(
     runs: list[Manifest],
     term: str,
     countable: Callable[[list[Manifest], int], list[Manifest]] | None,
 ) -> Manifest:
+    """Return the run that `latest`, `latest~N` or the start of a run id names."""
     if latest := re.fullmatch(r"latest(?:~(\d{1,9}))?", term):
         back = int(latest[1] or 0)
         runs = countable(runs, back) if countable else runs
@@ -205,11 +236,11 @@ def _pick(
         return runs[-1 - back]
     found = [run for run in runs if term and run.run_id.startswith(term)]
     if len(found) > 1:
-        raise UserError(f"{quoted(term)} begins the ids of {len(found)} runs; give more of one")
+        raise UserError(f"{quoted(term)} matches {len(found)} runs; give more of the run id")
     if not found:
-        raise _nothing(term, [run.run_id for run in reversed(runs)])
+        raise _no_match(term, [run.run_id for run in reversed(runs)])
     return found[0]
 
 
-def _nothing(term: str, choices: Sequence[object]) -> NoMatch:
+def _no_match(term: str, choices: Sequence[object]) -> NoMatch:
     return NoMatch(f"nothing matches {quoted(term)}; the store has {listed(choices) or 'no value'}")

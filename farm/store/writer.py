@@ -1,4 +1,4 @@
-"""Writing a run, so that the store is whole at every moment."""
+"""Writes a run's manifest, plan and rows, and keeps the store readable at all times."""
 
 import time
 from collections import defaultdict
@@ -27,30 +27,37 @@ from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA
 
 __all__ = ["RunWriter", "continue_run", "write_run"]
 
-# The most work that a killed submitter loses, besides the chunks in flight.
+# A killed submitter loses at most this much work, in addition to the chunks that are running.
 _FLUSH_SECONDS = 2.0
 
-# Each flush rewrites the last part until it has this many rows. A part a flush would leave a long
-# run in thousands of files. When as many are waiting, the caller waits for the store.
+# Each flush rewrites the last part until it has this many rows, because one part per flush would
+# give a long run thousands of files. With this many results pending, `append` waits for the store.
 _PART_ROWS = 5_000
 
-# Amending may have to rewrite every part, and gets no more than this share of the time.
-_AMENDING_SHARE = 0.2
+# Amending rows may rewrite every part, so it gets at most this fraction of the time.
+_AMENDING_TIME_FRACTION = 0.2
 
-_PLAN_BATCH = 50_000
+_PLAN_BATCH_ROWS = 50_000
 
+# The retries and confirmations to merge into each row, with their rounds, by the row's key.
 _Amendments = dict[tuple[str, ...], list[tuple[Result, int]]]
 
 
 @dataclass
 class _Batch:
+    """Everything that one write stores."""
+
     manifest: Manifest | None = None
     results: list[Result] = field(default_factory=list)
     amendments: _Amendments = field(default_factory=lambda: defaultdict(list))
 
 
 class RunWriter:
-    """A thread does the writing, so that no GPU waits for the store and Ctrl-C tears nothing."""
+    """Writes the results of one run.
+
+    A background thread does the writing, so that no GPU waits for the store, and Ctrl-C cannot
+    interrupt a write.
+    """
 
     def __init__(self, lease: Lease, manifest: Manifest) -> None:
         self._lease, self._store = lease, lease.store
@@ -58,53 +65,59 @@ class RunWriter:
         self._batch = _Batch()
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
-        self._due = self._amending_due = 0.0
+        self._next_flush = self._next_amending = 0.0
         parts = self._store.parts(manifest.run_id)
-        self._part = part_numbers(parts[-1]).stop if parts else 0
+        self._part_number = part_numbers(parts[-1]).stop if parts else 0
         self._table = RESULT_SCHEMA.empty_table()
 
-    def append(self, results: Iterable[Result], visit: int = 0) -> None:
-        """Call it often, with nothing if need be: it is what flushes.
+    def append(self, results: Iterable[Result], confirmation_round: int = 0) -> None:
+        """Queue results, and start a write if one is due.
 
-        A first result makes a row, and any other goes into the row that its case has.
+        Call this method often, even with no results, because it triggers the periodic flush. A
+        first result creates a row. A retry or a confirmation is merged into the existing row of its
+        case.
         """
         batch = self._batch
         for result in results:
             if result.purpose == Purpose.FIRST:
                 batch.results.append(result)
             else:
-                batch.amendments[key_of(result)].append((result, visit))
+                batch.amendments[key_of(result)].append((result, confirmation_round))
         idle = self._writing is None or self._writing.done()
-        if len(batch.results) >= _PART_ROWS or (idle and time.monotonic() >= self._due):
-            self._begin(amending=time.monotonic() >= self._amending_due)
+        if len(batch.results) >= _PART_ROWS or (idle and time.monotonic() >= self._next_flush):
+            self._start_write(amending=time.monotonic() >= self._next_amending)
 
     def revise(self, manifest: Manifest) -> None:
-        """It is stored ahead of any row that comes later."""
+        """Replace the manifest. It is stored before any row that is appended after this call."""
         self.manifest = self._batch.manifest = manifest
 
     def flush(self) -> None:
-        self._begin(amending=True)
-        self._await_writing()
+        """Write everything that is pending, and wait until it is stored."""
+        self._start_write(amending=True)
+        self._wait_for_write()
 
     def close(self, finished: bool) -> None:
-        """A finished run that has all its rows is compacted, and only then called complete."""
-        run_id, failure = self.manifest.run_id, self.manifest.stopped_by
+        """Flush, and store the run's final state.
+
+        If the run finished and has all its rows, it is compacted and then marked complete.
+        """
+        run_id, stopped_by = self.manifest.run_id, self.manifest.stopped_by
         try:
             self.flush()
-            finished = finished and not failure
-            whole = finished and count_rows(self._store, run_id) == self.manifest.planned_rows
-            if whole:
+            finished = finished and not stopped_by
+            complete = finished and count_rows(self._store, run_id) == self.manifest.planned_rows
+            if complete:
                 self._lease.check()
                 compact(self._store, run_id)
         except Incomplete as error:
             with suppress(Incomplete, UserError):
-                self._end(complete=False, stopped_by=str(error))
+                self._write_final_state(complete=False, stopped_by=str(error))
             raise
         finally:
             self._thread.shutdown()
-        self._end(whole, failure)
+        self._write_final_state(complete, stopped_by)
 
-    def _end(self, complete: bool, stopped_by: str | None) -> None:
+    def _write_final_state(self, complete: bool, stopped_by: str | None) -> None:
         self.manifest = replace(
             self.manifest,
             state="complete" if complete else "incomplete",
@@ -114,24 +127,25 @@ class RunWriter:
         )
         self._write(_Batch(self.manifest))
 
-    def _begin(self, amending: bool) -> None:
-        self._await_writing()
+    def _start_write(self, amending: bool) -> None:
+        """Pass the pending batch to the thread. Unless `amending`, amendments stay pending."""
+        self._wait_for_write()
         batch, self._batch = self._batch, _Batch()
         if not amending:
             self._batch.amendments, batch.amendments = batch.amendments, {}
         if batch.manifest or batch.results or batch.amendments:
             self._writing = self._thread.submit(self._write, batch)
-            self._due = time.monotonic() + _FLUSH_SECONDS
+            self._next_flush = time.monotonic() + _FLUSH_SECONDS
 
-    def _await_writing(self) -> None:
-        """Once a write has failed, this raises its error ever after."""
+    def _wait_for_write(self) -> None:
+        """Wait for the current write. After a write has failed, every call raises its error."""
         if self._writing:
             self._writing.result()
 
     def _write(self, batch: _Batch) -> None:
         self._lease.check()
         if batch.manifest:
-            # As stored, since the run may have been labelled meanwhile.
+            # Keep the stored labels, because a user may have labeled the run in the meantime.
             labels = read_manifest(self._store, batch.manifest.run_id).labels
             write_manifest(self._store, replace(batch.manifest, labels=labels))
         if batch.results:
@@ -139,18 +153,18 @@ class RunWriter:
             table = pa.concat_tables([self._table, pa.Table.from_pylist(rows, RESULT_SCHEMA)])
             self._write_part(self._open_part, table.combine_chunks())
             if len(self._table) >= _PART_ROWS:
-                self._part, self._table = self._part + 1, RESULT_SCHEMA.empty_table()
+                self._part_number, self._table = self._part_number + 1, RESULT_SCHEMA.empty_table()
         if batch.amendments:
-            began = time.monotonic()
-            # Newest first, which is where a failure that was just tried again has its row.
+            start = time.monotonic()
+            # Start with the newest part, which has the rows of failures that were just retried.
             for part in reversed(self._store.parts(self.manifest.run_id)):
                 if batch.amendments:
                     self._amend_part(part, batch.amendments)
-            self._amending_due = began + (time.monotonic() - began) / _AMENDING_SHARE
+            self._next_amending = start + (time.monotonic() - start) / _AMENDING_TIME_FRACTION
 
     @property
     def _open_part(self) -> Path:
-        return self._store.part(self.manifest.run_id, self._part)
+        return self._store.part(self.manifest.run_id, self._part_number)
 
     def _write_part(self, part: Path, table: pa.Table) -> None:
         with parquet_file(self._store, part, RESULT_SCHEMA, self._lease.check) as writer:
@@ -159,7 +173,7 @@ class RunWriter:
             self._table = table
 
     def _amend_part(self, part: Path, amendments: _Amendments) -> None:
-        """Takes from `amendments` those that it has made."""
+        """Apply the amendments whose rows are in this part, and remove them from `amendments`."""
         keys = zip(*read_part(self._store, part, KEY).to_pydict().values(), strict=True)
         found = {at: amendments.pop(key) for at, key in enumerate(keys) if key in amendments}
         if not found:
@@ -167,8 +181,8 @@ class RunWriter:
         table = read_part(self._store, part)
         rows = table.take(list(found)).to_pylist()
         for row, later in zip(rows, found.values(), strict=True):
-            for result, visit in later:
-                row.update(amended_row(self.manifest, row, result, visit))
+            for result, confirmation_round in later:
+                row.update(amended_row(self.manifest, row, result, confirmation_round))
         both = pa.concat_tables([table, pa.Table.from_pylist(rows, RESULT_SCHEMA)])
         moved = {position: len(table) + number for number, position in enumerate(found)}
         self._write_part(part, both.take([moved.get(each, each) for each in range(len(table))]))
@@ -176,11 +190,11 @@ class RunWriter:
 
 @contextmanager
 def write_run(store: Store, manifest: Manifest, plan: Iterable[Entry]) -> Iterator[RunWriter]:
-    """A new run."""
+    """Start a new run: take its lease, store its plan and manifest, and yield its writer."""
     records = map(case_values, plan)
     with take_lease(store, manifest.run_id) as lease:
         with parquet_file(store, store.plan(manifest.run_id), PLAN_SCHEMA) as plan_writer:
-            while batch := list(islice(records, _PLAN_BATCH)):
+            while batch := list(islice(records, _PLAN_BATCH_ROWS)):
                 plan_writer.write_table(
                     pa.table(list(zip(*batch, strict=True)), schema=PLAN_SCHEMA)
                 )
@@ -190,7 +204,11 @@ def write_run(store: Store, manifest: Manifest, plan: Iterable[Entry]) -> Iterat
 
 @contextmanager
 def continue_run(lease: Lease, manifest: Manifest) -> Iterator[RunWriter]:
-    """However the run ends, what has arrived is flushed and the manifest says if it was all."""
+    """Store the manifest, and yield a writer for a run whose lease the caller holds.
+
+    When the block ends, even by an exception, the results are flushed and the manifest records
+    whether the run is complete.
+    """
     lease.check()
     write_manifest(lease.store, manifest)
     writer, finished = RunWriter(lease, manifest), False

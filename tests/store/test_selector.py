@@ -1,3 +1,5 @@
+"""Tests selectors, and the labels that they can find."""
+
 import pytest
 
 from farm.model.errors import UserError
@@ -50,7 +52,7 @@ def test_selectors_find_their_rows(store, selector, sizes):
         ("2026", "3 runs"),
         ("yesterday", "the store has 20260103-000000-cccccc"),
         ("", "nothing matches"),
-        ("m=many", "no value of m"),
+        ("m=many", "not a valid value of m"),
     ],
 )
 def test_a_selector_that_finds_nothing_says_what_there_is(store, selector, message):

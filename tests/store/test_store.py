@@ -1,3 +1,5 @@
+"""Tests writing and reading runs in a local store, including damaged and older stores."""
+
 import json
 import math
 import shutil
@@ -27,9 +29,9 @@ from farm.workflows.results import label_run, load_results
 from tests.support.commands import wait_until
 from tests.support.rows import make_manifest, make_result, store_run
 
-CONTRACT = """run_id case_id suite environment kind backend dtype compute transpose m n k batch
-    status failed_check message time_us tflops kernel host device_name device_uuid driver_version
-    library_version"""
+PROMISED_COLUMNS = """run_id case_id suite environment kind backend dtype compute transpose m n k
+    batch status failed_check message time_us tflops kernel host device_name device_uuid
+    driver_version library_version"""
 
 
 def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp_path):
@@ -39,7 +41,7 @@ def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp
     store_run(tmp_path, [make_result(1000), failed], "20260102-000000-bbbbbb")
 
     rows = pd.read_parquet(tmp_path / "results").set_index("status", drop=False)
-    assert set(CONTRACT.split()) <= set(rows.columns)
+    assert set(PROMISED_COLUMNS.split()) <= set(rows.columns)
     assert rows["schema_version"].tolist() == [3, 3, 3]
     passed, failed = rows.loc["pass"], rows.loc["fail"]
     assert (passed.time_us, passed.noise, passed.host_us) == (2.0, 0.5, 5.0)
@@ -51,7 +53,7 @@ def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp
     assert math.isnan(failed.wrong_elements[0]["got"]) and math.isnan(failed.time_us)
 
 
-def test_the_manifest_and_the_plan_lie_beside_the_rows(tmp_path):
+def test_the_manifest_and_the_plan_are_stored_with_the_rows(tmp_path):
     result = make_result()
     written = store_run(tmp_path, [result], job_text="é = 1", fingerprints=[result.fingerprint])
     (run,) = list_runs(Store(tmp_path))
@@ -64,9 +66,7 @@ def test_the_manifest_and_the_plan_lie_beside_the_rows(tmp_path):
     assert plan["case_id"].tolist() == [result.entry.case.id]
 
 
-def test_waiting_rows_are_flushed_when_their_time_comes_though_no_more_arrive(
-    tmp_path, monkeypatch
-):
+def test_pending_rows_are_flushed_on_time_even_if_no_more_arrive(tmp_path, monkeypatch):
     now = [100.0]
     monkeypatch.setattr(writer_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     with write_run(Store(tmp_path), make_manifest(rows=2), []) as writer:
@@ -80,12 +80,12 @@ def test_waiting_rows_are_flushed_when_their_time_comes_though_no_more_arrive(
 
 
 def test_a_part_is_not_seen_half_written_and_ctrl_c_loses_and_doubles_no_row(tmp_path, monkeypatch):
-    real, halfway, go_on = pq.ParquetWriter.write_table, threading.Event(), threading.Event()
+    real, halfway, resume = pq.ParquetWriter.write_table, threading.Event(), threading.Event()
 
     def slowly(*arguments):
         real(*arguments)
         halfway.set()
-        go_on.wait()
+        resume.wait()
 
     with (
         pytest.raises(KeyboardInterrupt),
@@ -98,7 +98,7 @@ def test_a_part_is_not_seen_half_written_and_ctrl_c_loses_and_doubles_no_row(tmp
         writer.append([make_result(2)])
         halfway.wait()
         seen = len(pd.read_parquet(tmp_path / "results"))
-        go_on.set()
+        resume.set()
         raise KeyboardInterrupt
     assert seen == 1 and pd.read_parquet(tmp_path / "results")["m"].tolist() == [1, 2]
     assert list_runs(Store(tmp_path))[0].state == "incomplete"
@@ -123,7 +123,7 @@ def test_a_damaged_manifest_and_a_newer_schema_are_refused_by_name(tmp_path):
             list_runs(store)
 
 
-def test_a_store_of_each_schema_opens_whole_and_they_merge_by_copying(tmp_path):
+def test_stores_of_every_schema_are_read_in_full_and_merge_by_copying(tmp_path):
     versions = range(1, SCHEMA_VERSION + 1)
     for version in versions:
         shutil.copytree(Path(__file__).with_name(f"schema-{version}"), tmp_path, dirs_exist_ok=True)
@@ -140,8 +140,8 @@ def test_a_store_of_each_schema_opens_whole_and_they_merge_by_copying(tmp_path):
         assert rows["status"].tolist() == ["pass", "fail", "skipped"]
         assert (rows["schema_version"] == version).all() and rows["time_us"][0] == 2.0
         assert rows["wrong_elements"][1][0]["got"] == 4.0
-        _, setups = read_timed_rows(store, [run.run_id], ["m"], {"m": 1})
-        assert setups["visit"].tolist() == [0, 0, 0, 1, 1, 1]
+        _, replicates = read_timed_rows(store, [run.run_id], ["m"], {"m": 1})
+        assert replicates["visit"].tolist() == [0, 0, 0, 1, 1, 1]
         assert read_plan(store, run.run_id, ["case_id"])["case_id"].equals(rows["case_id"])
     assert len(pd.read_parquet(tmp_path / "results")) == 3 * SCHEMA_VERSION
     assert compare("schema=1", "latest", store=tmp_path).cases["both_pass"].sum() == 1
@@ -153,17 +153,17 @@ def test_the_store_is_the_option_else_the_variable_else_the_default(monkeypatch)
     assert (str(locate_store().root), str(locate_store("x").root)) == ("/from/variable", "x")
 
 
-def test_a_url_is_never_taken_for_a_folder_and_holds_no_password():
+def test_a_url_is_never_treated_as_a_directory_and_may_not_contain_a_password():
     for written in ("s3://bucket/a", "S3://bucket/a", Path("s3://bucket/a")):
         assert locate_store(written).root == "s3://bucket/a"
     for written, words in (
         ("https://host/a", 'not "https"'),
         ("gs://", "names no bucket"),
-        ("s3://key:hunter/2@bucket/a", "holds a password"),
+        ("s3://key:hunter/2@bucket/a", "contains a password"),
     ):
-        with pytest.raises(UserError, match=words) as refusal:
+        with pytest.raises(UserError, match=words) as raised:
             locate_store(written)
-        assert "hunter" not in str(refusal.value)
+        assert "hunter" not in str(raised.value)
 
 
 def test_parts_grow_and_a_finished_run_is_compacted(tmp_path, monkeypatch):
@@ -189,11 +189,13 @@ def test_parts_grow_and_a_finished_run_is_compacted(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", ["junk", "empty", "one bit"])
-def test_a_damaged_part_is_named_and_the_rest_opens(tmp_path, monkeypatch, caplog, damage):
+def test_a_damaged_part_is_reported_and_the_other_parts_are_read(
+    tmp_path, monkeypatch, caplog, damage
+):
     monkeypatch.setattr(writer_module, "_PART_ROWS", 1)
     monkeypatch.setattr(parts_module, "_COMPACTED_ROWS", 1)
-    stacks = [make_result().fingerprint]
-    with write_run(Store(tmp_path), make_manifest(rows=3, fingerprints=stacks), []) as writer:
+    fingerprints = [make_result().fingerprint]
+    with write_run(Store(tmp_path), make_manifest(rows=3, fingerprints=fingerprints), []) as writer:
         for m in (1, 2, 3):
             writer.append([make_result(m)])
             writer.flush()
@@ -204,7 +206,7 @@ def test_a_damaged_part_is_named_and_the_rest_opens(tmp_path, monkeypatch, caplo
     assert load_results(store=tmp_path)["m"].tolist() == [1, 3]
     assert f"{part} is damaged" in caplog.text
 
-    # To the comparison, case 2 is only new.
+    # Case 2 only looks new in the comparison, so the damage itself must make it incomplete.
     store_run(tmp_path, [make_result(m) for m in (1, 2, 3)], "20260102-000000-bbbbbb")
     comparison = compare("20260101", "latest", store=tmp_path)
     assert comparison.exit_code == 3 and f"{part} is damaged" in comparison.headline
@@ -230,7 +232,7 @@ def test_attempts_nest_in_their_row_and_no_pass_clears_a_failure(tmp_path):
     assert [each["status"] for each in row["attempts"]] == ["lost", "fail", "pass", "fail"]
 
 
-def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, monkeypatch):
+def test_confirmations_nest_in_their_rows_and_a_failure_in_any_round_is_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(writer_module, "_PART_ROWS", 2)
     crash, full = Failure(Status.CRASH, "died"), Failure(Status.NO_MEMORY, "full")
     with write_run(Store(tmp_path), make_manifest(rows=5), []) as writer:
@@ -239,9 +241,9 @@ def test_later_visits_nest_in_their_rows_and_a_failure_on_any_stands(tmp_path, m
             writer.flush()
         again = partial(make_result, purpose=Purpose.VISIT)
         no_room = again(4, failure=full, replicates=())
-        writer.append([again(5), again(2, failure=crash), no_room], visit=1)
+        writer.append([again(5), again(2, failure=crash), no_room], confirmation_round=1)
         writer.flush()
-        writer.append([again(5), again(2)], visit=2)
+        writer.append([again(5), again(2)], confirmation_round=2)
     rows = pd.read_parquet(tmp_path / "results").set_index("m")
     assert rows["status"].to_dict() == {1: "pass", 2: "crash", 3: "pass", 4: "pass", 5: "pass"}
     assert rows.at[2, "message"] == "died (it had passed in another process)"

@@ -1,4 +1,4 @@
-"""Made-up runs, for tests of what stores and shows results."""
+"""Builds synthetic runs, for tests of the code that stores and shows results."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from tests.support.benches import make_case
 
 
 def make_manifest(run_id="20260101-000000-aaaaaa", rows=1, **fields):
+    """Return the manifest of a run with one suite of `rows` cases. `fields` override defaults."""
     started = datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
     suites = [SuiteCount("dense", written=rows, kept=rows)]
     plain = Manifest(
@@ -25,6 +26,7 @@ def make_manifest(run_id="20260101-000000-aaaaaa", rows=1, **fields):
 
 
 def make_result(m=16, suite="dense", environment="default", driver="580.1", failure=None, **fields):
+    """Return a result for an m x 32 x 64 case, with replicates of 1, 2 and 3 microseconds."""
     device = DeviceInfo("gpu", "Made-up GPU", "GPU-0", 1 << 30, driver)
     library = LibraryInfo("madeBLAS", "1.2.3", "/lib.so", "ab12", None)
     fingerprint = Fingerprint(environment, "blas", "node", device, library, "0", 1)
@@ -38,6 +40,7 @@ def make_result(m=16, suite="dense", environment="default", driver="580.1", fail
 
 
 def store_run(folder, results, run_id="20260101-000000-aaaaaa", **fields):
+    """Store the results as one run in the directory `folder`, and return its initial manifest."""
     environments = tuple(dict.fromkeys(each.environment for each in results)) or ("default",)
     found = {
         "rows": len(results) // len(environments),
