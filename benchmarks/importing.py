@@ -1,4 +1,4 @@
-"""Times `farm import` on made-up logs of growing size, and reads its peak memory."""
+"""Measures the time and peak memory of `farm import` on synthetic logs of growing size."""
 
 import argparse
 import os
@@ -13,6 +13,7 @@ _SHAPES = 2000
 
 
 def lt_record(random: Random) -> str:
+    """Return one line of a cuBLASLt log, with a random n and random addresses."""
     n = 1 + random.randrange(_SHAPES)
     a, b, c = (f"0X7F{random.getrandbits(32):08X}00" for _ in range(3))
     layout = "[type=R_16BF rows=4096 cols={} ld=4096]".format
@@ -25,6 +26,7 @@ def lt_record(random: Random) -> str:
 
 
 def cublas_record(random: Random) -> str:
+    """Return one record of a cuBLAS log, with a random n and random addresses."""
     arguments = {
         **dict.fromkeys(("transa", "transb"), "CUBLAS_OP_N(0)"),
         **dict.fromkeys(("m", "k", "lda", "ldb", "ldc"), "4096"),
@@ -42,18 +44,19 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, nargs="+", default=[10, 1000])
     sizes = sorted(parser.parse_args().megabytes)
     for name, record in (("cuBLASLt", lt_record), ("cuBLAS", cublas_record)):
-        with tempfile.TemporaryDirectory() as folder:
-            log, random = Path(folder, "calls.log"), Random(1)
+        with tempfile.TemporaryDirectory() as directory:
+            log, random = Path(directory, "calls.log"), Random(1)
             for megabytes in sizes:
                 with log.open("a") as file:
                     while file.tell() < megabytes * 10**6:
                         file.write("".join(record(random) for _ in range(1000)))
-                command = [sys.executable, "-m", "farm", "import", log, "--out", f"{folder}/j.toml"]
-                began = time.monotonic()
-                child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-                _, status, usage = os.wait4(child.pid, 0)
+                job = f"{directory}/j.toml"
+                command = [sys.executable, "-m", "farm", "import", log, "--out", job]
+                start = time.monotonic()
+                process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+                _, status, usage = os.wait4(process.pid, 0)
                 assert status == 0
-                seconds, peak = time.monotonic() - began, usage.ru_maxrss / 1024
+                seconds, peak = time.monotonic() - start, usage.ru_maxrss / 1024
                 print(f"{name}, {megabytes:,} MB: {seconds:.1f} s, {peak:.0f} MiB")
 
 

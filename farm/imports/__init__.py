@@ -1,1 +1,1 @@
-"""Reading the GEMMs that an application ran from its logs and tables."""
+"""Reads the GEMMs that an application ran from its logs and tables, for `farm import`."""

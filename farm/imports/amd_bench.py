@@ -1,4 +1,7 @@
-"""Command lines of rocblas-bench and hipblaslt-bench, as those libraries log their calls."""
+"""Reads the command lines of rocblas-bench and hipblaslt-bench.
+
+rocBLAS and hipBLASLt log their calls in this form.
+"""
 
 import re
 from functools import lru_cache, partial
@@ -13,7 +16,7 @@ __all__ = ["HIPBLASLT_BENCH", "read_bench_line"]
 HIPBLASLT_BENCH = "hipblaslt-bench line"
 
 _COMMAND = re.compile(r"""\b(rocblas|hipblaslt)-bench(?:\.exe)?["']?\s([^#|;&>`]*)""")
-# As `uniq -c` writes it.
+# A count before the command, as `uniq -c` writes it.
 _COUNT = re.compile(r" *(\d{1,12}) +(?:\w+=\S* +)*\S*$")
 # An option, its value, and any further numbers.
 _OPTION = re.compile(
@@ -26,15 +29,16 @@ _LONG_NAMES = {
     **{"transposeA": "transA", "transposeB": "transB", "batch": "batch_count"},
 }
 _OFF = {"0", "false", "none", "INVALID", "non-supported", "default"}
-_FOREIGN = (
+_UNSUPPORTED_OPTIONS = (
     *("grouped_gemm", "gradient", "use_e", "amaxD", "amaxScaleA", "amaxScaleB", "swizzleA"),
     *("swizzleB", "scaleAlpha_vector", "compute_input_typeA", "compute_input_typeB"),
 )
-# The others are vectors and blocks.
+# The scale modes that mean one number per matrix. The other modes mean vectors or blocks.
 _SCALAR_SCALES = {"0", "1", "s", "true"}
 
 
 def read_bench_line(line: str) -> list[LoggedCall]:
+    """Return the GEMM calls in a line, which may contain several commands or none."""
     if "-bench" not in line or line.lstrip().startswith("#"):
         return []
     calls = []
@@ -46,28 +50,29 @@ def read_bench_line(line: str) -> list[LoggedCall]:
 
 
 @lru_cache(1 << 12)
-def _call(program: str, words: str) -> LoggedCall | None:
-    pairs = _OPTION.findall(words)
+def _call(program: str, arguments: str) -> LoggedCall | None:
+    """Return the call that one command makes, or None if it is not a GEMM."""
+    pairs = _OPTION.findall(arguments)
     given = {_LONG_NAMES.get(key, key): value.strip("\"'") or "true" for key, value in pairs}
     source = f"{program}-bench line"
     if given.keys() & {"yaml", "data"}:
-        return LoggedCall(source, None, "the command takes its calls from another file")
+        return LoggedCall(source, None, "the command reads its calls from another file")
     if program == "rocblas" and "gemm" in given.get("function", ""):
-        return call_of(source, partial(_of_rocblas, given))
+        return call_of(source, partial(_rocblas_axes, given))
     if program == "hipblaslt" and given.keys() & {"m", "n", "k"}:
-        return call_of(source, partial(_of_hipblaslt, given))
+        return call_of(source, partial(_hipblaslt_axes, given))
     return None
 
 
-def _of_rocblas(given: dict[str, str], assumed: list[str]) -> Axes:
+def _rocblas_axes(given: dict[str, str], assumed: list[str]) -> Axes:
     if not (function := _FUNCTION.fullmatch(given["function"].removeprefix("rocblas_"))):
-        raise ValueError(f"no case calls {quoted(given['function'])}")
+        raise ValueError(f"the function {quoted(given['function'])} is not supported")
     strided, batched, extended = function.groups()
     precision = given.get("precision") or given.get("a_type", "f32_r")
     if not extended:
-        # These functions have no D, and one type for everything.
+        # The functions without _ex have no D, and use one type for all matrices.
         given = {key: given[key] for key in given if not key.endswith(("_type", "ldd", "_d"))}
-    axes = _shared(given, precision, precision, bool(batched), assumed, has_d=bool(extended))
+    axes = _common_axes(given, precision, precision, bool(batched), assumed, has_d=bool(extended))
     if given.get("math_mode") == "1" and axes["dtype"] == "f32":
         axes["compute"] = "tf32"
     if batched and not strided:
@@ -75,15 +80,15 @@ def _of_rocblas(given: dict[str, str], assumed: list[str]) -> Axes:
     return axes
 
 
-def _of_hipblaslt(given: dict[str, str], assumed: list[str]) -> Axes:
-    for option in _FOREIGN:
+def _hipblaslt_axes(given: dict[str, str], assumed: list[str]) -> Axes:
+    for option in _UNSUPPORTED_OPTIONS:
         if given.get(option, "0") not in _OFF:
-            raise ValueError(f"no case has --{option}")
-    axes = _shared(given, given.get("precision", "f16_r"), "f32_r", True, assumed, has_d=True)
+            raise ValueError(f"the option --{option} is not supported")
+    axes = _common_axes(given, given.get("precision", "f16_r"), "f32_r", True, assumed, has_d=True)
     if scales := {given.get(f"scale{x}", "0") for x in "ABCD"} - _OFF:
         if not scales <= _SCALAR_SCALES or axes["dtype"] not in FP8:
-            raise ValueError("only an 8-bit float has a scale, and that is one number")
-        assumed.append("the scales are not given; the case has 1")
+            raise ValueError("only one scale per matrix is supported, and only for 8-bit floats")
+        assumed.append("the scales are not given; the case uses 1")
     steps = ["bias"] * (given.get("bias_vector", "0") not in _OFF)
     if steps and given.get("bias_type", "default") not in _OFF:
         axes["bias_type"] = type_named(given["bias_type"])
@@ -92,29 +97,36 @@ def _of_hipblaslt(given: dict[str, str], assumed: list[str]) -> Axes:
     return axes | {"backend": "cublaslt", "epilogue": "_".join(steps) or None}
 
 
-def _shared(
-    given: dict[str, str], usual: str, compute: str, batched: bool, assumed: list[str], has_d: bool
+def _common_axes(
+    given: dict[str, str],
+    default_type: str,
+    default_compute: str,
+    batched: bool,
+    assumed: list[str],
+    has_d: bool,
 ) -> Axes:
+    """Return the axes from the options that both programs have."""
     keys = ["lda", "ldb", "ldc", *["stride_a", "stride_b", "stride_c"] * batched]
-    # The programs have default sizes, but a logged line that lacks one has been cut.
+    # The programs have default sizes, but a logged line without a size must have been truncated.
     axes: Axes = {size: number_in(given[size]) for size in "mnk"}
     axes |= {key: number_in(given.get(key)) for key in keys}
     axes["batch"] = number_in(given.get("batch_count")) if batched else None
     axes["transpose"] = given.get("transA", "N") + given.get("transB", "N")
     axes |= {"alpha": _scalar(given, "alpha", "1"), "beta": _scalar(given, "beta", "0")}
-    a, b, c = (type_named(given.get(f"{x}_type", usual)) for x in "abc")
+    a, b, c = (type_named(given.get(f"{x}_type", default_type)) for x in "abc")
     d = type_named(given["d_type"]) if "d_type" in given else c
     axes |= {"dtype": a, "b_dtype": b, "out_dtype": d}
     if has_d:
-        twins = {"ldc": "ldd"} | (
+        d_keys = {"ldc": "ldd"} | (
             {"stride_c": "stride_d"} if axes["batch"] not in (None, 1) else {}
         )
-        of_c = [c, *(axes[key] for key in twins)]
-        axes |= {key: number_in(given[twin]) for key, twin in twins.items() if twin in given}
-        check_output(axes["beta"], of_c, [d, *(axes[key] for key in twins)], assumed)
-    return axes | {"compute": compute_named(given.get("compute_type", compute))}
+        c_description = [c, *(axes[key] for key in d_keys)]
+        axes |= {key: number_in(given[d_key]) for key, d_key in d_keys.items() if d_key in given}
+        check_output(axes["beta"], c_description, [d, *(axes[key] for key in d_keys)], assumed)
+    return axes | {"compute": compute_named(given.get("compute_type", default_compute))}
 
 
-def _scalar(given: dict[str, str], name: str, usual: str) -> object:
-    real, imaginary = number_in(given.get(name, usual)), number_in(given.get(f"{name}i"))
+def _scalar(given: dict[str, str], name: str, default: str) -> object:
+    """Return alpha or beta, including the imaginary part from `--alphai` or `--betai`."""
+    real, imaginary = number_in(given.get(name, default)), number_in(given.get(f"{name}i"))
     return f"{real}+{imaginary}j".replace("+-", "-") if imaginary else real

@@ -1,4 +1,4 @@
-"""The rows under a header, wherever in a file that stands."""
+"""Reads the rows of a table, whose header may be anywhere in a file."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,43 +12,49 @@ from farm.imports.shape_table import calls_in, shape_axes
 
 __all__ = ["CsvTable"]
 
+# A line that starts with # is a comment, unless it is a numbered row such as "#2,8,16,32".
 _COMMENT = re.compile(r"#(?!\d+[,;\t|] *\d+\W+\d+\W+\d)")
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?\W*")
 _MAY_BE_TOTAL = re.compile(r"(?i)(sum|average|mean)\W*")
 _NUMBER = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?")
 _SHAPE = re.compile(r"\d\D{1,5}\d")
 
-# More are not shown.
-_MOST_UNREAD = 50
+# At most this many unread columns are remembered for the report.
+_MAX_UNREAD = 50
 
 
 class CsvTable:
-    """Raises csv.Error for a table that cannot be read."""
+    """Reads tables line by line, and remembers the current header."""
 
     def __init__(self, dtype: str | None) -> None:
         self._dtype, self._header = dtype, Header(",", [], [])
-        self._after_gap = self._is_foreign = False
+        self._after_gap = self._in_other_table = False
         self.unread: dict[str, None] = {}
-        """The headings of plain tables that name no axis."""
+        """The headings of the columns that were not read, as an ordered set."""
 
     def read(self, line: str, following: Iterator[str]) -> LoggedCall | None:
-        """A quoted cell may go on in the `following` lines."""
+        """Return the call in this line, or None if the line is not a row of data.
+
+        If a quoted cell spans several lines, the rest is read from `following`. Raises csv.Error if
+        the table cannot be read.
+        """
         separator, keys, _ = self._header
         cells = []
         if keys and not (line.startswith("#") and (keys[0] or _COMMENT.match(line))):
-            goes_on = bool(line.count('"') % 2)
-            lines = chain([line], following) if goes_on else [line.strip(" \n")]
-            cells = cells_of(lines, separator, strict=goes_on)
+            continues = bool(line.count('"') % 2)
+            lines = chain([line], following) if continues else [line.strip(" \n")]
+            cells = cells_of(lines, separator, strict=continues)
         row = {key: cell for key, cell in zip(keys, cells, strict=False) if cell and key}
         sizes = [row.get(size, "") for size in "mnk"]
         after_gap, self._after_gap = self._after_gap, not line.strip(" \n" + separator)
         if any(map(_NUMBER.fullmatch, sizes)) or _SHAPE.search(row.get("shape", "")):
             return self._call(cells, row)
         if header := header_in(line):
-            self._header, self._is_foreign = header, False
-            self.unread |= dict.fromkeys(header.unread[: _MOST_UNREAD - len(self.unread)])
+            self._header, self._in_other_table = header, False
+            self.unread |= dict.fromkeys(header.unread[: _MAX_UNREAD - len(self.unread)])
         elif after_gap and all(sizes):
-            self._is_foreign = True
+            # Text in the size columns after an empty line is the header of an unrelated table.
+            self._in_other_table = True
         return None
 
     def _call(self, cells: list[str], row: Mapping[str, str]) -> LoggedCall | None:
@@ -57,16 +63,17 @@ class CsvTable:
             return None
         source = "CUTLASS profiler row" if header.is_cutlass else "table row"
         width = len(header.keys)
-        flaws = {
-            "it stands under a header with no m, n and k": self._is_foreign,
-            "it may sum up other rows; rename it if not": _MAY_BE_TOTAL.fullmatch(first),
-            "it has more cells than the header": any(cells[width:]),
-            "it has fewer cells than the header": header.separator == " " and len(cells) < width,
+        too_short = header.separator == " " and len(cells) < width
+        problems = {
+            "the row is under a header without m, n and k": self._in_other_table,
+            "the row may be a total; rename it if it is not": _MAY_BE_TOTAL.fullmatch(first),
+            "the row has more cells than the header": any(cells[width:]),
+            "the row has fewer cells than the header": too_short,
         }
-        if flaw := next((flaw for flaw, holds in flaws.items() if holds), None):
-            return LoggedCall(source, None, flaw)
+        if problem := next((problem for problem, applies in problems.items() if applies), None):
+            return LoggedCall(source, None, problem)
         if header.is_cutlass:
             return call_of(source, partial(cutlass_axes, row))
-        mark = "," if header.separator == ";" else "."
-        call = call_of(source, partial(shape_axes, row, mark, self._dtype))
-        return call if call.case else call._replace(times=calls_in(row, mark))
+        decimal_mark = "," if header.separator == ";" else "."
+        call = call_of(source, partial(shape_axes, row, decimal_mark, self._dtype))
+        return call if call.case else call._replace(times=calls_in(row, decimal_mark))

@@ -1,4 +1,4 @@
-"""The output of cuBLAS's own logger, in which a record has a line for each argument."""
+"""Reads the output of the cuBLAS logger, in which a record has one line per argument."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ __all__ = ["CUBLAS_LOGGER", "CublasLog"]
 CUBLAS_LOGGER = "cuBLAS log"
 
 _FUNCTION = re.compile(r"I! cuBLAS .*? function \S+ (\w+)\(")
-# A number that the file ends in may have lost digits.
+# A value must be followed by whitespace, because a number at the end of a file may be truncated.
 _ARGUMENT = re.compile(r"i! +(\w+): type=[^;]*; val=(.*\)|\S+(?=\s))")
 _MATH_MODE = re.compile(r"MathMode=(.*\S)")
 _GEMM = re.compile(r"cublas(?:([SDCZH])g|G)emm(Strided)?(Batched)?(Ex)?(?:_v2)?(?:_64)?")
@@ -24,12 +24,15 @@ _DEFAULT_ALGORITHM, _DEFAULT_TENSOR_ALGORITHM = -1, 99
 
 
 class CublasLog:
+    """Reads a log line by line, and tracks the workspace and pointer mode of each handle."""
+
     def __init__(self) -> None:
         self._function: str | None = None
         self._arguments: dict[str, str] = {}
         self._handles: dict[str, dict[str, str]] = {}
 
     def read(self, line: str) -> Iterator[LoggedCall]:
+        """Read one line, and yield a call if the line ends the record of a GEMM."""
         if "I! " in line:
             yield from self.end()
             name = found[1] if (found := _FUNCTION.search(line)) else ""
@@ -42,18 +45,18 @@ class CublasLog:
             yield from self.end()
 
     def end(self) -> Iterator[LoggedCall]:
-        """Of the record that is open, if one is."""
+        """Finish the current record, if there is one, and yield its call if it is a GEMM."""
         name, arguments, self._function, self._arguments = self._function, self._arguments, None, {}
         handle = arguments.pop("handle", "")
         if not name:
             return
         if "gemm" in name.lower():
-            # Of an address, only the last digit matters.
-            brief = {
+            # Keep only the last digit of each address, which gives its alignment.
+            shortened = {
                 key: f"@{value[-2]}" if value.startswith("POINTER") else value
                 for key, value in arguments.items()
             }
-            yield _call(name, tuple((brief | self._handles.get(handle, {})).items()))
+            yield _call(name, tuple((shortened | self._handles.get(handle, {})).items()))
         elif "workspacesizeinbytes" in arguments:
             self._handles.setdefault(handle, {})["workspace"] = arguments["workspacesizeinbytes"]
         elif "mode" in arguments:
@@ -72,16 +75,18 @@ def _call(function: str, arguments: tuple[tuple[str, str], ...]) -> LoggedCall:
 
 def _axes(function: str, given: dict[str, str], assumed: list[str]) -> Axes:
     if not (name := _GEMM.fullmatch(function)):
-        raise ValueError(f"no case calls {quoted(function)}")
+        raise ValueError(f"the function {quoted(function)} is not supported")
     letter, strided, batched, extended = name.groups()
     axes: Axes = {key: number_in(given[key]) for key in ("m", "n", "k", "lda", "ldb", "ldc")}
     axes["transpose"] = "".join(given[f"trans{x}"].removeprefix("CUBLAS_OP_")[:1] for x in "ab")
     types = (type_named(given[f"{x}type"] if extended else letter) for x in "abc")
     axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), types, strict=True))
-    own = "f16" if letter == "H" else USUAL_COMPUTE[type_named(letter)] if letter else None
-    axes |= _precision(axes, own or compute_named(given["computetype"]), given)
+    implied_compute = (
+        "f16" if letter == "H" else USUAL_COMPUTE[type_named(letter)] if letter else None
+    )
+    axes |= _precision(axes, implied_compute or compute_named(given["computetype"]), given)
     if "mathmode" not in given:
-        assumed.append("the math mode is cut off; the case has the default")
+        assumed.append("the math mode is missing; the case uses the default")
     if batched:
         axes["batch"] = number_in(given["batchcount"])
         axes["batch_mode"] = "strided" if strided else "pointers"
@@ -90,28 +95,30 @@ def _axes(function: str, given: dict[str, str], assumed: list[str]) -> Axes:
     for scalar in ("alpha", "beta"):
         axes[scalar] = None if given[scalar].startswith("@") else number_in(given[scalar])
     if axes["beta"] is None:
-        assumed.append("alpha and beta are not given; the case has 1 and 0")
+        assumed.append("alpha and beta are not given; the case uses 1 and 0")
     axes["addresses"] = [int(given.get(x, "").strip("@)") or "0", 16) for x in "abc"]
     handle = {key: number_in(given.get(key)) for key in ("workspace", "pointer_mode")}
     return axes | handle
 
 
 def _precision(axes: Axes, compute: str, given: dict[str, str]) -> Axes:
-    """The handle's math mode and the algorithm both bear on it."""
-    single = FORMATS[axes["dtype"]].part.name == "f32"
-    idle = {"CUBLAS_DEFAULT_MATH", "CUBLAS_TF32_TENSOR_OP_MATH"}
-    idle |= set() if single else {"CUBLAS_TENSOR_OP_MATH"}
+    """Return `compute` and `algo`, which depend on the handle's math mode and on the algorithm."""
+    is_f32 = FORMATS[axes["dtype"]].part.name == "f32"
+    harmless = {"CUBLAS_DEFAULT_MATH", "CUBLAS_TF32_TENSOR_OP_MATH"}
+    harmless |= set() if is_f32 else {"CUBLAS_TENSOR_OP_MATH"}
     if FORMATS[axes["out_dtype"]].size > 2:
-        idle.add("CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
+        harmless.add("CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
     modes = set(re.findall(r"CUBLAS_\w+", given.get("mathmode", "")))
-    if others := modes - idle:
-        raise ValueError(f"no case has the math mode {quoted(min(others))}")
-    if single and compute == "f32" and "CUBLAS_TF32_TENSOR_OP_MATH" in modes:
+    if others := modes - harmless:
+        raise ValueError(f"the math mode {quoted(min(others))} is not supported")
+    if is_f32 and compute == "f32" and "CUBLAS_TF32_TENSOR_OP_MATH" in modes:
         compute = "tf32"
     numbers = re.findall(r"-?\d{1,9}", given.get("algo", ""))
     algorithm = int(numbers[-1]) if numbers else _DEFAULT_ALGORITHM
     instance = algorithm - _DEFAULT_TENSOR_ALGORITHM - 1
-    # Beside f32, those for tensor cores allow less precision than was asked for.
-    if algorithm != _DEFAULT_ALGORITHM and (instance < -1 or (single and compute == "f32")):
-        raise ValueError(f"no {axes['dtype']} case has the algorithm {quoted(given['algo'])}")
+    # With f32 inputs, the tensor-core algorithms may use less precision than the call requested.
+    if algorithm != _DEFAULT_ALGORITHM and (instance < -1 or (is_f32 and compute == "f32")):
+        raise ValueError(
+            f"the algorithm {quoted(given['algo'])} is not supported for {axes['dtype']}"
+        )
     return {"compute": compute, "algo": instance if instance >= 0 else None}

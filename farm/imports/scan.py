@@ -1,4 +1,4 @@
-"""The calls in one file, which may hold several kinds of log among other lines."""
+"""Finds the calls in one file, which may mix several kinds of log with other lines."""
 
 import csv
 import re
@@ -10,52 +10,59 @@ from typing import TextIO
 from farm.imports.amd_bench import HIPBLASLT_BENCH, read_bench_line
 from farm.imports.csv_table import CsvTable
 from farm.imports.cublas_log import CUBLAS_LOGGER, CublasLog
-from farm.imports.cublaslt_log import CUBLAS_WITHIN, HIPBLASLT, LtLog
+from farm.imports.cublaslt_log import CUBLAS_IN_LT_LOG, HIPBLASLT, LtLog
 from farm.imports.logged_call import LoggedCall
 from farm.imports.tunableop import read_tunableop
-from farm.imports.workload import MOST_CASES
+from farm.imports.workload import MAX_CASES
 from farm.model.errors import UserError
 
 __all__ = ["Scan"]
 
-# No record comes near it. Of a longer line, only the end is read.
-_LONGEST_LINE = 1 << 15
+# Every record is much shorter than this. If a line is longer, only its end is read.
+_MAX_LINE_LENGTH = 1 << 15
 
-_OF_LOGGER = re.compile(r"i!(?: +\w+: type=| Time: |Process=| COMPILED )|I! cuBLAS ")
+_CUBLAS_LOGGER_LINE = re.compile(r"i!(?: +\w+: type=| Time: |Process=| COMPILED )|I! cuBLAS ")
 
-# With both logs on, a call is in each. The second says more of it.
-_ECHOES = {CUBLAS_LOGGER: CUBLAS_WITHIN, HIPBLASLT: HIPBLASLT_BENCH}
+# If both logs of a pair are enabled, each call appears in both. The second log of the pair is
+# preferred, because it has more details.
+_PREFERRED_SOURCE = {CUBLAS_LOGGER: CUBLAS_IN_LT_LOG, HIPBLASLT: HIPBLASLT_BENCH}
 
 
 class Scan:
-    """Iterating gives each call once. For one with a flaw, `line` is where its record ends."""
+    """Iterates over the calls in a file. A call that two logs record is yielded once.
+
+    When a call that cannot be imported is yielded, `line` is the line where its record ends.
+    """
 
     def __init__(self, name: str, file: TextIO, dtype: str | None) -> None:
         self.name, self.line, self.table = name, 0, CsvTable(dtype)
-        self._lines = self._whole_lines(file)
+        self._lines = self._logical_lines(file)
 
     def __iter__(self) -> Iterator[LoggedCall]:
-        held: Counter[LoggedCall] = Counter()
-        echoes: Counter[object] = Counter()
+        deferred: Counter[LoggedCall] = Counter()
+        preferred: Counter[object] = Counter()
         for call in self._calls():
-            if call.case and call.source in _ECHOES and len(held) <= MOST_CASES:
-                held[call] += 1
+            if call.case and call.source in _PREFERRED_SOURCE and len(deferred) <= MAX_CASES:
+                deferred[call] += 1
                 continue
-            if call.case and call.source in _ECHOES.values():
-                echoes[call.source, _gist(call)] += 1
+            if call.case and call.source in _PREFERRED_SOURCE.values():
+                preferred[call.source, _match_key(call)] += 1
             yield call
-        for call, count in held.items():
-            echoed = min(count, echoes[key := (_ECHOES[call.source], _gist(call))])
-            echoes[key] -= echoed
-            yield from repeat(call, count - echoed)
+        for call, count in deferred.items():
+            duplicates = min(
+                count, preferred[key := (_PREFERRED_SOURCE[call.source], _match_key(call))]
+            )
+            preferred[key] -= duplicates
+            yield from repeat(call, count - duplicates)
 
     def _calls(self) -> Iterator[LoggedCall]:
+        """Pass each line to the reader for its kind of log, and yield all calls."""
         lt, logger = LtLog(), CublasLog()
         try:
             for line in self._lines:
                 if "][cublasLt" in line or "][rocblaslt_" in line:
                     yield from lt.read(line)
-                elif _OF_LOGGER.search(line):
+                elif _CUBLAS_LOGGER_LINE.search(line):
                     yield from logger.read(line)
                 elif calls := read_bench_line(line):
                     yield from calls
@@ -65,23 +72,24 @@ class Scan:
             raise UserError(f"{self.name}, line {self.line:,}: {error}") from None
         yield from logger.end()
 
-    def _whole_lines(self, file: TextIO) -> Iterator[str]:
-        """A command that a script continues with a backslash is one line."""
-        begun = ""
-        while piece := file.readline(_LONGEST_LINE):
-            line, begun = begun[-_LONGEST_LINE:] + piece, ""
+    def _logical_lines(self, file: TextIO) -> Iterator[str]:
+        """Yield the file's lines. A command that continues after a backslash becomes one line."""
+        pending = ""
+        while piece := file.readline(_MAX_LINE_LENGTH):
+            line, pending = pending[-_MAX_LINE_LENGTH:] + piece, ""
             self.line += piece.endswith("\n")
             if line.endswith("\\\n") and "-bench" in line:
-                begun = f"{line[:-2]} "
+                pending = f"{line[:-2]} "
             elif line.endswith("\n"):
                 yield line
             else:
-                begun = line
-        if begun:
+                pending = line
+        if pending:
             self.line += 1
-            yield begun
+            yield pending
 
 
-def _gist(call: LoggedCall) -> object:
+def _match_key(call: LoggedCall) -> object:
+    """Return the axes by which the same call is recognized in two logs."""
     case = call.case
     return case and (case.dtype, case.transpose, case.m, case.n, case.k, case.batch)

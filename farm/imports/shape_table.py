@@ -1,4 +1,4 @@
-"""A row of a plain table of shapes, as a spreadsheet saves it."""
+"""Reads a row of a plain table of shapes, such as one that a spreadsheet exports."""
 
 import re
 from collections.abc import Mapping
@@ -10,10 +10,22 @@ from farm.spec import values
 
 __all__ = ["COLUMNS", "calls_in", "shape_axes"]
 
-_WHOLE = ("m", "n", "k", "lda", "ldb", "ldc", "batch", "stride_a", "stride_b", "stride_c", "count")
-_WORDS = ("transpose", "layout", "epilogue", "batch_mode", "pointer_mode", "workspace")
-_TYPES = ("dtype", "b_dtype", "out_dtype")
-_OTHER_NAMES = {
+_INTEGER_KEYS = (
+    "m",
+    "n",
+    "k",
+    "lda",
+    "ldb",
+    "ldc",
+    "batch",
+    "stride_a",
+    "stride_b",
+    "stride_c",
+    "count",
+)
+_TEXT_KEYS = ("transpose", "layout", "epilogue", "batch_mode", "pointer_mode", "workspace")
+_TYPE_KEYS = ("dtype", "b_dtype", "out_dtype")
+_ALIASES = {
     **{size: (f"size{size}", f"{size}size", f"{size}dim", f"dim{size}") for size in "mnk"},
     "shape": ("mnk", "mxnxk", "shapemnk", "shapemxnxk"),
     "dtype": ("type", "datatype", "precision", "atype", "inputtype"),
@@ -28,61 +40,77 @@ _OTHER_NAMES = {
 }
 COLUMNS = {
     name: key
-    for key in (*_WHOLE, *_WORDS, *_TYPES, "alpha", "beta", *_OTHER_NAMES)
-    for name in (key.replace("_", ""), *_OTHER_NAMES.get(key, ()))
+    for key in (*_INTEGER_KEYS, *_TEXT_KEYS, *_TYPE_KEYS, "alpha", "beta", *_ALIASES)
+    for name in (key.replace("_", ""), *_ALIASES.get(key, ()))
 }
-"""By a heading's letters and digits, in lower case."""
+"""The key for each known heading. A heading is reduced to its lowercase letters and digits."""
 
 _TRANSPOSES = {
     **dict.fromkeys(("n", "false", "f", "no", "0"), "N"),
     **dict.fromkeys(("t", "true", "yes", "y", "1"), "T"),
     "c": "C",
 }
+# A number with thousands separators, such as 1,024 or 1'024.00.
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019_ ])\d{3}(?:\1\d{3})*(?:[.,]00?)?")
 
 
-def shape_axes(row: Mapping[str, str], mark: str, dtype: str | None, assumed: list[str]) -> Axes:
-    """`row` has the cells that are not empty, and `mark` is the file's likely decimal mark."""
-    axes: Axes = {key: _whole(key, row[key], mark) for key in _WHOLE if key in row}
-    axes |= {key: number_in(row[key]) for key in _WORDS if key in row}
+def shape_axes(
+    row: Mapping[str, str], decimal_mark: str, dtype: str | None, assumed: list[str]
+) -> Axes:
+    """Return the axes of a row.
+
+    `row` has only the cells that are not empty. `decimal_mark` is the one that the file probably
+    uses, and `dtype` applies if the row has no type.
+    """
+    axes: Axes = {
+        key: _parse_integer(key, row[key], decimal_mark) for key in _INTEGER_KEYS if key in row
+    }
+    axes |= {key: number_in(row[key]) for key in _TEXT_KEYS if key in row}
     axes |= {key: number_in(row[key].replace(",", ".")) for key in ("alpha", "beta") if key in row}
     if "shape" in row and not axes.keys() >= {*"mnk"}:
         axes |= zip("mnk", values.shape(row["shape"].strip("()[]")), strict=True)
-    if lacking := [size for size in "mnk" if size not in axes]:
-        raise ValueError(f"{lacking[0]} is empty")
+    if missing := [size for size in "mnk" if size not in axes]:
+        raise ValueError(f"{missing[0]} is empty")
     if "transpose" not in row and row.get("layout", "").upper() in ("NN", "NT", "TN", "TT"):
         axes["transpose"] = axes.pop("layout")
     if row.keys() & {"trans_a", "trans_b"}:
         letters = "".join(_transpose(row.get(f"trans_{x}", "n")) for x in "ab")
         if str(axes.setdefault("transpose", letters)).upper() != letters:
-            raise ValueError("its columns give two different transposes")
+            raise ValueError("the columns give two different transposes")
     if "dtype" not in row and not dtype:
-        assumed.append("the type is not given; the case has f32, unless --dtype names another")
-    types = {"dtype": dtype or "f32"} | {key: row[key] for key in _TYPES if key in row}
+        assumed.append("the type is not given; the case uses f32 (change it with --dtype)")
+    types = {"dtype": dtype or "f32"} | {key: row[key] for key in _TYPE_KEYS if key in row}
     if types["dtype"].lower() == "tf32":
         types["dtype"], axes["compute"] = "f32", "tf32"
     axes |= {key: type_named(name) for key, name in types.items()}
     return axes | ({"compute": compute_named(row["compute"])} if "compute" in row else {})
 
 
-def calls_in(row: Mapping[str, str], mark: str) -> float:
-    """For a row that gives no case."""
+def calls_in(row: Mapping[str, str], decimal_mark: str) -> float:
+    """Return the number of calls in a row that cannot be imported, or 1 if it is unreadable."""
     try:
-        return values.weight(_whole("count", row.get("count", "1"), mark))
+        return values.weight(_parse_integer("count", row.get("count", "1"), decimal_mark))
     except ValueError:
         return 1
 
 
-def _whole(key: str, cell: str, mark: str) -> object:
+def _parse_integer(key: str, cell: str, decimal_mark: str) -> object:
+    """Parse a cell that may have thousands separators. Raises ValueError if it is ambiguous."""
     if grouped := _GROUPED.fullmatch(cell):
         head, _, tail = cell.rpartition(grouped[1])
-        if grouped[1] == mark and (key == "count" or tail == "000") and mark not in head:
-            raise ValueError(f"{key}: {quoted(cell)} may have thousands or decimals; write digits")
+        if (
+            grouped[1] == decimal_mark
+            and (key == "count" or tail == "000")
+            and decimal_mark not in head
+        ):
+            raise ValueError(
+                f"{key}: {quoted(cell)} could have thousands or decimals; write only digits"
+            )
         return int(head.replace(grouped[1], "") + tail[:3])
     return number_in(cell.replace(",", "."))
 
 
 def _transpose(cell: str) -> str:
     if cell.lower() not in _TRANSPOSES:
-        raise ValueError(f"{quoted(cell)} is no transpose; write N or T, or true or false")
+        raise ValueError(f"{quoted(cell)} is not a transpose; write N or T, or true or false")
     return _TRANSPOSES[cell.lower()]

@@ -1,4 +1,7 @@
-"""PyTorch TunableOp's tables of tuned and of untuned GEMMs. Their sizes are in BLAS's order."""
+"""Reads the tables of tuned and untuned GEMMs that PyTorch's TunableOp writes.
+
+Their sizes follow the BLAS convention, not PyTorch's.
+"""
 
 import re
 from functools import lru_cache, partial
@@ -20,6 +23,7 @@ _OPERATIONS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
 
 
 def read_tunableop(line: str) -> LoggedCall | None:
+    """Return the call in a line, or None if the line is not a TunableOp row."""
     row = _ROW.search(line) if "TunableOp_" in line else None
     return _call(*row.groups()) if row else None
 
@@ -31,20 +35,20 @@ def _call(operation: str, types: str, parameters: str) -> LoggedCall:
 
 def _axes(operation: str, types: str, parameters: str, assumed: list[str]) -> Axes:
     if operation not in _OPERATIONS:
-        raise ValueError(f"no case is a {quoted(operation)}")
+        raise ValueError(f"the operation {quoted(operation)} is not supported")
     if not (found := _PARAMETERS.fullmatch(parameters)):
-        raise ValueError("its parameters are cut short, or of a form that is not known")
+        raise ValueError("the parameters are truncated or in an unknown format")
     axes: Axes = {key: number_in(value) for key, value in found.groupdict().items()}
-    by_rows, bias = axes.pop("rw"), axes.pop("bias")
-    if by_rows:
-        raise ValueError("it has a scale for each row")
+    rowwise, bias = axes.pop("rw"), axes.pop("bias")
+    if rowwise:
+        raise ValueError("a scale for each row is not supported")
     names = ["f32"] if types == "tf32" else list(map(type_named, _TYPE.findall(types)))
     axes |= dict(zip(("dtype", "b_dtype", "out_dtype"), names, strict=False))
     if operation == "ScaledGemm" and "out_dtype" not in axes:
         raise KeyError("output type")
     if operation == "GemmAndBias" or bias not in (None, "None"):
         axes |= {"epilogue": "bias", "bias_type": bias and type_named(bias)}
-    assumed.append("alpha and beta are not given; the case has 1 and 0")
+    assumed.append("alpha and beta are not given; the case uses 1 and 0")
     if axes["batch"]:
-        assumed.append("the strides are not given; the case's matrices follow one another")
+        assumed.append("the strides are not given; the case uses contiguous matrices")
     return axes | {"compute": "tf32" if types == "tf32" else None}

@@ -1,4 +1,4 @@
-"""What libraries and their tools call types and numbers."""
+"""Translates the names that libraries and their tools use for types, and parses numbers."""
 
 import re
 
@@ -35,26 +35,29 @@ _TYPE_OF, _COMPUTE_OF = (
 
 
 def type_named(name: str) -> str:
+    """Return the dtype for a vendor's name, such as CUDA_R_16F. Raises ValueError if unknown."""
     try:
-        return values.out_dtype(_TYPE_OF.get(_bare(name), _bare(name)))
+        return values.out_dtype(_TYPE_OF.get(_strip_affixes(name), _strip_affixes(name)))
     except ValueError:
-        raise ValueError(f"no case has the type {quoted(name)}") from None
+        raise ValueError(f"the type {quoted(name)} is not supported") from None
 
 
 def compute_named(name: str) -> str:
+    """Return the compute type for a vendor's name. Raises ValueError if it is unknown."""
     try:
-        return values.compute(_COMPUTE_OF.get(_bare(name), _bare(name)))
+        return values.compute(_COMPUTE_OF.get(_strip_affixes(name), _strip_affixes(name)))
     except ValueError:
-        raise ValueError(f"no case has the compute type {quoted(name)}") from None
+        raise ValueError(f"the compute type {quoted(name)} is not supported") from None
 
 
 def number_in(text: str | None) -> float | str | None:
-    """Text that is no number stays, for the axis that gets it to refuse by name."""
+    """Parse a number. Other text is returned unchanged, so that its axis can report it by name."""
     try:
         return None if text is None else int(text) if text.isdecimal() else float(text)
     except ValueError:
         return text
 
 
-def _bare(name: str) -> str:
+def _strip_affixes(name: str) -> str:
+    """Return the name in lower case, without a library's prefix or a number in parentheses."""
     return _PREFIX.sub("", name.lower().removeprefix("torch."))

@@ -9,12 +9,14 @@ from farm.workflows.plan import plan_job
 
 class Imported(NamedTuple):
     weights: dict
-    """By the name of each case in the job's plan."""
+    """The weight of each case in the job's plan, by the case's name."""
     workload: Workload
 
 
 @pytest.fixture
 def imported(tmp_path):
+    """Return a function that imports a text, and plans the job that the import wrote."""
+
     def run(text, **options):
         (tmp_path / "calls.txt").write_text(text, encoding="utf-8", newline="")
         workload = import_workload([tmp_path / "calls.txt"], tmp_path / "app.toml", **options)

@@ -1,4 +1,4 @@
-"""Libraries' logs and benchmarks' command lines."""
+"""Tests importing the logs of libraries and the command lines of benchmarks."""
 
 import pytest
 from hypothesis import given
@@ -11,6 +11,7 @@ OTHER = "GemmTunableOp_float_NN,nn_1_2_3\n"
 
 
 def trace(function="cublasLtMatmul", operation="", library="cublasLt", **changes):
+    """Return a Trace line of a cuBLASLt or hipBLASLt log. `changes` replace its fields."""
     fields = {
         **{"A": "0X7F0000001000", "Adesc": "[type=R_16F rows=24 cols=56 ld=24]"},
         **{"B": "0X7F0000002000", "Bdesc": "[type=R_16F rows=56 cols=40 ld=56]"},
@@ -24,6 +25,7 @@ def trace(function="cublasLtMatmul", operation="", library="cublasLt", **changes
 
 
 def record(function, math="CUBLAS_DEFAULT_MATH", **arguments):
+    """Return a record of the cuBLAS logger."""
     lines = [f"I! cuBLAS (v13.1.0) function cublasStatus_t {function}(cublasHandle_t, int) called:"]
     arguments = {"handle": "POINTER (IN HEX:0x0x1230)"} | arguments
     lines += (f"i!  {key}: type=SOME TYPE; val={value}" for key, value in arguments.items())
@@ -31,6 +33,7 @@ def record(function, math="CUBLAS_DEFAULT_MATH", **arguments):
 
 
 def gemm(function="cublasSgemm_v2", **changes):
+    """Return the cuBLAS logger's record of a GEMM. `changes` replace its arguments."""
     arguments = {"transa": "CUBLAS_OP_N(0)", "transb": "CUBLAS_OP_N(0)", "m": 24, "n": 40, "k": 56}
     arguments |= dict.fromkeys(("alpha", "beta", *"ABC"), "POINTER (IN HEX:0x0x7f00001000)")
     return record(function, **arguments | {"lda": 24, "ldb": 56, "ldc": 24} | changes)
@@ -155,17 +158,17 @@ def test_a_call_becomes_its_case(imported, text, name):
         (trace(operation="fastAccumulationFlag=1"), "fastaccumulationflag"),
         (trace(operation="aScaleMode=OUTER_VEC_32F"), "ascalemode"),
         (trace(operation="pointerMode=MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO"), "vector"),
-        (trace(operation="epilogue=EPILOGUE_BIAS biasDataType=R_32F"), "its bias is f32"),
+        (trace(operation="epilogue=EPILOGUE_BIAS biasDataType=R_32F"), "a bias in f32"),
         (trace(Adesc="[type=R_4F_E2M1 rows=24 cols=56 ld=24]"), "R_4F_E2M1"),
         (trace(Adesc="[type=R_16F rows=24 cols=56 ld=24 order=ORDER_COL32]"), "COL32"),
         (trace(Adesc="[type=R_16F rows=24 cols=57 ld=24]"), "do not agree"),
         (trace(beta=1, Cdesc="[type=R_16F rows=24 cols=40 ld=32]"), "C is read"),
-        (trace()[:300], "cut short"),
+        (trace()[:300], "truncated"),
         (gemm(m=0), "m: 0 is outside"),
         (gemm("cublasCgemm3m"), "cublasCgemm3m"),
         (gemm("cublasGemmGroupedBatchedEx"), "Grouped"),
         (gemm(math="CUBLAS_PEDANTIC_MATH"), "PEDANTIC"),
-        (gemm().partition("ldc")[0] + "ldc: type=int; val=2", "cut short"),
+        (gemm().partition("ldc")[0] + "ldc: type=int; val=2", "truncated"),
         (ROCBLAS + "gemm_strided_batched --batch_count 2 --stride_a 7", "of A overlap"),
         (ROCBLAS + "gemm_ex -r bf16_r", 'compute type "bf16_r"'),
         ("rocblas-bench -f gemm -m 4096 -n 40", "has no k"),
@@ -179,14 +182,14 @@ def test_a_call_becomes_its_case(imported, text, name):
         ("ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_Half_TN,tn_8_8_8_rw_1", "each row"),
     ],
 )
-def test_what_no_case_can_say_is_counted_and_named(imported, text, words, tmp_path):
+def test_an_unsupported_call_is_counted_with_its_reason(imported, text, words, tmp_path):
     weights, workload = imported(OTHER + text)
     ((reason, count),) = workload.left_out.items()
     assert list(weights) == ["f32-NN-1x2x3-cublas"] and count == 1 and words in reason
     assert reason in (tmp_path / "app.toml").read_text()
 
 
-def test_repeats_become_weights_wherever_their_operands_lay(imported):
+def test_repeated_calls_become_weights_regardless_of_their_addresses(imported):
     wide = {f"{x}desc": "[type=R_16F rows=24 cols=80 ld=24]" for x in "CD"}
     text = "".join(trace(A=hex(0x7F0000001000 + 16 * n)) for n in range(5))
     text += trace(Bdesc="[type=R_16F rows=56 cols=80 ld=56]", **wide) * 2
@@ -194,12 +197,12 @@ def test_repeats_become_weights_wherever_their_operands_lay(imported):
     assert imported(text).weights == {PLAIN: 35, "f16-NN-24x80x56-cublaslt": 2}
 
 
-def test_a_record_that_runs_into_another_lends_it_nothing(imported):
+def test_a_truncated_record_does_not_affect_the_next_one_on_its_line(imported):
     weights, workload = imported(trace("cublasLtHSHMatmul")[:200] + trace())
     assert weights == {PLAIN: 1} and workload.left_out.total() == 1
 
 
-def test_what_a_log_does_not_say_is_reported(imported):
+def test_assumptions_are_reported(imported):
     assert "In 2 records, alpha and beta are not given" in imported(gemm() * 2).workload.remarks[0]
 
 
@@ -209,6 +212,6 @@ def test_a_log_without_trace_lines_says_how_to_get_them(imported):
 
 
 @given(st.sampled_from([trace(**BATCHED), gemm("cublasGemmEx", **HALF)]), st.data())
-def test_a_log_that_is_cut_anywhere_gives_the_whole_call_or_none(imported, text, data):
+def test_a_log_truncated_anywhere_gives_the_complete_call_or_none(imported, text, data):
     whole = imported(OTHER + text).weights
     assert imported(OTHER + text[: data.draw(st.integers(0, len(text)))]).weights.keys() <= {*whole}

@@ -1,4 +1,4 @@
-"""Tables of shapes, the CUTLASS profiler's, and the command."""
+"""Tests importing tables of shapes and the CUTLASS profiler's CSV, and the command itself."""
 
 import pytest
 
@@ -49,7 +49,7 @@ def test_three_columns_suffice_with_any_separator(imported, separator):
         "\nAttention,,,",
     ],
 )
-def test_a_remark_is_no_header_and_no_row(imported, line):
+def test_a_comment_is_neither_a_header_nor_a_row(imported, line):
     rows = "same m n k as above,1,1,1\n#2,2,2,2\nodd; shape,3,3,3\n#old,4,4,4"
     weights, found = imported(f"{line}\nnote,m,n,k\n{line}\n{rows}\n", dtype="f16")
     assert list(weights) == [f"f16-NN-{n}x{n}x{n}-cublas" for n in (3, 2, 1)]
@@ -59,8 +59,8 @@ def test_a_remark_is_no_header_and_no_row(imported, line):
 @pytest.mark.parametrize(
     "text, words",
     [
-        ("m,n,k\n1,2,3\n\nruns,passed,failed\n100,97,3", "under a header with no m"),
-        ("layer,m,n,k\nq,1,2,3\nmean,4,5,6", "may sum up"),
+        ("m,n,k\n1,2,3\n\nruns,passed,failed\n100,97,3", "under a header without m"),
+        ("layer,m,n,k\nq,1,2,3\nmean,4,5,6", "may be a total"),
         ("layer m n k\nq 1 2 3\n4 5 6", "fewer cells"),
         ("m,n,k,trans,trans(A)\n1,2,3,NN,N\n1,2,3,NT,N", "two different transposes"),
         ("m,n,k,layout\n1,2,3,col\n4,5,6,1", "layout"),
@@ -68,7 +68,7 @@ def test_a_remark_is_no_header_and_no_row(imported, line):
         ("M (rows),n,k,Weight (MB)\n1,2,3,40", '"Weight (MB)"'),
     ],
 )
-def test_what_could_be_misread_is_named(imported, text, words):
+def test_ambiguous_rows_and_columns_are_reported(imported, text, words):
     weights, found = imported(text, dtype="f32")
     assert weights == {"f32-NN-1x2x3-cublas": 1} and words in found.remarks[0]
 
@@ -107,7 +107,7 @@ def test_a_table_that_cannot_be_read_is_refused(imported, tmp_path, text, words)
     assert not (tmp_path / "app.toml").exists()
 
 
-def test_a_misspelt_column_is_named_and_options_fill_in(imported):
+def test_a_misspelled_column_is_reported_and_options_supply_defaults(imported):
     weights, found = imported("m,n,k,dtpye\n1,2,3,f64", dtype="half", backend="cublaslt")
     assert list(weights) == ["f16-NN-1x2x3-cublaslt"] and '"dtpye"' in found.remarks[0]
 
@@ -128,12 +128,12 @@ def test_cutlass_layouts_become_transposes(imported):
 
 
 def test_too_many_different_calls_are_refused_where_they_pass_the_limit(imported, monkeypatch):
-    monkeypatch.setattr(workload, "MOST_CASES", 5)
+    monkeypatch.setattr(workload, "MAX_CASES", 5)
     with pytest.raises(UserError, match="line 7: there are over 5"):
         imported("m,n,k\n" + "".join(f"{m},1,1\n" for m in range(1, 99)))
 
 
-def test_the_command_adds_files_up_and_writes_over_nothing_but_its_own_work(tmp_path):
+def test_the_command_sums_files_and_overwrites_only_its_own_unedited_output(tmp_path):
     odd, empty, out = tmp_path / 'a"\n[[suite]].csv', tmp_path / "empty.log", tmp_path / "j.toml"
     odd.write_text("m,n,k\n1,2,3\n0,1,1\n")
     empty.touch()
@@ -143,9 +143,9 @@ def test_the_command_adds_files_up_and_writes_over_nothing_but_its_own_work(tmp_
     assert "1 case" in farm("plan", out).stdout
     import_workload([odd], out)
     out.write_text(edited := out.read_text() + "[environments.new]\n")
-    for precious in (out, odd):
+    for protected in (out, odd):
         with pytest.raises(UserError, match="name another file"):
-            import_workload([odd], precious)
+            import_workload([odd], protected)
     assert out.read_text() == edited
 
 
