@@ -1,4 +1,4 @@
-"""Two kernels for own-kernel.toml. Each writes into c."""
+"""Two example kernels for own-kernel.toml. Each computes a @ b and writes the result into c."""
 
 from functools import cache
 from typing import Any
@@ -27,6 +27,7 @@ extern "C" __global__ void tiled(const float* a, const float* b, float* c, long 
 
 @cache
 def compiled(tile: int) -> Any:
+    """Return the CUDA kernel for this tile size. It is compiled once per process."""
     import cupy
 
     return cupy.RawKernel(SOURCE, "tiled", options=(f"-DTILE={tile}",))
@@ -35,7 +36,7 @@ def compiled(tile: int) -> Any:
 def gemm(
     a: Any, b: Any, c: Any, lda: int, ldb: int, ldc: int, transpose: str, layout: str, instance: int
 ) -> None:
-    """A CUDA kernel, with three tile sizes for `farm tune` to choose from."""
+    """Run the tiled CUDA kernel. `instance` is the tile size, one of `gemm.instances`."""
     if (a.dtype.name, transpose, layout) != ("float32", "NN", "col"):
         raise Unsupported("only column-major NN in f32")
     (m, n), k = c.shape, a.shape[1]
@@ -43,9 +44,10 @@ def gemm(
     compiled(instance)(grid, (instance, instance), (a, b, c, m, n, k, lda, ldb, ldc))
 
 
+# `farm tune` tries each of these tile sizes, and reports the fastest.
 gemm.instances = [8, 16, 32]  # type: ignore[attr-defined]
 
 
 def by_broadcasting(a: Any, b: Any, c: Any) -> None:
-    """The arrays are CuPy's on a GPU and NumPy's on a CPU, so this runs on either."""
+    """Multiply by broadcasting. It works with CuPy arrays on a GPU and NumPy arrays on a CPU."""
     c[...] = (a[:, :, None] * b[None]).sum(axis=1)
