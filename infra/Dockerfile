@@ -1,9 +1,11 @@
-# One image for the head, the workers and the submitter, which must all have the same gemm-farm.
+# One image for the head, the workers and the submitter, which must all run the same gemm-farm.
 #
-#   docker build -f infra/Dockerfile -t gemm-farm .                 driver 580 or newer
+# For driver 580 or newer:
+#   docker build -f infra/Dockerfile -t gemm-farm .
+# For an older driver:
 #   docker build -f infra/Dockerfile -t gemm-farm --build-arg CUDA=cuda12 .
 #
-# CUDA's libraries come as wheels, and the NVIDIA Container Toolkit brings in the host's driver.
+# The CUDA libraries are installed as wheels. The NVIDIA Container Toolkit mounts the host's driver.
 FROM python:3.12-slim-trixie
 
 ARG CUDA=cuda13

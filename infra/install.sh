@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs this checkout into a virtual environment, with the CUDA extra that the driver can run.
+# Installs this checkout into a virtual environment, with the CUDA extra that the driver supports.
 #
 #   infra/install.sh VENV [EXTRA]     PYTHON chooses the interpreter (default: python3)
 set -eu
@@ -11,7 +11,7 @@ python=${PYTHON:-python3}
     "gemm-farm needs Python 3.11 or newer; name one with PYTHON=...")'
 
 if driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null); then
-    # CUDA 13 needs driver 580.
+    # CUDA 13 needs driver 580 or newer.
     if [ "${driver%%.*}" -ge 580 ]; then cuda=cuda13; else cuda=cuda12; fi
     extras=${extras:+$extras,}$cuda
 fi

@@ -7,11 +7,11 @@
 #SBATCH --job-name=gemm-farm
 #SBATCH --exclusive
 #SBATCH --time=2:00:00
-# A node that fails does not end the job, and a job that is requeued resumes its run.
+# A failed node does not end the Slurm job, and a requeued Slurm job resumes its run.
 #SBATCH --no-kill
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# Time for the submitter to store its rows.
+# Send SIGTERM 120 s before the time limit, so that the submitter can store its rows.
 #SBATCH --signal=B:TERM@120
 set -euo pipefail
 : "${1:?usage: sbatch slurm.sbatch JOB.toml [options of farm submit]}"
@@ -19,7 +19,7 @@ set -euo pipefail
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
 
-# The submitter has to be on a node of the cluster, so the head is where this script runs.
+# The submitter must be on a node of the cluster, so the node that runs this script is the head.
 port=$((20000 + SLURM_JOB_ID % 10000))
 address=$SLURMD_NODENAME:$port
 
@@ -47,10 +47,11 @@ await_nodes 1
 for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
     [[ $node == "$SLURMD_NODENAME" ]] || start_ray "$node" "$(cores "$node")" --address="$address"
 done
-# All of them, or a short job could end before a SKU has joined.
+# Wait for all nodes. Otherwise a short job could end before a SKU has joined.
 await_nodes "$SLURM_JOB_NUM_NODES"
 
 label=slurm=$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
 begun=farm-$SLURM_JOB_ID.log
+# If the log shows that a run has started, this Slurm job was requeued and resumes that run.
 if grep -qs '^Run ' "$begun"; then how=--resume; else how=--label; fi
 exec farm submit "$@" --address "$address" "$how" "$label" 2> >(tee -a "$begun" >&2)

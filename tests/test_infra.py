@@ -1,4 +1,4 @@
-"""The deployment files, under their usual linters."""
+"""Checks the deployment files with their usual linters."""
 
 import copy
 import subprocess
@@ -26,15 +26,15 @@ KUBERNETES = "1.35"
         ("systemd-analyze verify", ["systemd/gemm-farm-node.service"]),
     ],
 )
-def test_a_linter_has_nothing_to_say(linter, files):
+def test_a_linter_reports_no_problems(linter, files):
     name, *options = linter.split()
     command = [program(name), *options, *(INFRA / file for file in files)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=INFRA)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
-def test_the_schedule_and_the_clusters_pods_fit_the_schemas_of_kubernetes():
-    """The RayCluster's own schema comes with KubeRay, and is not checked."""
+def test_the_cron_job_and_the_pods_match_the_kubernetes_schemas():
+    """The schema of the RayCluster itself comes with KubeRay, and is not checked here."""
     cluster, schedule = (
         yaml.safe_load((INFRA / "kubernetes" / name).read_text())
         for name in ("cluster.yaml", "nightly.yaml")

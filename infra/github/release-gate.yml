@@ -1,6 +1,7 @@
-# Copy to .github/workflows/ of a repository that has release.toml and release-policy.toml.
-# The runner is a node of the Ray cluster, with the cluster's `farm` on its PATH. A job file runs
-# code on every node, so never let a pull request from a fork start this.
+# Copy this file to .github/workflows/ in a repository that has release.toml and
+# release-policy.toml. The runner must be a node of the Ray cluster, with the cluster's `farm` on
+# its PATH. A job file can run code on every node, so never let a pull request from a fork start
+# this workflow.
 name: Release gate
 
 "on":
@@ -22,13 +23,13 @@ jobs:
     env:
       FARM_STORE: ${{ vars.FARM_STORE }}
       RAY_AUTH_TOKEN: ${{ secrets.RAY_AUTH_TOKEN }}
-      # The gate judges this very run, and so cannot pass on an earlier one.
+      # The gate selects this run by its label, so it cannot pass because of an earlier run.
       RUN: ci=${{ github.run_id }}-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v5
 
       - name: Run the job
-        # A regression (1) or a gap (3) is for the policy to judge.
+        # Exit codes 1 (regression) and 3 (incomplete) are accepted here. The policy decides next.
         run: |
           farm submit release.toml --address auto --label "$RUN" && code=0 || code=$?
           [ "$code" -eq 0 ] || [ "$code" -eq 1 ] || [ "$code" -eq 3 ]

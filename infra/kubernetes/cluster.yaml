@@ -1,10 +1,10 @@
-# A RayCluster with one worker group a SKU, for KubeRay 1.6 or newer. See docs/deployment.md.
+# A RayCluster with one worker group per SKU, for KubeRay 1.6 or newer. See docs/deployment.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
   name: gemm-farm
 spec:
-  # As in the image: `ray --version`.
+  # This must match the output of `ray --version` in the image.
   rayVersion: "2.61.0"
   authOptions:
     mode: token
@@ -21,7 +21,7 @@ spec:
             ports:
               - {name: gcs-server, containerPort: 6379}
               - {name: dashboard, containerPort: 8265}
-            # FARM_STORE and the store's credentials. Only the head needs them.
+            # This secret has FARM_STORE and the store's credentials. Only the head needs them.
             envFrom:
               - secretRef:
                   name: gemm-farm-store
@@ -33,8 +33,8 @@ spec:
           - name: jobs
             configMap:
               name: gemm-farm-jobs
-  # A pod takes all the GPUs of a node, and `replicas` is the number of nodes. A run takes the nodes
-  # that are there or that join; it does not make an autoscaler add any.
+  # A pod uses all the GPUs of a node, so `replicas` is the number of nodes. A run uses the nodes
+  # that exist or that join later. It does not cause an autoscaler to add nodes.
   workerGroupSpecs:
     - groupName: h100
       replicas: 2
@@ -47,13 +47,13 @@ spec:
             nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-          # So that the pod's first process is one that reaps orphans.
+          # This gives the pod a PID 1 that reaps orphaned processes.
           shareProcessNamespace: true
           containers:
             - name: worker
               image: *image
               env:
-                # Rows then name the machine, and not the pod.
+                # With this variable, results name the machine instead of the pod.
                 - name: FARM_HOST
                   valueFrom:
                     fieldRef:

@@ -1,5 +1,5 @@
-# Has the head of cluster.yaml run the nightly against the one before. The Kubernetes Job fails
-# unless `farm submit` exits 0, and its log is the report.
+# Runs the nightly job on the head node of cluster.yaml, and compares it with the previous run. The
+# Kubernetes Job fails unless `farm submit` exits 0. Its log contains the report.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -9,7 +9,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      # A regression is a result, and a second try must not turn it green.
+      # Do not retry: a regression is a valid result, and a second attempt could hide it.
       backoffLimit: 0
       template:
         spec:
