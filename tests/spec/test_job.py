@@ -80,7 +80,7 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
         (KNOWN % "", "known issue 1: it would waive every case"),
         (KNOWN % ', suite = "dens"', 'known issue 1: unknown suite "dens"; did you mean "dense"?'),
         (KNOWN % ", library = 13.10", "known issue 1: library: write a version in quotes"),
-        (KNOWN % ', driver = "580 to 590"', 'known issue 1: driver: "580 to 590" is no range'),
+        (KNOWN % ', driver = "580 to 590"', 'known issue 1: driver: "580 to 590" is not a version'),
         (
             KNOWN.replace("exact", "slwoer") % "",
             'known issue 1: waives: unknown check or verdict "slwoer"; did you mean "slower"?',
