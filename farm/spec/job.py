@@ -22,11 +22,12 @@ from farm.spec.own_kernels import gather
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
 from farm.spec.tables.environments import EnvironmentTable
 from farm.spec.tables.fleet import FleetTable
-from farm.spec.tables.hunt import HuntTable
+from farm.spec.tables.hunt import UNPINNABLE, HuntTable
+from farm.spec.tables.misplaced_keys import AT_TOP, UNDER_SUITE, Place, homes_among, is_table
 from farm.spec.tables.suite import Suite
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable, read_tables
 
-__all__ = ["Job", "read_job"]
+__all__ = ["JOB_PLACES", "Job", "read_job"]
 
 # One day, in seconds. No GEMM takes longer.
 _MAX_TIMEOUT_S = 86_400
@@ -137,6 +138,27 @@ class _JobFile(TomlTable):
         return self
 
 
+# Where the keys of a job can be written. If a key fits several places, the likeliest is first.
+JOB_PLACES = (
+    Place("under [timing]", _TimingTable),
+    Place("under [compare]", CompareTable),
+    Place("under [fleet]", FleetTable),
+    Place("under [environments.NAME]", EnvironmentTable),
+    Place(UNDER_SUITE, Suite),
+    Place("under [[known_issue]]", KnownIssueTable),
+    Place("under [hunt]", HuntTable, rejected=UNPINNABLE),
+    Place(AT_TOP, _JobFile),
+)
+
+
+def _find_homes(key: str, value: object) -> list[str]:
+    """Return the places in a job where a key belongs, the likeliest first."""
+    if key == "suite":
+        # This key is both the name of the [[suite]] tables and a key of a known issue.
+        return [AT_TOP if is_table(value) else "under [[known_issue]]"]
+    return homes_among(JOB_PLACES, key)
+
+
 def read_job(
     path: Path,
     backends: Mapping[str, DeviceKind],
@@ -149,7 +171,7 @@ def read_job(
     If the file is on another machine, pass its contents as `text`, and the names of the own kernels
     that were sent with it as `own`. With `needs_suites=False`, the job may have no suite.
     """
-    job, text = read_tables(path, _JobFile, [*backends, *own], text)
+    job, text = read_tables(path, _JobFile, _find_homes, [*backends, *own], text)
     if needs_suites and not job.suite:
         raise UserError(f"{path}: there is no [[suite]]")
     environments = tuple(table.environment(name, path) for name, table in job.environments.items())

@@ -10,7 +10,9 @@ from farm.model.rules.policy import Policy
 from farm.model.rules.verdict import Criteria
 from farm.model.run.settings import DeviceKind
 from farm.spec import values
+from farm.spec.job import JOB_PLACES
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
+from farm.spec.tables.misplaced_keys import AT_TOP, Place, homes_among, is_table
 from farm.spec.tables.toml_file import Name, OneOrMore, TomlTable, read_tables
 
 __all__ = ["read_policy"]
@@ -38,9 +40,27 @@ class _PolicyFile(TomlTable):
         return self
 
 
+# Where the keys of a policy can be written.
+_PLACES = (
+    Place("under [compare]", CompareTable, rejected={"budget_s"}),
+    Place("under [[known_issue]]", KnownIssueTable),
+    Place(AT_TOP, _PolicyFile),
+)
+
+
+def _find_homes(key: str, value: object) -> list[str]:
+    """Return where a key belongs in a policy or, if a policy has no such key, in a job."""
+    if key == "suite" and is_table(value):
+        return ["in the job file"]
+    return homes_among(_PLACES, key) or [
+        "in the job file" if home == AT_TOP else f"in the job file, {home}"
+        for home in homes_among(JOB_PLACES, key)
+    ]
+
+
 def read_policy(path: Path, backends: Mapping[str, DeviceKind]) -> Policy:
     """Read and validate a policy file. Raises UserError if it is invalid."""
-    policy, _ = read_tables(path, _PolicyFile, backends)
+    policy, _ = read_tables(path, _PolicyFile, _find_homes, backends)
     limits = {"max_inconclusive": _DEFAULT_MAX_INCONCLUSIVE, **policy.compare.written()}
     return Policy(
         policy.name,

@@ -200,21 +200,6 @@ def test_other_values_of_setups_are_rejected(write_job, written):
         plan_job(write_job(f'timing.setups = {written}\n[[suite]]\nname = "s"\n{SHAPE}'))
 
 
-@pytest.mark.parametrize(
-    "top, in_suite, words",
-    [
-        ('setups = "fast"', "", 'unknown key "setups"; it belongs under [timing]'),
-        ("", "setups = 2", 'unknown key "setups"; it belongs under [timing]'),
-        ("timing.budget_s = 2", "", 'unknown key "budget_s"; it belongs under [compare]'),
-        ("", "seed = 2", 'unknown key "seed"; it belongs at the top of the file'),
-    ],
-)
-def test_a_key_in_the_wrong_table_is_shown_its_place(write_job, top, in_suite, words):
-    with pytest.raises(UserError) as raised:
-        plan_job(write_job(f'{top}\n[[suite]]\nname = "s"\n{SHAPE}\n{in_suite}'))
-    assert words in str(raised.value)
-
-
 def test_the_nightly_has_thousands_of_cases_and_the_base_shapes():
     cases = [each.case for each in plan_job(ROOT / "jobs/nightly.toml", kind="gpu")[1].entries]
     assert len(cases) > 2000

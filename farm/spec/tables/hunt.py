@@ -13,12 +13,13 @@ from farm.model.formats import TYPE_COMBINATIONS
 from farm.spec.axis_values import AxisValues
 from farm.spec.tables.suite import AxesTable
 
-__all__ = ["HuntTable", "allowed_types"]
+__all__ = ["UNPINNABLE", "HuntTable", "allowed_types"]
 
 _PINNABLE = (
     *("backend", *TYPES, *"mnk", "transpose", "layout", "alpha", "beta", "workspace"),
     *("batch", "batch_mode", "pointer_mode", "epilogue", "algo"),
 )
+UNPINNABLE = frozenset(AxesTable.model_fields).difference(_PINNABLE)
 
 
 class HuntTable(AxesTable):

@@ -18,8 +18,9 @@ from pydantic import (
 )
 
 from farm.model.errors import UserError
-from farm.model.text import is_one_line, quoted, unknown
+from farm.model.text import is_one_line, quoted
 from farm.spec import values
+from farm.spec.tables.misplaced_keys import HomeFinder, UnknownKey, entry_hint, unknown_key_hint
 
 __all__ = ["LARGEST_FILE", "Line", "Name", "OneOrMore", "TomlTable", "read_tables"]
 
@@ -54,12 +55,6 @@ OneOrMore = Annotated[
 ]
 
 
-class _UnknownKey(ValueError):
-    def __init__(self, key: str, known: Collection[str]) -> None:
-        super().__init__(unknown("key", key, known))
-        self.key = key
-
-
 class TomlTable(BaseModel):
     """The base class of all tables. It rejects unknown keys, and does not convert types."""
 
@@ -70,7 +65,7 @@ class TomlTable(BaseModel):
     def _reject_unknown_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
-                raise _UnknownKey(key, cls.model_fields)
+                raise UnknownKey(key, table[key], cls)
         return table
 
 
@@ -78,12 +73,17 @@ _File = TypeVar("_File", bound=TomlTable)
 
 
 def read_tables(
-    path: Path, schema: type[_File], backends: Collection[str], text: str | None = None
+    path: Path,
+    schema: type[_File],
+    find_homes: HomeFinder,
+    backends: Collection[str],
+    text: str | None = None,
 ) -> tuple[_File, str]:
     """Validate a file against `schema`, and return its tables and its text.
 
     The file is read only if `text` is None. The key `name` defaults to the file's name without its
-    extension. Raises UserError for the first problem in the file.
+    extension. Raises UserError for the first problem in the file. If that is a misplaced key, the
+    message names the places that `find_homes` returns.
     """
     text = _read_text(path) if text is None else text
     try:
@@ -93,27 +93,29 @@ def read_tables(
     try:
         return schema.model_validate({"name": path.stem, **tables}, context=backends), text
     except ValidationError as errors:
-        first = errors.errors()[0]
-        message = _MESSAGES.get(first["type"], first["msg"].removeprefix("Value error, "))
-        cause = first.get("ctx", {}).get("error")
-        if isinstance(cause, _UnknownKey) and (home := _home_of(cause.key, schema)):
-            message = f"unknown key {quoted(cause.key)}; it belongs {home}"
-        raise UserError(
-            ": ".join([str(path), *_describe_location(first["loc"], tables), message])
-        ) from None
+        raise UserError(f"{path}: {_describe_first_error(errors, tables, find_homes)}") from None
 
 
-def _home_of(key: str, schema: type[TomlTable]) -> str | None:
-    """Return where the key belongs, if that is the top of the file or a single plain table."""
-    tables = {name: field.default for name, field in schema.model_fields.items()}
-    homes = [
-        f"under [{name}]"
-        for name, table in tables.items()
-        if isinstance(table, TomlTable) and key in type(table).model_fields
-    ]
-    if key in tables:
-        homes.append("at the top of the file, before any table")
-    return homes[0] if len(homes) == 1 else None
+def _describe_first_error(
+    errors: ValidationError, tables: dict[str, Any], find_homes: HomeFinder
+) -> str:
+    """Return the location and the message of the error that the user should fix first."""
+    descriptions = []
+    for error in errors.errors():
+        message = _MESSAGES.get(error["type"], error["msg"].removeprefix("Value error, "))
+        location, cause = error["loc"], error.get("ctx", {}).get("error")
+        hint = None
+        if isinstance(cause, UnknownKey):
+            hint = unknown_key_hint(cause, location, find_homes)
+        if not hint and (advice := entry_hint(location, tables, find_homes)):
+            hint = f"{message} ({advice})"
+        descriptions.append(": ".join([*_describe_location(location, tables), hint or message]))
+        if hint:
+            return descriptions[-1]
+        # A key may be missing only because it is in the wrong table, which a later error shows.
+        if error["type"] != "missing":
+            break
+    return descriptions[0]
 
 
 def _read_text(path: Path) -> str:
