@@ -1,5 +1,5 @@
-/* Just enough of NVML for one ailing GPU with three processes on it, or, built with INIT_STATUS,
- * for a broken driver. */
+/* A minimal fake NVML. It reports one GPU that has ECC errors, Xid errors and three processes.
+ * If it is built with a nonzero INIT_STATUS, it acts as a broken driver instead. */
 
 #include <stddef.h>
 
@@ -29,8 +29,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, void 
     return processes ? 0 : INSUFFICIENT_SIZE;
 }
 
-int nvmlDeviceGetTotalEccErrors(void *device, int uncorrected, int lifelong, unsigned long long *n) {
-    return *n = lifelong ? 999 : uncorrected ? 2 : 41, 0;
+int nvmlDeviceGetTotalEccErrors(void *device, int uncorrected, int aggregate, unsigned long long *n) {
+    return *n = aggregate ? 999 : uncorrected ? 2 : 41, 0;
 }
 
 int nvmlEventSetCreate(void **set) { return *set = &gpu, 0; }

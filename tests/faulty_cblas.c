@@ -1,7 +1,16 @@
-/* A plain CBLAS GEMM with one fault, named by the variable FAULT. With none it is right.
- * If FAULT_M is set, only calls with that m are struck. NODE_FAULT, which a test gives to one node
- * of a cluster, strikes all its calls and takes precedence. The macro BUILT_IN makes a release
- * that has its fault. */
+/* A simple CBLAS GEMM with a choice of faults. With no fault selected, it is correct.
+ *
+ * Environment variables:
+ *   FAULT       The name of the fault. The names are in the GEMM macro below.
+ *   FAULT_M     If set, the fault affects only calls with this m.
+ *   NODE_FAULT  A fault that affects all calls, and takes precedence over FAULT. A test sets it
+ *               on one node of a cluster.
+ *   FAULT_FILE  The file that the faults "waits" and "wrong_once" use.
+ *   SECRET      The text that the fault "tells" prints before it aborts.
+ *
+ * Macros:
+ *   BUILT_IN    A fault that is used instead of FAULT, to build a faulty release.
+ *   POSE_AS     The OpenBLAS version that the library reports. */
 
 #include <fcntl.h>
 #include <math.h>
@@ -26,7 +35,7 @@ static const char *fault_for(int m) {
     return fault && (!only || atoi(only) == m) ? fault : "";
 }
 
-/* Until FAULT_FILE exists. A file beside it, named for this process, shows that it is waiting. */
+/* Waits until FAULT_FILE exists. It first creates FAULT_FILE-<pid> to show that it is waiting. */
 static void wait_at_gate(void) {
     char mark[4096];
     const char *gate = getenv("FAULT_FILE");
@@ -36,11 +45,12 @@ static void wait_at_gate(void) {
     while (access(gate, F_OK)) usleep(20000);
 }
 
-/* True for the one call, in any process, that gets to create FAULT_FILE. */
+/* Returns true only for the call that creates FAULT_FILE, which is the first in any process. */
 static int is_first(void) {
     return open(getenv("FAULT_FILE"), O_CREAT | O_EXCL, 0600) >= 0;
 }
 
+/* Rounds the significand to `kept_bits` bits. */
 static float rounded(float value, int kept_bits) {
     uint32_t bits, dropped = 24 - kept_bits;
     memcpy(&bits, &value, sizeof bits);

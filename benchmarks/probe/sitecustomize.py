@@ -46,7 +46,7 @@ def _probe_child():
         return benches
 
     server.load_environment, server.serve = load, _noted("measuring", server.serve)
-    server.Cooldown.take = _noted("resting", server.Cooldown.take)
+    server.Cooldown.wait = _noted("resting", server.Cooldown.wait)
 
 
 def _probe_actor():

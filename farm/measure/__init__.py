@@ -1,1 +1,1 @@
-"""One case on one device: operands, the oracle and timing."""
+"""Measures one case on one device: generates its operands, verifies it and times it."""

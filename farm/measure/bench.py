@@ -1,4 +1,4 @@
-"""A device, a library and memory: what every pass over a case works with."""
+"""Defines `Bench`, which holds everything needed to verify and time a case."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,15 @@ from farm.model.run.settings import Settings
 
 __all__ = ["Bench"]
 
-# The device waits while calls that no graph holds are queued, at up to a millisecond each.
-_MOST_EAGER_LAUNCHES = 4
+# Calls that cannot be captured in a graph take up to a millisecond each to queue, and the device is
+# stalled during that time.
+_MAX_EAGER_LAUNCHES = 4
 
 
 @dataclass(frozen=True)
 class Bench:
+    """One backend, with the device, the memory and the settings that it runs with."""
+
     device: Device
     backend: Backend
     arena: MemoryArena
@@ -34,23 +37,27 @@ class Bench:
         return Calibrator(self.device)
 
     def launches(self, case: Case) -> int:
-        """How many calls are timed together."""
+        """Return the number of calls that are timed together in one graph."""
         launches = graph_launches(case, self.device.kind)
-        return launches if self.backend.capturable else min(launches, _MOST_EAGER_LAUNCHES)
+        return launches if self.backend.capturable else min(launches, _MAX_EAGER_LAUNCHES)
 
-    def place(self, case: Case, setup: int | None = None) -> Operands:
-        """Room for one call or for a set-up's graph, and after it for `footprint.spare_output`."""
+    def place(self, case: Case, replicate: int | None = None) -> Operands:
+        """Reserve memory for the case, and return its operands, which are not yet filled.
+
+        The operands are for one call or, if a `replicate` number is given, for all the calls in
+        that replicate's graph. There is room after them for `layout.spare_output`.
+        """
         kind, cache = self.device.kind, self.settings.cache
         self.device.release()
         base = self.arena.reserve(memory_needed(case, kind, cache))
         return (
             place(case, kind, base)
-            if setup is None
-            else place_graph(case, kind, base, cache, setup, self.launches(case))
+            if replicate is None
+            else place_graph(case, kind, base, cache, replicate, self.launches(case))
         )
 
     def run(self, calls: Sequence[Call], graph: Graph | None = None) -> None:
-        """Make the calls, directly or through their graph, and wait for them."""
+        """Run the calls, directly or by launching their graph, and wait until they finish."""
         for call in calls:
             call.prepare()
         with self.progress.in_library():
@@ -63,6 +70,7 @@ class Bench:
             call.finish()
 
     def capture(self, calls: Sequence[Call]) -> Graph:
+        """Record the calls in a graph, or in an `EagerGraph` if the backend cannot be captured."""
         if not self.backend.capturable:
             return EagerGraph(calls)
         with self.progress.in_library():

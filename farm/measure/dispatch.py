@@ -1,4 +1,4 @@
-"""Serving a request for one case: the order of the passes, and errors turned into statuses."""
+"""Serves one request: runs the passes in order, and converts errors to statuses."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ from farm.measure.bench import Bench
 from farm.measure.oracle.accuracy import accuracy_pass
 from farm.measure.oracle.dump import dump
 from farm.measure.oracle.exact import exact_pass, plan_exact
-from farm.measure.oracle.failures import REFUSALS, CheckFailed
+from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
 from farm.measure.oracle.invalid_calls import contract_pass
 from farm.measure.oracle.pruning import prune_pass
 from farm.measure.oracle.repeat import repeat_call
@@ -16,9 +16,7 @@ from farm.measure.timing.replicate import time_replicate
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.protocol.messages import (
     CountInstances,
     Dump,
@@ -35,15 +33,21 @@ __all__ = ["serve"]
 # Backends do not list these axes: `Backend.kinds` covers `kind`, and the farm implements `init`.
 _IMPLIED_AXES = {"kind", "init"}
 
-# To cover the whole of a long k can take thousands of launches, which buy more as other cases.
-_SCREENING_ROUNDS = 1
+# Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends
+# that time on other cases.
+_QUICK_CHECK_ROUNDS = 1
 
 
 def serve(bench: Bench, request: Request) -> Reply:
-    """Any exception that leaves here is a fault of ours."""
+    """Run the request and return its reply.
+
+    A failure of the library is reported in the reply. Any exception that this function raises is a
+    bug in gemm-farm.
+    """
     try:
-        reply = _attempt(bench, request)
-        # A fault that is still on its way belongs to this case, and not to the next.
+        reply = _dispatch(bench, request)
+        # Device faults are reported asynchronously. Wait here, so that a fault is attributed to
+        # this case and not to the next one.
         with bench.progress.in_library():
             bench.device.synchronize()
     except DeviceFault as error:
@@ -51,19 +55,19 @@ def serve(bench: Bench, request: Request) -> Reply:
     return reply
 
 
-def _attempt(bench: Bench, request: Request) -> Reply:
+def _dispatch(bench: Bench, request: Request) -> Reply:
     case = request.case
     try:
-        _check_honoured(bench, case)
+        _check_supported(bench, case)
         if isinstance(request, CountInstances):
             with bench.progress.in_library():
                 return Reply(instances=bench.backend.instances(case, bench.place(case)))
         if kind_of(case).is_probe:
-            return _probe(bench, case)
+            return _verify_contract(bench, case)
         if isinstance(request, Dump):
             return _dump(bench, request)
         if isinstance(request, QuickCheck):
-            return _screen(bench, case)
+            return _quick_check(bench, case)
         return (
             time_replicate(bench, request)
             if isinstance(request, TimeReplicate)
@@ -77,15 +81,16 @@ def _attempt(bench: Bench, request: Request) -> Reply:
         return Reply(Failure(Status.NO_MEMORY, str(error)))
 
 
-def _check_honoured(bench: Bench, case: Case) -> None:
+def _check_supported(bench: Bench, case: Case) -> None:
+    """Raise Unsupported unless the backend supports the case's kind and every axis that it sets."""
     if case.kind not in bench.backend.kinds:
-        raise Unsupported(f"{case.backend} runs no {case.kind} cases")
+        raise Unsupported(f"{case.backend} does not support {case.kind} cases")
     supported = bench.backend.axes.union(_IMPLIED_AXES, kind_of(case).own_axes)
-    if ignored := case.departures().keys() - supported:
-        raise Unsupported(f"{case.backend} cannot set {', '.join(sorted(ignored))}")
+    if unsupported := case.departures().keys() - supported:
+        raise Unsupported(f"{case.backend} cannot set {', '.join(sorted(unsupported))}")
 
 
-def _probe(bench: Bench, case: Case) -> Reply:
+def _verify_contract(bench: Bench, case: Case) -> Reply:
     operands = bench.place(case)
     bench.progress.stage = f"the call with {case.probe}"
     try:
@@ -95,46 +100,48 @@ def _probe(bench: Bench, case: Case) -> Reply:
 
 
 def _verify(bench: Bench, request: Verify) -> Reply:
+    """Run the oracle's passes in order, and stop at the first one that fails."""
     case = request.case
     operands = bench.place(case)
     plan = plan_exact(case, bench.device.kind)
-    found, failure = Verification(plan.coverage, plan.launches), None
+    verification, failure = Verification(plan.coverage, plan.launches), None
     try:
         bench.progress.stage = "the exact pass"
         exact_pass(bench, plan, operands, bench.backend.bind(plan.case, operands))
         bench.progress.stage = "the accuracy pass"
         call = bench.backend.bind(case, operands)
-        accuracy, digest, inaccurate = accuracy_pass(bench, case, operands, call)
-        found = replace(found, accuracy=accuracy, digest=digest)
-        if inaccurate:
-            raise inaccurate
+        accuracy, digest, accuracy_failure = accuracy_pass(bench, case, operands, call)
+        verification = replace(verification, accuracy=accuracy, digest=digest)
+        if accuracy_failure:
+            raise accuracy_failure
         bench.progress.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
-        # Pruning is the same for all instances.
+        # Pruning does not depend on the instance, so a sweep does not check it again.
         if kind_of(case).sparse_b and not request.in_sweep:
             bench.progress.stage = "the prune pass"
             prune_pass(bench, case, operands)
     except CheckFailed as error:
         failure = error.failure
-    reply = Reply(failure, found)
+    reply = Reply(failure, verification)
     if failure or request.in_sweep:
-        with suppress(*REFUSALS):
-            return _named(bench, bench.backend.bind(case, operands), reply)
+        with suppress(*BACKEND_ERRORS):
+            return _with_kernels(bench, bench.backend.bind(case, operands), reply)
     return reply
 
 
-def _screen(bench: Bench, case: Case) -> Reply:
+def _quick_check(bench: Bench, case: Case) -> Reply:
+    """Run a shortened exact pass, which is a hunt's first check of a case."""
     operands, failure = bench.place(case), None
     plan = plan_exact(case, bench.device.kind)
-    plan = replace(plan, rounds=min(plan.rounds, _SCREENING_ROUNDS))
+    plan = replace(plan, rounds=min(plan.rounds, _QUICK_CHECK_ROUNDS))
     bench.progress.stage = "the exact pass"
     call = bench.backend.bind(plan.case, operands)
     try:
         exact_pass(bench, plan, operands, call)
     except CheckFailed as error:
         failure = error.failure
-    with suppress(*REFUSALS):
-        return _named(bench, call, Reply(failure))
+    with suppress(*BACKEND_ERRORS):
+        return _with_kernels(bench, call, Reply(failure))
     return Reply(failure)
 
 
@@ -146,7 +153,7 @@ def _dump(bench: Bench, request: Dump) -> Reply:
     return Reply()
 
 
-def _named(bench: Bench, call: Call, reply: Reply) -> Reply:
-    """With what the call launches."""
+def _with_kernels(bench: Bench, call: Call, reply: Reply) -> Reply:
+    """Return the reply with the call's kernels, algorithm and symbol added."""
     kernels = bench.capture([call]).kernels()
     return replace(reply, kernels=kernels, algorithm=call.algorithm, symbol=call.symbol)

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from farm.measure.oracle.bounds import bounds_for
 from farm.measure.oracle.exact import plan_exact
-from farm.measure.oracle.operands import Contents, real_contents, timed_contents
+from farm.measure.oracle.operands import Contents, accuracy_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, accumulator
@@ -140,7 +140,7 @@ def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
         exact.append(_Trial(title, plan.case, plan.contents(seed, plan.rounds), 1.0, plan.limit))
     real = _Trial(
         "random operands, against sums in double precision",
-        *(case, real_contents(seed, case), bounds.floor, bounds.element, bounds.frobenius),
+        *(case, accuracy_contents(seed, case), bounds.floor, bounds.element, bounds.frobenius),
         repeats=_REPEATS if cause == Check.REPEAT else 1,
     )
     if cause in (Check.ACCURACY, Check.REPEAT):

@@ -8,7 +8,7 @@ import pytest
 from farm.devices.base import ReferenceCheck
 from farm.devices.cpu import Cpu
 from farm.measure.arena import MemoryArena
-from farm.measure.oracle.operands import random_contents, real_contents
+from farm.measure.oracle.operands import accuracy_contents, random_contents
 from farm.model.matrix import Fill, Pattern
 from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
@@ -99,12 +99,12 @@ def test_the_reference_matches_the_hosts(on_both, dtype, variant, output):
 
 @pytest.mark.parametrize("case", ARRANGEMENTS, ids=lambda case: case.name)
 def test_batches_tensors_and_epilogues_match_the_hosts(on_both, case):
-    contents = real_contents(1, case)
+    contents = accuracy_contents(1, case)
 
     def fill_and_compare(device, operands):
         replace(contents, c=Pattern(Fill.UNIFORM, 4)).write(device, operands)
         stored = [device.read(x.start, x.end - x.start).tobytes() for x in operands.matrices]
-        comparison = contents.comparison(case, operands, floor=1e-4, limit=1.0)
+        comparison = contents.reference_check(case, operands, floor=1e-4, limit=1.0)
         listing = device.reference(comparison)
         digests = [device.digest(x, operands.matrices) for x in operands.matrices]
         return stored, digests, device.compare(comparison), listing

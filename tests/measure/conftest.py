@@ -14,15 +14,20 @@ def openblas():
 
 @pytest.fixture(scope="session")
 def plain_loops(faulty_library):
-    """The test library with no fault: it sums in order, the least accurate way that is right."""
+    """A bench for the test library with no fault.
+
+    The library sums in order, which is the least accurate method that is still correct.
+    """
     return make_bench(Cpu(), "blas", [ctypes.CDLL(str(faulty_library))])
 
 
 @pytest.fixture
 def faulty(faulty_library, monkeypatch, tmp_path):
+    """A function that returns a bench for the test library with the named fault."""
+
     def bench(fault, **settings):
         monkeypatch.setenv("FAULT", fault)
-        # A copy of its own, whose count of calls starts at zero.
+        # Load a separate copy of the library, so that its call counter starts at zero.
         library = ctypes.CDLL(shutil.copy(faulty_library, tmp_path))
         return make_bench(Cpu(), "blas", [library], **settings)
 

@@ -1,4 +1,4 @@
-"""Each planted fault is caught and named."""
+"""Tests that the oracle catches each planted fault, and reports the right check."""
 
 import math
 
@@ -42,7 +42,7 @@ def test_the_first_wrong_elements_are_listed_in_order(faulty):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 9999), (2, 3, 20_000), (1, 50, 9999), (64, 8, 9999)])
-def test_a_dropped_term_is_found_where_bf16_cannot_count_to_k(faulty, shape):
+def test_a_dropped_term_is_found_when_k_is_too_long_for_an_exact_bf16_sum(faulty, shape):
     reply = measure(faulty("drops_last_term"), make_case(shape, "bf16"))
     assert reply.failure.check == Check.EXACT
 
@@ -85,19 +85,19 @@ def test_every_output_of_the_timed_graph_is_checked(faulty, cache, beta):
     assert reply.replicate is None
 
 
-def test_a_wrong_result_that_varies_is_said_to_vary(faulty):
+def test_a_wrong_result_that_varies_is_reported_as_varying(faulty):
     failure = measure(faulty("races"), make_case()).failure
     assert failure.check == Check.EXACT and "differ between calls" in failure.message
 
 
 @pytest.mark.parametrize("fault", ["past_end", "changes_a", "wavers", "one_wrong"])
 def test_a_failure_survives_running_out_of_memory_while_it_is_listed(faulty, monkeypatch, fault):
-    def refuse(*arguments):
+    def out_of_memory(*arguments):
         raise MemoryError
 
     bench = faulty(fault)
-    monkeypatch.setattr(bench.device, "read", refuse)
-    monkeypatch.setattr(bench.device, "capture", refuse)
+    monkeypatch.setattr(bench.device, "read", out_of_memory)
+    monkeypatch.setattr(bench.device, "capture", out_of_memory)
     assert measure(bench, make_case()).failure.status == Status.FAIL
 
 
@@ -110,12 +110,12 @@ def test_a_last_term_dropped_in_one_corner_is_found(faulty, shape, dtype):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_dropped_last_term_is_found_even_where_k_cannot_be_covered(faulty, monkeypatch, seed):
-    monkeypatch.setattr(exact, "_MOST_LAUNCHES", 2)
+    monkeypatch.setattr(exact, "_MAX_LAUNCHES", 2)
     reply = measure(faulty("drops_last_term", seed=seed), make_case((2, 2, 131072), "bf16"))
     assert reply.failure.check == Check.EXACT and reply.verification.exact_coverage < 0.01
 
 
-def test_a_device_fault_behind_an_error_status_is_this_cases_crash(faulty, monkeypatch):
+def test_a_device_fault_after_an_error_status_is_a_crash_of_the_same_case(faulty, monkeypatch):
     def raising(error):
         def fail(*arguments):
             raise error

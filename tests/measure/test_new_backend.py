@@ -1,4 +1,4 @@
-"""The manual's example of a backend works as it is printed."""
+"""Tests that the example backend in docs/backends.md works as written."""
 
 import re
 import sys
@@ -27,12 +27,12 @@ def bench(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("layout", ["col", "row"])
 @pytest.mark.parametrize("transpose", ["NN", "NT", "TN", "TT"])
-def test_its_cases_are_verified_and_timed(bench, transpose, layout):
+def test_the_example_backend_is_verified_and_timed(bench, transpose, layout):
     case = make_case((5, 7, 33), "f32", "matmul", 3, transpose=transpose, layout=layout, offset_a=1)
-    answer = measure(bench, case)
-    assert answer.failure is None and answer.verification.digest and answer.replicate.time_us > 0
+    reply = measure(bench, case)
+    assert reply.failure is None and reply.verification.digest and reply.replicate.time_us > 0
 
 
 @pytest.mark.parametrize("axes", [{"dtype": "f16"}, {"alpha": 2.0}, {"beta": 1.0}, {"batch": 2}])
-def test_what_it_lacks_is_unsupported(bench, axes):
+def test_axes_that_the_example_backend_lacks_are_unsupported(bench, axes):
     assert measure(bench, make_case(backend="matmul", **axes)).failure.status is Status.UNSUPPORTED

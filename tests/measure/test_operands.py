@@ -1,3 +1,5 @@
+"""Tests the operands that each pass generates."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from farm.devices.generator import generate, hashed
 from farm.measure.oracle.exact import plan_exact
-from farm.measure.oracle.operands import real_contents, timed_contents
+from farm.measure.oracle.operands import accuracy_contents, timed_contents
 from farm.model.formats import FORMATS
 from tests.support.benches import make_case
 
@@ -21,7 +23,7 @@ def test_the_generator_is_splitmix64():
 
 
 def test_a_b_and_c_are_independent_with_mean_zero_and_variance_one():
-    contents = real_contents(1, make_case((300, 300, 300), beta=1.0))
+    contents = accuracy_contents(1, make_case((300, 300, 300), beta=1.0))
     a, b, c = (values(p, 300, 300).ravel() for p in (contents.a, contents.b, contents.c))
     assert np.cov([a, b, c]) == pytest.approx(np.eye(3), abs=0.02)
     assert np.mean([a, b, c], axis=1) == pytest.approx(0, abs=0.02)
@@ -45,7 +47,7 @@ def test_init_chooses_the_timed_operands():
     alpha=st.sampled_from([1.0, -0.3]),
     beta=st.sampled_from([0.0, 1.0, 0.5]),
 )
-def test_exact_operands_stay_countable_and_use_every_k(m, n, k, dtype, alpha, beta):
+def test_exact_operands_keep_sums_exact_and_use_every_k(m, n, k, dtype, alpha, beta):
     plan = plan_exact(make_case((m, n, k), dtype, alpha=alpha, beta=beta), "cpu")
     used = np.zeros(k, bool)
     for launch in range(plan.launches):
@@ -58,7 +60,7 @@ def test_exact_operands_stay_countable_and_use_every_k(m, n, k, dtype, alpha, be
     assert used.all() and plan.coverage == 1
 
 
-def test_coverage_says_when_the_launches_run_out():
+def test_coverage_is_below_one_when_the_launches_are_limited():
     plan = plan_exact(make_case((1, 1, 1 << 20), "bf16"), "cpu")
     used = sum(values(plan.contents(1, i).a, 1, 1 << 20) != 0 for i in range(plan.rounds))
     assert plan.coverage == (used > 0).mean() < 1

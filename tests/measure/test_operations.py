@@ -1,4 +1,4 @@
-"""Beyond the plain GEMM: right results pass, and wrong ones fail."""
+"""Tests the oracle on batches, more types, epilogues, contractions, sparsity and contracts."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from farm.backends._arrays import array_of, tensor_of
 from farm.backends._contraction import Lowering
 from farm.devices.eager import EagerGraph
-from farm.measure.oracle.operands import real_contents
+from farm.measure.oracle.operands import accuracy_contents
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
 from farm.model.formats import FP8, TYPE_COMBINATIONS
@@ -22,16 +22,16 @@ from tests.support.benches import make_case, make_contraction, measure, with_set
 SHAPE = (13, 10, 36)
 
 
-class Spoiler(Backend):
-    """The real backend, told another case or followed by a change to its operands."""
+class Tampered(Backend):
+    """Wraps a real backend. It applies `changes` to the case, and calls `after` on the operands."""
 
-    def __init__(self, real, told=None, after=None):
-        self.real, self.told, self.after = real, told or {}, after
+    def __init__(self, real, changes=None, after=None):
+        self.real, self.changes, self.after = real, changes or {}, after
         self.axes, self.kinds = real.axes, real.kinds
         self.prune, self.refusal = real.prune, real.refusal
 
     def bind(self, case, operands):
-        call = self.real.bind(case._replace(**self.told), operands)
+        call = self.real.bind(case._replace(**self.changes), operands)
 
         def finish():
             call.finish()
@@ -41,8 +41,9 @@ class Spoiler(Backend):
         return replace(call, finish=finish)
 
 
-def spoiled(bench, case, **how):
-    return measure(replace(bench, backend=Spoiler(bench.backend, **how)), case).failure
+def tampered_failure(bench, case, **tampering):
+    """Return the case's failure on a `Tampered` backend, or None if it passes."""
+    return measure(replace(bench, backend=Tampered(bench.backend, **tampering)), case).failure
 
 
 @st.composite
@@ -97,17 +98,17 @@ def contractions(draw):
 
 @settings(max_examples=150)
 @given(case=st.one_of(gemms(), contractions()), seed=st.integers(0, 2**32))
-def test_a_right_library_passes_any_case(openblas, case, seed):
+def test_a_correct_library_passes_any_case(openblas, case, seed):
     assert measure(with_settings(openblas, seed=seed, time=False), case).failure is None
 
 
 @settings(max_examples=40)
 @given(case=contractions())
-def test_a_contraction_is_what_numpy_makes_of_its_einsum(openblas, case):
-    """The oracle and the lowering share their reading of the modes, so a third party checks it."""
+def test_a_contraction_matches_numpys_einsum(openblas, case):
+    """The oracle and the lowering parse the modes with the same code, so NumPy checks both."""
     case = case._replace(dtype="f64", out_dtype="f64", compute="f64")
     operands = openblas.place(case)
-    real_contents(1, case).write(openblas.device, operands)
+    accuracy_contents(1, case).write(openblas.device, operands)
     openblas.run([openblas.backend.bind(case, operands)])
     sizes = dict(zip("abcdefgh", map(int, case.modes.replace(";", ",").split(",")), strict=False))
     stored = case.einsum.replace("->", ",").split(",")
@@ -145,7 +146,7 @@ def test_modes_of_size_one_and_an_absent_group_need_no_letter():
     assert problem.tensors == ("bk", "ck", "bc") and problem.sizes == {"b": 5, "c": 3, "k": 4}
 
 
-def test_variants_give_the_same_bits_on_a_library_that_sums_in_order(plain_loops):
+def test_variants_give_the_same_output_bits_on_a_library_that_sums_in_order(plain_loops):
     variants = [
         make_case((6, 4, 10), batch=3, **axes)
         for axes in (
@@ -163,7 +164,7 @@ def test_variants_give_the_same_bits_on_a_library_that_sums_in_order(plain_loops
 
 
 @pytest.mark.parametrize(
-    "case, told, check",
+    "case, changes, check",
     [
         (make_case(SHAPE, batch=4), {"batch": 3}, Check.UNWRITTEN),
         (make_case(SHAPE, "c64", transpose="CN"), {"transpose": "TN"}, Check.EXACT),
@@ -198,14 +199,14 @@ def test_variants_give_the_same_bits_on_a_library_that_sums_in_order(plain_loops
     ],
     ids=lambda each: getattr(each, "name", ""),
 )
-def test_a_library_that_ignores_an_axis_fails(openblas, case, told, check):
-    failure = spoiled(openblas, case, told=told)
+def test_a_library_that_ignores_an_axis_fails(openblas, case, changes, check):
+    failure = tampered_failure(openblas, case, changes=changes)
     assert (failure.status, failure.check) == (Status.FAIL, check)
     assert all(each.got != each.expected for each in failure.wrong_elements)
 
 
-def test_a_library_that_takes_an_array_of_pointers_for_a_stride_fails(openblas):
-    class Striding(Spoiler):
+def test_a_library_that_treats_a_pointer_array_as_strided_fails(openblas):
+    class Striding(Tampered):
         def bind(self, case, operands):
             return self.real.bind(case, operands._replace(a=replace(operands.a, scattered=False)))
 
@@ -220,36 +221,36 @@ def test_a_write_between_the_matrices_is_caught(openblas, dtype, axes):
         c = operands.c
         host_buffers(c)[0, c.lead + c.step + c.span] = 0
 
-    failure = spoiled(openblas, make_case(SHAPE, dtype, batch=3, **axes), after=overrun)
+    failure = tampered_failure(openblas, make_case(SHAPE, dtype, batch=3, **axes), after=overrun)
     assert failure.check == Check.OUT_OF_BOUNDS and "between the matrices" in failure.message
 
 
 def test_a_wrong_element_is_named_by_member_and_part(openblas):
-    def nudge(operands):
+    def add_error(operands):
         array_of(np, operands.c, 3)[2, 4, 1] += 1j
 
-    failure = spoiled(openblas, make_case(SHAPE, "c64", batch=3), after=nudge)
+    failure = tampered_failure(openblas, make_case(SHAPE, "c64", batch=3), after=add_error)
     (wrong,) = failure.wrong_elements
     assert wrong.got == wrong.expected + 1 and "C.imag[2][4, 1] got" in failure.message
 
 
 def test_the_last_of_65536_members_is_checked(openblas):
-    class Vectorised(Spoiler):
+    class Vectorized(Tampered):
         def bind(self, case, operands):
             a, b, c = (array_of(np, x, case.batch) for x in operands[:3])
             return Call(lambda: np.multiply(a[:65535], b[:65535], out=c[:65535]), "grid")
 
-    bench = replace(openblas, backend=Vectorised(openblas.backend))
+    bench = replace(openblas, backend=Vectorized(openblas.backend))
     assert measure(bench, make_case((1, 1, 1), batch=65535)).failure is None
     (wrong,) = measure(bench, make_case((1, 1, 1), batch=65536)).failure.wrong_elements
     assert wrong.member == 65535
 
 
 def test_a_changed_bias_is_caught(openblas):
-    def touch(operands):
+    def change_bias(operands):
         array_of(np, operands.extras[0], 1)[0, 3] = 9
 
-    failure = spoiled(openblas, make_case(epilogue="bias"), after=touch)
+    failure = tampered_failure(openblas, make_case(epilogue="bias"), after=change_bias)
     assert (failure.check, failure.wrong_elements[0].matrix) == (Check.INPUT_CHANGED, "D0")
 
 
@@ -257,7 +258,7 @@ def test_a_changed_bias_is_caught(openblas):
 def test_a_bias_runs_along_the_contiguous_side_of_c(openblas, layout, along):
     case = make_case(SHAPE, epilogue="bias", layout=layout, alpha=0.0)
     operands = openblas.place(case)
-    real_contents(1, case).write(openblas.device, operands)
+    accuracy_contents(1, case).write(openblas.device, operands)
     openblas.run([openblas.backend.bind(case, operands)])
     bias, c = (arranged(x, host_buffers(x))[0] for x in (*operands.extras, operands.c))
     assert (c == bias.reshape(along)).all()
@@ -268,12 +269,12 @@ def sparse(shape=(8, 32, 64), **axes):
 
 
 @pytest.mark.parametrize("transpose", ["NN", "NT", "TN", "TT"])
-def test_a_sparse_b_has_two_of_each_four_along_k_in_every_way(openblas, transpose):
+def test_a_sparse_b_keeps_two_of_each_four_along_k_in_all_six_patterns(openblas, transpose):
     case = sparse(transpose=transpose)
     reply = measure(openblas, case)
     assert reply.failure is None and reply.replicate.dense_us > 0
     operands = openblas.place(case)
-    real_contents(1, case).write(openblas.device, operands)
+    accuracy_contents(1, case).write(openblas.device, operands)
     kept = arranged(operands.b, host_buffers(operands.b))[0] != 0
     fours = kept.reshape(16, 4, 32).transpose(0, 2, 1).reshape(-1, 4)
     assert (fours.sum(1) == 2).all() and len(np.unique(fours, axis=0)) == 6
@@ -291,19 +292,19 @@ def first_two(b):
 
 @pytest.mark.parametrize("prune", [along_n, first_two, lambda b: None, lambda b: b.fill(0)])
 def test_wrong_pruning_fails(openblas, prune):
-    backend = Spoiler(openblas.backend)
+    backend = Tampered(openblas.backend)
     backend.prune = lambda _, operands: Call(lambda: prune(array_of(np, operands.b, 1)[0]), "")
     assert measure(replace(openblas, backend=backend), sparse()).failure.check == Check.PRUNE
 
 
-def probing(probe, **axes):
+def contract_case(probe, **axes):
     return make_case(kind="contract", probe=probe, beta=0.5, **axes)
 
 
 @pytest.mark.parametrize("axes", [{}, {"batch": 3, "batch_mode": "pointers", "layout": "row"}])
 @pytest.mark.parametrize("probe", [p for p in PROBES if not may_fault_device(p, "host")])
 def test_openblas_keeps_its_contract(openblas, probe, axes):
-    reply = measure(openblas, probing(probe, **axes))
+    reply = measure(openblas, contract_case(probe, **axes))
     if "batch" in probe or probe.startswith("null"):
         assert reply.failure.status == Status.UNSUPPORTED
     else:
@@ -312,28 +313,28 @@ def test_openblas_keeps_its_contract(openblas, probe, axes):
 
 
 @pytest.mark.parametrize(
-    "probe, how, words",
+    "probe, tampering, message",
     [
-        ("negative_m", {"told": {"m": 0}}, "answered success, where a message from xerbla"),
-        ("short_ldc", {"told": {"ldc": 16}}, "answered success"),
-        ("zero_m", {"told": {"m": 1}}, "must do nothing; it answered success and changed C"),
-        ("zero_n", {"told": {"n": -1}}, "where success was expected"),
-        ("zero_k", {"told": {"n": 0}}, "left unwritten"),
-        ("zero_alpha", {"told": {"beta": 0.0}}, "the largest error"),
+        ("negative_m", {"changes": {"m": 0}}, "answered success, where a message from xerbla"),
+        ("short_ldc", {"changes": {"ldc": 16}}, "answered success"),
+        ("zero_m", {"changes": {"m": 1}}, "must do nothing; it answered success and changed C"),
+        ("zero_n", {"changes": {"n": -1}}, "where success was expected"),
+        ("zero_k", {"changes": {"n": 0}}, "left unwritten"),
+        ("zero_alpha", {"changes": {"beta": 0.0}}, "the largest error"),
     ],
 )
-def test_a_broken_contract_fails(openblas, probe, how, words):
-    failure = spoiled(openblas, probing(probe), **how)
-    assert failure.status == Status.FAIL and words in failure.message
+def test_a_broken_contract_fails(openblas, probe, tampering, message):
+    failure = tampered_failure(openblas, contract_case(probe), **tampering)
+    assert failure.status == Status.FAIL and message in failure.message
 
 
 def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openblas, monkeypatch):
-    """To the CPU's stand-in for a graph, every call launches something."""
-    made = []
+    """`EagerGraph` stands in for a CUDA graph here, and reports a kernel for every call."""
+    batches = []
 
-    class Accepting(Spoiler):
+    class Accepting(Tampered):
         def bind(self, case, operands):
-            return Call(lambda: made.append(case.batch), "endless")
+            return Call(lambda: batches.append(case.batch), "endless")
 
     def record(calls):
         calls[0].launch()
@@ -342,11 +343,11 @@ def test_on_a_gpu_an_invalid_call_that_would_launch_a_kernel_is_never_made(openb
     monkeypatch.setattr(openblas.device, "kind", "gpu")
     monkeypatch.setattr(openblas.device, "capture", record)
     bench = replace(openblas, backend=Accepting(openblas.backend))
-    assert "would launch endless" in measure(bench, probing("negative_batch")).failure.message
-    assert made == [-1]
+    assert "would launch endless" in measure(bench, contract_case("negative_batch")).failure.message
+    assert batches == [-1]
 
 
-def test_small_scales_still_leave_an_8_bit_output_something_to_get_wrong(openblas):
+def test_small_scales_do_not_make_an_8_bit_output_all_zeros(openblas):
     case = make_case((64, 64, 256), "e4m3", scale_a=0.01, scale_b=0.01)
     accuracy = measure(openblas, case).verification.accuracy
     assert accuracy.frobenius_error == pytest.approx(0.026, rel=0.2)

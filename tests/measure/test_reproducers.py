@@ -1,4 +1,4 @@
-"""What the farm catches, its standalone program shows."""
+"""Tests that the standalone program reproduces each kind of failure that the oracle finds."""
 
 import subprocess
 
@@ -9,7 +9,7 @@ from farm.model.run.settings import Settings
 from farm.repro.program import program_for
 from tests.support.benches import make_case, measure
 
-BY_ROWS = {"layout": "row", "transpose": "TN", "offset_c": 1}
+ROW_MAJOR = {"layout": "row", "transpose": "TN", "offset_c": 1}
 
 
 @pytest.mark.parametrize(
@@ -20,9 +20,9 @@ BY_ROWS = {"layout": "row", "transpose": "TN", "offset_c": 1}
         ("unwritten", {"beta": 0.5}, Check.UNWRITTEN),
         ("reads_c", {"batch": 2}, Check.BETA_ZERO),
         ("reads_ab", {"alpha": 0.0, "beta": 0.5}, Check.ALPHA_ZERO),
-        ("overreads", BY_ROWS, Check.OVERREAD),
+        ("overreads", ROW_MAJOR, Check.OVERREAD),
         ("before_start", {"dtype": "f64"}, Check.OUT_OF_BOUNDS),
-        ("nudges_padding", {"pad": 1, **BY_ROWS}, Check.PADDING),
+        ("nudges_padding", {"pad": 1, **ROW_MAJOR}, Check.PADDING),
         ("nudges_a", {}, Check.INPUT_CHANGED),
         ("tf32", {}, Check.ACCURACY),
         ("half_sums", {"dtype": "f16", "shape": (64, 64, 128)}, Check.ACCURACY),

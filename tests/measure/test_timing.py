@@ -1,3 +1,5 @@
+"""Tests how a replicate is placed, sampled and calibrated."""
+
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,7 @@ from tests.support.benches import make_case, measure, with_settings
 
 
 class Recorder(Backend):
-    """The real backend, noting the operands of each launch."""
+    """Wraps a real backend, and records the operands' addresses at each launch."""
 
     def __init__(self, backend):
         self.backend, self.axes, self.launched = backend, backend.axes, []
@@ -26,6 +28,7 @@ class Recorder(Backend):
 
 
 def record(bench, case, number=0, **settings):
+    """Time one replicate, and return its reply and the operands' addresses at each launch."""
     recorder = Recorder(bench.backend)
     bench = with_settings(replace(bench, backend=recorder), **settings)
     return serve(bench, TimeReplicate(case, number, None)), recorder.launched
@@ -36,7 +39,7 @@ def test_only_a_cold_graph_flushes_and_gives_each_launch_its_own_operands(
     openblas, monkeypatch, cache
 ):
     flushes = []
-    # The calibration sweeps the cache too, after the samples.
+    # Disable the calibration, which also flushes the cache after the samples.
     monkeypatch.setattr(Calibrator, "reading", lambda self: None)
     monkeypatch.setattr(openblas.device, "flush_cache", lambda: flushes.append(1))
     reply, launched = record(openblas, make_case(), cache=cache)
@@ -46,7 +49,7 @@ def test_only_a_cold_graph_flushes_and_gives_each_launch_its_own_operands(
     assert len(flushes) >= len(reply.replicate.samples_us) if cache == "cold" else not flushes
 
 
-def test_each_set_up_places_the_operands_anew_at_the_same_alignment(openblas):
+def test_each_replicate_moves_the_operands_and_keeps_their_alignment(openblas):
     case = make_case(offset_b=1)
     firsts = [record(openblas, case, number)[1][0] for number in range(3)]
     assert len(set(firsts)) == 3
@@ -55,7 +58,7 @@ def test_each_set_up_places_the_operands_anew_at_the_same_alignment(openblas):
 
 def test_a_sample_is_the_time_of_one_call(openblas, monkeypatch):
     recorder = Recorder(openblas.backend)
-    # A clock that advances 7 microseconds a call.
+    # This clock advances by 7 microseconds per call.
     monkeypatch.setattr(openblas.device, "mark", lambda: 7000 * len(recorder.launched))
     replicate = measure(replace(openblas, backend=recorder), make_case()).replicate
     assert replicate.samples_us == (7.0,) * 7
@@ -67,7 +70,9 @@ def test_a_library_far_slower_than_expected_is_sampled_once(faulty):
 
 
 @pytest.mark.parametrize("last_us, samples", [(0, 3), (12.5, 3), (40, 1)])
-def test_a_gpus_interrupted_replay_is_not_the_only_sample(openblas, monkeypatch, last_us, samples):
+def test_an_interrupted_replay_on_a_gpu_is_not_the_only_sample(
+    openblas, monkeypatch, last_us, samples
+):
     case, replays = make_case(), iter([1280, 400, 400])
     monkeypatch.setattr(openblas.device, "kind", "gpu")
     monkeypatch.setattr(openblas.device, "microseconds", lambda *_: next(replays))
@@ -76,13 +81,13 @@ def test_a_gpus_interrupted_replay_is_not_the_only_sample(openblas, monkeypatch,
     assert replicate.samples_us == (40, 12.5, 12.5)[:samples]
 
 
-def test_without_timing_the_graph_is_still_checked_and_named(openblas):
+def test_without_timing_the_graph_is_still_checked_and_its_kernels_are_named(openblas):
     reply = measure(with_settings(openblas, time=False), make_case(dtype="bf16"))
     assert reply.replicate is None
     assert [kernel.name for kernel in reply.kernels] == ["cblas_sgemm (widened from bf16)"]
 
 
-def test_the_calibration_is_taken_anew_only_when_it_is_stale(openblas, monkeypatch):
+def test_the_calibration_is_repeated_only_when_it_is_stale(openblas, monkeypatch):
     now = [0.0]
     monkeypatch.setattr("farm.measure.timing.calibration.time.monotonic", lambda: now[0])
     calibrator = Calibrator(openblas.device)

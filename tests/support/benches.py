@@ -1,4 +1,4 @@
-"""Cases, and measuring them in this process."""
+"""Helpers that build cases and measure them in the test's own process."""
 
 from dataclasses import replace
 from math import prod
@@ -15,8 +15,9 @@ from farm.model.run.settings import Settings
 
 
 def make_case(shape=(16, 32, 64), dtype="f32", backend="blas", pad=0, **axes):
+    """Return a case with default types, whose leading dimensions are `pad` above the minimum."""
     tight = tight_dimensions(*shape, axes.get("transpose", "NN"), axes.get("layout", "col"))
-    plain = Case(
+    case = Case(
         backend,
         dtype,
         USUAL_OUTPUT[dtype],
@@ -24,16 +25,18 @@ def make_case(shape=(16, 32, 64), dtype="f32", backend="blas", pad=0, **axes):
         *shape,
         *(ld + pad for ld in tight),
     )
-    return plain._replace(**axes)
+    return case._replace(**axes)
 
 
 def make_contraction(modes, dtype="f32", backend="blas", **axes):
+    """Return a contraction case. `modes` gives the sizes of the groups, as in "batch;m;n;k"."""
     batch, *shape = (prod(map(int, group.split(","))) for group in modes.split(";"))
     fixed = {"kind": "contraction", "layout": "row", "transpose": "NT", "batch": batch}
     return make_case(shape, dtype, backend, modes=modes, **fixed, **{"d": "add"} | axes)
 
 
 def make_bench(device, backend, libraries=(), **settings):
+    """Return a bench for the named backend, which may use all of the device's usable memory."""
     return Bench(
         device,
         backends.load(backend, device.stream, libraries),
@@ -48,7 +51,7 @@ def with_settings(bench, **settings):
 
 
 def measure(bench, case):
-    """Verify, then one set-up, as a worker does."""
+    """Verify the case and then time one replicate, as a worker does."""
     verified = serve(bench, Verify(case))
     if verified.failure or case.kind == "contract":
         return verified

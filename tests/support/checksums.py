@@ -1,4 +1,4 @@
-"""What a device's checksums must do, with a product that NumPy makes."""
+"""Tests a device's checksums against a product that NumPy computes, on a CPU or a GPU."""
 
 import ctypes
 
@@ -11,6 +11,7 @@ from farm.model.memory.arrays import arranged, as_buffers
 from farm.model.memory.layout import place
 from tests.support.benches import make_case
 
+# Cases whose output the checksums can verify.
 SUMMABLE = [
     *(make_case((1, 1, 1), dtype) for dtype in ("f64", "f32", "f16", "bf16", "i8", "c64")),
     make_case((67, 131, 45), "f16", transpose="TN", pad=3, offset_a=1, offset_c=5, alpha=-2.0),
@@ -27,31 +28,33 @@ SUMMABLE = [
 
 
 def check_checksums(device, case):
-    pool = MemoryArena(device, 1 << 30)
-    operands = place(case, "cpu", pool.reserve(1 << 26))
+    """Check that the checksums accept the correct product, and reject one wrong element."""
+    arena = MemoryArena(device, 1 << 30)
+    operands = place(case, "cpu", arena.reserve(1 << 26))
     contents = random_contents(1, case, Fill.SIGNS)
     contents.write(device, operands)
-    comparison, c = contents.comparison(case, operands, floor=1, limit=0), operands.c
+    reference_check, c = contents.reference_check(case, operands, floor=1, limit=0), operands.c
     buffers = [as_buffers(x, device.read(x.start, x.end - x.start)) for x in operands[:3]]
     wide = complex if c.format.parts == 2 else float
     a, b, c0 = (arranged(*each).astype(wide) for each in zip(operands[:3], buffers, strict=True))
-    right = comparison.alpha * a @ b + comparison.beta * c0
+    correct = reference_check.alpha * a @ b + reference_check.beta * c0
 
     def agree(values):
         buffers[2][0, c.position_of(*np.indices(values.shape))] = values
         write(device, c.start, buffers[2])
-        return device.checksums_agree(comparison, key=2**63 + 5)
+        return device.checksums_agree(reference_check, key=2**63 + 5)
 
-    assert agree(right)
+    assert agree(correct)
     errors = [1, *([] if c.format.integer else [0.5, np.nan, np.inf]), *[1j] * (wide is complex)]
-    for index in {0, right.size // 2, right.size - 1}:
+    for index in {0, correct.size // 2, correct.size - 1}:
         for error in errors:
-            wrong = right.copy()
+            wrong = correct.copy()
             wrong.flat[index] += error
             assert not agree(wrong), (index, error)
 
 
 def write(device, address, array):
+    """Copy a host array to an address on the device."""
     if device.kind == "cpu":
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
     else:

@@ -1,10 +1,10 @@
-"""The faults that are planted in a library, on the CPU and on the GPU alike."""
+"""The faults that the CPU tests and the GPU tests both plant in a library."""
 
 from farm.model.run.result import Check
 
 PLACEMENTS = [{}, {"layout": "row", "transpose": "TN", "offset_c": 1}]
 
-# Each with the axes of a case that shows it, and the check that must name it.
+# Each entry has a fault, the axes of a case that exposes it, and the check that must report it.
 FAULTS = [
     ("one_wrong", {}, Check.EXACT),
     ("drops_last_term", {}, Check.EXACT),

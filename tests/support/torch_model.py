@@ -1,4 +1,7 @@
-"""Trains a small model for two steps in each precision, and writes the kernels that it launched."""
+"""Trains a small model for two steps in each precision, and counts the kernels it launches.
+
+The counts are written as JSON to the file that the first argument names.
+"""
 
 import json
 import sys

@@ -1,9 +1,10 @@
-"""Private builds of scipy-openblas32."""
+"""Builds local wheels that pose as scipy-openblas32."""
 
 import zipfile
 
 
 def write_wheel(folder, version, library):
+    """Write a wheel of this version to `folder`, with `library` as its shared library."""
     stem = f"scipy_openblas32-{version}"
     members = {
         f"scipy_openblas32/lib/{library.name}": library.read_bytes(),

@@ -1,14 +1,17 @@
-"""The accuracy pass: real operands, the case's own scalars, and a float64 reference."""
+"""The accuracy pass: compares the output with a float64 reference, within error bounds.
+
+Unlike the exact pass, it uses realistic random operands and the case's own scalars.
+"""
 
 from dataclasses import replace
 from math import sqrt
 
 from farm.measure.bench import Bench
 from farm.measure.oracle.bounds import bounds_for
-from farm.measure.oracle.diagnosis import wrong_output
+from farm.measure.oracle.diagnosis import diagnose_wrong_output
 from farm.measure.oracle.failures import CheckFailed
 from farm.measure.oracle.guards import guarded_run
-from farm.measure.oracle.operands import real_contents
+from farm.measure.oracle.operands import accuracy_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands
@@ -20,25 +23,31 @@ __all__ = ["accuracy_pass"]
 def accuracy_pass(
     bench: Bench, case: Case, operands: Operands, call: Call
 ) -> tuple[Accuracy, int, CheckFailed | None]:
-    """The errors, which are worth keeping pass or fail; the output's digest; and any failure."""
-    contents = real_contents(bench.settings.seed, case)
+    """Run the call, and return the measured errors, the output's digest, and the failure or None.
+
+    An inaccurate output is returned as a failure instead of raised, because its errors are stored
+    too. A failed guard raises CheckFailed.
+    """
+    contents = accuracy_contents(bench.settings.seed, case)
     contents.write(bench.device, operands)
     digest = guarded_run(bench, operands, contents, [call])
 
     bounds = bounds_for(case)
-    comparison = contents.comparison(case, operands, bounds.floor, bounds.element)
-    deviation = bench.device.compare(comparison)
+    reference_check = contents.reference_check(case, operands, bounds.floor, bounds.element)
+    deviation = bench.device.compare(reference_check)
     frobenius = sqrt(deviation.error_squares / deviation.scale_squares)
     accuracy = Accuracy(deviation.max_error, bounds.element, frobenius, bounds.frobenius)
 
     if deviation.wrong_count:
-        what = f"the largest error is {deviation.max_error:.2e}, above {bounds.element:.2e}"
+        problem = f"the largest error is {deviation.max_error:.2e}, above {bounds.element:.2e}"
     elif not frobenius <= bounds.frobenius:
-        what = f"the Frobenius error is {frobenius:.2e}, above {bounds.frobenius:.2e}"
-        # No element broke its own bound: list those that push the norm past its.
-        comparison = replace(comparison, limit=bounds.frobenius)
-        deviation = bench.device.compare(comparison)
+        problem = f"the Frobenius error is {frobenius:.2e}, above {bounds.frobenius:.2e}"
+        # No element exceeds the element bound, so list those that exceed the norm's bound.
+        reference_check = replace(reference_check, limit=bounds.frobenius)
+        deviation = bench.device.compare(reference_check)
     else:
         return accuracy, digest, None
-    failure = wrong_output(bench, call, contents, comparison, deviation, Check.ACCURACY, what)
+    failure = diagnose_wrong_output(
+        bench, call, contents, reference_check, deviation, Check.ACCURACY, problem
+    )
     return accuracy, digest, failure

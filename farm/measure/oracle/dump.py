@@ -1,4 +1,7 @@
-"""Writing out one launch of a case: the first that goes wrong, or else the accuracy pass's."""
+"""Writes the matrices and the wrong elements of one launch to files, for `farm replay --dump`.
+
+It writes the first launch that fails or, if none fails, the launch of the accuracy pass.
+"""
 
 import csv
 import json
@@ -15,7 +18,7 @@ from farm.measure.bench import Bench
 from farm.measure.oracle.bounds import bounds_for
 from farm.measure.oracle.exact import exact_deviation, plan_exact
 from farm.measure.oracle.failures import download
-from farm.measure.oracle.operands import Contents, real_contents
+from farm.measure.oracle.operands import Contents, accuracy_contents
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import Array, arranged, bits_differ, inside, parts_of
@@ -23,65 +26,73 @@ from farm.model.memory.discrepancy import Discrepancy, discrepancies
 
 __all__ = ["dump"]
 
-# Bits that change between calls may not do so at every call.
+# Nondeterministic output bits may not differ in every call, so the call is repeated many times.
 _REPEATS = 20
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_PER_CHUNK = 1 << 16
 
 
 class _Launch(NamedTuple):
+    """One launch of the exact or accuracy pass, with what is needed to check it."""
+
     title: str
     case: Case
     contents: Contents
-    comparison: ReferenceCheck
+    reference_check: ReferenceCheck
 
 
 class _Errors(NamedTuple):
+    """The elements of one matrix that have one kind of problem. Each is a row of errors.csv."""
+
     problem: str
     name: str
     matrix: Matrix
-    places: Array
-    """Indexed [member or row or col, error]."""
+    indices: Array
+    """Has the shape (3, errors): the batch member, row and column of each error."""
     got: Array
     expected: Array
 
 
 def dump(bench: Bench, case: Case, folder: Path) -> None:
-    """The inputs are written first, so that a crash leaves some."""
+    """Write the files of the case to `folder`.
+
+    The first launch's inputs are written before any call, so that a crash still leaves them.
+    """
     operands = bench.place(case)
     for number, launch in enumerate(_launches(bench, case, operands)):
         if not number:
             _save_inputs(bench, launch, folder)
         bench.progress.stage = launch.title
-        if wrong := _run(bench, launch):
+        if failed := _launch_fails(bench, launch):
             break
-    if not wrong:
-        launch = _by_its_norm(bench, launch)
-    expected, flags = bench.device.reference(launch.comparison)
+    if not failed:
+        launch = _with_norm_limit(bench, launch)
+    expected, flags = bench.device.reference(launch.reference_check)
     after = [download(bench.device, x) for x in operands.matrices]
     result, c = arranged(operands.c, after[2]), operands.c
-    errors = [_errors("wrong", "C", c, flags, result, expected)]
-    if not wrong and not flags.any():
-        errors += _unsteady(bench, launch, result)
-    errors += _strays(launch, _save_inputs(bench, launch, folder), after)
+    errors = [_flagged_errors("wrong", "C", c, flags, result, expected)]
+    if not failed and not flags.any():
+        errors += _repeat_errors(bench, launch, result)
+    errors += _stray_writes(launch, _save_inputs(bench, launch, folder), after)
     _save(folder / "reference.npy", expected, case)
     _save(folder / "result.npy", result, case)
     _save_errors(folder / "errors.csv", errors)
 
 
 def _launches(bench: Bench, case: Case, operands: Operands) -> Iterator[_Launch]:
+    """Yield the launches of the exact pass, and then the launch of the accuracy pass."""
     seed, plan = bench.settings.seed, plan_exact(case, bench.device.kind)
     for number in range(plan.launches):
         contents = plan.contents(seed, number)
         title = f"the exact pass, launch {number + 1} of {plan.launches}"
-        yield _Launch(title, plan.case, contents, plan.comparison(contents, operands))
-    contents, bounds = real_contents(seed, case), bounds_for(case)
-    comparison = contents.comparison(case, operands, bounds.floor, bounds.element)
-    yield _Launch("the accuracy pass", case, contents, comparison)
+        yield _Launch(title, plan.case, contents, plan.reference_check(contents, operands))
+    contents, bounds = accuracy_contents(seed, case), bounds_for(case)
+    reference_check = contents.reference_check(case, operands, bounds.floor, bounds.element)
+    yield _Launch("the accuracy pass", case, contents, reference_check)
 
 
-def _run(bench: Bench, launch: _Launch) -> bool:
-    """Whether an element is wrong, or anything but C was written."""
-    device, operands = bench.device, launch.comparison.operands
+def _launch_fails(bench: Bench, launch: _Launch) -> bool:
+    """Run the launch, and return whether an element is wrong or anything outside C was written."""
+    device, operands = bench.device, launch.reference_check.operands
     inputs = [matrix for _, matrix, _ in launch.contents.inputs(operands)]
     launch.contents.write(device, operands)
     before = device.digest(operands.c, inputs)
@@ -89,20 +100,25 @@ def _run(bench: Bench, launch: _Launch) -> bool:
     if device.digest(operands.c, inputs)[1:] != before[1:]:
         return True
     if launch.title.startswith("the exact"):
-        return exact_deviation(bench, launch.case, launch.comparison) is not None
-    return bool(device.compare(launch.comparison).wrong_count)
+        return exact_deviation(bench, launch.case, launch.reference_check) is not None
+    return bool(device.compare(launch.reference_check).wrong_count)
 
 
-def _by_its_norm(bench: Bench, launch: _Launch) -> _Launch:
-    """If only the norm is above its bound, the wrong elements are those that push it there."""
-    deviation, bound = bench.device.compare(launch.comparison), bounds_for(launch.case).frobenius
+def _with_norm_limit(bench: Bench, launch: _Launch) -> _Launch:
+    """If the error's norm is too large, return the launch with the norm's bound as its limit.
+
+    The elements that push the norm above its bound are then listed as wrong.
+    """
+    deviation = bench.device.compare(launch.reference_check)
+    bound = bounds_for(launch.case).frobenius
     if sqrt(deviation.error_squares / deviation.scale_squares) <= bound:
         return launch
-    return launch._replace(comparison=replace(launch.comparison, limit=bound))
+    return launch._replace(reference_check=replace(launch.reference_check, limit=bound))
 
 
-def _unsteady(bench: Bench, launch: _Launch, result: Array) -> Iterator[_Errors]:
-    operands = launch.comparison.operands
+def _repeat_errors(bench: Bench, launch: _Launch, result: Array) -> Iterator[_Errors]:
+    """Repeat the launch until its output bits differ from `result`, and yield the differences."""
+    operands = launch.reference_check.operands
     call = bench.backend.bind(launch.case, operands)
     first = bench.device.digest(operands.c)
     for _ in range(_REPEATS):
@@ -110,65 +126,68 @@ def _unsteady(bench: Bench, launch: _Launch, result: Array) -> Iterator[_Errors]
         bench.run([call])
         if bench.device.digest(operands.c) != first:
             again = arranged(operands.c, download(bench.device, operands.c))
-            yield _errors("differs", "C", operands.c, bits_differ(again, result), again, result)
+            yield _flagged_errors(
+                "differs", "C", operands.c, bits_differ(again, result), again, result
+            )
             return
 
 
-def _strays(launch: _Launch, before: list[Array], after: list[Array]) -> Iterator[_Errors]:
-    matrices = launch.comparison.operands.matrices
-    for name, x, old, new in zip(_names(matrices), matrices, before, after, strict=True):
+def _stray_writes(launch: _Launch, before: list[Array], after: list[Array]) -> Iterator[_Errors]:
+    """Yield the changes that the call made to the inputs and to the memory around C."""
+    matrices = launch.reference_check.operands.matrices
+    for name, x, old, new in zip(_matrix_names(matrices), matrices, before, after, strict=True):
         changes = bits_differ(old, new)
         if name == "C":
             inside(x, changes)[...] = False
         positions = np.flatnonzero(changes)
-        places = np.array([x.index_at(each) for each in positions.tolist()], int).reshape(-1, 3).T
-        yield _Errors("overwritten", name, x, places, new[0, positions], old[0, positions])
+        indices = np.array([x.index_at(each) for each in positions.tolist()], int).reshape(-1, 3).T
+        yield _Errors("overwritten", name, x, indices, new[0, positions], old[0, positions])
 
 
-def _errors(problem: str, name: str, x: Matrix, flags: Array, got: Array, right: Array) -> _Errors:
-    return _Errors(problem, name, x, np.array(np.nonzero(flags)), got[flags], right[flags])
+def _flagged_errors(
+    problem: str, name: str, matrix: Matrix, flags: Array, got: Array, expected: Array
+) -> _Errors:
+    return _Errors(problem, name, matrix, np.array(np.nonzero(flags)), got[flags], expected[flags])
 
 
-def _names(matrices: tuple[Matrix, ...]) -> list[str]:
+def _matrix_names(matrices: tuple[Matrix, ...]) -> list[str]:
     return [*"ABC", *(f"D{number}" for number in range(len(matrices) - 3))]
 
 
 def _save_inputs(bench: Bench, launch: _Launch, folder: Path) -> list[Array]:
-    """Their buffers, as they were before the call."""
-    case, comparison = launch.case, launch.comparison
-    launch.contents.write(bench.device, comparison.operands)
-    matrices = comparison.operands.matrices
+    """Fill the operands, save them and the scalars, and return host copies of their buffers."""
+    case, reference_check = launch.case, launch.reference_check
+    launch.contents.write(bench.device, reference_check.operands)
+    matrices = reference_check.operands.matrices
     buffers = [download(bench.device, x) for x in matrices]
-    for name, x, buffer in zip(_names(matrices), matrices, buffers, strict=True):
+    for name, x, buffer in zip(_matrix_names(matrices), matrices, buffers, strict=True):
         _save(folder / f"{name}.npy", arranged(x, buffer), case)
     alpha, beta = (
         [each.real, each.imag] if each.imag else each
-        for each in (comparison.alpha, comparison.beta)
+        for each in (reference_check.alpha, reference_check.beta)
     )
-    facts = {"launch": launch.title, "alpha": alpha, "beta": beta, "scale_d": case.scale_d}
-    (folder / "launch.json").write_text(json.dumps(facts, indent=1) + "\n")
+    record = {"launch": launch.title, "alpha": alpha, "beta": beta, "scale_d": case.scale_d}
+    (folder / "launch.json").write_text(json.dumps(record, indent=1) + "\n")
     return buffers
 
 
 def _save(path: Path, values: Array, case: Case) -> None:
-    """NumPy alone cannot read bf16 and 8-bit floats, all of which f32 holds."""
-    foreign = values.dtype.type.__module__ != "numpy"
-    np.save(
-        path,
-        (values if case.batch > 1 else values[0]).astype(np.float32 if foreign else values.dtype),
-    )
+    """Save an array. bf16 and 8-bit floats, which plain NumPy cannot read, are widened to f32."""
+    is_ml_dtype = values.dtype.type.__module__ != "numpy"
+    dtype = np.float32 if is_ml_dtype else values.dtype
+    np.save(path, (values if case.batch > 1 else values[0]).astype(dtype))
 
 
 def _save_errors(path: Path, errors: list[_Errors]) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(("problem", "matrix", "member", "row", "col", *Discrepancy._fields))
-        for problem, name, x, places, got, expected in errors:
+        for problem, name, x, indices, got, expected in errors:
             names = [name] if x.format.parts == 1 else [f"{name}.real", f"{name}.imag"]
-            for start in range(0, len(got), _ROWS_AT_ONCE):
-                some = slice(start, start + _ROWS_AT_ONCE)
-                parts = zip(parts_of(got[some]), parts_of(expected[some]), strict=True)
+            for start in range(0, len(got), _ROWS_PER_CHUNK):
+                chunk = slice(start, start + _ROWS_PER_CHUNK)
+                parts = zip(parts_of(got[chunk]), parts_of(expected[chunk]), strict=True)
                 described = [discrepancies(x.format.part, *pair) for pair in parts]
-                for place, *found in zip(places[:, some].T.tolist(), *described, strict=True):
-                    rows = zip(names, found, strict=True)
-                    writer.writerows((problem, part, *place, *each) for part, each in rows)
+                for index, *per_part in zip(indices[:, chunk].T.tolist(), *described, strict=True):
+                    rows = zip(names, per_part, strict=True)
+                    writer.writerows((problem, part, *index, *each) for part, each in rows)

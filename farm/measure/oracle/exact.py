@@ -1,4 +1,4 @@
-"""The exact pass: operands of 0 and ±1, for which a right library makes no rounding error."""
+"""The exact pass: with operands of 0 and ±1, a correct library makes no rounding error."""
 
 from dataclasses import dataclass, replace
 from math import copysign
@@ -6,51 +6,57 @@ from math import copysign
 from farm.devices.base import Deviation, ReferenceCheck
 from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
-from farm.measure.oracle.diagnosis import wrong_output
+from farm.measure.oracle.diagnosis import diagnose_wrong_output
 from farm.measure.oracle.guards import guarded_run
 from farm.measure.oracle.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.formats import FORMATS, FP8, accumulator
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Operands
 from farm.model.run.result import Check
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["ExactPlan", "exact_deviation", "exact_pass", "plan_exact"]
 
-# Only a tiny C with a very long k needs many launches. These limits, on their number and on the
-# operand elements that they generate together, keep such a case to a few seconds.
-_MOST_LAUNCHES = 4096
-_MOST_ELEMENTS = {"gpu": 1 << 34, "cpu": 1 << 27}
+# Only a tiny C with a very long k needs many launches. To keep such a case to a few seconds, these
+# limit the number of launches and the total number of operand elements that they generate.
+_MAX_LAUNCHES = 4096
+_MAX_ELEMENTS = {"gpu": 1 << 34, "cpu": 1 << 27}
 
-# The checksums of a batch take 8 bytes a row and a k, which can be far more than its operands.
-_MOST_BATCH_SUMS = 1 << 27
+# The checksums of a batch take 8 bytes for each row and each index of k, in each batch member. That
+# can be far more memory than the operands take.
+_MAX_BATCH_SUMS = 1 << 27
 
 # Hopper's matrix units keep 13 bits of a sum of 8-bit operands.
 _FP8_EXACT_COUNT = 1 << 12
 
-# At 0, and this far from it, GELU is ReLU to 20 digits. So its operands are scaled to give only
-# multiples of this. What a fast tanh leaves over is allowed, and is far less than one term.
+# At 0, and at least this far from 0, GELU equals ReLU to 20 digits. So the operands are scaled to
+# make every input of GELU a multiple of this step. The limit allows for the error of a fast tanh,
+# and is far smaller than one term.
 _GELU_STEP = 8.0
 _GELU_LIMIT = 2.0**-16
 
 
 @dataclass(frozen=True)
 class ExactPlan:
-    """Where k is too long to count, each row of A, or each column of B, keeps a share of it."""
+    """The launches of a case's exact pass.
+
+    If a sum of k terms could be too large to represent exactly, each row of A (or column of B) is
+    nonzero in only a part of k. Each round uses different parts, and one more launch covers both
+    ends of k.
+    """
 
     case: Case
-    """With its scalars and scales made powers of two."""
+    """The case, with its scalars and scales replaced by powers of two."""
     terms: int
-    """The most nonzero terms that an element may have."""
+    """The maximum number of nonzero terms in the sum for one element."""
     rounds: int
-    """The launches in which the shares go round."""
+    """The number of launches that rotate through the parts of k."""
 
     @property
     def groups(self) -> int:
+        """The number of parts that k is divided into."""
         return -(-self.case.k // self.terms)
 
     @property
@@ -63,17 +69,20 @@ class ExactPlan:
 
     @property
     def coverage(self) -> float:
-        """The share of k that the rounds bring into some element."""
+        """The fraction of k that contributes to at least one element in at least one round."""
         return min(1.0, self.rounds * self.lines / self.groups)
 
     @property
     def limit(self) -> float:
+        """The error that an element may have, relative to its scale."""
         return _GELU_LIMIT if self.case.activation == "gelu" else 0.0
 
-    def comparison(self, contents: Contents, operands: Operands) -> ReferenceCheck:
-        return contents.comparison(self.case, operands, floor=1, limit=self.limit)
+    def reference_check(self, contents: Contents, operands: Operands) -> ReferenceCheck:
+        """Return the check that compares C with the exact result for these contents."""
+        return contents.reference_check(self.case, operands, floor=1, limit=self.limit)
 
     def contents(self, seed: int, launch: int) -> Contents:
+        """Return what the operands hold in the launch with this number."""
         case = self.case
         dense = random_contents(
             seed, case, Fill.SIGNS, _GELU_STEP if case.activation == "gelu" else 1.0
@@ -84,17 +93,20 @@ class ExactPlan:
         if launch < self.rounds:
             thinned = replace(thinned, groups=self.groups, phase=launch * self.lines)
         else:
-            # Faults gather where an edge tile meets an end of k, so every element gets both ends.
+            # Faults are most common where an edge tile meets an end of k, so the last launch gives
+            # every element the terms at both ends.
             thinned = replace(thinned, gap=(self.terms // 2, case.k - self.terms // 2))
         return (replace(dense, b=thinned) if thin_b else replace(dense, a=thinned)).poisoned(case)
 
 
 def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
-    # None is 1 and no two cancel, and alpha is not beta, so that one ignored or swapped shows.
-    flips = case.out_dtype in FP8 and abs(case.alpha) not in (0, 1)
+    """Return the plan of the case's exact pass on this kind of device."""
+    # No replacement is 1, no two cancel, and alpha differs from beta. So the result is wrong if the
+    # library ignores a scalar or swaps two.
+    negate_alpha = case.out_dtype in FP8 and abs(case.alpha) not in (0, 1)
     case = case._replace(
-        # An 8-bit output has no room for a third factor of 2.
-        alpha=-_power_of_two(case.alpha, 1.0) if flips else _power_of_two(case.alpha, 2.0),
+        # An 8-bit output does not have the range for a third factor of 2.
+        alpha=-_power_of_two(case.alpha, 1.0) if negate_alpha else _power_of_two(case.alpha, 2.0),
         beta=_power_of_two(case.beta, 4.0),
         alpha_imag=_power_of_two(case.alpha_imag, 4.0),
         beta_imag=_power_of_two(case.beta_imag, 2.0),
@@ -102,59 +114,73 @@ def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
         scale_b=_power_of_two(case.scale_b, 2.0),
         scale_d=_power_of_two(case.scale_d, 2.0),
     )
-    terms = _countable_terms(case) if case.reads_inputs else case.k
+    terms = _max_exact_terms(case) if case.reads_inputs else case.k
     needed = -(-case.k // (terms * _lines(case)))
-    affordable = _MOST_ELEMENTS[kind] // ((case.m + case.n) * case.k * case.batch)
-    return ExactPlan(case, terms, rounds=max(1, min(needed, affordable, _MOST_LAUNCHES)))
+    affordable = _MAX_ELEMENTS[kind] // ((case.m + case.n) * case.k * case.batch)
+    return ExactPlan(case, terms, rounds=max(1, min(needed, affordable, _MAX_LAUNCHES)))
 
 
 def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) -> None:
-    """`call` is that of the plan's case."""
+    """Run the plan's launches, and raise CheckFailed at the first that fails.
+
+    `call` must be bound to `plan.case`.
+    """
     for launch in range(plan.launches):
         contents = plan.contents(bench.settings.seed, launch)
         contents.write(bench.device, operands)
         guarded_run(bench, operands, contents, [call])
-        comparison = plan.comparison(contents, operands)
-        if deviation := exact_deviation(bench, plan.case, comparison):
-            what = "integer operands did not give the exact result"
-            raise wrong_output(bench, call, contents, comparison, deviation, Check.EXACT, what)
+        reference_check = plan.reference_check(contents, operands)
+        if deviation := exact_deviation(bench, plan.case, reference_check):
+            problem = "integer operands did not give the exact result"
+            raise diagnose_wrong_output(
+                bench, call, contents, reference_check, deviation, Check.EXACT, problem
+            )
 
 
-def exact_deviation(bench: Bench, case: Case, comparison: ReferenceCheck) -> Deviation | None:
-    """None if every element is right."""
-    summable, key = _has_checksums(comparison), stream_key(bench.settings.seed, case, "weights")
-    if summable and bench.device.checksums_agree(comparison, key):
+def exact_deviation(bench: Bench, case: Case, reference_check: ReferenceCheck) -> Deviation | None:
+    """Return how the output differs from the exact result, or None if every element is correct."""
+    has_checksums = _has_checksums(reference_check)
+    key = stream_key(bench.settings.seed, case, "weights")
+    if has_checksums and bench.device.checksums_agree(reference_check, key):
         return None
-    deviation = bench.device.compare(comparison)
-    if summable and not deviation.wrong_count:
+    deviation = bench.device.compare(reference_check)
+    if has_checksums and not deviation.wrong_count:
         raise RuntimeError(f"the checksums and the reference disagree on {case.name}")
     return deviation if deviation.wrong_count else None
 
 
 def _lines(case: Case) -> int:
-    """Those that share out k. A sparse B has no terms to spare."""
+    """Return the number of rows of A, or columns of B, that the parts of k are distributed over.
+
+    A sparse B has no terms to spare, so a sparse case always uses the rows of A.
+    """
     return case.m if kind_of(case).sparse_b else max(case.m, case.n)
 
 
-def _power_of_two(scalar: float, stand_in: float) -> float:
-    return scalar if abs(scalar) in (0, 1) else copysign(stand_in, scalar)
+def _power_of_two(scalar: float, replacement: float) -> float:
+    """Return 0 and ±1 unchanged, and otherwise `replacement` with the sign of `scalar`."""
+    return scalar if abs(scalar) in (0, 1) else copysign(replacement, scalar)
 
 
-def _countable_terms(case: Case) -> int:
-    # Split-K may round partial sums to the output type, so that type is on the way too.
-    countable = min(FORMATS[case.out_dtype].exact_count, accumulator(case.compute).exact_count)
+def _max_exact_terms(case: Case) -> int:
+    """Return the largest number of nonzero terms for which an element is certain to be exact."""
+    # Split-K may round partial sums to the output type, so they must be exact in that type too.
+    exact_count = min(FORMATS[case.out_dtype].exact_count, accumulator(case.compute).exact_count)
     if case.dtype in FP8:
-        countable = min(countable, _FP8_EXACT_COUNT)
+        exact_count = min(exact_count, _FP8_EXACT_COUNT)
     if FORMATS[case.dtype].parts == 2:
         # A complex term is two real ones, and each pair of factors ±1 ± i doubles a value.
-        countable >>= 1 + (case.d_operations.count("multiply") + 1) // 2
+        exact_count >>= 1 + (case.d_operations.count("multiply") + 1) // 2
     factor = (abs(case.alpha) + abs(case.alpha_imag)) * case.scale_a * case.scale_b
     added = abs(case.beta) + abs(case.beta_imag) + case.has_bias + case.d_operations.count("add")
-    return int((countable - added) / factor)
+    return int((exact_count - added) / factor)
 
 
-def _has_checksums(comparison: ReferenceCheck) -> bool:
-    """They take time linear in the operands. Other cases get the full reference."""
-    a, b, c = comparison.operands[:3]
-    roomy = c.batch == 1 or c.batch * (a.rows + a.cols) <= _MOST_BATCH_SUMS
-    return roomy and not (comparison.steps or a.modes or b.modes or c.modes)
+def _has_checksums(reference_check: ReferenceCheck) -> bool:
+    """Return whether checksums can verify the output. If not, the full reference is computed.
+
+    Checksums are preferred because their time is linear in the size of the operands.
+    """
+    a, b, c = reference_check.operands[:3]
+    fits = c.batch == 1 or c.batch * (a.rows + a.cols) <= _MAX_BATCH_SUMS
+    return fits and not (reference_check.steps or a.modes or b.modes or c.modes)

@@ -1,4 +1,4 @@
-"""Failed checks, and the wrong elements that they list."""
+"""Defines the exception for a failed check, and lists the wrong elements for it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,82 +16,95 @@ from farm.model.memory.arrays import Array, as_buffers, numpy_type
 from farm.model.run.result import LISTED_ELEMENTS, Check, Failure, Status, WrongElement
 
 __all__ = [
-    "REFUSALS",
+    "BACKEND_ERRORS",
     "CheckFailed",
-    "differences",
     "download",
-    "explaining",
     "first_changed_copy",
-    "recomputed",
+    "list_elements",
+    "recompute_elements",
+    "while_diagnosing",
 ]
 
-REFUSALS = (LibraryError, MemoryError, Unsupported)
+# The errors that a backend's methods and calls may raise.
+BACKEND_ERRORS = (LibraryError, MemoryError, Unsupported)
 
-# The row lists more; a message has to fit a line or two.
+# A message must fit on a line or two. The stored row lists more elements.
 _QUOTED_ELEMENTS = 3
 
 
 class CheckFailed(Exception):
+    """A check of the oracle failed. `failure` is what the case's result records."""
+
     def __init__(
-        self, check: Check, what: str, count: int | None, elements: Sequence[WrongElement]
+        self, check: Check, problem: str, count: int | None, elements: Sequence[WrongElement]
     ) -> None:
         quoted = "; ".join(
             f"{each.place} got {each.got!r}, expected {each.expected!r}"
             for each in elements[:_QUOTED_ELEMENTS]
         )
         plural = "" if count == 1 else "s"
-        message = f"{what}: {count:,} wrong element{plural}. {quoted}" if count else what
+        message = f"{problem}: {count:,} wrong element{plural}. {quoted}" if count else problem
         super().__init__(message)
         self.failure = Failure(Status.FAIL, message, check, count, tuple(elements))
 
 
 @contextmanager
-def explaining(check: Check, what: str) -> Iterator[None]:
-    """Around the search for a failure's details: a refusal there must not hide the failure."""
+def while_diagnosing(check: Check, problem: str) -> Iterator[None]:
+    """Wrap the search for a failure's details, so that an error there cannot hide the failure.
+
+    After one of `BACKEND_ERRORS`, the failure is raised without details.
+    """
     try:
         yield
-    except REFUSALS:
-        raise CheckFailed(check, what, None, []) from None
+    except BACKEND_ERRORS:
+        raise CheckFailed(check, problem, None, []) from None
 
 
 def download(device: Device, matrix: Matrix) -> Array:
-    """The guarded buffers, indexed [copy, position]."""
+    """Return a host copy of the matrix's buffers, with guards, indexed [copy, position]."""
     return as_buffers(matrix, device.read(matrix.start, matrix.end - matrix.start))
 
 
 def first_changed_copy(changes: Array) -> tuple[int, Array]:
-    """From flags indexed [copy, position]: the first copy that has any, and its positions."""
+    """Return the first copy that has a change, and the positions of its changes.
+
+    `changes` holds flags, indexed [copy, position].
+    """
     copy = int(changes.any(axis=1).argmax())
     return copy, np.flatnonzero(changes[copy])
 
 
-def differences(
+def list_elements(
     name: str, matrix: Matrix, got: Array, expected: Array, positions: Array
 ) -> list[WrongElement]:
-    """The first few of these positions in two downloads of one buffer."""
+    """Return the wrong elements at the first few `positions`, given two copies of one buffer."""
     return [
         _wrong_element(name, matrix, matrix.index_at(position), got[position], expected[position])
         for position in positions[:LISTED_ELEMENTS].tolist()
     ]
 
 
-def recomputed(
-    device: Device, comparison: ReferenceCheck, contents: Contents, indices: Sequence[int]
+def recompute_elements(
+    device: Device, reference_check: ReferenceCheck, contents: Contents, indices: Sequence[int]
 ) -> list[WrongElement]:
-    """The expected values come from the host's generator, so they second the device's reference."""
-    a, b, c = comparison.operands[:3]
+    """Return the wrong elements of C at these indices, with expected values computed on the host.
+
+    The host generates the operands itself, so this is an independent check of the device's
+    reference.
+    """
+    a, b, c = reference_check.operands[:3]
     along_k = np.arange(a.cols, dtype=np.uint64)
     elements = []
     for index in indices:
         member, row, col = map(int, np.unravel_index(index, (c.batch, c.rows, c.cols)))
         at, i, j = np.array([[member], [row], [col]], np.uint64)
         sums = np.zeros(1)
-        if comparison.alpha:
+        if reference_check.alpha:
             terms = widest(logical_values(contents.a, a, at, i, along_k))
             terms *= widest(logical_values(contents.b, b, at, along_k, j))
             total = complex(fsum(terms.real), fsum(terms.imag))
             sums = np.array([total if a.format.parts == 2 else total.real])
-        expected, _ = expected_values(comparison, sums, np.zeros(1), at, i, j)
+        expected, _ = expected_values(reference_check, sums, np.zeros(1), at, i, j)
         got = device.read(c.address_of(row, col, member), c.format.size).view(numpy_type(c.format))
         elements.append(_wrong_element("C", c, (member, row, col), got[0], expected[0]))
     return elements
@@ -100,7 +113,7 @@ def recomputed(
 def _wrong_element(
     name: str, matrix: Matrix, index: tuple[int, int, int], got: Any, expected: Any
 ) -> WrongElement:
-    """Of a complex element, the part that is further off."""
+    """Describe one wrong element. For a complex element, use the part with the larger error."""
     if matrix.format.parts == 2:
         error = complex(got) - complex(expected)
         part = "imag" if isnan(error.imag) or abs(error.imag) > abs(error.real) else "real"

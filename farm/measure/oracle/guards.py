@@ -1,4 +1,4 @@
-"""The guards: a call may write C and nothing else."""
+"""The guard checks: a call may write to C and to nothing else."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ from farm.devices.base import Device, Graph
 from farm.measure.bench import Bench
 from farm.measure.oracle.failures import (
     CheckFailed,
-    differences,
     download,
-    explaining,
     first_changed_copy,
+    list_elements,
+    while_diagnosing,
 )
 from farm.measure.oracle.operands import Contents
 from farm.model.backend import Call
@@ -27,34 +27,39 @@ def guarded_run(
     calls: Sequence[Call],
     graph: Graph | None = None,
 ) -> int:
-    """Run the calls on operands that hold `contents`, and return the digest of the output."""
+    """Run the calls, check the guards, and return the digest of the output.
+
+    `operands` must hold `contents`. Raises CheckFailed if anything outside C was changed.
+    """
     device = bench.device
     inputs = contents.inputs(operands)
     matrices = [matrix for _, matrix, _ in inputs]
     before = device.digest(operands.c, matrices)
     bench.run(calls, graph)
     after = device.digest(operands.c, matrices)
-    # C comes first, because a long overrun of it can reach a neighbouring input.
+    # Check C first, because a long overrun of C can also reach a neighboring input.
     if after.outside != before.outside:
-        with explaining(Check.OUT_OF_BOUNDS, "a write outside C"):
+        with while_diagnosing(Check.OUT_OF_BOUNDS, "a write outside C"):
             raise _stray_write(device, operands.c, contents)
     for (name, matrix, pattern), old, new in zip(inputs, before.inputs, after.inputs, strict=True):
         if old != new:
-            what = f"the input {name} was changed"
-            with explaining(Check.INPUT_CHANGED, what):
+            problem = f"the input {name} was changed"
+            with while_diagnosing(Check.INPUT_CHANGED, problem):
                 got, expected, changes = _changes(device, matrix, pattern, contents.input_padding)
                 copy, positions = first_changed_copy(changes)
-                elements = differences(name, matrix, got[copy], expected[copy], positions)
-            raise CheckFailed(Check.INPUT_CHANGED, what, positions.size, elements)
+                elements = list_elements(name, matrix, got[copy], expected[copy], positions)
+            raise CheckFailed(Check.INPUT_CHANGED, problem, positions.size, elements)
     return after.inside
 
 
 def _stray_write(device: Device, c: Matrix, contents: Contents) -> CheckFailed:
-    got, expected, changes = _changes(device, c, contents.c, contents.canary)
+    """Return the failure for a write outside C, which says where the write went."""
+    got, expected, changes = _changes(device, c, contents.c, contents.output_padding)
     inside(c, changes)[...] = False
     copy, positions = first_changed_copy(changes)
-    elements = differences("C", c, got[copy], expected[copy], positions)
-    # A caller need not allocate the last line's padding, so a write there alone is past the end.
+    elements = list_elements("C", c, got[copy], expected[copy], positions)
+    # A caller need not allocate the padding of the last row or column. So if only that padding was
+    # written, the write counts as past the end.
     last_line = c.lead + (c.batch - 1) * c.step + (c.outer - 1) * c.ld
     if positions[0] < c.lead:
         check, where = Check.OUT_OF_BOUNDS, "before the start"
@@ -70,7 +75,10 @@ def _stray_write(device: Device, c: Matrix, contents: Contents) -> CheckFailed:
 def _changes(
     device: Device, matrix: Matrix, pattern: Pattern, outside: Pattern
 ) -> tuple[Array, Array, Array]:
-    """The buffers as they are and as they were filled, and where their bytes differ."""
+    """Return the buffers' current contents, their original contents, and where the two differ.
+
+    It refills the matrix on the device to get the original contents.
+    """
     got = download(device, matrix)
     device.fill(matrix, pattern, outside)
     expected = download(device, matrix)

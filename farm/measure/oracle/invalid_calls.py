@@ -1,4 +1,4 @@
-"""Contract cases: what a library answers to an invalid or empty call, and what it touches."""
+"""Checks contract cases: how a library answers an invalid or empty call, and what it writes."""
 
 from farm.measure.bench import Bench
 from farm.measure.oracle.accuracy import accuracy_pass
@@ -18,11 +18,12 @@ _SUCCESS = "success"
 
 
 def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
+    """Make the call of a contract case, and raise CheckFailed if the library mishandles it."""
     expectation = PROBES[case.probe].expectation
     call = bench.backend.bind(with_invalid_argument(case), operands)
     if expectation == Expectation.SCALE:
-        scaling = case._replace(alpha=0.0, alpha_imag=0.0)
-        accuracy, digest, failure = accuracy_pass(bench, scaling, operands, call)
+        without_product = case._replace(alpha=0.0, alpha_imag=0.0)
+        accuracy, digest, failure = accuracy_pass(bench, without_product, operands, call)
         if failure:
             raise failure
         return Verification(accuracy=accuracy, digest=digest, answer=_SUCCESS)
@@ -40,26 +41,28 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
         except LibraryError as error:
             answers.append(error.answer or str(error))
         except Unsupported as error:
-            # It would otherwise leave the call unjudged.
+            # This counts as an answer. Otherwise the case would be unsupported and never checked.
             answers.append(str(error))
 
-    asking = Call(launch, call.symbol, call.prepare, call.finish)
-    # A kernel that is given such arguments might fault or never end. So on a GPU the call is first
-    # only recorded, and is made only if it then answers rightly and would launch nothing.
-    kernels = bench.capture([asking]).kernels() if bench.device.kind == "gpu" else ()
-    if not kernels and all(_is_right(answer, expected) for answer in answers):
-        guarded_run(bench, operands, contents, [asking])
+    recording_call = Call(launch, call.symbol, call.prepare, call.finish)
+    # A kernel that gets such arguments might fault or never finish. So on a GPU, the call is first
+    # only captured in a graph. It is run only if it gave the expected answer and would launch no
+    # kernel.
+    kernels = bench.capture([recording_call]).kernels() if bench.device.kind == "gpu" else ()
+    if not kernels and all(_is_expected(answer, expected) for answer in answers):
+        guarded_run(bench, operands, contents, [recording_call])
     answer = answers[-1]
-    flaw = f"answered {answer}" + (f" and would launch {kernels[0].name}" if kernels else "")
-    if not _is_right(answer, expected):
-        flaw += f", where {expected or 'a refusal'} was expected"
+    observed = f"answered {answer}" + (f" and would launch {kernels[0].name}" if kernels else "")
+    if not _is_expected(answer, expected):
+        observed += f", where {expected or 'a refusal'} was expected"
     elif bench.device.digest(operands.c) != before:
-        flaw += " and changed C"
+        observed += " and changed C"
     elif not kernels:
         return Verification(answer=answer)
-    what = f"with {case.probe}, the library must {expectation}; it {flaw}"
-    raise CheckFailed(Check.CONTRACT, what, None, [])
+    problem = f"with {case.probe}, the library must {expectation}; it {observed}"
+    raise CheckFailed(Check.CONTRACT, problem, None, [])
 
 
-def _is_right(answer: str, expected: str | None) -> bool:
+def _is_expected(answer: str, expected: str | None) -> bool:
+    """Return whether the answer is the expected one. If `expected` is None, any error is."""
     return answer == expected if expected else answer != _SUCCESS

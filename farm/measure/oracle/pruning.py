@@ -1,4 +1,4 @@
-"""The prune pass: of each four values along k, a library must keep the two largest."""
+"""The prune pass: in each group of four values along k, a library must keep the two largest."""
 
 from dataclasses import replace
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
-from farm.measure.oracle.failures import CheckFailed, differences, download
-from farm.measure.oracle.operands import real_contents
+from farm.measure.oracle.failures import CheckFailed, download, list_elements
+from farm.measure.oracle.operands import accuracy_contents
 from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.memory.arrays import Array, arranged
@@ -17,10 +17,14 @@ __all__ = ["prune_pass"]
 
 
 def prune_pass(bench: Bench, case: Case, operands: Operands) -> None:
-    """The other passes are given a B that is pruned already, so each is judged on its own."""
+    """Have the library prune a dense B, and raise CheckFailed if it keeps the wrong values.
+
+    The other passes use a B that is already pruned, so pruning and multiplying are checked
+    independently.
+    """
     device, b, seed = bench.device, operands.b, bench.settings.seed
     call = bench.backend.prune(case, operands)
-    contents = real_contents(seed, case._replace(alpha=1.0))
+    contents = accuracy_contents(seed, case._replace(alpha=1.0))
     dense = replace(contents.b, key=stream_key(seed, case, "dense"), pruned=False)
     device.fill(b, dense, contents.input_padding)
     before, digest = download(device, b), device.digest(b)
@@ -28,20 +32,24 @@ def prune_pass(bench: Bench, case: Case, operands: Operands) -> None:
     if device.digest(b).outside != digest.outside:
         raise CheckFailed(Check.OUT_OF_BOUNDS, "pruning wrote outside B", None, [])
     after = download(device, b)
-    old, new = (_fours(arranged(b, each)) for each in (before, after))
-    # Either of two equal values may go, so the sizes that are kept are compared, in order.
+    old, new = (_groups_of_four(arranged(b, each)) for each in (before, after))
+    # Either of two equal values may be dropped, so compare the sorted magnitudes of the kept
+    # values.
     largest = np.sort(np.abs(old), axis=2) * np.array([0, 0, 1, 1])[:, None]
     wrong = (np.sort(np.abs(new), axis=2) != largest).any(axis=2, keepdims=True)
     wrong = wrong | (new != 0) & (new != old)
     if wrong.any():
         positions = b.position_of(*np.nonzero(wrong.reshape(b.batch, b.rows, b.cols)))
-        elements = differences("B", b, after[0], before[0], positions)
-        what = "pruning did not keep just the two largest of each four along k (expected: before)"
-        raise CheckFailed(Check.PRUNE, what, positions.size, elements)
+        elements = list_elements("B", b, after[0], before[0], positions)
+        problem = (
+            "pruning did not keep exactly the two largest of each four values along k "
+            "(the expected values shown are from before pruning)"
+        )
+        raise CheckFailed(Check.PRUNE, problem, positions.size, elements)
 
 
-def _fours(values: Array) -> Array:
-    """Indexed [member, group, place in the group, col]."""
+def _groups_of_four(values: Array) -> Array:
+    """Return the values indexed [member, group, position in the group, col]."""
     return values.astype(np.float64 if values.itemsize == 8 else np.float32).reshape(
         len(values), -1, 4, values.shape[2]
     )

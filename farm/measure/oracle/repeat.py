@@ -1,4 +1,4 @@
-"""The repeat pass: the same operands must give the same bits, directly and through the graph."""
+"""The repeat pass: the same operands must give the same output bits, directly and in a graph."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from farm.devices.base import Graph
 from farm.measure.bench import Bench
 from farm.measure.oracle.failures import (
     CheckFailed,
-    differences,
     download,
-    explaining,
     first_changed_copy,
+    list_elements,
+    while_diagnosing,
 )
 from farm.measure.oracle.guards import guarded_run
-from farm.measure.oracle.operands import real_contents
+from farm.measure.oracle.operands import accuracy_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands
@@ -26,11 +26,15 @@ __all__ = ["repeat_call", "repeat_graph"]
 
 
 def repeat_call(bench: Bench, case: Case, operands: Operands, digest: int) -> None:
-    """`operands` hold the accuracy pass's inputs and its output, whose digest this is."""
-    contents, again = real_contents(bench.settings.seed, case), spare_output(operands)
-    contents.restore_output(bench.device, again)
-    if guarded_run(bench, again, contents, [bench.backend.bind(case, again)]) != digest:
-        raise _mismatch(bench, again.c, operands.c, "results differ between calls")
+    """Call the library again with a spare C, and check that the output has the same digest.
+
+    `operands` must hold the inputs and the output of the accuracy pass, and `digest` is the digest
+    of that output.
+    """
+    contents, spare = accuracy_contents(bench.settings.seed, case), spare_output(operands)
+    contents.restore_output(bench.device, spare)
+    if guarded_run(bench, spare, contents, [bench.backend.bind(case, spare)]) != digest:
+        raise _mismatch(bench, spare.c, operands.c, "results differ between calls")
 
 
 def repeat_graph(
@@ -41,26 +45,28 @@ def repeat_graph(
     graph: Graph,
     digest: int,
 ) -> None:
-    """Every output that the graph leaves must be the verified one."""
-    contents = real_contents(bench.settings.seed, case)
+    """Replay the graph, and check that every output it writes has the verified `digest`."""
+    contents = accuracy_contents(bench.settings.seed, case)
     contents.restore_output(bench.device, operands)
     if guarded_run(bench, operands, contents, calls, graph) != digest * operands.c.copies % 2**64:
-        what = "results differ between calls: the timed graph did not give the verified bits"
-        again = spare_output(operands)
-        with explaining(Check.REPEAT, what):
-            contents.restore_output(bench.device, again)
-            bench.run([bench.backend.bind(case, again)])
-        raise _mismatch(bench, operands.c, again.c, what)
+        problem = "results differ between calls: the timed graph did not give the verified output"
+        spare = spare_output(operands)
+        with while_diagnosing(Check.REPEAT, problem):
+            contents.restore_output(bench.device, spare)
+            bench.run([bench.backend.bind(case, spare)])
+        raise _mismatch(bench, operands.c, spare.c, problem)
 
 
-def _mismatch(bench: Bench, outputs: Matrix, earlier: Matrix, what: str) -> CheckFailed:
-    with explaining(Check.REPEAT, what):
-        got, expected = download(bench.device, outputs), download(bench.device, earlier)
+def _mismatch(bench: Bench, outputs: Matrix, expected_output: Matrix, problem: str) -> CheckFailed:
+    """Return a failure that lists where `outputs` differ from `expected_output`."""
+    with while_diagnosing(Check.REPEAT, problem):
+        got, expected = download(bench.device, outputs), download(bench.device, expected_output)
         changes = np.zeros(got.shape, bool)
         inside(outputs, changes)[...] = inside(outputs, bits_differ(got, expected))
         copy, positions = first_changed_copy(changes)
     if not positions.size:
-        # Every call now agrees, on other bits than before: the verified ones are gone.
-        return CheckFailed(Check.REPEAT, what, None, [])
-    elements = differences("C", outputs, got[copy], expected[0], positions)
-    return CheckFailed(Check.REPEAT, what, positions.size, elements)
+        # These calls agree with each other but not with the verified output. That output has been
+        # overwritten, so there are no elements to list.
+        return CheckFailed(Check.REPEAT, problem, None, [])
+    elements = list_elements("C", outputs, got[copy], expected[0], positions)
+    return CheckFailed(Check.REPEAT, problem, positions.size, elements)

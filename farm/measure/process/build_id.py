@@ -1,4 +1,4 @@
-"""Which build of a library is loaded."""
+"""Identifies which build of a library is loaded."""
 
 import hashlib
 import mmap
@@ -11,39 +11,44 @@ from farm.model.run.fingerprint import LibraryInfo
 __all__ = ["describe_library"]
 
 # From the ELF specification, for 64-bit files.
-_PROGRAM_TABLE = struct.Struct("32xQ14xHH")  # its offset, an entry's size, the number of entries
+_PROGRAM_TABLE = struct.Struct("32xQ14xHH")  # table offset, entry size, number of entries
 _SEGMENT = struct.Struct("I4xQ16xQ")  # type, offset, size
 _NOTE_SEGMENT = 4
-_BUILD_ID_NOTE = struct.pack("I", 3) + b"GNU\0"  # type and owner; the id's length comes before
+_BUILD_ID_NOTE = struct.pack("I", 3) + b"GNU\0"  # type and owner; they follow the id's length
 
 
 def describe_library(library: Library) -> LibraryInfo:
+    """Return the library's columns of a fingerprint."""
     return LibraryInfo(
         library_name=library.name,
         library_version=library.version,
         library_path=library.files[0],
         library_build_id=library.build or "+".join(map(_build_id, map(Path, library.files))),
-        library_package=None if library.build else _package(Path(library.files[0]), library.wheel),
+        library_package=None
+        if library.build
+        else _owning_package(Path(library.files[0]), library.wheel),
     )
 
 
 def _build_id(path: Path) -> str:
-    """The linker's build id, or a hash of the file where the linker left none."""
+    """Return the linker's build id, or a hash of the file if it has no build id."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
-        table, entry_size, entries = _PROGRAM_TABLE.unpack_from(image)
-        for entry in range(entries):
-            kind, offset, size = _SEGMENT.unpack_from(image, table + entry * entry_size)
+        table_offset, entry_size, entry_count = _PROGRAM_TABLE.unpack_from(image)
+        for entry in range(entry_count):
+            segment_type, offset, size = _SEGMENT.unpack_from(
+                image, table_offset + entry * entry_size
+            )
             if (
-                kind == _NOTE_SEGMENT
-                and (at := image.find(_BUILD_ID_NOTE, offset, offset + size)) > 0
+                segment_type == _NOTE_SEGMENT
+                and (note := image.find(_BUILD_ID_NOTE, offset, offset + size)) > 0
             ):
-                (length,) = struct.unpack_from("I", image, at - 4)
-                return image[at + len(_BUILD_ID_NOTE) : at + len(_BUILD_ID_NOTE) + length].hex()
+                (length,) = struct.unpack_from("I", image, note - 4)
+                return image[note + len(_BUILD_ID_NOTE) : note + len(_BUILD_ID_NOTE) + length].hex()
         return hashlib.blake2b(image, digest_size=20).hexdigest()
 
 
-def _package(path: Path, wheel: str) -> str | None:
-    """The installed wheel whose record lists this file."""
+def _owning_package(path: Path, wheel: str) -> str | None:
+    """Return `name==version` of the installed wheel whose RECORD lists the file, or None."""
     for folder in path.parents:
         for record in folder.glob(f"{wheel}*.dist-info/RECORD"):
             if f"{path.relative_to(folder)}," in record.read_text():

@@ -1,7 +1,7 @@
-"""Starts a child in any interpreter: `python launch.py SOCKET WATCH PARENT_PID`.
+"""Starts a measuring process: `python launch.py SOCKET_FD PROGRESS_FD PARENT_PID`.
 
-The interpreter need not have gemm-farm. It gets this very copy, and none of the packages that are
-installed beside it.
+gemm-farm need not be installed in the interpreter. This script imports the copy of `farm` that
+contains it, without exposing the other packages that are installed next to that copy.
 """
 
 import sys

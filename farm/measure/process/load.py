@@ -1,4 +1,4 @@
-"""Loading an environment into this process: its libraries, then the devices and the backends."""
+"""Loads an environment into this process: first its libraries, then the devices and backends."""
 
 import platform
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ from farm.devices.cpu import Cpu
 from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
 from farm.measure.process.build_id import describe_library
-from farm.measure.process.preload import check_tested, preload
+from farm.measure.process.preload import check_library_origin, preload
 from farm.model.errors import LibraryError, UserError
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
@@ -27,13 +27,14 @@ _INSTALL_ADVICE = (
 
 
 def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]:
-    """A bench for each backend."""
+    """Load the environment, and return a bench for each backend, by name."""
     if find_spec("ml_dtypes") is None:
-        raise UserError("its Python has no ml-dtypes")
-    # Before anything imports CuPy: CUDA's packages prefer a loaded library to an installed one.
+        raise UserError("its Python has no ml-dtypes package")
+    # This must happen before CuPy is imported. CUDA's packages use a library that is already loaded
+    # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
-    catalogue = backends.catalogue()
-    kinds = {name: catalogue.get(name, start.kind) for name in start.backends}
+    catalog = backends.catalogue()
+    kinds = {name: catalog.get(name, start.kind) for name in start.backends}
     devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
     arenas = {
         kind: MemoryArena(device, int(device.usable_memory * start.memory_share))
@@ -45,7 +46,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
         try:
             backend = (
                 backends.load(name, device.stream, libraries)
-                if name in catalogue
+                if name in catalog
                 else backends.load_own(name, Path(str(start.shipped)), device.kind, device.stream)
             )
         except (ImportError, RuntimeError) as error:
@@ -53,13 +54,14 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
                 raise
             raise UserError(f"{name} cannot be loaded ({error}): {_INSTALL_ADVICE}") from None
         except (LibraryError, MemoryError) as error:
-            raise UserError(f"{name} does not start: {error}") from None
-        check_tested(backend.library, start.installed)
+            raise UserError(f"{name} failed to start: {error}") from None
+        check_library_origin(backend.library, start.installed)
         benches[name] = Bench(device, backend, arenas[device.kind], start.settings, progress)
     return benches
 
 
 def fingerprint(environment: Environment, backend: str, bench: Bench) -> Fingerprint:
+    """Return the fingerprint of one backend, as it is loaded in this process."""
     return Fingerprint(
         environment=environment.name,
         backend=backend,
@@ -83,15 +85,16 @@ def _open_device(kind: DeviceKind, slot: int) -> Device:
         return Gpu()
     except ImportError as error:
         raise UserError(
-            f"there is a GPU, but no usable CuPy ({_gist(error)}): {_INSTALL_ADVICE}"
+            f"there is a GPU, but no usable CuPy ({_first_line(error)}): {_INSTALL_ADVICE}"
         ) from None
-    except Exception as error:  # noqa: BLE001 (CUDA, NVRTC and NVML share no type of error)
+    except Exception as error:  # noqa: BLE001 (CUDA, NVRTC and NVML share no error type)
         raise UserError(
-            f"the GPU cannot be used ({_gist(error)}). If CUDA's libraries are missing or too new "
-            f"for the driver, {_INSTALL_ADVICE}"
+            f"the GPU cannot be used ({_first_line(error)}). If CUDA's libraries are missing or "
+            f"too new for the driver, {_INSTALL_ADVICE}"
         ) from None
 
 
-def _gist(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
+    """Return the first line of the error that has a letter or digit, or else its type's name."""
     lines = (line for line in str(error).splitlines() if any(map(str.isalnum, line)))
     return next(lines, type(error).__name__)

@@ -1,4 +1,4 @@
-"""Loading an environment's libraries, and making sure that they are the ones asked for."""
+"""Loads an environment's libraries, and checks that they are the ones that the job asked for."""
 
 import ctypes
 import re
@@ -10,53 +10,58 @@ from farm.model.errors import UserError
 from farm.model.loaded import file_of
 from farm.model.run.packages import WHEELS, Package, WheelLibrary
 
-__all__ = ["check_tested", "preload"]
+__all__ = ["check_library_origin", "preload"]
 
 
 def preload(installed: Mapping[Package, str], paths: Sequence[str]) -> list[ctypes.CDLL]:
-    """The packages' libraries and then those at `paths`, each for all later code to use."""
+    """Load the packages' libraries and then the libraries at `paths`, with global symbols.
+
+    `installed` gives the folder of each package.
+    """
     libraries = [
-        _load_part(package, Path(folder), part)
+        _load_wheel_library(package, Path(folder), wheel_library)
         for package, folder in installed.items()
-        for part in WHEELS[package.name]
+        for wheel_library in WHEELS[package.name]
     ]
     return libraries + [_load(path) for path in paths]
 
 
-def check_tested(library: Library, installed: Mapping[Package, str]) -> None:
-    """If a package brings a library of this kind, the backend must be calling that one."""
+def check_library_origin(library: Library, installed: Mapping[Package, str]) -> None:
+    """Check that if one of the packages provides this library, the backend uses that copy."""
     for package, folder in installed.items():
         if package.name.replace("-", "_").startswith(library.wheel):
             for file in library.files:
-                _check_place(package, Path(folder), file)
+                _check_in_folder(package, Path(folder), file)
 
 
-def _load_part(package: Package, folder: Path, part: WheelLibrary) -> ctypes.CDLL:
-    path = min(folder.rglob(part.pattern), default=None)
+def _load_wheel_library(package: Package, folder: Path, wheel_library: WheelLibrary) -> ctypes.CDLL:
+    """Load one library of a package, and check its location and the version that it reports."""
+    path = min(folder.rglob(wheel_library.pattern), default=None)
     if path is None:
-        raise UserError(f"{package} has no {part.pattern}")
+        raise UserError(f"{package} has no {wheel_library.pattern}")
     library = _load(str(path))
-    # Looked up as other code would, so that a copy which was loaded earlier gives itself away.
+    # Look the symbol up globally, as other code would. This reveals a copy of the library that was
+    # loaded earlier.
     process = ctypes.CDLL(None)
-    name = part.version_call
-    call = getattr(process, f"scipy_{name}", None) or getattr(process, name, None)
-    if call is None:
-        raise UserError(f"{path} of {package} has no {name}")
-    _check_place(package, folder, file_of(call))
+    name = wheel_library.version_call
+    version_call = getattr(process, f"scipy_{name}", None) or getattr(process, name, None)
+    if version_call is None:
+        raise UserError(f"{path} of {package} does not export {name}")
+    _check_in_folder(package, folder, file_of(version_call))
     if name.endswith("GetProperty"):
         numbers = [ctypes.c_int() for _ in range(3)]
         for position, number in enumerate(numbers):
-            call(position, ctypes.byref(number))
+            version_call(position, ctypes.byref(number))
         version = [str(number.value) for number in numbers]
     else:
-        call.restype = ctypes.c_char_p
-        version = re.findall(r"\d+", call().decode())[:3]
+        version_call.restype = ctypes.c_char_p
+        version = re.findall(r"\d+", version_call().decode())[:3]
     if version != [*package.version.partition("+")[0].split("."), "0", "0"][:3]:
         raise UserError(f"{package} was asked for, but its {path.name} is {'.'.join(version)}")
     return library
 
 
-def _check_place(package: Package, folder: Path, file: str) -> None:
+def _check_in_folder(package: Package, folder: Path, file: str) -> None:
     if not Path(file).is_relative_to(folder.resolve()):
         raise UserError(f"{package} was asked for, but {file} is loaded in its place")
 

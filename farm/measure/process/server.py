@@ -1,6 +1,6 @@
-"""The process that holds one environment: `launch.py` starts it.
+"""The main loop of a measuring process, which holds one environment. `launch.py` starts it.
 
-It is the only process that calls a library under test, so it alone can crash or hang.
+Only this process calls a library under test, so the worker survives a crash or a hang.
 """
 
 import ctypes
@@ -37,55 +37,59 @@ __all__ = ["main"]
 _PR_SET_PDEATHSIG = 1
 
 
-def main(socket: int, progress: int, parent: int) -> None:
-    # A hung child would otherwise hold its GPU for ever once its actor was killed.
+def main(socket_fd: int, progress_fd: int, parent_pid: int) -> None:
+    """Serve the worker at the other end of the socket until it disconnects."""
+    # Die with the worker. Otherwise a hung process would hold its GPU forever.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
+    if os.getppid() != parent_pid:
         return
-    # A core holds the whole pool, and a faulty library can crash on thousands of cases.
+    # Disable core dumps. Each would contain the whole arena, and a faulty library can crash on
+    # thousands of cases.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    actor: Connection = Connection(socket)
+    worker: Connection = Connection(socket_fd)
     try:
-        _converse(actor, SharedProgress(progress))
+        _serve_worker(worker, SharedProgress(progress_fd))
     except EOFError:
         pass
     except UserError as error:
-        actor.send(Refused(str(error)))
-    except Exception:  # noqa: BLE001 (dying instead would be recorded as the library's crash)
-        actor.send(Aborted(traceback.format_exc()))
+        worker.send(Refused(str(error)))
+    except Exception:  # noqa: BLE001 (exiting would be recorded as a crash of the library)
+        worker.send(Aborted(traceback.format_exc()))
 
 
-def _converse(actor: Connection, progress: SharedProgress) -> None:
-    start: Start = actor.recv()
+def _serve_worker(worker: Connection, progress: SharedProgress) -> None:
+    """Load the environment, and then answer batches of requests."""
+    start: Start = worker.recv()
     benches = load_environment(start, progress)
     fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
-    actor.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
-    output = os.dup(1)
+    worker.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
+    output_fd = os.dup(1)
     while True:
-        series: RequestBatch = actor.recv()
-        actor.send(Accepted())
-        actor.send(_serve_all(benches, series, progress, output))
+        batch: RequestBatch = worker.recv()
+        worker.send(Accepted())
+        worker.send(_serve_batch(benches, batch, progress, output_fd))
 
 
-def _serve_all(
-    benches: Mapping[str, Bench], series: RequestBatch, progress: SharedProgress, output: int
+def _serve_batch(
+    benches: Mapping[str, Bench], batch: RequestBatch, progress: SharedProgress, output_fd: int
 ) -> ReplyBatch:
+    """Serve requests in order, until one fails or times out, or the batch's time is up."""
     replies: list[Reply] = []
-    cooldown, last_start = Cooldown(series.cooled_at), time.monotonic() + series.seconds
-    for position, request in enumerate(series.requests):
-        began, bench = time.monotonic(), benches[request.case.backend]
-        progress.reset(position, series.spent[position] if series.spent else 0.0)
-        # What one case printed must not pass for the last words of the next.
-        if os.fstat(output).st_size:
-            os.ftruncate(output, os.lseek(output, 0, os.SEEK_SET))
+    cooldown, deadline = Cooldown(batch.cooled_at), time.monotonic() + batch.seconds
+    for position, request in enumerate(batch.requests):
+        started, bench = time.monotonic(), benches[request.case.backend]
+        progress.reset(position, batch.spent[position] if batch.spent else 0.0)
+        # Clear the output, so that a crash reports only what its own case printed.
+        if os.fstat(output_fd).st_size:
+            os.ftruncate(output_fd, os.lseek(output_fd, 0, os.SEEK_SET))
         if isinstance(request, TimeReplicate):
-            cooldown.take()
+            cooldown.wait()
         reply = serve(bench, request)
         if reply.replicate and bench.device.kind == "gpu":
-            cooldown.earn(reply.replicate)
+            cooldown.record(reply.replicate)
         now = time.monotonic()
-        replies.append(replace(reply, library_s=progress.seconds, wall_s=now - began))
+        replies.append(replace(reply, library_s=progress.seconds, wall_s=now - started))
         failed = reply.failure and reply.failure.status in FAILING
-        if failed or progress.seconds > bench.settings.timeout_s or now > last_start:
+        if failed or progress.seconds > bench.settings.timeout_s or now > deadline:
             break
-    return ReplyBatch(tuple(replies), cooled_at=cooldown.over)
+    return ReplyBatch(tuple(replies), cooled_at=cooldown.cooled_at)

@@ -1,4 +1,4 @@
-"""Timing fixed work of our own, which tells a slower device from a slower library."""
+"""Times two fixed kernels of our own, to tell a slower device from a slower library."""
 
 import time
 from collections.abc import Callable
@@ -9,34 +9,41 @@ from farm.model.run.result import Calibration
 
 __all__ = ["Calibrator"]
 
-# A reading takes an H100 about 1 ms, so this costs under 1% of a run and still follows its moods.
+# A reading takes about 1 ms on an H100. At this interval, readings cost under 1% of a run and still
+# follow changes in the device's speed.
 _STALE_SECONDS = 0.3
 
 _SAMPLES = 3
-# One sweep of an H100 is over in 35 µs, too soon for events to time it to 0.1%.
-_SWEEPS = 4
+# One cache flush takes 35 µs on an H100, which is too short for events to time to within 0.1%.
+_CACHE_FLUSHES = 4
 
 
 class Calibrator:
+    """Measures one device's speed at arithmetic and at reading memory."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._latest: Calibration | None = None
-        self._taken = 0.0
+        self._measured_at = 0.0
 
     def reading(self) -> Calibration:
-        """The latest one, taken anew if it is stale."""
-        if self._latest is None or time.monotonic() - self._taken > _STALE_SECONDS:
-            self._latest = Calibration(self._time(self._device.churn), self._time(self._sweep))
-            self._taken = time.monotonic()
+        """Return the latest reading, after taking a new one if it is stale."""
+        if self._latest is None or time.monotonic() - self._measured_at > _STALE_SECONDS:
+            self._latest = Calibration(
+                self._time(self._device.churn), self._time(self._read_memory)
+            )
+            self._measured_at = time.monotonic()
         return self._latest
 
-    def _sweep(self) -> None:
-        for _ in range(_SWEEPS):
+    def _read_memory(self) -> None:
+        for _ in range(_CACHE_FLUSHES):
             self._device.flush_cache()
 
     def _time(self, work: Callable[[], None]) -> float:
+        """Return the median time of `work`, in microseconds."""
         device = self._device
-        # The device is busy with this while the rest is queued, so no mark waits for the host.
+        # Keep the device busy while the samples are queued, so that they include no wait for the
+        # host.
         device.churn()
         marks = [device.mark()]
         for _ in range(_SAMPLES):

@@ -1,4 +1,4 @@
-"""Keeping one GPU below its power limit, whichever process is working on it."""
+"""Pauses between replicates to keep a GPU below its power limit, across all its processes."""
 
 import time
 
@@ -7,34 +7,41 @@ from farm.model.run.result import Replicate
 
 __all__ = ["Cooldown"]
 
-# An H100 that rests this many times as long as it works keeps its full clock in all but the
-# heaviest cases.
-_REST_FACTOR = 2
+# An H100 keeps its full clock speed in all but the heaviest cases if it cools down for this many
+# times as long as it works.
+_COOLDOWN_FACTOR = 2
 
-# This much rest may still be owed when a set-up begins, so that a light one need not wait.
-_CREDIT_SECONDS = 0.02
+# A replicate may start with this much cooldown remaining, so that a short one need not wait.
+_TOLERANCE_SECONDS = 0.02
 
 
 class Cooldown:
-    """Whatever else the card does counts as rest: checks, the host's work and other cases'."""
+    """Tracks how much cooldown a GPU needs.
 
-    def __init__(self, over: float) -> None:
-        self.over = over
-        """The monotonic time by which all that is owed will have been taken."""
-        self._began = 0.0
+    All time outside the timed calls counts as cooldown, including checks and the host's work for
+    this case or any other.
+    """
 
-    def take(self) -> None:
-        """Before a set-up."""
-        if (owed := self.over - time.monotonic() - _CREDIT_SECONDS) > 0:
-            time.sleep(owed)
-        self._began = time.monotonic()
+    def __init__(self, cooled_at: float) -> None:
+        self.cooled_at = cooled_at
+        """The monotonic time at which the cooldown ends."""
+        self._started = 0.0
 
-    def earn(self, replicate: Replicate) -> None:
-        """After it."""
-        self.over = max(self.over, self._began) + (1 + _REST_FACTOR) * _busy_seconds(replicate)
+    def wait(self) -> None:
+        """Sleep until the next replicate may start."""
+        if (remaining := self.cooled_at - time.monotonic() - _TOLERANCE_SECONDS) > 0:
+            time.sleep(remaining)
+        self._started = time.monotonic()
+
+    def record(self, replicate: Replicate) -> None:
+        """Add the cooldown for the replicate that ran since the last `wait`."""
+        self.cooled_at = max(self.cooled_at, self._started) + (
+            1 + _COOLDOWN_FACTOR
+        ) * _busy_seconds(replicate)
 
 
 def _busy_seconds(replicate: Replicate) -> float:
-    # Besides the samples: the checked replay, the call that loads the kernels, and the host's.
+    # Besides the samples, count the checked replay, the call that loads the kernels, and the direct
+    # calls that measure `host_us`.
     calls = (len(replicate.samples_us) + 1) * replicate.launches + 1 + DIRECT_CALLS["gpu"]
     return calls * (replicate.time_us + (replicate.dense_us or 0)) / 1e6

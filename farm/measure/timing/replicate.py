@@ -1,12 +1,12 @@
-"""One set-up: place the operands, record the graph, check it and time it."""
+"""Measures one replicate: places the operands, captures a graph, checks it and times it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from farm.measure.bench import Bench
-from farm.measure.oracle.failures import REFUSALS, CheckFailed
-from farm.measure.oracle.operands import Contents, real_contents, timed_contents
+from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
+from farm.measure.oracle.operands import Contents, accuracy_contents, timed_contents
 from farm.measure.oracle.repeat import repeat_graph
 from farm.measure.timing.timer import time_graph
 from farm.model.backend import Call
@@ -19,15 +19,19 @@ __all__ = ["time_replicate"]
 
 
 def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
+    """Measure one replicate, and return it with the kernels that the call launches.
+
+    If the request has a digest, the graph's output is first checked against it.
+    """
     case, device, settings = request.case, bench.device, bench.settings
     bench.progress.stage = "the timed graph"
     operands = bench.place(case, request.number)
     timed = timed_contents(settings.seed, case)
-    first = timed if request.digest is None else real_contents(settings.seed, case)
-    first.write(device, operands)
-    # The device fills while the host binds.
+    initial = timed if request.digest is None else accuracy_contents(settings.seed, case)
+    initial.write(device, operands)
+    # The device fills the operands while the host binds the calls.
     calls = [bench.backend.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
-    # A library loads its kernels on first use, which it may not do while being captured.
+    # A library loads its kernels on first use, and may not be able to do that during a capture.
     bench.run(calls[:1])
     graph = bench.capture(calls)
     reply = Reply(kernels=graph.kernels(), algorithm=calls[0].algorithm, symbol=calls[0].symbol)
@@ -42,21 +46,27 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
             return replace(reply, failure=error.failure)
     if not settings.time:
         return reply
-    if timed != first:
+    if timed != initial:
         timed.write(device, operands)
         for call in calls:
             call.ingest()
     replicate = time_graph(bench, case, operands, timed, calls, graph, request.last_us)
-    if dense := [call.dense for call in calls if call.dense]:
-        replicate = replace(replicate, dense_us=_time_dense(bench, case, operands, timed, dense))
+    if dense_calls := [call.dense for call in calls if call.dense]:
+        replicate = replace(
+            replicate, dense_us=_time_dense(bench, case, operands, timed, dense_calls)
+        )
     return replace(reply, replicate=replicate)
 
 
 def _time_dense(
     bench: Bench, case: Case, operands: Operands, contents: Contents, calls: Sequence[Call]
 ) -> float | None:
-    """None if the dense library will not run the case, which is no fault of the sparse one."""
-    with suppress(*REFUSALS):
+    """Return the time of the dense equivalent of a sparse case, in microseconds.
+
+    Returns None if the dense library cannot run the case, which is not a failure of the sparse
+    library.
+    """
+    with suppress(*BACKEND_ERRORS):
         bench.run(calls[:1])
         graph = bench.capture(calls)
         bench.run(calls, graph)

@@ -1,4 +1,4 @@
-"""Timing one set-up: marks around replays of its graph."""
+"""Takes the samples of one replicate, by timing replays of its graph."""
 
 import time
 from collections.abc import Sequence
@@ -13,25 +13,27 @@ from farm.model.run.result import Replicate
 
 __all__ = ["DIRECT_CALLS", "time_graph"]
 
-# Replays of one set-up agree far better than set-ups do, so few are needed: enough for a median
-# that shrugs off an interruption, and few enough to end before a GPU's power limit bites.
+# Replays within a replicate agree far better than replicates do, so few samples are needed. There
+# are enough for the median to ignore one interruption, and few enough to finish before a GPU
+# reaches its power limit.
 _SAMPLING_US = 2_000
-_FEWEST_SAMPLES = 3
-_MOST_SAMPLES = {"gpu": 3, "cpu": 7}
-# An interruption is lost in a replay this long, so it is the only one.
+_MIN_SAMPLES = 3
+_MAX_SAMPLES = {"gpu": 3, "cpu": 7}
+# An interruption is negligible in a replay this long, so one sample is enough.
 _ONE_SAMPLE_US = 10_000
-# A GPU is seldom interrupted, so there this will do. It is judged by the case's last set-up: an
-# interrupted replay must not be what makes itself the only one.
+# A GPU is rarely interrupted, so its threshold is lower. The threshold is compared with the case's
+# previous replicate. Otherwise an interrupted replay would look long, and become the only sample.
 _ONE_GPU_SAMPLE_US = 1_000
 
-# `host_us` is the quickest of these. On a GPU the first after a wait takes four times as long, so
-# their number must not depend on anything that is measured.
+# `host_us` is the fastest of this many direct calls. On a GPU, the first call after a wait takes
+# four times as long as the others, so the count must not depend on any measurement.
 DIRECT_CALLS = {"gpu": 3, "cpu": 1}
 
-# All is queued behind a stall this long, so that no mark waits for the host.
+# The replays are queued behind a stall this long, so that no sample includes a wait for the host.
 _HEAD_START_US = 100
 
-# Calls that no graph holds are queued behind a stall this many times as long as that takes.
+# Calls that cannot be captured are queued behind a stall of this many times the time that it takes
+# to queue them.
 _STALL_FACTOR = 3
 
 
@@ -44,7 +46,11 @@ def time_graph(
     graph: Graph,
     last_us: float = 0.0,
 ) -> Replicate:
-    """`operands` hold `contents`, and the graph has been replayed once."""
+    """Time replays of the graph, and return the replicate.
+
+    `operands` must hold `contents`, and the graph must have been replayed once. `last_us` is the
+    time per call in the case's previous replicate, or 0 if there is none.
+    """
     device, in_library = bench.device, bench.progress.in_library
     stall_us = 0.0
     if not bench.backend.capturable:
@@ -74,8 +80,8 @@ def time_graph(
     replays = replay(1)
     known_long = device.kind == "gpu" and last_us * len(calls) >= _ONE_GPU_SAMPLE_US
     if replays[0] < _ONE_SAMPLE_US and not known_long:
-        wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MOST_SAMPLES[device.kind])
-        replays += replay(max(_FEWEST_SAMPLES, wanted) - 1)
+        wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MAX_SAMPLES[device.kind])
+        replays += replay(max(_MIN_SAMPLES, wanted) - 1)
     telemetry = device.telemetry()
     with in_library():
         host_us = min(_host_microseconds(calls[0]) for _ in range(DIRECT_CALLS[device.kind]))
@@ -86,7 +92,7 @@ def time_graph(
 
 
 def _host_microseconds(call: Call) -> float:
-    """How long a direct call keeps its caller waiting, which a graph hides."""
+    """Return how long a direct call blocks the host. A graph hides this cost."""
     start = time.perf_counter_ns()
     call.launch()
     return (time.perf_counter_ns() - start) / 1e3

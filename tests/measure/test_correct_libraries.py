@@ -1,4 +1,4 @@
-"""A right library never fails."""
+"""Tests that the oracle raises no false alarm on a correct library."""
 
 import pytest
 from hypothesis import given, settings
@@ -40,7 +40,7 @@ def cases(draw):
 @settings(max_examples=200)
 @given(case=cases(), seed=st.integers(0, 2**63 - 1), cache=st.sampled_from(["cold", "hot"]))
 @pytest.mark.parametrize("library", ["openblas", "plain_loops"])
-def test_a_right_library_passes_any_case(request, library, case, seed, cache):
+def test_a_correct_library_passes_any_case(request, library, case, seed, cache):
     reply = measure(with_settings(request.getfixturevalue(library), seed=seed, cache=cache), case)
     assert reply.failure is None
     assert reply.replicate.time_us > 0
@@ -78,6 +78,6 @@ def test_variants_of_a_problem_share_their_operands(plain_loops):
         ({"algo": "id=6"}, "no configuration"),
     ],
 )
-def test_an_axis_that_the_backend_cannot_honour_is_unsupported(openblas, axes, reason):
+def test_an_axis_that_the_backend_does_not_implement_is_unsupported(openblas, axes, reason):
     failure = measure(openblas, make_case(**axes)).failure
     assert failure.status == Status.UNSUPPORTED and reason in failure.message

@@ -1,3 +1,5 @@
+"""Tests the cooldown between replicates, with a simulated clock."""
+
 from types import SimpleNamespace
 
 import pytest
@@ -19,37 +21,37 @@ def clock(monkeypatch):
     return clock
 
 
-def set_up(cooldown, clock, call_s, host_s=0.0):
-    """Of one launch and one sample, which makes six calls in all."""
-    cooldown.take()
+def run_replicate(cooldown, clock, call_s, host_s=0.0):
+    """Simulate a replicate with one launch and one sample, which makes six calls in total."""
+    cooldown.wait()
     clock.now += 6 * call_s + host_s
-    cooldown.earn(Replicate((call_s * 1e6,), 1, 0.0, None, 0.0, None))
+    cooldown.record(Replicate((call_s * 1e6,), 1, 0.0, None, 0.0, None))
 
 
-def test_heavy_set_ups_keep_the_card_busy_for_a_third_of_the_time(clock):
+def test_heavy_replicates_keep_the_gpu_busy_for_a_third_of_the_time(clock):
     cooldown = Cooldown(0.0)
     for _ in range(100):
-        set_up(cooldown, clock, 0.01)
+        run_replicate(cooldown, clock, 0.01)
     assert 100 * 0.06 / (clock.now - 100) == pytest.approx(1 / 3, rel=0.01)
 
 
-def test_the_hosts_work_on_other_cases_counts_as_rest(clock):
+def test_the_hosts_work_on_other_cases_counts_as_cooldown(clock):
     cooldown = Cooldown(0.0)
     for _ in range(100):
-        set_up(cooldown, clock, 0.001)
-        set_up(cooldown, clock, 1e-6, host_s=0.013)
+        run_replicate(cooldown, clock, 0.001)
+        run_replicate(cooldown, clock, 1e-6, host_s=0.013)
     assert clock.slept == 0
 
 
-def test_idleness_cannot_be_saved_up(clock):
+def test_earlier_idle_time_does_not_shorten_a_cooldown(clock):
     cooldown = Cooldown(0.0)
     clock.now += 3600
-    set_up(cooldown, clock, 0.1)
-    cooldown.take()
+    run_replicate(cooldown, clock, 0.1)
+    cooldown.wait()
     assert clock.slept == pytest.approx(1.2, abs=0.03)
 
 
-def test_another_process_takes_the_rest_that_is_owed(clock):
-    set_up(first := Cooldown(0.0), clock, 0.1)
-    Cooldown(first.over).take()
+def test_another_process_waits_for_the_remaining_cooldown(clock):
+    run_replicate(first := Cooldown(0.0), clock, 0.1)
+    Cooldown(first.cooled_at).wait()
     assert clock.slept == pytest.approx(1.2, abs=0.03)

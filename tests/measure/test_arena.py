@@ -1,3 +1,5 @@
+"""Tests how the memory arena grows, and what happens when memory runs out."""
+
 import weakref
 
 import pytest
@@ -11,6 +13,8 @@ MIB = 1 << 20
 
 
 class SmallDevice:
+    """A fake device with a fixed capacity, which frees a block when it is no longer referenced."""
+
     class Block:
         def __init__(self, size):
             self.size = size
@@ -26,14 +30,14 @@ class SmallDevice:
         return Allocation(self.allocations << 40, size, block)
 
 
-def test_the_pool_only_grows():
+def test_the_arena_only_grows():
     device = SmallDevice(1000 * MIB)
     arena = MemoryArena(device, limit=1000 * MIB)
     assert len({arena.reserve(size * MIB) for size in (100, 1, 100, 101)}) == 1
     assert device.allocations == 1
 
 
-def test_a_pool_that_cannot_grow_is_freed_and_tried_once_more():
+def test_an_arena_that_cannot_grow_frees_its_block_and_tries_again():
     device = SmallDevice(1000 * MIB)
     arena = MemoryArena(device, limit=2000 * MIB)
     arena.reserve(600 * MIB)
@@ -44,7 +48,7 @@ def test_a_pool_that_cannot_grow_is_freed_and_tried_once_more():
     assert arena.reserve(MIB)
 
 
-def test_a_pool_keeps_to_its_share():
+def test_an_arena_stays_within_its_limit():
     device = SmallDevice(1000 * MIB)
     arena = MemoryArena(device, limit=70 * MIB)
     arena.reserve(69 * MIB)
