@@ -1,4 +1,4 @@
-"""One case in one environment: the requests that it takes, gathered into a result."""
+"""Sends the requests of one case in one environment, and collects the replies into a result."""
 
 import time
 from collections.abc import Sequence
@@ -9,36 +9,41 @@ from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch, TimeReplicate
 from farm.model.run.attempt import LOST, Attempt, Purpose
 from farm.model.run.result import Failure, Result, Status
-from farm.worker.process import MOST_KILLS, MeasuringProcess, ProcessKilled
+from farm.worker.process import MAX_KILLS, MeasuringProcess, ProcessKilled
 
 __all__ = ["CaseRun", "PendingRequest", "RequestSender"]
 
-# Long beside a message's millisecond, and shorter than another process takes to start on the GPU.
-_SERIES_SECONDS = 0.2
+# A measuring process starts no more requests of a batch after this long. It is much longer than the
+# millisecond that a message takes, and shorter than another process takes to start on the GPU.
+_BATCH_SECONDS = 0.2
 
 
 @dataclass
 class CaseRun:
+    """One case in one environment, with its result so far."""
+
     process: MeasuringProcess
     result: Result
     sender: "RequestSender"
     library_s: float = 0.0
-    """What it has used of its timeout."""
-    last: Reply = Reply()  # noqa: RUF009 (frozen)
+    """The time that the case has spent in the library, which counts toward its timeout."""
+    last_reply: Reply = Reply()  # noqa: RUF009 (frozen)
 
-    def set_up(self, case: Case, number: int) -> TimeReplicate:
+    def replicate_request(self, case: Case, number: int) -> TimeReplicate:
+        """Return the request to time the replicate with this number."""
         verification, earlier = self.result.verification, self.result.replicates
         digest = verification.digest if verification else None
         return TimeReplicate(case, number, digest, earlier[-1].time_us if earlier else 0.0)
 
-    def advance(self, request: Request) -> None:
-        """Once a case has had a setback, nothing more is asked about it."""
+    def send(self, request: Request) -> None:
+        """Send one request and record its reply. Does nothing if the case already has a failure."""
         if not self.result.failure:
-            self.sender.deliver([(self, request)])
+            self.sender.send([(self, request)])
 
-    def record(self, reply: Reply, wall_s: float, others: int | None) -> None:
-        self.last, self.library_s, result = reply, reply.library_s, self.result
-        seen = [each for each in (result.other_processes, others) if each is not None]
+    def record(self, reply: Reply, wall_s: float, other_processes: int | None) -> None:
+        """Merge a reply into the result."""
+        self.last_reply, self.library_s, result = reply, reply.library_s, self.result
+        counts = [each for each in (result.other_processes, other_processes) if each is not None]
         self.result = replace(
             result,
             failure=reply.failure,
@@ -46,18 +51,24 @@ class CaseRun:
             kernels=reply.kernels or result.kernels,
             replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
             wall_s=result.wall_s + wall_s,
-            other_processes=max(seen, default=None),
+            other_processes=max(counts, default=None),
             algorithm=reply.algorithm or result.algorithm,
         )
 
-    def lose(self, killed: ProcessKilled) -> Reply | None:
-        """A reply, if its process has been killed too often for that to be chance."""
-        lost, stack = self.result.attempts, self.result.fingerprint
-        if len(lost) + 1 == MOST_KILLS:
-            words = f"{killed}, {MOST_KILLS} times over; is the host out of memory?"
-            return Reply(Failure(Status.CRASH, words))
-        assert stack
-        attempt = Attempt(Purpose.FIRST, LOST, stack.host, stack.device.device_uuid, str(killed))
+    def record_kill(self, killed: ProcessKilled) -> Reply | None:
+        """Record a lost attempt after the measuring process was killed from outside.
+
+        Returns None if the request should be sent again, or a crash reply once the process has been
+        killed `MAX_KILLS` times.
+        """
+        lost, fingerprint = self.result.attempts, self.result.fingerprint
+        if len(lost) + 1 == MAX_KILLS:
+            message = f"{killed}, {MAX_KILLS} times; is the host out of memory?"
+            return Reply(Failure(Status.CRASH, message))
+        assert fingerprint
+        attempt = Attempt(
+            Purpose.FIRST, LOST, fingerprint.host, fingerprint.device.device_uuid, str(killed)
+        )
         self.result = replace(self.result, attempts=(*lost, attempt))
         return None
 
@@ -67,31 +78,39 @@ PendingRequest = tuple[CaseRun, Request]
 
 @dataclass
 class RequestSender:
-    """Takes requests to the processes of one device, and keeps what those have in common."""
+    """Sends requests to the measuring processes of one device, and keeps their shared state."""
 
     processes: Sequence[MeasuringProcess]
     monitor: HealthMonitor | None = None
     cooled_at: float = 0.0
+    """The monotonic time at which the device's cooldown ends."""
 
-    def deliver(self, steps: Sequence[PendingRequest]) -> range:
-        """Steps of different trials in one process. Returns the positions of those now done."""
-        began = time.monotonic()
-        answers = self._ask(steps)
-        self.cooled_at = max(self.cooled_at, answers.cooled_at)
-        replies, ours = answers.replies, sum(process.is_running for process in self.processes)
-        others = self.monitor.others(ours) if self.monitor else None
-        share = (time.monotonic() - began - sum(each.wall_s for each in replies)) / len(replies)
-        for position, reply in enumerate(replies, answers.first):
-            steps[position][0].record(reply, reply.wall_s + share, others)
-        return range(answers.first, answers.first + len(replies))
+    def send(self, pending: Sequence[PendingRequest]) -> range:
+        """Send requests in one batch, record the replies, and return the positions answered.
 
-    def _ask(self, steps: Sequence[PendingRequest]) -> ReplyBatch:
-        runs, requests = zip(*steps, strict=True)
+        The requests must belong to different cases in the same measuring process. The caller must
+        send the unanswered requests again.
+        """
+        started = time.monotonic()
+        batch = self._ask(pending)
+        self.cooled_at = max(self.cooled_at, batch.cooled_at)
+        replies = batch.replies
+        own_processes = sum(process.is_running for process in self.processes)
+        other_processes = self.monitor.others(own_processes) if self.monitor else None
+        overhead_s = time.monotonic() - started - sum(each.wall_s for each in replies)
+        for position, reply in enumerate(replies, batch.first):
+            wall_s = reply.wall_s + overhead_s / len(replies)
+            pending[position][0].record(reply, wall_s, other_processes)
+        return range(batch.first, batch.first + len(replies))
+
+    def _ask(self, pending: Sequence[PendingRequest]) -> ReplyBatch:
+        """Send the batch, and send it again if the process is killed from outside."""
+        runs, requests = zip(*pending, strict=True)
         spent = tuple(run.library_s for run in runs)
         process: MeasuringProcess = runs[0].process
         while True:
             try:
-                return process.ask(RequestBatch(requests, spent, self.cooled_at, _SERIES_SECONDS))
+                return process.ask(RequestBatch(requests, spent, self.cooled_at, _BATCH_SECONDS))
             except ProcessKilled as killed:
-                if reply := runs[killed.position].lose(killed):
+                if reply := runs[killed.position].record_kill(killed):
                     return ReplyBatch((reply,), killed.position)

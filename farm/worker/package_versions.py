@@ -1,4 +1,4 @@
-"""The versions of a package that can be had."""
+"""Lists the available releases of a package."""
 
 import subprocess
 import sys
@@ -14,36 +14,49 @@ __all__ = ["releases_between"]
 
 
 def releases_between(name: str, oldest: Version, newest: Version, wheels: str | None) -> list[str]:
-    """Oldest first, with both ends. From `wheels`, or else the index that uv installs from."""
-    releases = sorted(filter(None, wheels_in(wheels, name))) if wheels else _indexed(name, oldest)
-    found, end, hint = [], oldest, "nor of any later one"
+    """Return the releases from `oldest` to `newest` inclusive, oldest first.
+
+    They come from the `wheels` folder if one is given, and otherwise from the index that uv
+    installs from. Raises UserError if `oldest` or `newest` does not exist.
+    """
+    releases = (
+        sorted(filter(None, wheels_in(wheels, name)))
+        if wheels
+        else _releases_in_index(name, oldest)
+    )
+    found, missing, hint = [], oldest, "nor of any later one"
     for release in (each for each in releases if each >= oldest):
-        if release > end:
+        if release > missing:
             hint = f"the next is {release}"
             break
         found.append(str(release))
         if release == newest:
             return found
-        end = newest
-    raise UserError(f"{wheels or 'the package index'} has no wheel of {name} {end}; {hint}")
+        missing = newest
+    raise UserError(f"{wheels or 'the package index'} has no wheel of {name} {missing}; {hint}")
 
 
-def _indexed(name: str, oldest: Version) -> Iterator[Version]:
-    """Those with a wheel for this machine. uv cannot list them, and is asked for one at a time."""
+def _releases_in_index(name: str, oldest: Version) -> Iterator[Version]:
+    """Yield the releases from `oldest` onward that have a wheel for this machine.
+
+    uv cannot list releases, so it is asked repeatedly for the lowest one after the last.
+    """
     options = ["--quiet", "--no-header", "--no-annotate", "--no-deps", "--only-binary", ":all:"]
-    choice = ["--resolution", "lowest", "--python", sys.executable]
-    wanted = f">={oldest.public}"
+    resolution = ["--resolution", "lowest", "--python", sys.executable]
+    specifier = f">={oldest.public}"
     while True:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "uv", "pip", "compile", "-", *options, *choice],
-            # Away from the working folder, whose project may have settings for uv.
+        completed = subprocess.run(
+            [sys.executable, "-P", "-m", "uv", "pip", "compile", "-", *options, *resolution],
+            # Do not run in the current folder, because its project may have settings for uv.
             cwd=Path(sys.prefix).anchor,
-            input=name + wanted,
+            input=name + specifier,
             capture_output=True,
             text=True,
         )
-        if done.returncode:
-            words = " ".join(done.stderr.split())
-            raise UserError(f"uv finds no {name}{wanted}; --versions names the releases. {words}")
-        yield (release := Version(done.stdout.partition("==")[2]))
-        wanted = f">={release.public},!={release.public}"
+        if completed.returncode:
+            error = " ".join(completed.stderr.split())
+            raise UserError(
+                f"uv cannot find {name}{specifier}; list the releases with --versions. {error}"
+            )
+        yield (release := Version(completed.stdout.partition("==")[2]))
+        specifier = f">={release.public},!={release.public}"

@@ -1,4 +1,4 @@
-"""The actor's end of a child process: start it, ask it, and outlive it."""
+"""Starts a measuring process, sends it requests, and recovers when it crashes or hangs."""
 
 import os
 import re
@@ -32,64 +32,71 @@ from farm.model.run.result import Failure, Status
 from farm.model.run.settings import HIDDEN, Environment
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
-from farm.worker.package_cache import install, receive
+from farm.worker.package_cache import install, install_bundle
 from farm.worker.process_group import ProcessGroup
 
-__all__ = ["ENDS_PROCESS", "MOST_KILLS", "MeasuringProcess", "ProcessKilled"]
+__all__ = ["ENDS_PROCESS", "MAX_KILLS", "MeasuringProcess", "ProcessKilled"]
 
+# After a case ends with one of these statuses, its measuring process is replaced.
 ENDS_PROCESS = (Status.CRASH, Status.TIMEOUT)
 
 _LAUNCHER = Path(__file__).parents[1] / "measure" / "process" / "launch.py"
 
-# For loading libraries and for our own work, neither of which the case's timeout governs.
-# The reference of a large case takes this long on a CPU.
+# The limits for loading the libraries and for gemm-farm's own work, which the case's timeout does
+# not cover. On a CPU, the reference of a large case can take an hour.
 _START_SECONDS = 300
 _OWN_WORK_SECONDS = 3600
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
-# An idle process answers at once, even on a machine that is swapping.
+# An idle process accepts a batch well within this time, even on a machine that is swapping.
 _ACCEPT_SECONDS = 60
 
-# A process that is stuck in a driver cannot be killed, and must not take the actor with it.
+# A process that is stuck in a driver cannot be killed, and must not block the worker forever.
 _KILL_SECONDS = 30
-# A process that has closed its end is given this long to exit, so that its own status is seen.
+# A process that has closed its connection gets this long to exit, so that we see its exit status.
 _EXIT_SECONDS = 5
 
-_LAST_WORDS_BYTES = 400
-# Hiding shorter values of `env` would garble the text, and keep no secret.
-_SHORTEST_SECRET = 4
+_LAST_OUTPUT_BYTES = 400
+# Shorter values of `env` are not hidden, because they are not secrets and hiding them would garble
+# the text.
+_MIN_SECRET_LENGTH = 4
 
-# No fault of a library raises these: they come from a person, a scheduler or the kernel.
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# So many at one place are no chance: the library is likely to be eating the host's memory.
-MOST_KILLS = 3
+# A fault in a library does not raise these signals. They come from a person, a job scheduler or the
+# operating system.
+_EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# This many kills in one case, or in one start, are not a coincidence. The library is probably
+# exhausting the host's memory.
+MAX_KILLS = 3
 
-_PYTHON_NEEDS = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)"
+_PYTHON_ADVICE = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)"
 
-# Threads would contend with the other workers, and times would follow the host's core count.
+# More threads would compete with other workers, and times would depend on the host's core count.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1"
 )
 
 
 class ProcessKilled(Exception):
-    """The process was ended from outside, which says nothing about its case."""
+    """The measuring process was killed from outside, which is not a failure of its case."""
 
     def __init__(self, cause: str, position: int = 0) -> None:
         super().__init__(cause)
         self.position = position
-        """Of the request that it had in hand."""
+        """The position in its batch of the request that was running."""
 
 
 class MeasuringProcess:
-    """One environment. After a crash or a hang, the next request starts a new process."""
+    """The worker's handle on the measuring process of one environment.
+
+    After a crash or a hang, the next request starts a new process.
+    """
 
     def __init__(self, start: Start, bundle: bytes | None = None) -> None:
         self.environment = start.environment.name
         self.fingerprints: dict[str, Fingerprint] = {}
         self.axes: dict[str, frozenset[str]] = {}
-        """Those that each backend honours."""
+        """The axes that each backend supports."""
         self._start, self._bundle, self._progress = start, bundle, SharedProgress()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -98,57 +105,63 @@ class MeasuringProcess:
         return self._process is not None and self._process.poll() is None
 
     def install(self) -> None:
-        """The environment's packages and the job's own kernels, unless this node has them."""
+        """Install the environment's packages and the job's own kernels, unless they are cached."""
         environment = self._start.environment
         try:
             installed = {each: install(each, environment.wheels) for each in environment.packages}
-            shipped = receive(self._bundle) if self._bundle else None
+            shipped = install_bundle(self._bundle) if self._bundle else None
         except UserError as error:
-            raise self._refusal(str(error)) from None
+            raise self._start_error(str(error)) from None
         self._start = replace(self._start, installed=installed, shipped=shipped)
 
     def spawn(self) -> None:
-        """Returns at once, so that several children can load together."""
+        """Start the process without waiting for it, so that several can load at the same time."""
         environment = self._start.environment
-        ours, theirs = socket.socketpair()
+        worker_end, process_end = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._group = ProcessGroup()
-        with theirs:
-            shared = theirs.fileno(), self._progress.descriptor
-            arguments = map(str, (*shared, os.getpid()))
+        with process_end:
+            descriptors = process_end.fileno(), self._progress.descriptor
+            arguments = map(str, (*descriptors, os.getpid()))
             python = environment.python or sys.executable
             try:
                 self._process = subprocess.Popen(
-                    # -P: the launcher's neighbours must not shadow the packages that it imports.
+                    # -P keeps the modules next to the launcher from shadowing its imports.
                     [python, "-P", str(_LAUNCHER), *arguments],
-                    env=_variables(environment),
+                    env=_process_variables(environment),
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
-                    pass_fds=shared,
+                    pass_fds=descriptors,
                     process_group=self._group.id,
                 )
             except OSError as error:
-                self._group.end()
-                raise self._refusal(f"{python} cannot be run: {error.strerror}") from None
-        self._connection: Connection = Connection(ours.detach())
-        with suppress(OSError):  # If it has died already, `await_ready` says how.
+                self._group.kill()
+                raise self._start_error(f"{python} cannot be run: {error.strerror}") from None
+        self._connection: Connection = Connection(worker_end.detach())
+        with suppress(OSError):  # If the process is already dead, `await_ready` reports why.
             self._connection.send(self._start)
 
     def await_ready(self, kills: int = 0) -> None:
+        """Wait until the process has loaded its environment, and record its fingerprints.
+
+        A process that is killed from outside while it loads is started again, and `kills` counts
+        those kills. If loading fails, this raises UserError on the first start and Unfit on a
+        restart. It also raises Unfit if a restart loads different software.
+        """
         try:
             answer = self._receive(_START_SECONDS)
         except (EOFError, OSError):
-            words = f"its process {self._cause_of_death()} while loading{self._last_words()}"
-            if self._was_killed() and kills + 1 < MOST_KILLS:
+            cause = f"its process {self._cause_of_death()} while loading{self._last_output()}"
+            if self._was_killed() and kills + 1 < MAX_KILLS:
                 self.stop()
                 self.spawn()
                 return self.await_ready(kills + 1)
-            answer = Refused(words + (_PYTHON_NEEDS if self._start.environment.python else ""))
+            answer = Refused(cause + (_PYTHON_ADVICE if self._start.environment.python else ""))
         if not isinstance(answer, Ready):
             self.stop()
-            reason = answer.reason if isinstance(answer, Refused) else "loading it did not end"
-            raise self._refusal(reason)
+            reason = answer.reason if isinstance(answer, Refused) else "loading it timed out"
+            raise self._start_error(reason)
         if self.fingerprints and not same_software(
             _software(self.fingerprints), _software(answer.fingerprints)
         ):
@@ -157,35 +170,41 @@ class MeasuringProcess:
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
     def ask(
-        self, series: RequestBatch, meanwhile: Callable[[], object] = lambda: None
+        self, batch: RequestBatch, while_waiting: Callable[[], object] = lambda: None
     ) -> ReplyBatch:
-        """Raises Killed."""
-        if self._process is None or not self._accepts(series):
+        """Send a batch of requests, and return the replies to at least one of them.
+
+        It starts a new process if necessary, and calls `while_waiting` once the process has
+        accepted the batch. A crash or a timeout is returned as a reply. Raises ProcessKilled if the
+        process is killed from outside.
+        """
+        if self._process is None or not self._send_batch(batch):
             self.stop()
             self.spawn()
             self.await_ready()
-            if not self._accepts(series):
-                raise Unfit(f"environment {quoted(self.environment)} takes no more cases")
-        meanwhile()
+            if not self._send_batch(batch):
+                raise Unfit(f"environment {quoted(self.environment)} has stopped responding")
+        while_waiting()
         try:
-            answers = self._await_answers()
+            reply_batch = self._await_replies()
         except (EOFError, OSError):
             cause = f"the process {self._cause_of_death()} during {self._progress.stage}"
             if self._was_killed():
                 self.stop()
                 raise ProcessKilled(cause, self._progress.position) from None
-            crash = Failure(Status.CRASH, cause + self._last_words())
-            answers = ReplyBatch((Reply(crash),), self._progress.position)
-        failure = answers.replies[-1].failure
+            crash = Failure(Status.CRASH, cause + self._last_output())
+            reply_batch = ReplyBatch((Reply(crash),), self._progress.position)
+        failure = reply_batch.replies[-1].failure
         if failure and failure.status in ENDS_PROCESS:
             self.stop()
-        return replace(answers, replies=tuple(map(self._without_secrets, answers.replies)))
+        return replace(reply_batch, replies=tuple(map(self._without_secrets, reply_batch.replies)))
 
     def stop(self) -> None:
+        """Kill the process and any processes that it forked. It is safe to call this twice."""
         if self._process is None:
             return
         self._process.kill()
-        self._group.end()
+        self._group.kill()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
         self._process = None
@@ -193,70 +212,78 @@ class MeasuringProcess:
         self._output.close()
 
     def _without_secrets(self, reply: Reply) -> Reply:
+        """Return the reply with the values of `env` hidden in its failure message.
+
+        A crash's last output is already redacted, and a list of wrong elements has no secrets.
+        """
         failure = reply.failure
         if not failure or failure.status == Status.CRASH or failure.wrong_count:
             return reply
-        return replace(reply, failure=replace(failure, message=self._hidden(failure.message)))
+        return replace(reply, failure=replace(failure, message=self._redact(failure.message)))
 
-    def _refusal(self, reason: str) -> Exception:
+    def _start_error(self, reason: str) -> Exception:
+        """Return the error for a failed start: UserError on the first start, and Unfit later."""
         place = f"environment {quoted(self.environment)} on {host_name()}"
-        reason = self._hidden(reason)
+        reason = self._redact(reason)
         if self.fingerprints:
-            return Unfit(f"{place} does not start again: {reason}")
+            return Unfit(f"{place} failed to restart: {reason}")
         return UserError(f"{place}: {reason}")
 
-    def _accepts(self, series: RequestBatch) -> bool:
-        """A process that died or hung before it took up a case says nothing about that case."""
+    def _send_batch(self, batch: RequestBatch) -> bool:
+        """Send the batch, and return whether the process accepted it.
+
+        No case is to blame for a process that died or hung before it accepted the batch.
+        """
         self._progress.reset()
         try:
-            self._connection.send(series)
+            self._connection.send(batch)
             return isinstance(self._receive(_ACCEPT_SECONDS), Accepted)
         except (EOFError, OSError):
             return False
 
-    def _await_answers(self) -> ReplyBatch:
+    def _await_replies(self) -> ReplyBatch:
+        """Wait for the replies, and enforce the timeouts. Raises EOFError if the process dies."""
         assert self._process is not None
         timeout_s, progress = self._start.settings.timeout_s, self._progress
-        position, give_up = -1, 0.0
+        position, deadline = -1, 0.0
         while True:
-            answers = self._receive(_LOOK_SECONDS)
-            if isinstance(answers, ReplyBatch):
-                *earlier, last = answers.replies
+            reply_batch = self._receive(_POLL_SECONDS)
+            if isinstance(reply_batch, ReplyBatch):
+                *earlier, last = reply_batch.replies
                 if last.failure or last.library_s <= timeout_s:
-                    return answers
-                return replace(answers, replies=(*earlier, self._timeout(timeout_s)))
-            # A process that the library forked would keep the connection open.
+                    return reply_batch
+                return replace(reply_batch, replies=(*earlier, self._timeout(timeout_s)))
+            # Check for an exit too, because a process that the library forked would keep the
+            # connection open.
             if self._process.poll() is not None and not self._connection.poll():
                 raise EOFError
             if progress.seconds > timeout_s:
                 return ReplyBatch((self._timeout(timeout_s),), progress.position)
             if progress.position != position:
-                position, give_up = (
-                    progress.position,
-                    time.monotonic() + timeout_s + _OWN_WORK_SECONDS,
-                )
-            if time.monotonic() > give_up:
+                position = progress.position
+                deadline = time.monotonic() + timeout_s + _OWN_WORK_SECONDS
+            if time.monotonic() > deadline:
                 return ReplyBatch((self._timeout(_OWN_WORK_SECONDS),), position)
 
     def _timeout(self, seconds: float) -> Reply:
         return Reply(
-            Failure(Status.TIMEOUT, f"no end after {seconds:g} s, in {self._progress.stage}")
+            Failure(Status.TIMEOUT, f"timed out after {seconds:g} s during {self._progress.stage}")
         )
 
     def _receive(self, seconds: float) -> object:
-        """None if nothing came in time."""
+        """Return the next message, or None if none arrives within `seconds`."""
         if not self._connection.poll(seconds):
             return None
         message = self._connection.recv()
         if isinstance(message, Aborted):
             self.stop()
-            trace = self._hidden(message.traceback)
+            trace = self._redact(message.traceback)
             raise Incomplete(f"gemm-farm itself failed, not the library:\n{trace}")
         return message
 
     def _was_killed(self) -> bool:
         assert self._process is not None
-        return -(self._process.returncode or 0) in _FROM_OUTSIDE
+        return -(self._process.returncode or 0) in _EXTERNAL_SIGNALS
 
     def _cause_of_death(self) -> str:
         assert self._process is not None
@@ -269,28 +296,32 @@ class MeasuringProcess:
         names = {int(known): known.name for known in signal.Signals}
         return f"was killed by {names.get(-code, f'signal {-code}')}"
 
-    def _last_words(self) -> str:
-        # Read from further back, or the cut could leave the end of a secret to be seen.
-        spare = sum(len(value.encode()) for value in self._start.environment.env.values())
+    def _last_output(self) -> str:
+        """Return the end of the process's output as a suffix for a message, with secrets hidden."""
+        # Read extra bytes before the cut, so that a secret that spans the cut is still hidden.
+        margin = sum(len(value.encode()) for value in self._start.environment.env.values())
         size = self._output.seek(0, os.SEEK_END)
-        self._output.seek(start := max(0, size - _LAST_WORDS_BYTES - spare))
+        self._output.seek(start := max(0, size - _LAST_OUTPUT_BYTES - margin))
         text = self._output.read().decode(errors="replace")
-        text = self._hidden(text, cut=spare if start else 0)
-        words = on_one_line(text)
-        return f"; its last output: {words}" if words else ""
+        text = self._redact(text, cut=margin if start else 0)
+        line = on_one_line(text)
+        return f"; its last output: {line}" if line else ""
 
-    def _hidden(self, text: str, cut: int = 0) -> str:
-        """The text from `cut` on, without the values of `env`. A file's path is no secret."""
-        values = (
+    def _redact(self, text: str, cut: int = 0) -> str:
+        """Return the text from position `cut` onward, with the values of `env` hidden.
+
+        A value that is the path of an existing file is not treated as a secret.
+        """
+        secrets = (
             each
             for each in self._start.environment.env.values()
-            if len(each) >= _SHORTEST_SECRET and not _is_path(each)
+            if len(each) >= _MIN_SECRET_LENGTH and not _is_path(each)
         )
-        marks = list(text)
-        for value in values:
-            for found in re.finditer(re.escape(value), text):
-                marks[found.start() : found.end()] = "\0" * len(value)
-        return re.sub("\0+", HIDDEN, "".join(marks[cut:]))
+        characters = list(text)
+        for secret in secrets:
+            for found in re.finditer(re.escape(secret), text):
+                characters[found.start() : found.end()] = "\0" * len(secret)
+        return re.sub("\0+", HIDDEN, "".join(characters[cut:]))
 
 
 def _is_path(value: str) -> bool:
@@ -301,8 +332,9 @@ def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:
     return {backend: each.software for backend, each in fingerprints.items()}
 
 
-def _variables(environment: Environment) -> dict[str, str]:
-    # These would bring the actor's packages into another interpreter.
-    ours = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
-    inherited = {name: value for name, value in os.environ.items() if name not in ours}
+def _process_variables(environment: Environment) -> dict[str, str]:
+    """Return the environment variables for the environment's measuring process."""
+    # These variables would make another interpreter import the worker's packages.
+    excluded = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
+    inherited = {name: value for name, value in os.environ.items() if name not in excluded}
     return {**inherited, **_ONE_THREAD, **environment.env}

@@ -1,4 +1,4 @@
-"""A process group that ends with its owner, however the owner ends."""
+"""Provides a process group that is killed when its owner exits, even if the owner is killed."""
 
 import os
 import signal
@@ -7,17 +7,21 @@ from contextlib import suppress
 
 __all__ = ["ProcessGroup"]
 
-# The guard waits for its pipe to close. It is left as an orphan, because Ray kills an actor's own
-# children first, and so would kill the guard before it could act.
-_GUARD = "exec 3<&0; (read -r _ <&3; kill -KILL 0) &"
+# The watchdog waits until its pipe closes, and then kills the group. It runs as an orphan, because
+# Ray kills an actor's child processes first, which would stop the watchdog before it could act.
+_WATCHDOG = "exec 3<&0; (read -r _ <&3; kill -KILL 0) &"
 
 
 class ProcessGroup:
-    """Whatever a library forks is in it too, and would otherwise keep the GPU."""
+    """The process group of one measuring process.
+
+    It also contains any processes that the library forks, which would otherwise keep holding the
+    GPU.
+    """
 
     def __init__(self) -> None:
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", _WATCHDOG],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -26,8 +30,9 @@ class ProcessGroup:
         )
         self.id = self._shell.pid
 
-    def end(self) -> None:
-        # The shell is reaped only afterwards, so that the id cannot have become another's.
+    def kill(self) -> None:
+        """Kill every process in the group."""
+        # Reap the shell only after the kill, so that its id cannot have been reused by then.
         with suppress(ProcessLookupError):
             os.killpg(self.id, signal.SIGKILL)
         self._shell.communicate()

@@ -1,4 +1,4 @@
-"""Taking a case through every instance that its backend offers."""
+"""Runs a sweep, which verifies and times every instance that a backend offers for a case."""
 
 import time
 from dataclasses import replace
@@ -12,79 +12,87 @@ from farm.worker.case_run import CaseRun
 
 __all__ = ["sweep"]
 
-# Enough for a median, by which a challenger is picked.
-_SCREENING_SETUPS = 3
-# Of the challenger and of the default. The screening's are discarded: they made it the challenger.
-_FRESH_SETUPS = 12
+# Each instance gets enough replicates for a median, which is used to select the challenger.
+_SELECTION_REPLICATES = 3
+# The challenger and the default then get this many new replicates each. The challenger's earlier
+# replicates are discarded, because selecting the fastest instance biases them.
+_FINAL_REPLICATES = 12
 
 
 def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
-    """Add to the result of the `default` trial, which is done. Any failing instance fails it."""
+    """Run every instance, and add the sweep to the result of `default`.
+
+    `default` is the finished run of the default algorithm. Its result fails if any instance fails.
+    """
     if default.result.status == Status.NO_MEMORY:
         return
-    began, own = time.monotonic(), default.result
+    started, original = time.monotonic(), default.result
 
-    def fresh() -> CaseRun:
-        blank = Result(own.entry, own.environment, own.fingerprint)
+    def new_run() -> CaseRun:
+        blank = Result(original.entry, original.environment, original.fingerprint)
         return CaseRun(default.process, blank, default.sender)
 
-    (counting := fresh()).advance(CountInstances(case))
-    cases = [case._replace(algo=str(index)) for index in range(counting.last.instances)]
-    runs = [fresh() for _ in cases]
-    timed = {} if own.failure else {_launched(default): "default"}
-    twins: dict[int, str] = {}
+    (count_run := new_run()).send(CountInstances(case))
+    cases = [case._replace(algo=str(index)) for index in range(count_run.last_reply.instances)]
+    runs = [new_run() for _ in cases]
+    timed = {} if original.failure else {_launch_key(default): "default"}
+    same_as: dict[int, str] = {}
     for index, (instance, run) in enumerate(zip(cases, runs, strict=True)):
-        run.advance(Verify(instance, in_sweep=True))
-        if not run.result.failure and _launched(run) in timed:
-            twins[index] = timed[_launched(run)]
+        run.send(Verify(instance, in_sweep=True))
+        if not run.result.failure and _launch_key(run) in timed:
+            same_as[index] = timed[_launch_key(run)]
             continue
-        for number in range(_SCREENING_SETUPS if settings.time else 1):
-            run.advance(run.set_up(instance, number))
+        for number in range(_SELECTION_REPLICATES if settings.time else 1):
+            run.send(run.replicate_request(instance, number))
         if not run.result.failure:
-            timed[_launched(run)] = instance.algo
+            timed[_launch_key(run)] = instance.algo
 
-    screened = {index: t.result.timing.time_us for index, t in enumerate(runs) if t.result.timing}
-    challenger = min(screened, key=screened.__getitem__, default=None)
-    fresh_us: list[tuple[float, ...]] = [(), ()]
-    if challenger is not None and not (own.timing and own.timing.time_us <= screened[challenger]):
+    selection_us = {
+        index: run.result.timing.time_us for index, run in enumerate(runs) if run.result.timing
+    }
+    challenger = min(selection_us, key=selection_us.__getitem__, default=None)
+    final_us: list[tuple[float, ...]] = [(), ()]
+    timing = original.timing
+    if challenger is not None and not (timing and timing.time_us <= selection_us[challenger]):
         rivals = [(default, case), (runs[challenger], cases[challenger])]
-        fresh_us = _confirm(rivals, settings)
+        final_us = _time_rivals(rivals, settings)
     else:
         challenger = None
     instances = (
-        _instance("default", default.result, own.timing.time_us if own.timing else None, None),
+        _instance("default", default.result, timing.time_us if timing else None, None),
         *(
-            _instance(str(index), run.result, screened.get(index), twins.get(index))
+            _instance(str(index), run.result, selection_us.get(index), same_as.get(index))
             for index, run in enumerate(runs)
         ),
     )
     result = replace(
         default.result,
-        replicates=own.replicates,
-        wall_s=own.wall_s + time.monotonic() - began,
-        sweep=Sweep(instances, None if challenger is None else str(challenger), *fresh_us),
+        replicates=original.replicates,
+        wall_s=original.wall_s + time.monotonic() - started,
+        sweep=Sweep(instances, None if challenger is None else str(challenger), *final_us),
     )
-    default.result = _with_failures(result, counting.result, [each.result for each in runs])
+    default.result = _with_failures(result, count_run.result, [each.result for each in runs])
 
 
-def _launched(run: CaseRun) -> object:
-    return run.last.symbol, run.last.kernels
+def _launch_key(run: CaseRun) -> object:
+    """Return what the instance launched. Of instances with equal keys, only the first is timed."""
+    return run.last_reply.symbol, run.last_reply.kernels
 
 
-def _confirm(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:
-    """Each one's fresh times. They take turns, A B B A."""
+def _time_rivals(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:
+    """Time new replicates of both runs in the order A B B A, and return each run's times."""
     earlier = [len(run.result.replicates) for run, _ in rivals]
-    for number in range(_FRESH_SETUPS):
+    for number in range(_FINAL_REPLICATES):
         for run, case in rivals[:: 1 if number % 2 else -1]:
             run.library_s = 0.0
-            run.advance(run.set_up(case, settings.setups + number))
+            run.send(run.replicate_request(case, settings.setups + number))
     return [
         tuple(each.time_us for each in run.result.replicates[count:])
         for (run, _), count in zip(rivals, earlier, strict=True)
     ]
 
 
-def _instance(algo: str, result: Result, time_us: float | None, twin: str | None) -> Instance:
+def _instance(algo: str, result: Result, time_us: float | None, same_as: str | None) -> Instance:
     failure = result.failure
     return Instance(
         algo,
@@ -94,13 +102,13 @@ def _instance(algo: str, result: Result, time_us: float | None, twin: str | None
         result.kernel,
         result.algorithm,
         None if failure else time_us,
-        twin,
+        same_as,
     )
 
 
-def _with_failures(result: Result, counting: Result, instances: list[Result]) -> Result:
-    """The gravest failure speaks for the row, and of equals the default's."""
-    named = {"the default": result, "listing the instances": counting}
+def _with_failures(result: Result, count_result: Result, instances: list[Result]) -> Result:
+    """Return the result with the sweep's most severe failure. In a tie, the default's is used."""
+    named = {"the default": result, "listing the instances": count_result}
     named |= {f"instance {index}": each for index, each in enumerate(instances)}
     failed = {name: each for name, each in named.items() if each.status in FAILING}
     if not failed:
@@ -109,10 +117,10 @@ def _with_failures(result: Result, counting: Result, instances: list[Result]) ->
     assert worst.failure
     others = f" (also failing: {listed(n for n in failed if n != name)})" if len(failed) > 1 else ""
     failure = replace(worst.failure, message=f"{name}: {worst.failure.message}{others}")
-    # Otherwise a known issue that waives one cause would hide the others.
+    # Report no single check, or a known issue that waives one cause would hide the others.
     if len({each.failure.check or each.status for each in failed.values() if each.failure}) > 1:
         failure = replace(failure, check=Check.SEVERAL)
-    # And one that names a kernel, the other kernels.
+    # Likewise, a known issue that names one kernel must not hide the failures of other kernels.
     if len({each.kernels for each in failed.values()}) > 1:
         return replace(result, failure=failure, kernels=(), algorithm=None)
     return replace(result, failure=failure, kernels=worst.kernels, algorithm=worst.algorithm)

@@ -1,4 +1,4 @@
-"""Taking chunks of cases through every environment on one device."""
+"""Defines `Worker`, which runs chunks of cases in every environment on one device."""
 
 import time
 from collections import deque
@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import EVERY_ALGO, Entry
 from farm.model.errors import Unfit
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
@@ -22,23 +20,29 @@ from farm.worker.sweep import sweep
 
 __all__ = ["Worker"]
 
-# A chunk is meant to take a second. Past this, a hang or a slow library is holding rows back.
+# A chunk should take a second. After this long, a hang or a slow library is delaying results.
 _OVERDUE_SECONDS = 3.0
 
-# Enough for a median. Further processes tell more than further set-ups in one.
-_REVISIT_SETUPS = 3
+# Enough for a median. More processes give more information than more replicates in one process.
+_CONFIRMATION_REPLICATES = 3
 
-# A case's steps, one for each environment at a time, and at the end its result in each.
+# Yields the turns of one case, and finally returns the case's result in each environment. A turn
+# has one request for each environment that takes part in it.
 _Turns = Generator[list[PendingRequest], None, list[Result]]
 
 
 @dataclass(eq=False)
-class _Course:
+class _ActiveCase:
+    """A case of the current chunk that is not finished yet."""
+
     turns: _Turns
-    due: list[PendingRequest] = field(default_factory=list)
+    pending: list[PendingRequest] = field(default_factory=list)
+    """The requests of the current turn that have no reply yet."""
 
 
 class Worker:
+    """Runs cases on one device, with one measuring process per environment."""
+
     def __init__(
         self,
         environments: Sequence[Environment],
@@ -49,25 +53,32 @@ class Worker:
         kind: DeviceKind = "cpu",
         bundle: bytes | None = None,
     ) -> None:
-        """`sharers` is the number of workers that draw on the same memory."""
+        """Create the worker, without starting any process.
+
+        `slot` tells apart the CPU workers of one host, and `sharers` is the number of workers that
+        share the same memory. `kind` is the device that own kernels run on, and `bundle` holds
+        their files.
+        """
         self.settings = settings
         share = 1 / (len(environments) * sharers)
         self.processes = [
             MeasuringProcess(Start(environment, settings, backends, slot, share, kind=kind), bundle)
             for environment in environments
         ]
-        self._unfinished: deque[_Course] = deque()
-        self._due = 0.0
-        self._visit = 0
+        self._unfinished: deque[_ActiveCase] = deque()
+        self._overdue_at = 0.0
+        self._round = 0
+        """The confirmation round that the current processes belong to."""
         self._sender = RequestSender(self.processes)
         self._unfit: Unfit | None = None
 
     def install(self) -> None:
+        """Install every environment's packages and the job's own kernels on this node."""
         for process in self.processes:
             process.install()
 
     def start(self) -> list[Fingerprint]:
-        """A new process for each environment."""
+        """Start a new process for each environment, and return the backends' fingerprints."""
         self.stop()
         for process in self.processes:
             process.spawn()
@@ -79,10 +90,12 @@ class Worker:
         return found
 
     def stop(self) -> None:
+        """Stop all the measuring processes."""
         for process in self.processes:
             process.stop()
 
     def health(self) -> Health:
+        """Return the GPU's ECC counts and Xid errors. They are empty for a CPU."""
         return self._sender.monitor.health() if self._sender.monitor else Health()
 
     def run(
@@ -92,70 +105,76 @@ class Worker:
         environment: str | None = None,
         renew: bool = False,
     ) -> list[Result]:
-        """The results of whole cases. If some are missing, call again with no chunk.
+        """Run a chunk of cases, and return the results of the cases that finished.
 
-        The cases take turns, so that no one moment sways all the set-ups of one. Once the chunk is
-        overdue, they are finished and handed back one at a time instead.
+        If some cases have no results yet, call it again without a chunk.
 
-        Each `visit` has processes of its own, as a process can keep one offset for all its life.
-        A retry names its one `environment`, and may `renew` its process.
+        The cases take turns, so that a brief disturbance cannot affect all the replicates of one
+        case. Once the chunk is overdue, its cases are instead finished and returned one at a time.
+
+        `visit` is the confirmation round, or 0 for the first measurement. Each round gets new
+        processes, because a process can be consistently faster or slower for its whole life. A
+        retry names the one `environment` to run in, and sets `renew` to get a new process.
         """
         if self._unfit:
             raise self._unfit
         if chunk:
-            processes = [c for c in self.processes if environment in (None, c.environment)]
-            if visit != self._visit:
-                self._visit = visit
+            processes = [each for each in self.processes if environment in (None, each.environment)]
+            if visit != self._round:
+                self._round = visit
                 self.start()
             elif renew:
                 processes[0].stop()
             self._unfinished.extend(
-                _Course(self._turns(*each, processes)) for each in enumerate(chunk)
+                _ActiveCase(self._turns(*each, processes)) for each in enumerate(chunk)
             )
-            self._due = time.monotonic() + _OVERDUE_SECONDS
+            self._overdue_at = time.monotonic() + _OVERDUE_SECONDS
         results: list[Result] = []
         try:
             while self._unfinished:
-                overdue = time.monotonic() > self._due
+                overdue = time.monotonic() > self._overdue_at
                 if overdue and results:
                     break
-                results += self._go_on(overdue)
+                results += self._advance(overdue)
         except Unfit as error:
-            # The crash that has wrecked the card may be among the results, so they go first.
+            # Return the results before raising, because they may include the crash that made the
+            # GPU unusable.
             self._unfit = error
         return results or (self.run() if self._unfit else [])
 
-    def _go_on(self, overdue: bool) -> list[Result]:
-        """The first case takes its next step. Returns its results if it has none left."""
-        courses, first = self._unfinished, self._unfinished[0]
-        if first.due:
-            # Nothing may come between the set-ups of a turn, which are compared as a pair.
+    def _advance(self, overdue: bool) -> list[Result]:
+        """Advance the first unfinished case by one step, and return its results if it is done."""
+        cases, first = self._unfinished, self._unfinished[0]
+        if first.pending:
+            # A turn's replicates are compared as a pair, so no other case may run between them.
             alone = overdue or len(self.processes) > 1
-            self._take_steps([first] if alone else [each for each in courses if each.due])
+            self._send_next_requests([first] if alone else [each for each in cases if each.pending])
             return []
         try:
-            first.due = next(first.turns)
+            first.pending = next(first.turns)
         except StopIteration as end:
-            courses.popleft()
+            cases.popleft()
             return list(end.value)
-        courses.rotate(0 if overdue else -1)
+        cases.rotate(0 if overdue else -1)
         return []
 
-    def _take_steps(self, courses: list[_Course]) -> None:
-        """The next step of each, in one message."""
-        steps = [course.due[0] for course in courses]
-        done = self._sender.deliver(steps)
+    def _send_next_requests(self, cases: list[_ActiveCase]) -> None:
+        """Send the next pending request of each of these cases, in one batch."""
+        requests = [active.pending[0] for active in cases]
+        done = self._sender.send(requests)
         for position in done:
-            del courses[position].due[0]
-        # A case that ended its process goes first: its row would be lost if no other starts.
-        if steps[done[-1]][0].result.status in ENDS_PROCESS:
-            self._unfinished.rotate(-self._unfinished.index(courses[done[-1]]))
+            del cases[position].pending[0]
+        # If a case ended its process, finish that case next. Otherwise its result would be lost if
+        # a new process fails to start.
+        if requests[done[-1]][0].result.status in ENDS_PROCESS:
+            self._unfinished.rotate(-self._unfinished.index(cases[done[-1]]))
 
     def _turns(self, position: int, entry: Entry, processes: list[MeasuringProcess]) -> _Turns:
+        """Yield the turns of the case at this position in the chunk, and return its results."""
         settings, case, sender = self.settings, entry.case, self._sender
-        sweeps = case.algo == EVERY_ALGO
-        # The row of a sweep has the default's time, which compares from one version to the next.
-        case = case._replace(algo="default") if sweeps else case
+        is_sweep = case.algo == EVERY_ALGO
+        # A sweep's row has the default algorithm's time, which is comparable across versions.
+        case = case._replace(algo="default") if is_sweep else case
         runs = [
             CaseRun(
                 process,
@@ -166,22 +185,23 @@ class Worker:
         ]
 
         def in_turn(number: int) -> list[CaseRun]:
-            """Each environment goes first as often as any other, and the order runs both ways."""
-            turn, forwards = divmod(number + position, 2)
+            """Order the runs so that each goes first equally often, and both directions occur."""
+            turn, forward = divmod(number + position, 2)
             shift = turn % len(runs) if len(runs) > 2 else 0
             order = runs[shift:] + runs[:shift]
-            return order if forwards else order[::-1]
+            return order if forward else order[::-1]
 
-        # A contract case has no time, and a sweep's instances are held against a verified default.
-        if settings.verify or sweeps or kind_of(case).is_probe:
-            yield [(run, Verify(case)) for run in in_turn(self._visit + 1)]
-        setups = min(settings.setups, _REVISIT_SETUPS) if self._visit else settings.setups
-        start = self._visit and settings.setups + (self._visit - 1) * setups
-        for number in range(start, start + (setups if settings.time else 1)):
+        # Contract cases are always verified, because they have no time. So are sweeps, whose
+        # instances are compared with a verified default.
+        if settings.verify or is_sweep or kind_of(case).is_probe:
+            yield [(run, Verify(case)) for run in in_turn(self._round + 1)]
+        count = min(settings.setups, _CONFIRMATION_REPLICATES) if self._round else settings.setups
+        start = self._round and settings.setups + (self._round - 1) * count
+        for number in range(start, start + (count if settings.time else 1)):
             if kind_of(case).is_probe or all(run.result.failure for run in runs):
                 break
-            sound = (run for run in in_turn(number) if not run.result.failure)
-            yield [(run, run.set_up(case, number)) for run in sound]
-        for run in runs if sweeps and not self._visit else ():
+            passing = (run for run in in_turn(number) if not run.result.failure)
+            yield [(run, run.replicate_request(case, number)) for run in passing]
+        for run in runs if is_sweep and not self._round else ():
             sweep(run, case, settings)
         return [run.result for run in runs]

@@ -1,4 +1,4 @@
-"""The backends beyond the plain cuBLAS call."""
+"""Tests the GPU backends, own kernels, and operations other than a plain GEMM."""
 
 from dataclasses import replace
 from functools import cache
@@ -12,7 +12,7 @@ from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.protocol.messages import CountInstances, TimeReplicate
 from farm.model.run.result import Check, Status
 from farm.spec.own_kernels import gather
-from farm.worker.package_cache import receive
+from farm.worker.package_cache import install_bundle
 from tests.support.benches import make_bench, make_case, make_contraction, measure
 
 pytestmark = pytest.mark.gpu
@@ -89,7 +89,7 @@ def test_a_sparse_product_passes_and_has_a_dense_time(run, transpose):
     assert reply.replicate.dense_us > 0
 
 
-def test_a_sparse_shape_that_is_refused_is_unsupported_with_the_rule(run):
+def test_a_refused_sparse_shape_is_unsupported_and_the_message_gives_the_rule(run):
     failure = run(sparse((16, 24, 64))).failure
     assert (
         failure.status == Status.UNSUPPORTED and "of B must be multiples of 16" in failure.message
@@ -99,7 +99,8 @@ def test_a_sparse_shape_that_is_refused_is_unsupported_with_the_rule(run):
 @pytest.mark.parametrize("batch_mode", ["strided", "pointers"])
 @pytest.mark.parametrize(
     "probe",
-    # Null scalars end the process. They and a negative batch are known issues of the shipped jobs.
+    # Null scalars crash the process. They and a negative batch count are known issues in the
+    # shipped jobs.
     [p for p in PROBES if not may_fault_device(p, "device") and p != "negative_batch"],
 )
 def test_cublas_keeps_its_contract(run, probe, batch_mode):
@@ -127,7 +128,7 @@ def gemm(a, b, c, m, n, k, lda, ldb, ldc):
     tensors = (torch.as_tensor(each, device="cuda") for each in (a, b, c))
     kernel[m // 32, n // 32](*tensors, k, lda, ldb, ldc, 32)
 """
-ELSEWHERE = """
+ON_OTHER_STREAM = """
 import cupy
 other = cupy.cuda.Stream(non_blocking=True)
 
@@ -139,12 +140,16 @@ def gemm(a, b, c):
 
 @pytest.fixture
 def own(bench, tmp_path, monkeypatch):
+    """A function that returns a bench for an own kernel, given its source."""
+
     def load(source):
         monkeypatch.setenv("FARM_CACHE", str(tmp_path))
         name = f"{tmp_path.name}.py:gemm"
         (tmp_path / name.partition(":")[0]).write_text(source)
-        shipped = Path(receive(gather(tmp_path / "job.toml", [name], [])))
-        return replace(bench, backend=backends.load_own(name, shipped, "gpu", bench.device.stream))
+        bundle_folder = Path(install_bundle(gather(tmp_path / "job.toml", [name], [])))
+        return replace(
+            bench, backend=backends.load_own(name, bundle_folder, "gpu", bench.device.stream)
+        )
 
     return load
 
@@ -159,12 +164,12 @@ def test_a_triton_kernel_is_verified_and_named(own):
 def test_a_kernel_on_another_stream_is_never_timed(own, gpu):
     import cupy
 
-    failure = serve(own(ELSEWHERE), TimeReplicate(make_case(SHAPE), 0, None)).failure
+    failure = serve(own(ON_OTHER_STREAM), TimeReplicate(make_case(SHAPE), 0, None)).failure
     cupy.cuda.Device().synchronize()
     assert failure.check == Check.LIBRARY_STATUS and "launched nothing" in failure.message
 
 
-WAITING = """
+ON_DEFAULT_STREAM = """
 import cupy
 
 def gemm(a, b, c):
@@ -178,9 +183,10 @@ gemm.capturable = False
 
 def test_work_on_the_default_stream_is_timed_too(own):
     case = make_case((4096, 4096, 4096), layout="row")
-    reply = measure(own(WAITING), case)
+    reply = measure(own(ON_DEFAULT_STREAM), case)
     assert reply.failure is None
-    # No GPU comes near this rate in f32, and an empty interval would be far above it.
+    # No GPU comes near 1,000 TFLOP/s in f32. If the work were not timed, the rate would be far
+    # higher.
     assert case.flops / reply.replicate.time_us / 1e6 < 1000
 
 

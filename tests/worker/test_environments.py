@@ -1,4 +1,4 @@
-"""Packages and interpreters, with real uv, real wheels and real child processes."""
+"""Tests packages and interpreters, with real uv, real wheels and real measuring processes."""
 
 import os
 import platform
@@ -33,7 +33,10 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def make_wheel(compile_library, tmp_path):
-    """A private build in a folder, whose library reports the given version."""
+    """A function that writes a local wheel and returns its folder.
+
+    The wheel's library reports the version `reports`.
+    """
 
     def make(reports="9.8.7", file="libscipy_openblas.so"):
         library = compile_library("faulty_cblas.c", file, f'-DPOSE_AS="{reports}"')
@@ -64,28 +67,28 @@ def test_a_package_from_a_folder_is_what_gets_tested(make_wheel, cache):
     assert worker.run([Entry("s", make_case())])[0].failure.check == "exact"
 
 
-def test_of_many_that_ask_at_once_one_installs(make_wheel, monkeypatch):
+def test_concurrent_requests_install_a_package_once(make_wheel, monkeypatch):
     folder, runs, run = make_wheel(), [], subprocess.run
     monkeypatch.setattr(
         package_cache.subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k)
     )
 
-    def ask(_):
-        place = Path(package_cache.install(OPENBLAS, folder))
-        assert (place / "scipy_openblas32/lib/libscipy_openblas.so").is_file()
-        return place
+    def install(_):
+        installed = Path(package_cache.install(OPENBLAS, folder))
+        assert (installed / "scipy_openblas32/lib/libscipy_openblas.so").is_file()
+        return installed
 
     with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(ask, range(8)))) == len(runs) == 1
+        assert len(set(pool.map(install, range(8)))) == len(runs) == 1
 
 
-def test_a_wheel_that_was_rebuilt_is_installed_anew(make_wheel):
+def test_a_rebuilt_wheel_is_installed_again(make_wheel):
     assert package_cache.install(OPENBLAS, make_wheel()) != package_cache.install(
         OPENBLAS, make_wheel("9.8.7.1")
     )
 
 
-def test_a_failed_install_says_why_and_leaves_nothing_to_be_found(make_wheel, tmp_path, cache):
+def test_a_failed_install_gives_the_reason_and_caches_nothing(make_wheel, tmp_path, cache):
     with pytest.raises(
         UserError, match=r'environment "rc" on .*has no wheel of scipy-openblas32=='
     ):
@@ -108,8 +111,9 @@ def test_a_library_that_is_not_the_one_asked_for_stops_the_run(make_wheel, compi
             start(Environment(packages=(OPENBLAS,), wheels=make_wheel(**wheel), **fields))
 
 
-def test_two_real_cublas_releases_each_answer_for_themselves():
-    """Their version calls need no GPU."""
+@pytest.mark.download
+def test_two_real_cublas_releases_each_report_their_own_version():
+    """This test needs no GPU, because it calls only the libraries' version functions."""
     script = """if True:
         import ctypes, sys
         from farm.worker.package_cache import install
@@ -123,15 +127,15 @@ def test_two_real_cublas_releases_each_answer_for_themselves():
         print(minor.value, by_name[1].cublasLtGetVersion())
     """
 
-    def ask(*packages, **variables):
+    def load(*packages, **variables):
         command = [sys.executable, "-c", script, *packages]
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
-    assert ask("nvidia-cublas==13.1.0.3").stdout == "1 130100\n"
+    assert load("nvidia-cublas==13.1.0.3").stdout == "1 130100\n"
     old = Path(package_cache.install(Package("nvidia-cublas", "13.1.0.3"), None), "nvidia/cu13/lib")
     new = "nvidia-cublas==13.6.0.2", "nvidia-cusparselt-cu13==0.8.1"
-    assert ask(*new, LD_LIBRARY_PATH=str(old)).stdout == "6 130600\n"
-    refused = ask(*new, LD_PRELOAD=str(old / "libcublasLt.so.13"))
+    assert load(*new, LD_LIBRARY_PATH=str(old)).stdout == "6 130600\n"
+    refused = load(*new, LD_PRELOAD=str(old / "libcublasLt.so.13"))
     assert f"13.6.0.2 was asked for, but {old}/libcublasLt.so.13 is loaded" in refused.stderr
 
 
@@ -155,6 +159,9 @@ def test_another_interpreter_needs_its_own_packages_and_no_gemm_farm(tmp_path, f
     assert found.python_version == platform.python_version()
     assert worker.run([Entry("s", make_case(dtype="bf16"))])[0].status == "pass"
 
-    for path, message in ((python, "has no scipy-openblas32"), ("/no/python", "cannot be run")):
+    for path, message in (
+        (python, "scipy-openblas32 is not installed"),
+        ("/no/python", "cannot be run"),
+    ):
         with pytest.raises(UserError, match=message):
             start(Environment(python=path))

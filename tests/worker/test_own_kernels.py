@@ -1,4 +1,4 @@
-"""Users' own kernels and sweeps, in a worker with real child processes."""
+"""Tests own kernels and sweeps, in a worker with real measuring processes."""
 
 import re
 from functools import cache
@@ -19,7 +19,10 @@ PLAIN = "def gemm(a, b, c):\n    c[...] = a @ b\n"
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
-    """A worker that has the files only through the shipment: they are deleted once packed."""
+    """A function that starts a worker for source files, and returns a function to run cases.
+
+    The files are deleted after they are packed, so the worker can get them only from the bundle.
+    """
     monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
     workers = []
 
@@ -43,7 +46,7 @@ def start(tmp_path, monkeypatch):
         worker.stop()
 
 
-def test_a_function_honours_just_the_axes_that_it_names(start):
+def test_a_function_supports_only_the_axes_that_it_has_parameters_for(start):
     source = """
 import farm, numpy as np
 
@@ -78,7 +81,7 @@ def full(a, b, c, alpha, beta, batch, epilogue, bias, layout, transpose, workspa
         assert run("k.py:full", workspace=64, **axes).failure is None
 
 
-def test_what_a_function_does_wrong_fails_its_case_alone(start):
+def test_an_error_in_a_function_fails_only_that_case(start):
     source = """
 import os
 
@@ -97,7 +100,7 @@ def gemm(a, b, c, lda):
     assert [run(lda=lda).status for lda in (8, 9)] == ["crash", "pass"]
 
 
-def test_imported_neighbours_and_shipped_files_travel_and_two_of_one_name_stay_apart(start):
+def test_imports_and_shipped_files_are_bundled_and_equal_names_do_not_clash(start):
     kernel = "def gemm(a, b, c):\n    from helper import FACTOR\n    c[...] = FACTOR * a @ b\n"
     reader = (
         "import pathlib\nFACTOR = int((pathlib.Path(__file__).parent / '../n.txt').read_text())"
@@ -108,7 +111,7 @@ def test_imported_neighbours_and_shipped_files_travel_and_two_of_one_name_stay_a
     assert [run(f"{age}/k.py:gemm").status for age in ("old", "new") * 2] == ["pass", "fail"] * 2
 
 
-def test_a_file_with_relative_imports_travels_with_its_package(start):
+def test_a_file_with_relative_imports_is_bundled_with_its_package(start):
     files = {
         "pkg/__init__.py": "",
         "pkg/plain.py": PLAIN,
@@ -117,7 +120,7 @@ def test_a_file_with_relative_imports_travels_with_its_package(start):
     assert start(files, ["pkg/sub/k.py:gemm"])().status == "pass"
 
 
-def test_an_entry_point_travels_with_its_package(start, tmp_path, monkeypatch):
+def test_an_entry_point_is_bundled_with_its_package(start, tmp_path, monkeypatch):
     files = {
         "site/acme/__init__.py": "",
         "site/acme/fast.py": f"__version__ = '2.1'\n{PLAIN}",
@@ -132,7 +135,7 @@ def test_an_entry_point_travels_with_its_package(start, tmp_path, monkeypatch):
     assert backend_name("Quick", ["blas"]) == "quick"
 
 
-def test_an_edit_changes_the_shipment_and_saving_again_does_not(tmp_path):
+def test_an_edit_changes_the_bundle_and_saving_again_does_not(tmp_path):
     def packed(text):
         (tmp_path / "k.py").write_text(text)
         return gather(tmp_path / "job.toml", ["k.py:gemm"], [])
@@ -141,7 +144,7 @@ def test_an_edit_changes_the_shipment_and_saving_again_does_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "source, ship, words",
+    "source, ship, message",
     [
         ("def gemm(a, b, c:", [], "k.py, line 1"),
         (PLAIN, ["*.so"], "matches no file"),
@@ -152,12 +155,12 @@ def test_an_edit_changes_the_shipment_and_saving_again_does_not(tmp_path):
         ("def gemm(a, b, c, alfa): pass", [], 'did you mean "alpha"'),
     ],
 )
-def test_a_kernel_that_cannot_be_loaded_is_bad_input(start, source, ship, words):
-    with pytest.raises(UserError, match=words):
+def test_a_kernel_that_cannot_be_loaded_is_bad_input(start, source, ship, message):
+    with pytest.raises(UserError, match=message):
         start({"k.py": source}, ["k.py:gemm"], ship)
 
 
-def test_too_much_to_ship_is_refused_unread(tmp_path):
+def test_a_bundle_that_is_too_large_is_refused_before_it_is_read(tmp_path):
     (tmp_path / "k.py").write_text(PLAIN)
     with (tmp_path / "huge.so").open("wb") as file:
         file.truncate(1 << 40)
@@ -165,7 +168,7 @@ def test_too_much_to_ship_is_refused_unread(tmp_path):
         gather(tmp_path / "job.toml", ["k.py:gemm"], ["huge.so"])
 
 
-def test_a_sweep_outlives_a_crash_and_no_wrong_instance_is_its_challenger(start):
+def test_a_sweep_survives_a_crash_and_never_picks_a_failing_challenger(start):
     source = """
 import os, time, farm
 
@@ -199,7 +202,7 @@ gemm.capturable = False
     assert result.sweep.challenger in ("4", None) and len(result.replicates) == 1
 
 
-def test_a_sweep_goes_on_where_only_the_default_declines(start):
+def test_a_sweep_continues_when_only_the_default_is_unsupported(start):
     source = """
 import farm
 
