@@ -1,4 +1,4 @@
-"""A hunt's two errands on a card: searching, and pursuing what was seen."""
+"""The two tasks of a hunt: searching for failures, and confirming and shrinking them."""
 
 import math
 import time
@@ -19,30 +19,31 @@ from farm.worker.worker import Worker
 
 __all__ = ["SearchReport", "SearchTask", "ShrinkTask", "ShrunkFailure"]
 
-# Cases in one request. What they reach steers the batch after next, which is drawn meanwhile.
-_BATCH = {"gpu": 32, "cpu": 8}
+# The number of cases in one batch of requests. The next batch is drawn while this one runs, so the
+# kernels that this one reaches steer the batch after the next.
+_BATCH_SIZE = {"gpu": 32, "cpu": 8}
 _REPORT_SECONDS = 1.0
 
-# A race may spare a case many times over.
-_CONFIRMING_TRIES = 10
+# A case with a race condition may pass many times before it fails again.
+_CONFIRMATION_ATTEMPTS = 10
 
-# For one finding, and for all of a card's.
+# The time limits for shrinking one finding, and for shrinking all the findings of one device.
 _SHRINKING_SECONDS = 15.0
-_ALL_SHRINKING_SECONDS = 120.0
+_TOTAL_SHRINKING_SECONDS = 120.0
 
-# Graphs hold these besides kernels.
-_NO_KERNELS = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
+# The names of graph nodes that are not kernels.
+_NON_KERNEL_NODES = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
 
 
 class SearchReport(NamedTuple):
-    """Since the last report."""
+    """The counts and the failures of a search since its previous report."""
 
     tally: HuntCounts
     sightings: list[HuntFailure]
 
 
 class ShrunkFailure(NamedTuple):
-    """A failure that came again as the first case of a new process, and what it shrank to."""
+    """A failure that recurred when its case ran first in a new process, and its shrunk form."""
 
     confirmed: HuntFailure
     shrunk: HuntFailure
@@ -50,6 +51,11 @@ class ShrunkFailure(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchTask:
+    """Runs quick checks of random cases in every environment, and reports every second.
+
+    It ends after `seconds`, or after `cases` cases if that is given.
+    """
+
     seed: str
     kind: DeviceKind
     pinned: Mapping[str, AxisValues]
@@ -57,108 +63,129 @@ class SearchTask:
     cases: int | None
 
     def __call__(self, worker: Worker) -> Iterator[SearchReport]:
-        draws = CaseGenerator(self.seed, self.kind, self.pinned, worker.processes[0].axes)
-        reported = time.monotonic()
-        deadline, left = reported + self.seconds, self.cases or math.inf
-        coming: list[RandomCase] = []
+        generator = CaseGenerator(self.seed, self.kind, self.pinned, worker.processes[0].axes)
+        reported_at = time.monotonic()
+        deadline, remaining = reported_at + self.seconds, self.cases or math.inf
+        upcoming: list[RandomCase] = []
 
         def draw_ahead() -> None:
-            coming.extend(draws.draw() for _ in range(_BATCH[self.kind] - len(coming)))
+            upcoming.extend(generator.draw() for _ in range(_BATCH_SIZE[self.kind] - len(upcoming)))
 
         draw_ahead()
-        seen = SearchReport(HuntCounts(), [])
-        while left and time.monotonic() < deadline:
-            batch, coming[:] = coming[: int(min(left, len(coming)))], []
-            left -= len(batch)
-            seen.tally.drawn += len(batch)
+        report = SearchReport(HuntCounts(), [])
+        while remaining and time.monotonic() < deadline:
+            batch, upcoming[:] = upcoming[: int(min(remaining, len(upcoming)))], []
+            remaining -= len(batch)
+            report.tally.drawn += len(batch)
             for process in worker.processes:
                 cases = [draw.case for draw in batch]
-                replies = _screen(process, cases, draw_ahead, deadline)
+                replies = _quick_check(process, cases, draw_ahead, deadline)
                 for draw, reply in zip(batch, replies, strict=False):
-                    _note(seen, process, draw.case, reply)
+                    _record(report, process, draw.case, reply)
                     if reply.kernels:
-                        draws.reached(draw, _kernel(reply))
-            if time.monotonic() - reported >= _REPORT_SECONDS:
-                yield seen
-                seen, reported = SearchReport(HuntCounts(), []), time.monotonic()
-        yield seen
+                        generator.reached(draw, _kernel_names(reply))
+            if time.monotonic() - reported_at >= _REPORT_SECONDS:
+                yield report
+                report, reported_at = SearchReport(HuntCounts(), []), time.monotonic()
+        yield report
 
 
 @dataclass(frozen=True)
 class ShrinkTask:
+    """Confirms and shrinks one failure of each group, and yields it with the group's key.
+
+    A group in which no failure recurs yields nothing.
+    """
+
     groups: Mapping[int, Sequence[HuntFailure]]
-    """Each has a few of one signature, the smallest first."""
+    """Each group has a few failures with the same signature, smallest first."""
 
     def __call__(self, worker: Worker) -> Iterator[tuple[int, ShrunkFailure]]:
         processes = {process.environment: process for process in worker.processes}
-        seconds = min(_SHRINKING_SECONDS, _ALL_SHRINKING_SECONDS / len(self.groups))
+        seconds = min(_SHRINKING_SECONDS, _TOTAL_SHRINKING_SECONDS / len(self.groups))
         for number, group in self.groups.items():
             process = processes[group[0].fingerprint.environment]
             if confirmed := _confirm(process, group):
-                yield number, ShrunkFailure(confirmed, _shrunk(process, confirmed, seconds))
+                yield number, ShrunkFailure(confirmed, _shrink_failure(process, confirmed, seconds))
 
 
 def _confirm(process: MeasuringProcess, group: Sequence[HuntFailure]) -> HuntFailure | None:
-    for sighting in group:
+    """Return the first failure of the group that recurs in a new process, or None."""
+    for failure in group:
         process.stop()
-        for _ in range(_CONFIRMING_TRIES):
-            if again := _failure_of(process, sighting.case):
+        for _ in range(_CONFIRMATION_ATTEMPTS):
+            if again := _run_again(process, failure.case):
                 return again
     return None
 
 
-def _shrunk(process: MeasuringProcess, sighting: HuntFailure, seconds: float) -> HuntFailure:
-    """It keeps its check and its kernel, or it might turn into another fault."""
-    deadline, found = time.monotonic() + seconds, {sighting.case: sighting}
+def _shrink_failure(process: MeasuringProcess, failure: HuntFailure, seconds: float) -> HuntFailure:
+    """Return the failure of the smallest case found within `seconds` that fails in the same way.
+
+    The smaller case must keep the failed check and the kernel. Otherwise shrinking might end at a
+    different fault.
+    """
+    deadline, found = time.monotonic() + seconds, {failure.case: failure}
 
     def still_fails(case: Case) -> bool:
-        again = _failure_of(process, case) if time.monotonic() < deadline else None
-        if again and again.signature == sighting.signature:
+        again = _run_again(process, case) if time.monotonic() < deadline else None
+        if again and again.signature == failure.signature:
             found[case] = again
         return case in found
 
-    return found[shrink(sighting.case, still_fails)]
+    return found[shrink(failure.case, still_fails)]
 
 
-def _failure_of(process: MeasuringProcess, case: Case) -> HuntFailure | None:
-    return _sighting(process, case, _screen(process, [case])[0])
+def _run_again(process: MeasuringProcess, case: Case) -> HuntFailure | None:
+    """Run a quick check of the case, and return its failure, or None if it does not fail."""
+    return _hunt_failure(process, case, _quick_check(process, [case])[0])
 
 
-def _screen(
+def _quick_check(
     process: MeasuringProcess,
     cases: Sequence[Case],
-    meanwhile: Callable[[], object] = lambda: None,
+    while_waiting: Callable[[], object] = lambda: None,
     deadline: float = math.inf,
 ) -> list[Reply]:
-    """A reply for each case, unless the deadline passes between two that fail."""
+    """Run a quick check of each case, and return the replies in order.
+
+    A failure ends a batch, and the remaining cases are sent again unless `deadline` has passed.
+    Only then are there fewer replies than cases.
+    """
     replies: list[Reply] = []
     while len(replies) < len(cases) and not (replies and time.monotonic() > deadline):
-        rest = cases[len(replies) :]
+        unanswered = cases[len(replies) :]
         try:
-            answers = process.ask(RequestBatch(tuple(map(QuickCheck, rest))), meanwhile)
+            reply_batch = process.ask(
+                RequestBatch(tuple(map(QuickCheck, unanswered))), while_waiting
+            )
         except ProcessKilled as killed:
-            answers = ReplyBatch((Reply(Failure(Status.CRASH, str(killed))),), killed.position)
-        replies += [*_screen(process, rest[: answers.first]), *answers.replies]
+            reply_batch = ReplyBatch((Reply(Failure(Status.CRASH, str(killed))),), killed.position)
+        # A process that crashes loses its replies to the earlier cases, so those are run again.
+        replies += [*_quick_check(process, unanswered[: reply_batch.first]), *reply_batch.replies]
     return replies
 
 
-def _note(seen: SearchReport, process: MeasuringProcess, case: Case, reply: Reply) -> None:
-    ground = CoverageKey(process.environment, case.backend, case.dtype)
-    sighting = _sighting(process, case, reply)
-    (seen.tally.checked if sighting or not reply.failure else seen.tally.not_run)[ground] += 1
-    names = {kernel.name for kernel in reply.kernels} - _NO_KERNELS
-    seen.tally.kernels.update((ground, name) for name in names)
-    if sighting:
-        seen.sightings.append(sighting)
+def _record(report: SearchReport, process: MeasuringProcess, case: Case, reply: Reply) -> None:
+    """Add the outcome of one quick check to the report."""
+    key = CoverageKey(process.environment, case.backend, case.dtype)
+    failure = _hunt_failure(process, case, reply)
+    (report.tally.checked if failure or not reply.failure else report.tally.not_run)[key] += 1
+    names = {kernel.name for kernel in reply.kernels} - _NON_KERNEL_NODES
+    report.tally.kernels.update((key, name) for name in names)
+    if failure:
+        report.sightings.append(failure)
 
 
-def _sighting(process: MeasuringProcess, case: Case, reply: Reply) -> HuntFailure | None:
+def _hunt_failure(process: MeasuringProcess, case: Case, reply: Reply) -> HuntFailure | None:
+    """Return the reply as a hunt failure, or None if the case passed or could not run."""
     if not reply.failure or reply.failure.status not in FAILING:
         return None
     return HuntFailure(
-        case, process.fingerprints[case.backend], reply.failure, _kernel(reply) or None
+        case, process.fingerprints[case.backend], reply.failure, _kernel_names(reply) or None
     )
 
 
-def _kernel(reply: Reply) -> str:
+def _kernel_names(reply: Reply) -> str:
+    """Return the names of the reply's kernels as one string, which is empty if there are none."""
     return " + ".join(kernel.name for kernel in reply.kernels)

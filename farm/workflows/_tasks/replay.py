@@ -1,4 +1,4 @@
-"""A replay's errand on a card: run the case, and send back its dump."""
+"""The task of a replay: runs one case, and sends back its result and its dump."""
 
 import tempfile
 from collections.abc import Iterator
@@ -14,11 +14,14 @@ from farm.worker.worker import Worker
 
 __all__ = ["FileChunk", "ReplayTask"]
 
-# The card may be on another node, and Ray's object store is small.
-_PIECE_BYTES = 8 << 20
+# Files are sent in chunks, because the device may be on another node and Ray's object store is
+# small.
+_CHUNK_BYTES = 8 << 20
 
 
 class FileChunk(NamedTuple):
+    """A part of one file of a dump."""
+
     file_name: str
     offset: int
     contents: bytes
@@ -26,11 +29,14 @@ class FileChunk(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplayTask:
+    """Runs one case again, and dumps its matrices if asked to."""
+
     entry: Entry
     dumped: Case | None
+    """The case to dump, or None for no dump. For a sweep, it is one instance of `entry`."""
 
     def __call__(self, worker: Worker) -> Iterator[Result | FileChunk | str]:
-        """Text says why the dump is not whole."""
+        """Yield the result, and then the dump's chunks. A string says why a dump is incomplete."""
         yield from worker.run([self.entry])
         if not (case := self.dumped):
             return
@@ -43,5 +49,5 @@ class ReplayTask:
                 yield str(killed)
             for path in sorted(Path(folder).iterdir()):
                 with path.open("rb") as file:
-                    while contents := file.read(_PIECE_BYTES):
+                    while contents := file.read(_CHUNK_BYTES):
                         yield FileChunk(path.name, file.tell() - len(contents), contents)
