@@ -1,1 +1,1 @@
-"""A case as a program that needs nothing of ours, and a report to send with it."""
+"""Writes a case as a standalone program, with a report to send to the library's vendor."""

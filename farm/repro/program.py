@@ -1,4 +1,4 @@
-"""A GEMM case as one C++ file: CUDA for cuBLAS and cuBLASLt, and plain for a CBLAS."""
+"""Generates one C++ file for a GEMM case: CUDA for cuBLAS and cuBLASLt, plain C++ for CBLAS."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,10 +11,7 @@ from farm.measure.oracle.operands import Contents, accuracy_contents, timed_cont
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.formats import FORMATS, FP8, accumulator
-from farm.model.kinds import (
-    GEMM,
-    kind_of,
-)
+from farm.model.kinds import GEMM, kind_of
 from farm.model.memory.layout import graph_launches, place
 from farm.model.run.result import Check, Status
 from farm.model.run.settings import DeviceKind, Settings
@@ -33,8 +30,10 @@ _DEVICES: dict[str, DeviceKind] = {"cublas": "gpu", "cublaslt": "gpu", "blas": "
 
 
 class _Type(NamedTuple):
+    """How a number format is written in C++ and CUDA."""
+
     part: str
-    """In C++, of a real number or of one part of a complex one."""
+    """The C++ type of a real number, or of one part of a complex number."""
     enumerator: str
     header: str | None = None
 
@@ -60,17 +59,21 @@ _ALGO_ATTRIBUTES = {
 }
 _EPILOGUES = {"none": "DEFAULT", "bias_relu": "RELU_BIAS", "bias_gelu": "GELU_BIAS"}
 
-# Bits that change between calls may not do so at every call.
+# Nondeterministic output bits may not differ in every call, so the call is repeated many times.
 _REPEATS = 50
 
 
 class Program(NamedTuple):
+    """The source of a standalone program."""
+
     file_name: str
     text: str
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """One set of operands that the program runs, with the limits for checking the result."""
+
     title: str
     case: Case
     contents: Contents
@@ -83,30 +86,36 @@ class _Trial:
 
 
 def check_reproducible(case: Case) -> None:
+    """Raise UserError unless a standalone program can be generated for the case."""
     if kind_of(case) is not GEMM or case.backend not in _DEVICES:
         raise UserError(
-            f"--repro writes GEMMs of {', '.join(_DEVICES)}, and this is a {case.kind} case of "
-            f"{case.backend}; --dump gives the operands of any but a contract case"
+            f"--repro supports only GEMM cases of {', '.join(_DEVICES)}, but this is a "
+            f"{case.kind} case of {case.backend}; use --dump to write the operands instead, "
+            "unless it is a contract case"
         )
 
 
 def program_for(case: Case, settings: Settings, cause: str | None) -> Program:
-    """It makes the launches that can show this check or status. With none, it times the case."""
+    """Return a program that reproduces the case.
+
+    `cause` is the failed check or the status to reproduce, and the program makes the launches that
+    can show it. If `cause` is None, the program checks the case and then times it.
+    """
     kind = _DEVICES[case.backend]
     called = _as_called(case)
     operands = place(called, kind, 0)
     trials = [replace(each, case=_as_called(each.case)) for each in _trials(case, settings, cause)]
     timed = _Trial("timing", called, timed_contents(settings.seed, case))
     scalar = called.dtype if FORMATS[called.dtype].parts == 2 else accumulator(called.compute).name
-    used = [x.format.name for x in operands.matrices] + [scalar]
-    facts: dict[str, Any] = {
+    used_formats = [x.format.name for x in operands.matrices] + [scalar]
+    context: dict[str, Any] = {
         "name": case.name,
         "case": called,
         "gpu": kind == "gpu",
         "operands": dict(zip(("A", "B", "C", "BIAS"), operands.matrices, strict=False)),
         "sides": "BA" if called.layout == "row" else "AB",
         "types": _TYPES,
-        "headers": sorted({header for name in used if (header := _TYPES[name].header)}),
+        "headers": sorted({header for name in used_formats if (header := _TYPES[name].header)}),
         "scalar": _TYPES[scalar],
         "compute": f"CUBLAS_COMPUTE_{_COMPUTE[called.compute]}",
         "cblas": f"cblas_{_CBLAS_LETTERS.get(called.dtype)}gemm",
@@ -121,11 +130,12 @@ def program_for(case: Case, settings: Settings, cause: str | None) -> Program:
         "cold": settings.cache == "cold",
         "alarm": max(1, round(settings.timeout_s)) if cause == Status.TIMEOUT else None,
     }
-    text = _TEMPLATES.get_template("program.cu.jinja").render(facts)
+    text = _TEMPLATES.get_template("program.cu.jinja").render(context)
     return Program("repro.cu" if kind == "gpu" else "repro.cpp", text)
 
 
 def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
+    """Return the trials that can show `cause`: from the exact pass, the accuracy pass or both."""
     plan, bounds, seed = plan_exact(case, _DEVICES[case.backend]), bounds_for(case), settings.seed
     exact = [
         _Trial(
@@ -136,20 +146,24 @@ def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
         )
     ]
     if plan.launches > plan.rounds:
-        title = "the same, with every element given both ends of k"
+        title = "operands of 0 and +-1 again, with nonzero terms at both ends of k"
         exact.append(_Trial(title, plan.case, plan.contents(seed, plan.rounds), 1.0, plan.limit))
-    real = _Trial(
-        "random operands, against sums in double precision",
+    accuracy = _Trial(
+        "random operands, compared with a double-precision reference",
         *(case, accuracy_contents(seed, case), bounds.floor, bounds.element, bounds.frobenius),
         repeats=_REPEATS if cause == Check.REPEAT else 1,
     )
     if cause in (Check.ACCURACY, Check.REPEAT):
-        return [real]
-    return exact if cause == Check.EXACT else [*exact, real]
+        return [accuracy]
+    return exact if cause == Check.EXACT else [*exact, accuracy]
 
 
 def _as_called(case: Case) -> Case:
-    """A CBLAS sees wide types, and alpha with the scales in it. What follows its call is ours."""
+    """Return the case as the library sees it, which differs only for the `blas` backend.
+
+    That backend widens the types and folds the scales into alpha. It applies the epilogue and the
+    output scale itself after the call, so the program omits them.
+    """
     if case.backend != "blas":
         return case
     wide = case.dtype if case.dtype in _CBLAS_LETTERS else "f64" if case.dtype == "i8" else "f32"

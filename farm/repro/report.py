@@ -1,4 +1,4 @@
-"""The page that goes to the vendor with the program."""
+"""Writes report.md, which is sent to the library's vendor with the standalone program."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,66 +18,74 @@ __all__ = ["report_on"]
 
 _Row = Mapping[str, Any]
 
-# A smaller difference between two rows may be noise, and is not called a slowdown.
+# A smaller ratio between two times may be noise, so it is not reported as a slowdown.
 _CLEAR_SLOWDOWN = 1.02
 
-_ON_A_FAULT = "It exits with a code other than 0 if the fault shows."
-_ON_A_TIME = "It checks the result and prints the time. Above a limit in us, if given, it exits 1."
+_FAILURE_NOTE = "The program exits with a nonzero code if it reproduces the failure."
+_TIMING_NOTE = (
+    "The program checks the result and prints the time per call. If it is given a limit in "
+    "microseconds, it exits with code 1 when the time is above that limit."
+)
 
 
 def report_on(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> str:
-    """`others` are the case's rows on the same SKU with other libraries, or from an earlier run."""
+    """Return the report on the case's row, as Markdown.
+
+    `others` are the case's rows on the same SKU with other libraries, or from an earlier run.
+    """
     return markdown(_blocks(case, row, program, others))
 
 
 def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> Iterator[Block]:
     fails = row["status"] in FAILING
-    quickest = min((each["time_us"] for each in others if each["time_us"]), default=None)
-    slower = quickest and row["time_us"] and row["time_us"] > _CLEAR_SLOWDOWN * quickest
-    what = "fails" if fails else "is slower" if slower else "is timed"
-    yield Heading(f"{_library(row)} {what} on {row['device_name']}: {case.name}")
-    yield Lines([row["message"]] if fails else _time_lines(row, quickest if slower else None))
-    yield Table(("", ""), [(key, value) for key, value in _facts(case, row).items() if value])
+    fastest = min((each["time_us"] for each in others if each["time_us"]), default=None)
+    slower = fastest and row["time_us"] and row["time_us"] > _CLEAR_SLOWDOWN * fastest
+    outcome = "fails" if fails else "is slower" if slower else "was timed"
+    yield Heading(f"{_library_title(row)} {outcome} on {row['device_name']}: {case.name}")
+    yield Lines([row["message"]] if fails else _time_lines(row, fastest if slower else None))
+    yield Table(("", ""), [(key, value) for key, value in _details(case, row).items() if value])
     yield element_table(case, row["wrong_elements"])
     yield Table(
         ("the same case with", "driver", "status", "time_us", "kernel"),
         [
             (
-                _library(r),
-                r["driver_version"],
-                r["status"],
-                r["time_us"],
-                short_name(r["kernel"] or ""),
+                _library_title(other),
+                other["driver_version"],
+                other["status"],
+                other["time_us"],
+                short_name(other["kernel"] or ""),
             )
-            for r in others
+            for other in others
         ],
     )
     yield Heading("To reproduce")
-    limit = [f"{sqrt(quickest * row['time_us']):.2f}"] if slower and quickest else []
+    # The limit is the geometric mean of the two times, so that it separates them.
+    limit = [f"{sqrt(fastest * row['time_us']):.2f}"] if slower and fastest else []
     yield Code(_commands(row, program, limit))
     names = (row["variables"] or "").rpartition(" (")[0]
     variables = [f"First set these environment variables as in the run: {names}"] if names else []
-    yield Lines([_ON_A_FAULT if fails else _ON_A_TIME, *variables])
+    yield Lines([_FAILURE_NOTE if fails else _TIMING_NOTE, *variables])
 
 
-def _library(row: _Row) -> str:
+def _library_title(row: _Row) -> str:
     version = full_version(row["library_version"], row["library_package"])
     return f"{row['library_name']} {version}".removesuffix(" unknown")
 
 
-def _time_lines(row: _Row, quickest: float | None) -> list[str]:
+def _time_lines(row: _Row, fastest: float | None) -> list[str]:
     if not row["time_us"]:
         return []
-    against = (
-        f", {row['time_us'] / quickest - 1:.1%} more than {quickest:,.2f} us" if quickest else ""
+    comparison = (
+        f", {row['time_us'] / fastest - 1:.1%} more than {fastest:,.2f} us" if fastest else ""
     )
-    return [f"A call takes {row['time_us']:,.2f} us with a {row['cache']} cache{against}."]
+    return [f"A call takes {row['time_us']:,.2f} us with a {row['cache']} cache{comparison}."]
 
 
-def _facts(case: Case, row: _Row) -> dict[str, object]:
+def _details(case: Case, row: _Row) -> dict[str, object]:
+    """Return the rows of the table that describes the software, the device and the case."""
     types = f"A {case.dtype}, B {case.type_of_b}, C {case.out_dtype}, compute {case.compute}"
     return {
-        "Library": ", ".join(dict.fromkeys([_library(row), Path(row["library_path"]).name])),
+        "Library": ", ".join(dict.fromkeys([_library_title(row), Path(row["library_path"]).name])),
         "Build": row["library_build_id"],
         "Device": row["device_name"],
         "VBIOS": row["vbios_version"],
@@ -97,13 +105,14 @@ def _facts(case: Case, row: _Row) -> dict[str, object]:
 
 
 def _commands(row: _Row, program: Program, limit: list[str]) -> list[str]:
+    """Return the shell commands that build and run the program."""
     library = Path(row["library_path"])
     if row["device_kind"] == "cpu":
         run = shlex.join(["./repro", str(library), *limit])
         return [f"c++ -O2 -std=c++17 -o repro {program.file_name} -ldl", run]
-    # The toolkit's own cuBLAS may be another than the one that was tested.
-    place = f"LD_LIBRARY_PATH={shlex.quote(str(library.parent))}"
+    # The CUDA toolkit's own cuBLAS may be a different version from the one that was tested.
+    search_path = f"LD_LIBRARY_PATH={shlex.quote(str(library.parent))}"
     return [
         f"nvcc -O2 -std=c++17 -arch=native -o repro {program.file_name} -lcublas -lcublasLt",
-        " ".join([place, "./repro", *limit]),
+        " ".join([search_path, "./repro", *limit]),
     ]

@@ -1,4 +1,4 @@
-"""The standalone programs, compiled and run."""
+"""Compiles and runs the standalone CUDA programs."""
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -37,38 +37,38 @@ def source_of(axes, cause=None):
     return program_for(case, Settings(), cause).text
 
 
-def built_and_run(folder, text, *arguments):
+def build_and_run(folder, text, *arguments):
     (folder / "repro.cu").write_text(text)
     build = "nvcc -O2 -std=c++17 -arch=native -o repro repro.cu -lcublas -lcublasLt"
     subprocess.run(build.split(), cwd=folder, check=True)
     return subprocess.run([folder / "repro", *arguments], capture_output=True, text=True)
 
 
-def test_right_calls_of_every_kind_pass_and_are_timed(tmp_path_factory):
+def test_correct_calls_of_every_kind_pass_and_are_timed(tmp_path_factory):
     folders = [tmp_path_factory.mktemp("repro") for _ in VARIANTS]
-    with ThreadPoolExecutor() as arena:
-        runs = arena.map(built_and_run, folders, map(source_of, VARIANTS.values()))
+    with ThreadPoolExecutor() as executor:
+        runs = executor.map(build_and_run, folders, map(source_of, VARIANTS.values()))
     wrong = {
         name: done.stdout
         for name, done in zip(VARIANTS, runs, strict=True)
-        if done.returncode or "PASS" not in done.stdout or " us a call" not in done.stdout
+        if done.returncode or "PASS" not in done.stdout or " us per call" not in done.stdout
     }
     assert not wrong
 
 
-def test_a_configured_algorithm_is_built_from_its_words(gpu, tmp_path):
+def test_an_algorithm_is_rebuilt_from_its_recorded_configuration(gpu, tmp_path):
     axes = LT | {"dtype": "bf16", "m": 256, "n": 64, "k": 512}
     chosen = measure(make_bench(gpu, "cublaslt"), case_of(axes)).algorithm
-    done = built_and_run(tmp_path, source_of(axes | {"algo": chosen.algo_config}))
+    done = build_and_run(tmp_path, source_of(axes | {"algo": chosen.algo_config}))
     assert done.returncode == 0 and "PASS" in done.stdout, done.stdout
 
 
 def test_a_call_that_leaves_out_a_term_fails(tmp_path):
     text = source_of({"dtype": "bf16", "k": 9000}, "exact")
-    done = built_and_run(tmp_path, text.replace("M, N, K,\n", "M, N, K - 1,\n"))
+    done = build_and_run(tmp_path, text.replace("M, N, K,\n", "M, N, K - 1,\n"))
     assert done.returncode == 1 and "elements are wrong" in done.stdout
 
 
 def test_a_time_above_the_limit_fails(tmp_path):
-    done = built_and_run(tmp_path, source_of({}), "0.01")
-    assert done.returncode == 1 and "FAIL: above 0.01 us" in done.stdout
+    done = build_and_run(tmp_path, source_of({}), "0.01")
+    assert done.returncode == 1 and "FAIL: the time is above the limit of 0.01 us" in done.stdout
