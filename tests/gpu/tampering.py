@@ -1,4 +1,4 @@
-"""The real cuBLAS, with a fault planted around its call."""
+"""Plants faults around calls to the real cuBLAS."""
 
 from dataclasses import replace
 from functools import cache
@@ -7,8 +7,9 @@ from importlib.resources import files
 from farm.model.backend import Backend, Call
 from tests.support.benches import make_case
 
-# One element becomes kept * itself + added + factor * x * y + spread * (1 to 64, by the call).
-# Then, in every `period`-th call, its last bit is flipped.
+# This kernel sets one element to kept * element + added + factor * x * y + spread * n, where n
+# cycles from 1 to 64 with the calls. In every `period`-th call, it then flips the element's last
+# bit.
 _TOUCH = """
 __device__ u64 calls;
 
@@ -32,7 +33,7 @@ def gpu_case(shape=(255, 129, 300), dtype="f16", **axes):
 
 
 class Tampered(Backend):
-    """Runs `instead(case)`, if that is a case, and then `after(case, operands)`."""
+    """Runs the case that `instead(case)` returns, if any, and then `after(case, operands)`."""
 
     def __init__(self, real, instead, after):
         self.real, self.axes, self.instead, self.after = real, real.axes, instead, after
@@ -50,7 +51,11 @@ class Tampered(Backend):
 
 
 def tampered(bench, scribble=None, **change):
-    """Runs another case than the one asked for, or overwrites a byte afterwards."""
+    """Return a bench that runs each case with the axes in `change` replaced.
+
+    If `scribble` is given, one byte of the element at `scribble(operands)` is overwritten after the
+    call.
+    """
     import cupy
 
     def after(case, operands):
@@ -61,7 +66,7 @@ def tampered(bench, scribble=None, **change):
 
 
 def faulty(bench, fault):
-    """The fault of this name in faulty_cblas.c."""
+    """Return a bench with the GPU's equivalent of the fault with this name in faulty_cblas.c."""
     if fault in _OTHER_CALLS:
         backend = Tampered(bench.backend, _OTHER_CALLS[fault], lambda *_: None)
     else:
@@ -78,6 +83,7 @@ def _kernel():
 
 
 def _touch(matrix, address, x=0, y=0, period=0, fractions_only=0, **numbers):
+    """Launch the kernel in `_TOUCH` on the element at `address`."""
     terms = {"kept": 1, "added": 0, "factor": 0, "spread": 0} | numbers
     kind = ("f64", "f32", "f16", "bf16").index(matrix.format.name), matrix.format.size
     arguments = *kind, address, x, y, period, fractions_only, *map(float, terms.values())
@@ -85,24 +91,28 @@ def _touch(matrix, address, x=0, y=0, period=0, fractions_only=0, **numbers):
 
 
 def _last(x, further=0):
+    """Return the address that is `further` elements past the matrix's last element."""
     return x.address_of(x.rows - 1, x.cols - 1) + further * x.format.size
 
 
 def _from_first(x, further):
+    """Return the address that is `further` elements past the matrix's first element."""
     return x.pointer + further * x.format.size
 
 
+# Faults that run a different case instead.
 _OTHER_CALLS = {
     "none": lambda case: case,
     "drops_last_term": lambda case: case._replace(k=case.k - 1),
     "ignores_alpha": lambda case: case._replace(alpha=1.0),
-    # With alpha = 0, k = 0 keeps cuBLAS from a fault of its own, which is to read A and B.
+    # With alpha = 0, cuBLAS has a real fault: it reads A and B. Setting k = 0 avoids that fault.
     "reads_c": lambda case: case._replace(beta=case.beta or 0.5, k=case.k if case.alpha else 0),
     "reads_ab": lambda case: case._replace(alpha=case.alpha or 1e-20),
     "unwritten": lambda case: None,
     "last_column_unwritten": lambda case: case._replace(n=case.n - 1),
 }
 
+# Faults that change one element after the call.
 _TOUCHES = {
     "one_wrong": lambda case, o: _touch(o.c, o.c.address_of(case.m // 2, case.n // 3), added=1),
     "one_inaccurate": lambda _, o: _touch(o.c, _last(o.c), fractions_only=1, added=0.01),

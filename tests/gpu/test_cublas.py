@@ -1,4 +1,4 @@
-"""The oracle and the timer on the real cuBLAS."""
+"""Tests the oracle and the timer on the real cuBLAS."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize(
     "dtype, out_dtype, compute",
-    # The 8-bit types take no odd sizes, and have tests of their own.
+    # The 8-bit types do not support odd sizes, and have their own tests.
     sorted(types for types in TYPE_COMBINATIONS if FORMATS[types[0]].size > 1),
 )
 @pytest.mark.parametrize("layout", ["col", "row"])
@@ -31,7 +31,7 @@ def test_every_type_passes_in_every_transpose(bench, dtype, out_dtype, compute, 
 
 @pytest.mark.parametrize("cache", ["cold", "hot"])
 @pytest.mark.parametrize("beta", [0.0, 0.5])
-def test_a_set_up_has_times_kernels_and_telemetry(bench, cache, beta):
+def test_a_replicate_has_times_kernels_and_telemetry(bench, cache, beta):
     reply = measure(with_settings(bench, cache=cache), gpu_case((512, 512, 512), beta=beta))
     assert reply.failure is None
     assert reply.replicate.launches > 1
@@ -48,7 +48,7 @@ def test_the_workspace_reaches_the_library(bench):
     assert with_one.kernels != without.kernels
 
 
-def test_an_error_status_is_the_librarys_failure(bench):
+def test_an_error_status_is_a_failure_of_the_library(bench):
     case = gpu_case()
     with pytest.raises(LibraryError, match="INVALID_VALUE"):
         bench.backend.bind(case._replace(lda=1), bench.place(case)).launch()
@@ -60,7 +60,7 @@ def test_a_refused_combination_is_unsupported(bench):
     assert reply.failure.status == Status.UNSUPPORTED
 
 
-def test_a_case_too_large_for_the_card_costs_that_case_alone(bench):
+def test_a_case_too_large_for_the_gpu_affects_only_that_case(bench):
     unlimited = replace(bench, arena=MemoryArena(bench.device, limit=1 << 60))
     assert measure(unlimited, gpu_case((600_000, 600_000, 8))).failure.status == Status.NO_MEMORY
     assert measure(unlimited, gpu_case()).failure is None

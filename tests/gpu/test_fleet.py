@@ -1,4 +1,4 @@
-"""What only a real GPU can show of the fleet's code."""
+"""Tests the parts of the fleet's code that need a real GPU."""
 
 import subprocess
 import sys
@@ -12,10 +12,10 @@ from tests.support.commands import farm
 
 pytestmark = pytest.mark.gpu
 
-NEIGHBOUR = "import cupy; cupy.zeros(1); print(flush=True); input()"
+OTHER_PROCESS = "import cupy; cupy.zeros(1); print(flush=True); input()"
 
 
-def test_nvml_gives_the_card_that_cuda_runs_on_and_its_health(bench):
+def test_nvml_reports_the_gpu_that_cuda_runs_on_and_its_health(bench):
     device = bench.device.describe()
     assert (device.device_name, device.driver_version, device.device_uuid) in local_gpus()
     health = HealthMonitor(device.device_uuid).health()
@@ -30,10 +30,10 @@ def test_another_process_on_the_gpu_is_counted_and_the_runs_own_are_not(bench, w
         suite = [{ name = "s", shape = "256x256x256" }]
     """)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], **pipes) as neighbour:
-        neighbour.stdout.readline()
+    with subprocess.Popen([sys.executable, "-c", OTHER_PROCESS], **pipes) as other:
+        other.stdout.readline()
         done = farm("submit", job, "--store", tmp_path)
-        neighbour.kill()
+        other.kill()
     assert "2 shared the GPU with another process" in done.stdout, done.stdout + done.stderr
-    # The neighbour, and these tests' own process.
+    # The two are the process started above and the test's own process.
     assert pd.read_parquet(tmp_path / "results")["other_processes"].tolist() == [2, 2]

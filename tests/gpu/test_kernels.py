@@ -1,4 +1,4 @@
-"""The GPU's kernels against the NumPy code that the tests without a GPU exercise."""
+"""Compares the GPU's kernels with the NumPy code, which the CPU tests cover."""
 
 from dataclasses import replace
 
@@ -49,6 +49,7 @@ PATTERNS = [
 
 @pytest.fixture(scope="module")
 def on_both(gpu):
+    """A function that returns `action(device, operands)` for the GPU and for the CPU."""
     arenas = [(device, MemoryArena(device, 1 << 30)) for device in (gpu, Cpu())]
 
     def run(case, action, copies=1):
@@ -62,7 +63,7 @@ def on_both(gpu):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_fills_and_digests_give_the_hosts_bits(on_both, dtype, variant):
+def test_fills_and_digests_match_the_cpu_bit_for_bit(on_both, dtype, variant):
     def fill_all(device, operands):
         found = []
         for pattern in PATTERNS:
@@ -77,14 +78,14 @@ def test_fills_and_digests_give_the_hosts_bits(on_both, dtype, variant):
 
 
 @pytest.mark.parametrize("case", SUMMABLE, ids=lambda case: case.name)
-def test_checksums_pass_a_right_result_and_no_other(gpu, case):
+def test_checksums_accept_only_the_correct_result(gpu, case):
     check_checksums(gpu, case)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("output", [Fill.UNIFORM, Fill.NAN])
-def test_the_reference_matches_the_hosts(on_both, dtype, variant, output):
+def test_the_reference_matches_the_cpu(on_both, dtype, variant, output):
     case = make_case(dtype=dtype, **variant)
     contents = random_contents(1, case, Fill.NORMAL)
 
@@ -98,16 +99,16 @@ def test_the_reference_matches_the_hosts(on_both, dtype, variant, output):
 
 
 @pytest.mark.parametrize("case", ARRANGEMENTS, ids=lambda case: case.name)
-def test_batches_tensors_and_epilogues_match_the_hosts(on_both, case):
+def test_batches_tensors_and_epilogues_match_the_cpu(on_both, case):
     contents = accuracy_contents(1, case)
 
     def fill_and_compare(device, operands):
         replace(contents, c=Pattern(Fill.UNIFORM, 4)).write(device, operands)
         stored = [device.read(x.start, x.end - x.start).tobytes() for x in operands.matrices]
-        comparison = contents.reference_check(case, operands, floor=1e-4, limit=1.0)
-        listing = device.reference(comparison)
+        reference_check = contents.reference_check(case, operands, floor=1e-4, limit=1.0)
+        listing = device.reference(reference_check)
         digests = [device.digest(x, operands.matrices) for x in operands.matrices]
-        return stored, digests, device.compare(comparison), listing
+        return stored, digests, device.compare(reference_check), listing
 
     on_gpu, on_cpu = on_both(case, fill_and_compare)
     assert [x == y for x, y in zip(on_gpu[0], on_cpu[0], strict=True)] == [True] * len(on_cpu[0])
@@ -129,7 +130,7 @@ def assert_alike(on_gpu, on_cpu):
 
 
 @pytest.mark.parametrize("dtype", ["f64", "bf16", "c64"])
-def test_the_reference_of_other_gpus_matches_the_hosts(monkeypatch, gpu, dtype):
+def test_the_reference_without_matrix_units_matches_the_cpu(monkeypatch, gpu, dtype):
     from farm.devices.cuda import device as module
 
     monkeypatch.setattr(module, "_OPTIONS", (*module._OPTIONS, "-DMATRIX_UNITS=0"))

@@ -1,4 +1,4 @@
-"""Each fault that is planted around the real cuBLAS is caught and named."""
+"""Tests that the oracle catches each fault that is planted around the real cuBLAS."""
 
 from pathlib import Path
 
@@ -48,12 +48,12 @@ def test_one_element_alone_fails_the_case(bench, fault, shape, dtype, check):
 
 
 @pytest.mark.parametrize("cache, beta", [("cold", 0.0), ("hot", 0.5)])
-def test_one_wavering_call_among_a_graphs_is_caught(bench, cache, beta):
-    seldom = with_settings(faulty(bench, "wavers_seldom"), cache=cache)
-    assert measure(seldom, gpu_case(SHAPE, "f32", beta=beta)).failure.check == Check.REPEAT
+def test_one_varying_call_in_a_graph_is_caught(bench, cache, beta):
+    varying = with_settings(faulty(bench, "wavers_seldom"), cache=cache)
+    assert measure(varying, gpu_case(SHAPE, "f32", beta=beta)).failure.check == Check.REPEAT
 
 
-def test_a_wrong_result_that_varies_is_said_to_vary(bench):
+def test_a_wrong_result_that_varies_is_reported_as_varying(bench):
     failure = measure(faulty(bench, "races"), gpu_case(SHAPE, "f32")).failure
     assert failure.check == Check.EXACT and "differ between calls" in failure.message
 
@@ -67,7 +67,7 @@ def test_a_wrong_result_that_varies_is_said_to_vary(bench):
         (lambda o: o.b.address_of(9, 4), Check.INPUT_CHANGED, ("B", 9, 4)),
     ],
 )
-def test_one_overwritten_byte_is_found_and_placed(bench, scribble, check, element):
+def test_one_overwritten_byte_is_found_and_located(bench, scribble, check, element):
     reply = measure(tampered(bench, scribble), gpu_case(pad=1))
     assert (reply.failure.check, reply.failure.wrong_count) == (check, 1)
     (wrong,) = reply.failure.wrong_elements

@@ -1,4 +1,4 @@
-"""The whole path on a GPU: the command, Ray, the child processes and the store."""
+"""Tests a submit on a GPU end to end: the command, Ray, the measuring processes and the store."""
 
 import shutil
 from pathlib import Path
