@@ -1,4 +1,4 @@
-"""How close a real library comes to the accuracy bounds, over random shapes.
+"""Measures how close a real library comes to the accuracy bounds, over random shapes.
 
 python benchmarks/margins.py [--shapes N] [--seed S] [--store DIR] [--dtypes T ...]
 """
@@ -15,31 +15,31 @@ from farm.model.formats import FP8, TYPE_COMBINATIONS
 from farm.workflows.results import load_results
 from farm.workflows.submit import submit
 
-# The largest m or n, k, and m n k.
+# The limits on m and n, on k, and on the product m * n * k.
 LIMITS = {"gpu": (8192, 1 << 18, 1 << 34), "cpu": (1024, 1 << 16, 1 << 24)}
 
 
 def random_job(shapes: int, seed: int, dtypes: list[str]) -> str:
-    """A suite a case, with sizes that are log-uniform and aligned half the time."""
-    draw = random.Random(seed)
-    side, depth, volume = LIMITS[local_kind()]
+    """Return a job with one suite per case. Sizes are log-uniform, and aligned half of the time."""
+    rng = random.Random(seed)
+    max_side, max_k, max_product = LIMITS[local_kind()]
     suites: list[str] = []
     combinations = sorted(types for types in TYPE_COMBINATIONS if types[0] in dtypes)
     while len(suites) < shapes * len(combinations):
         types = combinations[len(suites) % len(combinations)]
-        unit = 16 if types[0] in FP8 else draw.choice([1, 8])
+        unit = 16 if types[0] in FP8 else rng.choice([1, 8])
         m, n, k = (
-            unit * round(math.exp(draw.uniform(0, math.log(most / unit))))
-            for most in (side, side, depth)
+            unit * round(math.exp(rng.uniform(0, math.log(maximum / unit))))
+            for maximum in (max_side, max_side, max_k)
         )
-        if m * n * k <= volume:
+        if m * n * k <= max_product:
             axes = {
                 "name": str(len(suites)),
                 **dict(zip(("dtype", "out_dtype", "compute"), types, strict=True)),
                 "shape": [m, n, k],
-                "transpose": draw.choice(["NN", "NT", "TN", "TT"]),
-                "alpha": draw.choice([1.0, 1.0, -0.3, 1e-3, 700.0]),
-                "beta": draw.choice([0.0, 0.0, 1.0, -0.7]),
+                "transpose": rng.choice(["NN", "NT", "TN", "TT"]),
+                "alpha": rng.choice([1.0, 1.0, -0.3, 1e-3, 700.0]),
+                "beta": rng.choice([0.0, 0.0, 1.0, -0.7]),
             }
             if types[0] in FP8:
                 axes |= {"transpose": "TN", "alpha": min(axes["alpha"], 70.0)}
@@ -51,9 +51,9 @@ def random_job(shapes: int, seed: int, dtypes: list[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", type=int, default=500, help="for each combination of types")
+    parser.add_argument("--shapes", type=int, default=500, help="Shapes per combination of types.")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--store", help="keep the rows here")
+    parser.add_argument("--store", help="Keep the results in this store.")
     parser.add_argument("--dtypes", nargs="+", default=["f64", "f32", "f16", "bf16"])
     arguments = parser.parse_args()
 
@@ -65,7 +65,7 @@ def main() -> None:
     rows["element"] = rows["max_error"] / rows["max_error_bound"]
     rows["frobenius"] = rows["frobenius_error"] / rows["frobenius_error_bound"]
     by_types = rows.dropna(subset="element").groupby(["dtype", "out_dtype", "compute"])
-    print("Error over bound:")
+    print("Error as a fraction of its bound:")
     print(by_types[["element", "frobenius"]].agg(["median", "max"]).round(2).to_string())
     for row in run.summary.failures.itertuples():
         print(row.name, row.failed_check, row.message, sep="\n  ")

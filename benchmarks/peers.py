@@ -1,4 +1,4 @@
-"""What speed.py holds the farm against: Triton's do_bench, and CUPTI through PyTorch's profiler."""
+"""The tools that speed.py compares with: Triton's do_bench, and CUPTI via PyTorch's profiler."""
 
 import time
 from collections import Counter
@@ -15,6 +15,7 @@ from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.settings import Environment, Settings
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+# The kind of work that each of gemm-farm's own kernels does.
 OUR_KERNELS = {
     "compare": "the float64 reference",
     **dict.fromkeys(("fill", "digest", "seal"), "fills and guards"),
@@ -24,7 +25,10 @@ OUR_KERNELS = {
 
 
 def matmul(case):
-    """PyTorch is row-major, so this makes the very call of a column-major NN case."""
+    """Return a function that runs a column-major NN case with `torch.matmul`.
+
+    PyTorch is row-major, so swapping the operands makes it issue the same cuBLAS call.
+    """
     a, b = (
         torch.randn(shape, dtype=TYPES[case.dtype], device="cuda")
         for shape in ((case.k, case.m), (case.n, case.k))
@@ -33,7 +37,7 @@ def matmul(case):
 
 
 def do_bench_pass(cases, preloaded):
-    """The seconds that all cases take, and each one's microseconds."""
+    """Time the cases with do_bench. Return the total seconds, and each case's microseconds."""
     from triton.testing import do_bench
 
     for case in cases if preloaded else ():
@@ -46,7 +50,7 @@ def do_bench_pass(cases, preloaded):
 
 
 def durations(work):
-    """The name and microseconds of all that the device does for `work`, in order."""
+    """Return the name and the microseconds of each device activity of `work`, in order."""
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         work()
         torch.cuda.synchronize()
@@ -56,7 +60,7 @@ def durations(work):
 
 
 def cold_microseconds(bench, launch):
-    """The median of five launches, each after a rest and a flush."""
+    """Return the median time of five launches, each after a cooldown and a cache flush."""
 
     def work():
         for _ in range(5):
@@ -74,8 +78,12 @@ def cold_microseconds(bench, launch):
     return median(sums)
 
 
-def cupti(cases, setups):
-    """Kernel durations a call, by case; and the device's milliseconds a case, by kind of work."""
+def cupti(cases, replicates):
+    """Measure the cases with CUPTI, and return two mappings.
+
+    The first has the kernel time per call in microseconds, by case. The second has the device time
+    per case in milliseconds, by kind of work.
+    """
     start = Start(Environment(), Settings(), ("cublas",), slot=0, memory_share=0.5)
     bench = load_environment(start, SharedProgress())["cublas"]
     times = {}
@@ -93,7 +101,7 @@ def cupti(cases, setups):
     def measure_all():
         for case in cases:
             digest = serve(bench, Verify(case)).verification.digest
-            for number in range(setups):
+            for number in range(replicates):
                 serve(bench, TimeReplicate(case, number, digest))
 
     spent = Counter()

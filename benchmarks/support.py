@@ -1,4 +1,4 @@
-"""Which backend serves which feature in which type, by trying each. Prints a Markdown table.
+"""Prints a Markdown table of the features and types that each backend supports, by trying each.
 
 python benchmarks/support.py cublas cublaslt cusparselt cupy blas
 """
@@ -38,6 +38,7 @@ FEATURES = {
 
 
 def cases_of(backend, dtype, lines):
+    """Return the cases of a suite with this backend, this type and these further lines."""
     output = 'out_dtype = "bf16"' if dtype in ("e4m3", "e5m2") else ""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.toml")
@@ -47,11 +48,12 @@ def cases_of(backend, dtype, lines):
         job.write_text(suite)
         try:
             return [entry.case for entry in plan_job(job, kind="gpu")[1].entries]
-        except UserError:  # The feature means nothing in this type.
+        except UserError:  # The feature does not apply to this type.
             return []
 
 
 def outcome(bench, case):
+    """Verify the case and check its graph, and return its status."""
     reply = serve(bench, Verify(case))
     if not reply.failure:
         reply = serve(bench, TimeReplicate(case, 0, reply.verification.digest))
@@ -61,14 +63,15 @@ def outcome(bench, case):
 
 
 def cell(bench, backend, lines):
-    words = []
+    """Return the table cell that lists the types in which the backend supports a feature."""
+    entries = []
     for dtype in TYPES:
         found = {outcome(bench, case) for case in cases_of(backend, dtype, lines)}
         if found - {Status.PASS, Status.UNSUPPORTED}:
-            words.append(f"{dtype} (fails)")
+            entries.append(f"{dtype} (fails)")
         elif Status.PASS in found:
-            words.append(dtype if len(found) == 1 else f"{dtype} (some)")
-    return "all" if words == list(TYPES) else " ".join(words) or "-"
+            entries.append(dtype if len(found) == 1 else f"{dtype} (some)")
+    return "all" if entries == list(TYPES) else " ".join(entries) or "-"
 
 
 def main(names):

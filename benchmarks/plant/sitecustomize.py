@@ -1,7 +1,8 @@
-"""Adds real device time to chosen cases, in an environment that has this folder on its path.
+"""Adds real GPU time to chosen cases, in an environment that has this folder on PYTHONPATH.
 
-Every graph ends with a kernel that spins. $PLANTED names a JSON file of microseconds a call, by
-case id; for any other case the kernel spins for no time, so that both sides have the same graph.
+Every graph ends with a kernel that spins. $PLANTED names a JSON file that maps case ids to the
+microseconds to add per call. For other cases the kernel returns at once, so that the baseline and
+the candidate have the same graph.
 """
 
 import json
@@ -28,7 +29,7 @@ _microseconds = 0.0
 
 @cache
 def _kernel() -> tuple[Any, float]:
-    """The kernel, and the cycles in a microsecond at the GPU's full clock."""
+    """Return the kernel, and the number of cycles per microsecond at the GPU's full clock speed."""
     import cupy
 
     kernel = cupy.RawKernel(_SPIN, "spin")
@@ -36,13 +37,15 @@ def _kernel() -> tuple[Any, float]:
     return kernel, cupy.cuda.Device().attributes["ClockRate"] / 1e3
 
 
-def _noting_time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
+def _patched_time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
+    """Look up the time to add to this case, for `_patched_capture` to use."""
     global _microseconds
     _microseconds = _planted.get(request.case.id, 0.0)
     return _time_replicate(bench, request)
 
 
-def _spinning_capture(bench: Bench, calls: list[Call]) -> Any:
+def _patched_capture(bench: Bench, calls: list[Call]) -> Any:
+    """Capture the calls with the spinning kernel after the last one."""
     import numpy as np
 
     kernel, rate = _kernel()
@@ -55,5 +58,5 @@ def _spinning_capture(bench: Bench, calls: list[Call]) -> Any:
     return _capture(bench, [*calls[:-1], Call(last, calls[-1].symbol)])
 
 
-dispatch.time_replicate = _noting_time_replicate
-Bench.capture = _spinning_capture
+dispatch.time_replicate = _patched_time_replicate
+Bench.capture = _patched_capture

@@ -1,28 +1,30 @@
-"""Notes where a run's time goes, in the processes that have this folder on their path.
+"""Records where a run's time goes, in every process that has this folder on PYTHONPATH.
 
-Each line of the file $PROBE_LOG is a kind of work and its seconds. If $PROBE_PRELOAD names a job,
-each of its cases is called once while the environment loads.
+Each line that it appends to the file $PROBE_LOG has a kind of work and its seconds. If
+$PROBE_PRELOAD names a job, each case of that job is called once while the environment loads.
 """
 
 import os
 import sys
 import time
 
-_BEGAN = time.perf_counter()
+_STARTED = time.perf_counter()
 
 
-def _note(kind, began):
-    os.write(_log, f"{kind} {time.perf_counter() - began}\n".encode())
+def _record(kind, started):
+    os.write(_log, f"{kind} {time.perf_counter() - started}\n".encode())
 
 
-def _noted(kind, function):
-    def noted(*arguments):
-        began = time.perf_counter()
-        answer = function(*arguments)
-        _note(kind, began)
-        return answer
+def _timed(kind, function):
+    """Wrap the function, so that the time of each call is recorded as this kind of work."""
 
-    return noted
+    def wrapper(*arguments):
+        started = time.perf_counter()
+        result = function(*arguments)
+        _record(kind, started)
+        return result
+
+    return wrapper
 
 
 def _preload(benches, job):
@@ -33,7 +35,7 @@ def _preload(benches, job):
         bench.run([bench.backend.bind(entry.case, bench.place(entry.case))])
 
 
-def _probe_child():
+def _probe_measuring_process():
     from farm.measure.process import server
 
     load_environment = server.load_environment
@@ -42,27 +44,32 @@ def _probe_child():
         benches = load_environment(*arguments)
         if job := os.environ.get("PROBE_PRELOAD"):
             _preload(benches, job)
-        _note("loading", _BEGAN)
+        _record("loading", _STARTED)
         return benches
 
-    server.load_environment, server.serve = load, _noted("measuring", server.serve)
-    server.Cooldown.wait = _noted("resting", server.Cooldown.wait)
+    server.load_environment, server.serve = load, _timed("measuring", server.serve)
+    server.Cooldown.wait = _timed("cooldown", server.Cooldown.wait)
 
 
 def _probe_actor():
     from farm.worker.process import MeasuringProcess
 
-    MeasuringProcess.stop = _noted("ending", MeasuringProcess.stop)
+    MeasuringProcess.stop = _timed("ending", MeasuringProcess.stop)
 
 
 def _probe_submitter():
     import ray
 
     init = ray.init
-    ray.init = lambda **options: _note("planning", _BEGAN) or init(**options)
+    ray.init = lambda **options: _record("planning", _STARTED) or init(**options)
 
 
-_PROBES = {"launch.py": _probe_child, "default_worker.py": _probe_actor, "submit": _probe_submitter}
+# A process is recognized by one word of its command line. default_worker.py is Ray's.
+_PROBES = {
+    "launch.py": _probe_measuring_process,
+    "default_worker.py": _probe_actor,
+    "submit": _probe_submitter,
+}
 for _name in _PROBES.keys() & {word.rpartition("/")[2] for word in sys.orig_argv}:
     _log = os.open(os.environ["PROBE_LOG"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     _PROBES[_name]()
