@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
@@ -88,7 +89,10 @@ def test_a_standalone_program_fails_on_the_fault_and_passes_without(
     assert bad.returncode == 1 and f"C[4, 4] got {float(element['got']):g}," in bad.stdout
     assert good.returncode == 0 and "PASS" in good.stdout
     report = (tmp_path / "report.md").read_text()
-    assert row["device_name"] in report and "libfaulty.so" in report and "ULPs" in report
+    # Compare with the rendered text, because Markdown escapes the "@" in some CPUs' names.
+    tokens = MarkdownIt().enable("table").parse(report)
+    shown = "\n".join("".join(part.content for part in each.children or ()) for each in tokens)
+    assert row["device_name"] in shown and "libfaulty.so" in report and "ULPs" in report
     assert "alpha 1.0, beta 0.0" in report and "as in the run: FAULT\n" in report
 
 
