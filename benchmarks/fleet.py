@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from farm.cluster import startup
+from farm.cluster.actor import WorkerSpec
 from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.run.host import cpu_card
+from farm.model.run.host import cpu_device_id
 from farm.model.run.result import (
     Accuracy,
     Calibration,
@@ -26,6 +27,8 @@ from farm.model.run.result import (
     Telemetry,
     Verification,
 )
+from farm.model.timeouts import TIMEOUTS
+from farm.workflows._run import steps
 from farm.workflows.submit import Observer, submit
 
 # As on a GPU.
@@ -35,8 +38,8 @@ SETUPS, SAMPLES = 6, 7
 class Idler:
     """Its results are as large as a GPU's, and no two are alike."""
 
-    def __init__(self, seconds, environments, settings, backends, slot, sharers, **others):
-        sku, driver, uuid = cpu_card(slot)
+    def __init__(self, seconds, slot):
+        sku, driver, uuid = cpu_device_id(slot)
         device = DeviceInfo("cpu", sku, uuid, 1 << 30, driver)
         library = LibraryInfo("none", "0", "/lib.so", "ab12", None)
         self.stack, self.seconds = (
@@ -74,6 +77,14 @@ class Idler:
         return Result(entry, "default", self.stack, None, verified, (kernel,), replicates, us)
 
 
+@dataclass(frozen=True)
+class IdleSpec(WorkerSpec):
+    seconds: float = 0.0
+
+    def make_worker(self, kind, slot, sharers):
+        return Idler(self.seconds, slot)
+
+
 class Meter(Observer):
     def started(self, manifest, plan):
         self.began, self.processor = time.perf_counter(), time.process_time()
@@ -109,8 +120,8 @@ def run(folder, cases, workers, seconds):
     meter, called = Meter(), time.perf_counter()
     # On few cores, many workers take minutes to start, and the clock must wait for all of them.
     os.environ.update(RAY_worker_register_timeout_seconds="900")
-    patient = patch.multiple(startup, _BUSY_SECONDS=900, _SLOW_SECONDS=900)
-    with patch.object(startup, "Worker", partial(Idler, seconds)), patient:
+    TIMEOUTS.busy_devices = TIMEOUTS.slow_nodes = 900
+    with patch.object(steps, "WorkerSpec", partial(IdleSpec, seconds=seconds)):
         job = write_job(folder, cases)
         done = submit(job, store=Path(folder, "store"), cpu_workers=workers, observer=meter)
     assert done.exit_code == 0 and meter.workers == workers, done.summary.headline

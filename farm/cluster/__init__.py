@@ -1,1 +1,1 @@
-"""Ray actors, the queue that feeds them and the child processes that they watch."""
+"""Runs cases and tasks on a cluster, with one Ray actor per device."""

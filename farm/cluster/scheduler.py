@@ -1,274 +1,260 @@
-"""The workers of a run and their work, kept going through whatever befalls them."""
+"""Schedules cases on actors, and recovers from the failures of actors and nodes."""
 
 import math
-import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from ray.exceptions import RayError
-
-from farm.cluster.actor_pool import ActorPool, ActorStage, ActorState
-from farm.cluster.backlog import Backlog, Chunk
-from farm.cluster.coverage import coverage_of, replaced_cards, targets_without_cards
-from farm.cluster.node_groups import NodeGroup
-from farm.cluster.ray.calls import Calls
-from farm.cluster.retries import Retry
-from farm.cluster.waits import Waits
+from farm.cluster.actor import DeviceActor
+from farm.cluster.event_loop import EventLoop
+from farm.cluster.pool.actor_pool import ActorPool, ActorStage, ActorState
+from farm.cluster.pool.coverage import coverage_of, replaced_devices, unscreened_targets
+from farm.cluster.runtime import RemoteCall
+from farm.cluster.work.backlog import Backlog, Chunk
+from farm.cluster.work.queue import QueueKey, target_of
+from farm.cluster.work.retries import Retry
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.run.attempt import Purpose
-from farm.model.run.fingerprint import Fingerprint
-from farm.model.run.fleet import Coverage, FleetRules, Health, Incident, Target, Wait
+from farm.model.run.fleet import Coverage, DeviceId, FleetRules, Incident, Target, Wait
 from farm.model.run.result import Result
 from farm.model.text import counted, listed
+from farm.model.timeouts import TIMEOUTS
 
-__all__ = ["Scheduler"]
+__all__ = ["Assignment", "Scheduler"]
 
-# The caller hears from `results` at least this often, and the nodes are looked at as often.
-_HEARTBEAT_SECONDS = 0.5
-
-# Twice what one case can cost before it is given up, so that a case does not get a card blamed.
-_MOST_LOSSES = 8
-
-# The idle workers of a dead node fail one after another as they are handed its work. To a case,
-# all that fail within this are one loss.
-_ONE_LOSS_SECONDS = 2.0
-
-# Two runs may each hold a SKU that the other is waiting for. After this, one that is idle lets go.
-_HOLD_SECONDS = 60.0
+# A device is excluded when its actor has been lost this often. One case can cause half as many
+# losses before it is given up, so a single bad case does not get a device blamed.
+_MOST_ACTOR_LOSSES = 8
 
 
-class Scheduler:
+class Assignment(NamedTuple):
+    """The work for one target."""
+
+    cases: Mapping[QueueKey, Sequence[Entry]]
+    """By queue. Unless a case is screened, it moves to the target's queue if its device is lost."""
+    skipped: Sequence[tuple[Entry, str]] = ()
+    """Cases that only get a row, each with the reason."""
+    retries: Sequence[Retry] = ()
+    """Stored failures of a resumed run that have not been retried yet."""
+
+
+class Scheduler(EventLoop[Result]):
+    """Runs cases on the devices of an actor pool. `startup.start_scheduler` creates one."""
+
+    _DEVICE_ERRORS = (Unfit, OSError, UserError)
+
     def __init__(
         self,
-        calls: Calls,
         pool: ActorPool,
         backlog: Backlog,
-        waits: Waits,
         rules: FleetRules,
-        revisits: bool,
-        earlier: Coverage | None,
+        keep_devices: bool,
+        resumed: Coverage | None,
     ) -> None:
-        """`revisits`: cards are kept when their target is done, to measure suspects again."""
-        self._calls, self._pool, self._backlog, self._waits = calls, pool, backlog, waits
-        self._rules, self._revisits, self._earlier = rules, revisits, earlier
+        """With `keep_devices`, a finished target keeps its devices, to confirm suspects later."""
+        super().__init__(pool, rules)
+        self._backlog, self._rules = backlog, rules
+        self._keep_devices, self._resumed = keep_devices, resumed
         self.coverage = coverage_of(pool, rules)
-        self.shortfall: list[str] = []
-        """Why cases were left without a row."""
-        self._told: object = None
-        self._announced: set[Target] = set()
-        self._arrived: list[Result] = []
-        self._losses: Counter[Target] = Counter()
+        self.gaps: list[str] = []
+        """Why some cases got no row. It is set at the end of the first pass."""
+        self._assign: Callable[[Target], Assignment] = lambda _: Assignment({})
+        self._assigned: set[Target] = set()
         self._peers: Counter[Target] = Counter()
-        self._host_lost: dict[str, float] = {}
-        self._aside: set[Target] = set()
-        self._tended, self._worked = 0.0, time.monotonic()
+        self._quarantined: set[DeviceId] = set()
+        self._actor_losses: Counter[DeviceId] = Counter()
+        self._host_lost_at: dict[str, float] = {}
+        self._last_busy = self._runtime.now()
+        self._last_state: object = None
 
     @property
-    def fingerprints(self) -> list[Fingerprint]:
-        return list(self._pool.fingerprints)
+    def devices(self) -> dict[str, DeviceId]:
+        """Every device that has been ready, by each `device_uuid` that its rows can have."""
+        return {each.device.device_uuid: device for each, device in self._pool.fingerprints.items()}
 
     @property
-    def cards(self) -> dict[str, Target]:
-        """Those that have worked or can, by the UUID of each device that rows name for them."""
-        return {each.device.device_uuid: card for each, card in self._pool.fingerprints.items()}
+    def starting(self) -> int:
+        """The number of actors that have been requested and are not loaded yet."""
+        return len(self._pool.starting)
 
     @property
-    def incidents(self) -> list[Incident]:
-        return self._pool.incidents
+    def waits(self) -> list[Wait]:
+        return self._waits.reported
 
-    @property
-    def pending(self) -> int:
-        """The workers that have been asked for, and are not ready."""
-        return len(self._pool.at(ActorStage.REQUESTED, ActorStage.LOADING))
+    def has_changed(self) -> bool:
+        """Return whether the devices, incidents, coverage or waits changed since the last call."""
+        waits = [wait.what for wait in self.waits]
+        state = len(self._pool.fingerprints), len(self.incidents), self.coverage, waits
+        changed, self._last_state = state != self._last_state, state
+        return changed
 
-    @property
-    def waiting(self) -> list[Wait]:
-        return self._waits.shown
+    def run(self, assign: Callable[[Target], Assignment]) -> Iterator[list[Result]]:
+        """Make the first pass over the cases, and yield batches of results. Some are empty.
 
-    def has_news(self) -> bool:
-        """Whether any of the above, or the coverage, has changed since this was last asked."""
-        waits = [wait.what for wait in self.waiting]
-        told, self._told = (
-            self._told,
-            (len(self._pool.fingerprints), len(self.incidents), self.coverage, waits),
-        )
-        return told != self._told
-
-    def add(self, entries: Iterable[Entry], lane: Target) -> None:
-        """For any card of a shared target, or for one card. They must not be waiting already."""
-        self._backlog.queue.add(entries, lane)
-        if lane.card and (lane in self._aside or lane not in self._pool.ready):
-            self._backlog.share_out(lane)
-
-    def skip(self, cases: Iterable[tuple[Entry, str]], target: Target) -> None:
-        self._backlog.skip(cases, target)
-
-    def retry(self, entry: Entry, environment: str, target: Target, card: Target) -> None:
-        """A failure that an earlier submitter stored, and did not get to try again."""
-        self._backlog.retries.add([Retry(entry, environment, target, card)])
-
-    def next_visit(self, visit: int) -> None:
-        """Once all results are in: later cases get new processes, and no card but their own."""
-        self._backlog.visit = visit
-
-    def results(self, assign: Callable[[Target], None] = lambda _: None) -> Iterator[list[Result]]:
-        """Batches, some of them empty, until nothing more can be done.
-
-        `assign` is called once for each target, those that join included, to add its cases.
+        `assign` is called once for each target, including those that join during the pass.
         """
-        while True:
-            idle = not self._hand_out()
-            if idle or time.monotonic() - self._tended >= _HEARTBEAT_SECONDS:
-                self._tend(assign)
-                idle = not self._hand_out()
-            if idle and not (self._waits.hopeful or self._backlog.has_skips):
-                break
-            self._calls.attend(0 if self._backlog.has_skips else _HEARTBEAT_SECONDS)
-            self._hand_out()
-            batch, self._arrived = self._arrived, []
-            yield batch + self._backlog.skipped()
-        self._close_pass()
-        yield []
+        self._assign = assign
+        return self._results()
 
-    def _close_pass(self) -> None:
+    def confirm(
+        self, number: int, suspects: Iterable[tuple[Entry, DeviceId]]
+    ) -> Iterator[list[Result]]:
+        """Run a confirmation round: each suspect on its own device, in new processes."""
+        self._backlog.confirmation = number
+        for entry, device in suspects:
+            self.add([entry], device)
+        return self._results()
+
+    def add(self, entries: Iterable[Entry], key: QueueKey) -> None:
+        """Queue cases, which must not be queued already."""
+        self._backlog.queue.add(entries, key)
+        if isinstance(key, DeviceId) and (key in self._quarantined or key not in self._pool.ready):
+            self._backlog.move_to_peers(key)
+
+    def _results(self) -> Iterator[list[Result]]:
+        for batch in self._batches():
+            yield batch + self._backlog.take_skipped()
         if self._pool.registry.is_open:
             self._pool.registry.is_open = False
-            self.shortfall = self._waits.unmet
-            if given_up := self._backlog.given_up:
-                names = listed((entry.case.name for entry in given_up), 3)
-                self.shortfall.append(f"every worker that took {names} was lost")
-            if self.coverage.unknown:
-                self.shortfall.append(f"the SKU of {listed(self.coverage.unknown)} is not known")
-            if unreached := self.coverage.unreached:
-                self.shortfall.append(f"{counted(unreached, 'card')} could not be screened")
+            self.gaps = self._find_gaps()
         self._backlog.clear()
+        yield []
 
-    def _tend(self, assign: Callable[[Target], None]) -> None:
+    def _find_gaps(self) -> list[str]:
+        gaps = self._waits.unmet
+        if given_up := self._backlog.given_up:
+            names = listed((entry.case.name for entry in given_up), 3)
+            gaps.append(f"every actor that ran {names} was lost")
+        if self.coverage.unknown:
+            gaps.append(f"the SKU of {listed(self.coverage.unknown)} is not known")
+        if self.coverage.unreached:
+            gaps.append(f"{counted(self.coverage.unreached, 'device')} could not be screened")
+        return gaps
+
+    def _expects_more(self) -> bool:
+        return self._waits.should_wait or self._backlog.has_skips
+
+    def _poll_seconds(self) -> float:
+        return 0.0 if self._backlog.has_skips else super()._poll_seconds()
+
+    def _update_pool(self) -> None:
         pool, backlog = self._pool, self._backlog
         first_pass = pool.registry.is_open
         screening = first_pass and bool(self._rules.screened)
-        before = set(pool.ready)
-        pool.survey()
-        pool.admit()
-        for card in [card for card in pool.ready if self._losses[card] >= _MOST_LOSSES]:
-            pool.disable(pool.ready[card], Incomplete(f"its worker was lost {_MOST_LOSSES} times"))
-        for card in pool.ready if screening else ():
-            pool.registry.enrol(card)
-        for target in [each for each in pool.registry.targets if each not in self._announced]:
-            self._announced.add(target)
-            assign(target)
-        for card in self._aside:
-            backlog.abandon(card, "its card was set aside")
-            if card in pool.ready:
-                pool.ready[card].aside = True
-        for card in replaced_cards(pool, self._earlier) if screening else ():
-            backlog.abandon(card, "its card was replaced before the run was resumed")
-        lanes, retry_lanes = backlog.queue.lanes, backlog.retries.lanes
-        self._staff({lane.shared for lane in (*lanes, *retry_lanes)}, screening)
-        for card in before - pool.ready.keys():
-            backlog.share_out(card)
-        served = {*pool.ready, *(card.shared for card in pool.ready if card not in self._aside)}
-        required = [lane for lane in backlog.queue.lanes if lane not in served and first_pass]
-        required += targets_without_cards(pool) - set(required) if screening else ()
-        optional = {*lanes, *retry_lanes} - served - set(required)
-        self._waits.update(required, optional, screening)
+        ready_before = set(pool.ready)
+        pool.refresh_nodes()
+        pool.admit_loaded()
+        self._exclude_unstable_devices()
+        for device in pool.ready if screening else ():
+            pool.registry.add(device.own_target)
+        self._assign_new_targets()
+        for device in self._quarantined:
+            backlog.abandon(device, "its device was quarantined")
+            if device in pool.ready:
+                pool.ready[device].quarantined = True
+        for device in replaced_devices(pool, self._resumed) if screening else ():
+            backlog.abandon(device, "its device was replaced before the run was resumed")
+
+        with_work = {*backlog.queue.keys, *backlog.retries.keys}
+        self._resize_pool(set(map(target_of, with_work)), screening)
+        for device in ready_before - pool.ready.keys():
+            backlog.move_to_peers(device)
+        self._update_waits(with_work, first_pass, screening)
         if first_pass:
             self.coverage = coverage_of(pool, self._rules)
-        if not pool.fingerprints and not self.pending:
-            pool.refuse()
-        self._tended = time.monotonic()
+        pool.raise_if_none_loaded()
 
-    def _staff(self, owed: Collection[Target], screening: bool) -> None:
-        pool = self._pool
-        working = {actor.group for actor in pool.actors if actor.busy}
-        if working:
-            self._worked = time.monotonic()
-        needed = {
-            group
-            for group in pool.groups
-            if screening or group.target in owed or (not group.target and pool.registry.is_open)
-        }
-        cap = self._rules.max_gpus
-        stuck = (
-            bool(pool.at(ActorStage.REQUESTED)) and time.monotonic() - self._worked > _HOLD_SECONDS
-        )
-        holding = self._revisits and not stuck and (cap or len(pool.groups)) >= len(pool.groups)
-        everything = holding or not (needed or working)
+    def _exclude_unstable_devices(self) -> None:
+        for device, actor in list(self._pool.ready.items()):
+            if self._actor_losses[device] >= _MOST_ACTOR_LOSSES:
+                reason = f"its actor was lost {_MOST_ACTOR_LOSSES} times"
+                self._pool.exclude(actor, Incomplete(reason))
+
+    def _assign_new_targets(self) -> None:
+        for target in [each for each in self._pool.registry.targets if each not in self._assigned]:
+            self._assigned.add(target)
+            cases, skipped, retries = self._assign(target)
+            self._backlog.retries.add(retries)
+            self._backlog.skip(skipped, target)
+            for key, entries in cases.items():
+                self.add(entries, key)
+
+    def _resize_pool(self, with_work: Collection[Target], screening: bool) -> None:
+        pool, now = self._pool, self._runtime.now()
+        busy = {actor.group for actor in pool.actors if actor.busy}
+        if busy:
+            self._last_busy = now
         unknown = {group for group in pool.groups if not group.target}
-        kept: Collection[NodeGroup] = pool.groups if everything else working | unknown
-        pool.resize(needed, kept)
+        needed = {group for group in pool.groups if screening or group.target in with_work}
+        needed |= unknown if pool.registry.is_open else set()
 
-    def _hand_out(self) -> bool:
-        """Whether any worker is busy afterwards."""
+        idle_too_long = now - self._last_busy > TIMEOUTS.idle_devices
+        may_deadlock = idle_too_long and bool(pool.at(ActorStage.REQUESTED))
+        all_fit = not self._rules.max_gpus or self._rules.max_gpus >= len(pool.groups)
+        keep_all = (self._keep_devices and all_fit and not may_deadlock) or not (needed or busy)
+        pool.resize(needed, pool.groups if keep_all else busy | unknown)
+
+    def _update_waits(self, with_work: set[QueueKey], first_pass: bool, screening: bool) -> None:
         ready = self._pool.ready
-        self._peers = Counter(each.shared for each in ready if each not in self._aside)
-        for actor in ready.values():
-            if not actor.busy:
-                self._feed(actor)
-        return any(actor.busy for actor in self._pool.actors)
+        working = {device.target for device in ready if device not in self._quarantined}
+        served: set[QueueKey] = {*ready, *working}
+        required = [key for key in self._backlog.queue.keys if key not in served and first_pass]
+        if screening:
+            required += unscreened_targets(self._pool).difference(required)
+        self._waits.update(required, with_work - served - set(required), screening)
 
-    def _feed(self, actor: ActorState) -> None:
-        card = actor.card
-        if chunk := self._backlog.next_for(card, self._peers[card.shared], card in self._aside):
-            renew = chunk.purpose == Purpose.NEW_PROCESS
-            order = chunk.entries, self._backlog.visit, chunk.environment, renew
-            self._run(actor, chunk, time.monotonic(), *order)
+    def _dispatch(self) -> None:
+        working = (device for device in self._pool.ready if device not in self._quarantined)
+        self._peers = Counter(device.target for device in working)
+        super()._dispatch()
 
-    def _run(self, actor: ActorState, chunk: Chunk, began: float, *order: Any) -> None:
-        actor.busy = True
-        self._calls.expect(
-            actor.handle.run.remote(*order),
-            partial(self._delivered, actor, chunk, began),
-            partial(self._failed, actor, chunk),
-        )
+    def _give_work(self, actor: ActorState) -> None:
+        device, backlog = actor.device, self._backlog
+        peers, quarantined = self._peers[device.target], device in self._quarantined
+        if chunk := backlog.next_chunk(device, peers, quarantined):
+            call = self._runtime.call(
+                actor.handle,
+                DeviceActor.start_chunk,
+                chunk.entries,
+                backlog.confirmation,
+                chunk.environment,
+                chunk.purpose == Purpose.NEW_PROCESS,
+            )
+            self._expect_results(actor, chunk, self._runtime.now(), call)
 
-    def _delivered(
-        self, actor: ActorState, chunk: Chunk, began: float, found: list[Result]
+    def _expect_results(
+        self, actor: ActorState, chunk: Chunk, started_at: float, call: RemoteCall[list[Result]]
     ) -> None:
-        backlog, card = self._backlog, actor.card
-        self._arrived += backlog.deliver(chunk, found)
-        if chunk.owed:
-            self._run(actor, chunk, began)
-            return
-        actor.busy = False
-        if not chunk.retries:
-            backlog.queue.record(card.shared, chunk.entries, time.monotonic() - began)
-            # At once: to wait until all that have ended are seen to would cost a sixth of the time.
-            self._feed(actor)
-        elif backlog.retries.is_bad(card) and card not in self._aside:
-            self._aside.add(card)
-            cases = counted(backlog.retries.strikes[card])
-            why = f"it failed {cases} twice that another card passed"
-            self._report(actor, Incident("set aside", actor.node.host, card.card, why))
+        on_results = partial(self._on_results, actor, chunk, started_at)
+        self._expect(actor, call, on_results, partial(self._on_failure, chunk))
 
-    def _failed(self, actor: ActorState, chunk: Chunk, error: Exception) -> None:
-        if not isinstance(error, RayError | Unfit | UserError | OSError):
-            raise error
-        host, card, actor.busy = actor.node.host, actor.card, False
-        reason = "its worker or node was lost" if isinstance(error, RayError) else str(error)
-        counts = time.monotonic() - self._host_lost.get(host, -math.inf) > _ONE_LOSS_SECONDS
-        if counts:
-            self._host_lost[host] = time.monotonic()
-        self._backlog.lose(chunk, host, reason, counts)
-        if not isinstance(error, RayError):
-            self._pool.disable(actor, error, report=False)
-            self._report(actor, Incident("left out", host, card.card, reason))
-            return
-        self._pool.release(actor)
-        self._losses[card] += 1
-        self.incidents.append(Incident("lost", host, card.card, reason))
+    def _on_results(
+        self, actor: ActorState, chunk: Chunk, started_at: float, results: list[Result]
+    ) -> None:
+        backlog, device = self._backlog, actor.device
+        self._output += backlog.record_results(chunk, results)
+        if chunk.unfinished:
+            call = self._runtime.call(actor.handle, DeviceActor.continue_chunk)
+            self._expect_results(actor, chunk, started_at, call)
+        elif not chunk.retries:
+            seconds = self._runtime.now() - started_at
+            backlog.queue.record_time(device.target, chunk.entries, seconds)
+            # Waiting for the loop's next dispatch would cost a sixth of the device's time.
+            self._give_work(actor)
+        elif backlog.retries.is_faulty(device) and device not in self._quarantined:
+            self._quarantined.add(device)
+            cases = counted(backlog.retries.strikes[device])
+            reason = f"{cases} failed twice on it and passed on another device"
+            self._report_with_health(
+                actor, Incident("set aside", actor.node.host, device.uuid, reason)
+            )
 
-    def _report(self, actor: ActorState, incident: Incident) -> None:
-        """With the card's health, if that can still be had."""
-
-        def record(answer: object) -> None:
-            actor.busy = False
-            health = answer if isinstance(answer, Health) else None
-            self.incidents.append(replace(incident, health=health))
-
-        actor.busy = True
-        self._calls.expect(actor.handle.health.remote(), record, record)
+    def _on_failure(self, chunk: Chunk, incident: Incident) -> None:
+        host, now = incident.host, self._runtime.now()
+        is_new_loss = now - self._host_lost_at.get(host, -math.inf) > TIMEOUTS.loss_window
+        if is_new_loss:
+            self._host_lost_at[host] = now
+        self._backlog.requeue(chunk, host, incident.reason, is_new_loss)
+        self._actor_losses[chunk.device] += incident.kind == "lost"

@@ -1,18 +1,18 @@
-"""Which gemm-farm this is."""
+"""Identifies this copy of gemm-farm, so that all nodes can be checked to have the same one."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
 
-from farm import __version__
+import farm
 
 __all__ = ["source_version"]
 
 
 @cache
 def source_version() -> str:
-    """The version, and a hash of the source: two commits may share a version."""
-    package, digest = Path(__file__).parents[1], hashlib.blake2b(digest_size=4)
+    """Return the version with a hash of the source, because two commits can share a version."""
+    package, digest = Path(farm.__file__).parent, hashlib.blake2b(digest_size=4)
     for path in sorted(path for kind in ("*.py", "*.cu") for path in package.rglob(kind)):
         digest.update(path.read_bytes())
-    return f"{__version__}+{digest.hexdigest()}"
+    return f"{farm.__version__}+{digest.hexdigest()}"

@@ -1,147 +1,125 @@
-"""Gathering a crew before a run begins, and freeing its cards afterwards."""
+"""Starts the actors of a command, and releases their devices when it ends."""
 
-import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 
-from farm.cluster.actor_pool import ActorPool, ActorStage
-from farm.cluster.backlog import Backlog
-from farm.cluster.ray.calls import Calls
-from farm.cluster.ray.session import Capacity, is_reachable
+from farm.cluster.actor import WorkerSpec
+from farm.cluster.pool.actor_pool import ActorPool, ActorStage
+from farm.cluster.pool.targets import TargetRegistry
+from farm.cluster.runtime import Runtime
 from farm.cluster.scheduler import Scheduler
-from farm.cluster.targets import TargetRegistry
 from farm.cluster.task_runner import TaskRunner
-from farm.cluster.waits import Waits
+from farm.cluster.work.backlog import Backlog
 from farm.model.errors import UserError
 from farm.model.run.fleet import Coverage, FleetRules, Target
-from farm.model.run.settings import Environment, Settings
-from farm.worker.worker import Worker
+from farm.model.timeouts import TIMEOUTS
 
 __all__ = ["start_scheduler", "start_task_runner"]
 
-# The run begins without those that are still missing this long after the last one came: cards
-# that are busy, and nodes that are slow to answer or to load. They join later.
-_BUSY_SECONDS = 10.0
-_SLOW_SECONDS = 60.0
-
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 @contextmanager
 def start_scheduler(
-    capacity: Capacity,
-    environments: Sequence[Environment],
-    settings: Settings,
-    backends: Iterable[str],
+    runtime: Runtime,
+    spec: WorkerSpec,
     rules: FleetRules = FleetRules(),  # noqa: B008 (frozen)
     *,
-    revisits: bool = False,
-    earlier: Coverage | None = None,
-    owed: Collection[Target] = (),
-    bundle: bytes | None = None,
+    keep_devices: bool = False,
+    resumed: Coverage | None = None,
+    unfinished: Collection[Target] = (),
 ) -> Iterator[Scheduler]:
-    """Raises UserError if no card can load the environments, or a node has another gemm-farm.
+    """Start actors on the free devices, and yield a scheduler for them.
 
-    A run that is resumed gives its `earlier` coverage, and the shared targets that are `owed` rows.
+    For a resumed run, pass its stored coverage and the `unfinished` targets, which lack rows.
+    Raises UserError if no device can load the environments, or if a node has another gemm-farm.
     """
-    with _pool(capacity, environments, settings, backends, rules, earlier, bundle) as pool:
-        if rules.screened and pool.cap and pool.cap < len(pool.groups):
-            raise UserError(f"to screen {len(pool.groups)} SKUs and drivers takes as many workers")
-        if earlier:
-            present = {target for node in pool.inventory.nodes.values() for target in node.targets}
-            pool.registry.check_resumable(owed, present)
-        done = {t for t in earlier.targets if t not in owed} if earlier else set()
-        _gather(pool, set() if rules.screened or revisits else done)
-        if earlier:
-            _check_stacks(pool, owed)
-        _check_loaded(pool)
-        backlog = Backlog(capacity.kind, [each.name for each in environments], rules.screened)
-        waits = Waits(pool, rules.wait_s, nodes_may_join=not capacity.is_private)
-        yield Scheduler(pool.calls, pool, backlog, waits, rules, revisits, earlier)
+    with _actor_pool(runtime, spec, rules, resumed) as pool:
+        if rules.screened and pool.limit and pool.limit < len(pool.groups):
+            raise UserError(
+                f"screening {len(pool.groups)} combinations of SKU and driver needs at least as "
+                "many workers"
+            )
+        not_needed: set[Target] = set()
+        if resumed:
+            present = {each for node in pool.inventory.nodes.values() for each in node.targets}
+            pool.registry.check_resumable(unfinished, present)
+            if not rules.screened and not keep_devices:
+                not_needed = set(resumed.targets).difference(unfinished)
+        _start_actors(pool, not_needed)
+        _check_resumed_targets(pool, unfinished)
+        pool.raise_if_none_loaded()
+        environments = [each.name for each in spec.environments]
+        backlog = Backlog(runtime.capacity.kind, environments, rules.screened)
+        yield Scheduler(pool, backlog, rules, keep_devices, resumed)
 
 
 @contextmanager
 def start_task_runner(
-    capacity: Capacity,
-    environments: Sequence[Environment],
-    settings: Settings,
-    backends: Iterable[str],
-    rules: FleetRules,
-    bundle: bytes | None,
+    runtime: Runtime, spec: WorkerSpec, rules: FleetRules
 ) -> Iterator[TaskRunner]:
-    """As `start_scheduler`, for errands."""
-    with _pool(capacity, environments, settings, backends, rules, None, bundle) as pool:
-        _gather(pool, ())
-        _check_loaded(pool)
-        yield TaskRunner(pool, Waits(pool, rules.wait_s, nodes_may_join=not capacity.is_private))
+    """Start actors as `start_scheduler` does, and yield a task runner for them."""
+    with _actor_pool(runtime, spec, rules, None) as pool:
+        _start_actors(pool, ())
+        pool.raise_if_none_loaded()
+        yield TaskRunner(pool, rules)
 
 
 @contextmanager
-def _pool(
-    capacity: Capacity,
-    environments: Sequence[Environment],
-    settings: Settings,
-    backends: Iterable[str],
-    rules: FleetRules,
-    earlier: Coverage | None,
-    bundle: bytes | None,
+def _actor_pool(
+    runtime: Runtime, spec: WorkerSpec, rules: FleetRules, resumed: Coverage | None
 ) -> Iterator[ActorPool]:
-    """It knows the cluster's nodes, and has no members yet."""
-    names = tuple(sorted(backends))
-    for environment in environments:
-        if misfit := environment.misfit(names):
-            raise UserError(misfit)
-    make_worker = partial(Worker, environments, settings, names, kind=capacity.kind, bundle=bundle)
-    cap = min(filter(None, (capacity.workers, rules.max_gpus)), default=None)
-    pool = ActorPool(Calls(), capacity, TargetRegistry(rules, earlier), make_worker, cap)
+    """Yield a pool that knows the cluster's nodes, but has no actors yet."""
+    for environment in spec.environments:
+        if problem := environment.misfit(spec.backends):
+            raise UserError(problem)
+    limit = min(filter(None, (runtime.capacity.workers, rules.max_gpus)), default=None)
+    pool = ActorPool(runtime, TargetRegistry(rules, resumed), spec, limit)
     try:
-        _survey(pool)
+        _discover_nodes(pool)
         yield pool
     finally:
-        for actor in list(pool.actors) if is_reachable() else ():
+        for actor in list(pool.actors):
             pool.release(actor)
 
 
-def _check_loaded(pool: ActorPool) -> None:
-    if not pool.ready and not pool.at(ActorStage.REQUESTED, ActorStage.LOADING):
-        pool.refuse()
-
-
-def _survey(pool: ActorPool) -> None:
-    deadline = time.monotonic() + _SLOW_SECONDS
-    pool.survey()
-    while pool.inventory.silent and time.monotonic() < deadline:
-        pool.calls.attend(_LOOK_SECONDS)
-        pool.survey()
-    if flawed := [node for node in pool.inventory.nodes.values() if node.flaw]:
-        more = f" (and {len(flawed) - 1} more)" if flawed[1:] else ""
+def _discover_nodes(pool: ActorPool) -> None:
+    runtime = pool.runtime
+    deadline = runtime.now() + TIMEOUTS.slow_nodes
+    pool.refresh_nodes()
+    while pool.inventory.unanswered and runtime.now() < deadline:
+        runtime.wait(_POLL_SECONDS)
+        pool.refresh_nodes()
+    if unusable := [node for node in pool.inventory.nodes.values() if node.problem]:
+        first, more = unusable[0], f" (and {len(unusable) - 1} more)" if unusable[1:] else ""
         raise UserError(
-            f"node {flawed[0].host}{more}: {flawed[0].flaw}; install the same one on every node"
+            f"node {first.host}{more}: {first.problem}; install the same version on every node"
         )
 
 
-def _gather(pool: ActorPool, done: Collection[Target]) -> None:
-    pool.progressed, staffed = time.monotonic(), 0.0
+def _start_actors(pool: ActorPool, not_needed: Collection[Target]) -> None:
+    """Wait until all actors have loaded, except busy and slow ones, which can join later."""
+    runtime = pool.runtime
+    pool.last_progress, resized_at = runtime.now(), 0.0
     while True:
-        if time.monotonic() - staffed >= _LOOK_SECONDS or not pool.at(
-            ActorStage.REQUESTED, ActorStage.LOADING
-        ):
-            pool.survey()
-            pool.resize([group for group in pool.groups if group.target not in done], ())
-            staffed = time.monotonic()
-        quiet = time.monotonic() - pool.progressed
+        if runtime.now() - resized_at >= _POLL_SECONDS or not pool.starting:
+            pool.refresh_nodes()
+            pool.resize([group for group in pool.groups if group.target not in not_needed], ())
+            resized_at = runtime.now()
+        quiet = runtime.now() - pool.last_progress
         if pool.at(ActorStage.LOADING):
-            if pool.at(ActorStage.LOADED) and quiet > _SLOW_SECONDS:
+            if pool.at(ActorStage.LOADED) and quiet > TIMEOUTS.slow_nodes:
                 break
-        elif not pool.at(ActorStage.REQUESTED) or quiet > _BUSY_SECONDS:
+        elif not pool.at(ActorStage.REQUESTED) or quiet > TIMEOUTS.busy_devices:
             break
-        pool.calls.attend(_LOOK_SECONDS)
-    pool.admit()
+        runtime.wait(_POLL_SECONDS)
+    pool.admit_loaded()
 
 
-def _check_stacks(pool: ActorPool, owed: Collection[Target]) -> None:
-    served = {card.shared for card in pool.ready}
+def _check_resumed_targets(pool: ActorPool, unfinished: Collection[Target]) -> None:
+    """Raise UserError if an unfinished target has only devices with other software."""
+    served = {device.target for device in pool.ready}
     for actor in pool.at(ActorStage.DISABLED):
-        if actor.fault and actor.card.shared in owed and actor.card.shared not in served:
-            raise UserError(f"cannot resume on {actor.node.host}: {actor.fault}")
+        target = actor.device.target
+        if actor.error and target in unfinished and target not in served:
+            raise UserError(f"cannot resume on {actor.node.host}: {actor.error}")

@@ -25,7 +25,7 @@ from farm.model.memory.arrays import (
     parts_of,
 )
 from farm.model.run.fingerprint import DeviceInfo
-from farm.model.run.host import cpu_card
+from farm.model.run.host import cpu_device_id
 from farm.model.run.result import LISTED_ELEMENTS, Telemetry
 from farm.model.run.settings import DeviceKind
 
@@ -61,8 +61,8 @@ class Cpu:
         self._square = np.ones((_CHURN_SIDE, _CHURN_SIDE))
 
     def describe(self) -> DeviceInfo:
-        sku, driver, uuid = cpu_card(self._slot)
-        return DeviceInfo(self.kind, sku, str(uuid), self._memory, driver)
+        sku, driver, uuid = cpu_device_id(self._slot)
+        return DeviceInfo(self.kind, sku, uuid, self._memory, driver)
 
     def allocate(self, size: int) -> Allocation:
         # Use a separate mapping, so that a long buffer overrun cannot reach the heap.

@@ -1,4 +1,4 @@
-"""What this machine has, found without starting Ray."""
+"""Finds the devices of this machine, without starting Ray or CUDA."""
 
 import os
 from pathlib import Path
@@ -6,17 +6,21 @@ from pathlib import Path
 import pynvml
 
 from farm.model.errors import UserError
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import DeviceId
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["default_cpu_workers", "local_gpus", "local_kind"]
 
-# Each CPU worker has a core to itself, beside one for its actor; more would share memory channels.
+# A CPU worker needs one core for measuring and one for its actor. More workers than this would
+# compete for memory channels.
 _MOST_DEFAULT_CPU_WORKERS = 4
 
 
 def local_kind() -> DeviceKind:
-    """A GPU that is there but does not answer is an error, never a reason to test the CPU."""
+    """Return "gpu" if this machine has a GPU, and "cpu" otherwise.
+
+    Raises UserError if a GPU does not answer, so that a broken driver never leads to a CPU run.
+    """
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "cpu"
     try:
@@ -27,19 +31,19 @@ def local_kind() -> DeviceKind:
         if isinstance(error, no_driver) and not any(Path("/dev").glob("nvidia[0-9]*")):
             return "cpu"
         raise UserError(
-            f"this machine has an NVIDIA GPU or driver, but NVML says: {error}. Mend the driver, "
+            f"this machine has an NVIDIA GPU or driver, but NVML says: {error}. Fix the driver, "
             "or pass --cpu-workers 1 to test the CPU instead"
         ) from None
 
 
-def local_gpus() -> list[Target]:
-    """None if NVML has any trouble, which loading an environment will then explain."""
+def local_gpus() -> list[DeviceId]:
+    """Return all GPUs, or none if NVML fails. Loading an environment then reports the error."""
     try:
         pynvml.nvmlInit()
         driver = pynvml.nvmlSystemGetDriverVersion()
         gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
         return [
-            Target(pynvml.nvmlDeviceGetName(g), driver, pynvml.nvmlDeviceGetUUID(g)) for g in gpus
+            DeviceId(pynvml.nvmlDeviceGetName(g), driver, pynvml.nvmlDeviceGetUUID(g)) for g in gpus
         ]
     except pynvml.NVMLError:
         return []

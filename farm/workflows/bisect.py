@@ -22,7 +22,6 @@ from farm.spec.job import Job, read_job
 from farm.spec.tables.environments import check_paths, package_name
 from farm.spec.writing.bisect_job import two_versions
 from farm.worker.package_versions import releases_between
-from farm.workflows._run.execute import kind_named
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions, new_run_id
 from farm.workflows._run.outcome import Run
@@ -128,7 +127,7 @@ def bisect(
     labels = {"bisect": result.bisection_id}
     options = replace(options, labels=labels, keywords=keywords, command="bisect")
     observer.told(f"{result.package} has {len(result.versions):,} versions from end to end.")
-    with session(address, cpu_workers, kind_named(options, job)):
+    with session(address, cpu_workers, options.required_kind(job)):
         stepper = _Stepper(job, options, result, observer)
         stepper.check_ends()
         try:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from farm import backends
 from farm.analysis.search.failure_groups import FailureGroup, FailureGroups
+from farm.cluster.actor import WorkerSpec
+from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.cluster.task_runner import TaskRunner
@@ -19,17 +21,15 @@ from farm.model.kinds import (
 )
 from farm.model.rules.decision import Decision, decide
 from farm.model.run.fingerprint import Fingerprint
-from farm.model.run.fleet import Incident, Target
+from farm.model.run.fleet import DeviceId, Incident, Target
 from farm.model.run.hunt import HuntCounts, HuntFinding
 from farm.model.run.settings import DeviceKind
 from farm.model.text import counted, listed
 from farm.spec.job import Job, read_job
-from farm.spec.tables.environments import check_paths
 from farm.spec.writing.hunt_job import findings_job
 from farm.store.files import check_writable
 from farm.store.location import locate_store
 from farm.workflows._output_files import check_folder, writing_to
-from farm.workflows._run.execute import kind_named
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions
 from farm.workflows._tasks.hunt import SearchTask, ShrinkTask, ShrunkFailure
@@ -101,13 +101,12 @@ def hunt(
     path = Path(out or f"hunt-{options.run_id}.toml")
     _check_places(job, options, path)
     observer.loading(job.environments)
-    with session(address, cpu_workers, kind_named(options, job)) as capacity:
+    with session(address, cpu_workers, options.required_kind(job)) as capacity:
         kind, names = _ground(job, capacity.kind)
         settings = replace(job.settings, seed=result.seed)
-        rules, bundle = replace(job.fleet, screened=frozenset()), job.bundle_of(names)
-        with start_task_runner(
-            replace(capacity, kind=kind), job.environments, settings, names, rules, bundle
-        ) as runner:
+        spec = WorkerSpec(job.environments, settings, tuple(names), job.bundle_of(names))
+        runtime = RayRuntime(replace(capacity, kind=kind))
+        with start_task_runner(runtime, spec, replace(job.fleet, screened=frozenset())) as runner:
             observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
             search = SearchTask(str(result.seed), kind, job.pinned, seconds, cases)
             interrupted = _stalk(runner, search, FailureGroups(job.known_issues), result, observer)
@@ -133,8 +132,7 @@ def _check_places(job: Job, options: SubmitOptions, out: Path) -> None:
     if out.exists():
         raise UserError(f"{out} exists; name another file for the findings")
     check_writable(locate_store(options.store))
-    for environment in () if options.address else job.environments:
-        check_paths(job.path, environment)
+    options.check_paths(job)
 
 
 def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
@@ -161,7 +159,7 @@ def _stalk(
     caught: dict[FailureGroup, ShrunkFailure] = {}
     try:
         _search(runner, search, sightings, result, observer)
-        result.gaps += (f"{each} was not hunted" for each in runner.shortfall)
+        result.gaps += (f"{each} was not hunted" for each in runner.unreached)
         _pursue(runner, sightings.groups[:_MOST_FINDINGS], caught, observer)
         stopped = False
     except (KeyboardInterrupt, Incomplete) as stop:
@@ -191,15 +189,15 @@ def _search(
     streams: Counter[Target] = Counter()
     began = told = math.inf
 
-    def task_for(card: Target) -> SearchTask | None:
+    def task_for(card: DeviceId) -> SearchTask | None:
         """The cards of a SKU draw different cases, and every SKU draws the same."""
         nonlocal began
         began = min(began, now := time.monotonic())
-        streams[card.shared] += 1
-        seed, left = f"{search.seed}/{streams[card.shared]}", search.seconds - (now - began)
+        streams[card.target] += 1
+        seed, left = f"{search.seed}/{streams[card.target]}", search.seconds - (now - began)
         return replace(search, seed=seed, seconds=left) if left > 0 else None
 
-    for card, seen in runner.reports(task_for, observer.waiting):
+    for card, seen in runner.run(task_for, observer.waiting):
         result.tally.add(seen.tally)
         result.seconds = time.monotonic() - began
         sightings.add(card, seen.sightings)
@@ -216,13 +214,13 @@ def _pursue(
     caught: dict[FailureGroup, ShrunkFailure],
     observer: Observer,
 ) -> None:
-    def task_for(card: Target) -> ShrinkTask | None:
+    def task_for(card: DeviceId) -> ShrinkTask | None:
         own = {place: group.smallest for place, group in enumerate(groups) if group.card == card}
         return ShrinkTask(own) if own else None
 
     if groups:
         observer.told(f"Confirming and shrinking {counted(len(groups), 'kind')} of failure.")
-        for _, (place, quarry) in runner.reports(task_for, observer.waiting):
+        for _, (place, quarry) in runner.run(task_for, observer.waiting):
             caught[groups[place]] = quarry
 
 

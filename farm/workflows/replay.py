@@ -8,6 +8,8 @@ import pandas as pd
 
 from farm import backends
 from farm.analysis.compare.fingerprints import STACK_COLUMNS, Difference, differences
+from farm.cluster.actor import WorkerSpec
+from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.devices.discovery import local_kind
@@ -137,17 +139,16 @@ def _examine(
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
     tasks = [ReplayTask(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)]
     settings = replace(stored.run.settings, verify=True, time=True)
-    run, bundle = replace(stored.run, settings=settings), job.bundle_of([case.backend])
+    run = replace(stored.run, settings=settings)
+    spec = WorkerSpec(job.environments, settings, (case.backend,), job.bundle_of([case.backend]))
     files: dict[Path, None] = {}
     now, notes = None, []
     observer.loading(job.environments)
     with (
         session(address, 1 if kind == "cpu" else None, kind) as capacity,
-        start_task_runner(
-            capacity, job.environments, settings, [case.backend], rules, bundle
-        ) as runner,
+        start_task_runner(RayRuntime(capacity), spec, rules) as runner,
     ):
-        for _, report in runner.reports(lambda _: tasks.pop() if tasks else None, observer.waiting):
+        for _, report in runner.run(lambda _: tasks.pop() if tasks else None, observer.waiting):
             if isinstance(report, Result):
                 now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
             elif isinstance(report, FileChunk):

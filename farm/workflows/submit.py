@@ -1,12 +1,11 @@
-"""Running a job: from its file to rows in the store, and to a verdict."""
+"""Runs a job: from its file to rows in the store, and to a decision."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
-from farm.devices.discovery import local_kind
-from farm.model.errors import UserError
-from farm.model.run.settings import DeviceKind
-from farm.spec.tables.environments import check_paths
+from farm.cluster.lazy_session import LazySession
+from farm.model.errors import Incomplete
 from farm.store.location import locate_store
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions
@@ -33,7 +32,13 @@ def submit(
     include_disabled: bool = False,
     setups: int | str | None = None,
 ) -> Run:
-    """Raises UserError for bad input, and Incomplete if no run could begin or be stored."""
+    """Verify and time a job's cases, store the results, and compare its environments.
+
+    The keywords are the options of `farm submit`. `observer` is notified of progress.
+
+    A failure or a regression raises nothing: see `Run.exit_code`. Raises UserError for bad input,
+    and Incomplete if the run could not start or could not be stored.
+    """
     options = SubmitOptions(
         Path(job_path),
         store=str(store) if store else None,
@@ -54,21 +59,65 @@ def submit(
 
 
 def run_job(options: SubmitOptions, observer: Observer) -> Run:
-    job, store = options.job(), locate_store(options.store)
-    kind: DeviceKind = "cpu" if options.cpu_workers else "gpu" if options.address else local_kind()
-    # Ray and pandas take over a second to load, and a mistake in the job need not wait for them.
+    """Do the whole of a run. `submit`, `tune`, `hunt` and `bisect` all come through here."""
+    job, store = options.read_job(), locate_store(options.store)
+    kind = options.required_kind(job)
     if options.resume is not None:
-        from farm.workflows._run.resume import as_begun
+        from farm.workflows._run.resume import original_options
 
-        options, run = as_begun(store, options, job)
-        if (run.kind, kind) == ("gpu", "cpu") and run.state != "complete":
-            raise UserError(f"cannot resume {run.run_id}: it ran on GPUs, and there is none here")
-        kind = run.kind or kind
-    plan = options.plan(job, kind)
+        options, kind = original_options(store, options, job)
     bundle = options.bundle(job)
-    if not options.address:
-        for environment in job.environments:
-            check_paths(job.path, environment)
-    from farm.workflows._run.execute import conduct
+    options.check_paths(job)
 
-    return conduct(options, job, plan, store, observer, bundle)
+    writer = None
+    try:
+        # The cluster is closed first, so that its devices are free while a large run is compacted.
+        with ExitStack() as storage, LazySession(options.address, options.cpu_workers, kind) as ray:
+            plan = options.plan(job, ray.kind)
+
+            # These load Ray and pandas, which takes over a second. A bad job is reported first.
+            from farm.workflows._load.run_comparisons import check_baseline, load_baseline
+            from farm.workflows._run import steps
+            from farm.workflows._run.assign import Assigner
+            from farm.workflows._run.confirm import Confirmer
+            from farm.workflows._run.resume import take_over
+
+            # Describe the run, or take over a stored one.
+            steps.check_store(store, options)
+            resumed = (
+                storage.enter_context(take_over(store, options.run_id)) if options.resume else None
+            )
+            manifest = resumed.manifest if resumed else steps.new_manifest(options, job, plan)
+            if resumed and resumed.is_finished:
+                confirmer = Confirmer(store, load_baseline(store, manifest))
+                return steps.summarize_run(store, manifest, confirmer, stopped_by=None)
+            if resumed:
+                resumed.check_plan(plan)
+            check_baseline(store, manifest)
+
+            # Start one actor per device, and load the environments in each.
+            capacity = ray.capacity
+            observer.loading(job.environments)
+            scheduler = ray.enter_context(
+                steps.start_devices(capacity, job, plan, manifest, bundle, resumed)
+            )
+            manifest = steps.mark_running(manifest, scheduler, resumed)
+            baseline = load_baseline(store, manifest)
+            confirmer = Confirmer(store, baseline)
+
+            # Run every case once, and then measure the suspects again.
+            writer = storage.enter_context(steps.open_writer(store, manifest, plan, resumed))
+            observer.started(manifest, plan)
+            if resumed:
+                observer.resumed(resumed.counts)
+            with steps.recording_the_end(writer, scheduler, observer):
+                assigner = Assigner(plan, baseline, resumed)
+                steps.run_first_pass(scheduler, assigner, writer, observer)
+                confirmer.confirm(scheduler, writer, plan.entries, observer)
+        stopped_by = writer.manifest.stopped_by
+    except Incomplete as error:
+        # Once the run is in the store, an error while closing it must not hide its results.
+        if writer is None:
+            raise
+        stopped_by = str(error)
+    return steps.summarize_run(store, writer.manifest, confirmer, stopped_by)

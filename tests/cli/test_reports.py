@@ -84,7 +84,10 @@ def test_users_text_stays_text_in_markdown(store, command):
     "arguments, message",
     [
         (["compare", "driver=470", "latest"], "the store has 580.1, 590"),
-        (["compare", "latest~1", "latest", "--threshold", "5"], '--threshold: "5" is no share'),
+        (
+            ["compare", "latest~1", "latest", "--threshold", "5"],
+            '--threshold: "5" is not a percentage or a fraction',
+        ),
         (["runs", "label", "latest", "driver=1"], "a label cannot be called"),
         (["runs", "label", "latest"], "give a label"),
     ],

@@ -120,7 +120,7 @@ def test_a_candidate_that_fails_every_case_has_failed_and_can_be_replayed(
 def test_a_gpus_package_is_refused_on_a_cpu_before_it_is_fetched(write_job, tmp_path):
     suite = '[[suite]]\nname = "s"\nshape = "8x8x8"'
     job = write_job(f'environments.new.packages = "nvidia-cublas==13.6.0.2"\n{suite}')
-    words = "is for a GPU, and cases would run on a CPU; its package is scipy-openblas32"
+    words = "is for a GPU, but the cases would run on a CPU; use scipy-openblas32 instead"
     assert words in farm("plan", job, "--device", "cpu").stdout
     assert "cannot run" not in farm("plan", job, "--device", "gpu").stdout
     cache = {"FARM_CACHE": str(tmp_path / "cache")}

@@ -52,7 +52,7 @@ def test_a_node_that_is_cut_off_and_comes_back_with_its_results_doubles_no_row(h
 def test_a_submitter_that_is_cut_off_from_every_node_stops_and_can_be_resumed(held, nodes):
     cluster, job, run, _ = held
     cluster.network.cut("head")
-    said(run, f"Waiting for {BOTH[1]} (gone or unfit)")
+    said(run, f"Waiting for {BOTH[1]} (gone or unusable)")
     run.terminate()
     ended(run, 3)
     cluster.network.heal("head")

@@ -1,11 +1,10 @@
-"""Where cases run, on a cluster of several raylets."""
+"""Where cases run, on a real Ray cluster with several raylets."""
 
 import shutil
 from pathlib import Path
 
 import farm
 from farm.workflows.results import load_runs
-from farm.workflows.trends import fleet
 from tests.support.clusters import ended, said
 from tests.support.commands import wait_until
 from tests.support.fleet_jobs import CASES, target
@@ -13,7 +12,7 @@ from tests.support.fleet_jobs import CASES, target
 USUAL = {"a1": "Alpha", "a2": "Alpha", "b1": "Beta"}
 
 
-def test_each_case_runs_once_on_every_sku_and_no_card_waits_for_another(nodes, make_job):
+def test_each_case_runs_once_on_every_sku_and_no_device_waits_for_another(nodes, make_job):
     job = make_job(gate=CASES)
     run = nodes(**USUAL).submit(job.path, job.store)
     # The longest case holds one Alpha and the only Beta. The other Alpha does all the rest.
@@ -32,27 +31,13 @@ def test_each_case_runs_once_on_every_sku_and_no_card_waits_for_another(nodes, m
     job.whole_rows(target("Alpha"), target("Beta"))
 
 
-def test_a_job_names_its_skus_and_caps_its_cards(nodes, make_job):
-    cluster = nodes(**USUAL)
-    named = make_job('fleet = { skus = "cpu al*", max_gpus = 1 }', name="named")
-    ended(cluster.submit(named.path, named.store), 0)
-    assert named.whole_rows(target("Alpha"))["device_uuid"].nunique() == 1
-
-    tight = make_job("fleet.max_gpus = 1", name="tight")
-    ended(cluster.submit(tight.path, tight.store), 0)
-    rows = tight.whole_rows(target("Alpha"), target("Beta"))
-    times = rows["replicates"].map(lambda each: each[0]["unix_time"]).groupby(rows["target"])
-    assert times.max().min() < times.min().max(), "the two SKUs had a card at the same time"
-
-
-def test_a_busy_sku_is_waited_for_and_an_absent_one_leaves_the_run_incomplete(nodes, make_job):
+def test_a_busy_sku_is_waited_for_and_the_manifest_lists_what_is_missing(nodes, make_job):
     cluster = nodes(**USUAL)
     holder = make_job('fleet.skus = "CPU Beta"', gate=1, name="holder")
     holding = cluster.submit(holder.path, holder.store)
     holder.held()
-    job = make_job('fleet = { skus = ["CPU Alpha", "CPU Beta", "CPU Gamma"], wait_s = 600 }')
-    run = cluster.submit(job.path, job.store)
-    said(run, 'Waiting for a CPU that matches "CPU Gamma" (absent), for up to 600 s more')
+    job = make_job('fleet = { skus = ["CPU Alpha", "CPU Beta", "CPU Gamma"], max_gpus = 2 }')
+    run = cluster.submit(job.path, job.store, timeouts={"busy_devices": 0, "quiet_wait": 0})
     said(run, f"Waiting for {target('Beta')} (busy), for up to")
     wait_until(lambda: len(job.manifest()["waiting_for"]) == 2)
     holder.open()
@@ -60,15 +45,6 @@ def test_a_busy_sku_is_waited_for_and_an_absent_one_leaves_the_run_incomplete(no
     wait_until(lambda: len(job.rows()) == 2 * CASES)
     run.terminate()
     ended(run, 3)
-
-    job.path.write_text(job.path.read_text().replace("wait_s = 600", "wait_s = 1"))
-    output = ended(cluster.submit(job.path, job.store, "--resume", "latest"), 3)
-    assert 'waited 1 s for a CPU that matches "CPU Gamma" (absent)' in output
-    assert f"{CASES} planned results are missing" in output
-
-    nodes(**USUAL, c1="Gamma")
-    ended(cluster.submit(job.path, job.store, "--resume", "latest"), 0)
-    job.whole_rows(target("Alpha"), target("Beta"), target("Gamma"))
 
 
 def test_nodes_that_join_are_used_and_a_new_driver_is_compared_with_the_rest(nodes, make_job):
@@ -90,15 +66,6 @@ def test_nodes_that_join_are_used_and_a_new_driver_is_compared_with_the_rest(nod
     )
 
 
-def test_screening_runs_a_suite_on_every_card(nodes, make_job):
-    job = make_job(suite="every_gpu = true")
-    ended(nodes(**USUAL).submit(job.path, job.store), 0)
-    rows = job.whole_rows("CPU-a1-0", "CPU-a2-0", "CPU-b1-0")
-    assert (rows["target"] == rows["device_uuid"]).all()
-    shared = {card.uuid: card.shared_cases for card in fleet(store=job.store)}
-    assert shared == {"CPU-a1-0": CASES, "CPU-a2-0": CASES, "CPU-b1-0": 0}
-
-
 def test_a_node_with_another_library_is_left_out_and_screening_is_then_incomplete(
     nodes, make_job, compile_library, tmp_path
 ):
@@ -109,8 +76,8 @@ def test_a_node_with_another_library_is_left_out_and_screening_is_then_incomplet
     )
     job = make_job(suite="every_gpu = true", library="/proc/self/cwd/lib.so")
     output = ended(cluster.submit(job.path, job.store), 3)
-    assert "Left out: CPU-odd-0 on odd: it has " in output
-    assert "1 card could not be screened" in output and set(job.rows()["host"]) == {"a1", "a2"}
+    assert "Excluded: CPU-odd-0 on odd: it has " in output
+    assert "1 device could not be screened" in output and set(job.rows()["host"]) == {"a1", "a2"}
 
 
 def test_a_node_with_another_gemm_farm_is_refused(nodes, make_job, tmp_path):
@@ -121,7 +88,7 @@ def test_a_node_with_another_gemm_farm_is_refused(nodes, make_job, tmp_path):
     cluster = nodes(odd={"PYTHONPATH": str(copy.parent)})
     output = ended(cluster.submit(job.path, job.store), 2)
     assert "it has gemm-farm 0.1.0+" in output and not job.store.exists()
-    (copy / "cluster" / "nodes.py").unlink()
+    (copy / "cluster" / "pool" / "nodes.py").unlink()
     assert "lacks gemm-farm 0.1.0+" in ended(cluster.submit(job.path, job.store), 2)
 
 

@@ -1,21 +1,28 @@
 """Real Ray: embedded, and as a cluster that others join."""
 
+import ast
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
+import psutil
 import pytest
 import ray
 
-from farm.cluster import startup
+from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray.embedded import embedded_ray
-from farm.cluster.ray.session import Capacity
+from farm.cluster.ray.runtime import RayRuntime
+from farm.cluster.runtime import Capacity
+from farm.cluster.scheduler import Assignment
 from farm.cluster.startup import start_scheduler
 from farm.model.case import Entry
 from farm.model.run.settings import Environment, Settings
+from farm.model.timeouts import TIMEOUTS
 from farm.workflows.submit import submit
 from tests.support.benches import make_case
 from tests.support.commands import FARM, farm, farm_json, parent_of, processes_with, wait_until
@@ -31,10 +38,15 @@ def cluster():
 
 
 @pytest.fixture
-def patient_hiring(monkeypatch):
+def patient_start(monkeypatch):
     """On a busy machine a run may begin before its actors are placed. These tests need them all."""
-    monkeypatch.setattr(startup, "_BUSY_SECONDS", 120)
-    monkeypatch.setattr(startup, "_SLOW_SECONDS", 120)
+    monkeypatch.setattr(TIMEOUTS, "busy_devices", 120)
+    monkeypatch.setattr(TIMEOUTS, "slow_nodes", 120)
+
+
+def two_workers(environment):
+    spec = WorkerSpec([environment], Settings(), ("blas",))
+    return start_scheduler(RayRuntime(Capacity("cpu", 2)), spec)
 
 
 def entries(count):
@@ -44,20 +56,60 @@ def entries(count):
 def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluster):
     assert cluster.startswith("127.0.0.1:")
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
-    commands = processes_with("RAY_USAGE_STATS_ENABLED=0").values()
-    started = " ".join(commands)
+    commands = [each.cmdline() for each in psutil.Process().children(recursive=True)]
+    started = " ".join(word for command in commands for word in command)
     assert "raylet" in started and "dashboard/dashboard.py" not in started
     assert "monitor.py" not in started
-    agents = [each for each in commands if "agent.py" in each]
-    assert all("sys.stdin.read()" in each for each in agents)
+    # The raylet's own command line has the agent's too, but as a single argument.
+    agents = [
+        each for each in commands if any(word.endswith("dashboard/agent.py") for word in each)
+    ]
+    assert [each[1:4] for each in agents] == [["-I", "-c", "import sys; sys.stdin.read()"]]
 
 
-def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patient_hiring):
+def test_only_one_module_uses_private_names_of_ray():
+    def is_private(node):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            return bool(re.search(r"\bray(\._| import .*\b_)", ast.unparse(node)))
+        return isinstance(node, ast.keyword) and (node.arg or "").startswith("_")
+
+    sources = Path(__file__).parents[2].glob("farm/**/*.py")
+    users = [p.name for p in sources if any(map(is_private, ast.walk(ast.parse(p.read_text()))))]
+    assert users == ["compat.py"]
+
+
+@pytest.mark.parametrize("joins", [False, True], ids=["embedded", "joined"])
+def test_when_ray_times_out_at_startup_the_run_is_incomplete(joins, cluster, write_job, tmp_path):
+    """Ray's own code raises the error: no raylet seems to register, and 30 s pass at once."""
+    script = """if True:
+        import itertools, time, types
+        from ray._private import node, services
+        from farm.cli.main import main
+        def absent(*_, **__):
+            raise RuntimeError("no such node")
+        def time_out(*_, **__):
+            raise TimeoutError("no answer")
+        clock = itertools.count(step=31)
+        node.time = types.SimpleNamespace(**vars(time) | {"monotonic": lambda: next(clock)})
+        services.get_node, services.get_node_to_connect_for_driver = absent, time_out
+        main()
+    """
+    options = "--store", tmp_path / "store", "--cpu-workers", 1, *["--address", cluster] * joins
+    command = [sys.executable, "-P", "-c", script, "submit", write_job(JOB), *map(str, options)]
+    variables = os.environ | {"MARKER": str(tmp_path)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 3 and "Traceback" not in done.stderr, done.stderr
+    assert "so nothing was run" in done.stderr.splitlines()[-1]
+    assert ("no answer" if joins else "timed out during startup") in done.stderr
+    assert not (tmp_path / "store").exists()
+    assert wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), seconds=30)
+
+
+def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patient_start):
     work, results = entries(20), []
-    with start_scheduler(Capacity("cpu", 2), [Environment()], Settings(), ["blas"]) as scheduler:
+    with two_workers(Environment()) as scheduler:
         (target,) = scheduler.coverage.targets
-        scheduler.add(work[:15], target)
-        for batch in scheduler.results():
+        for batch in scheduler.run(lambda target: Assignment({target: work[:15]})):
             if batch and not results:
                 scheduler.add(work[15:], target)
             results += batch
@@ -66,19 +118,19 @@ def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patien
 
 
 def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(
-    cluster, tmp_path, patient_hiring
+    cluster, tmp_path, patient_start
 ):
     def children():
         return set(processes_with(f"MARKER={tmp_path}"))
 
     marked = Environment(env={"MARKER": str(tmp_path)})
-    with start_scheduler(Capacity("cpu", 2), [marked], Settings(), ["blas"]) as scheduler:
+    with two_workers(marked) as scheduler:
         for killed in ([max(children())], None):
             for child in killed or children():
                 os.kill(parent_of(child), signal.SIGKILL)
             for number, entry in enumerate(entries(10)):
-                scheduler.add([entry], list(scheduler.cards.values())[number % 2])
-            results = [result for batch in scheduler.results() for result in batch]
+                scheduler.add([entry], list(scheduler.devices.values())[number % 2])
+            results = [each for batch in scheduler.run(lambda _: Assignment({})) for each in batch]
             assert sorted((r.entry, r.status) for r in results) == [
                 (e, "pass") for e in entries(10)
             ]
@@ -137,7 +189,7 @@ def test_a_dead_address_is_bad_input():
     assert done.returncode == 2 and "cannot join the Ray cluster" in done.stderr
 
 
-@pytest.mark.parametrize("status, code, words", [(0, 0, "on a GPU"), (18, 2, "Mend the driver")])
+@pytest.mark.parametrize("status, code, words", [(0, 0, "on a GPU"), (18, 2, "Fix the driver")])
 def test_the_driver_decides_the_kind_of_device(compile_library, write_job, status, code, words):
     nvml = compile_library("fake_nvml.c", "libnvidia-ml.so.1", f"-DINIT_STATUS={status}")
     variables = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.commands import FARM, processes_with, wait_until
+from tests.support.commands import FARM, farm_with_timeouts, processes_with, wait_until
 
 RAY = [sys.executable, "-P", str(Path(__file__).with_name("offline_ray.py"))]
 
@@ -71,12 +71,13 @@ class Cluster:
             how = signal.SIGKILL
         self.hosts.pop(host).wait()
 
-    def start(self, *arguments, host="head", **variables):
+    def start(self, *arguments, host="head", timeouts=None, **variables):
         """A farm command, whose `output()` has both its streams."""
+        command = farm_with_timeouts(**timeouts) if timeouts else FARM
         log = self.folder / f"farm-{len(self.submitters)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                [*self._prefix(host), *FARM, *map(str, arguments)],
+                [*self._prefix(host), *command, *map(str, arguments)],
                 env=self.variables | variables,
                 stdout=file,
                 stderr=subprocess.STDOUT,

@@ -10,6 +10,13 @@ from pathlib import Path
 FARM = [sys.executable, "-P", "-m", "farm"]
 
 
+def farm_with_timeouts(**seconds):
+    """Return the command line of `farm`, with other values for some of its `TIMEOUTS`."""
+    changes = "".join(f"TIMEOUTS.{name} = {value}\n" for name, value in seconds.items())
+    script = "from farm.model.timeouts import TIMEOUTS\nfrom farm.cli.main import main\n"
+    return [sys.executable, "-P", "-c", f"{script}{changes}main()"]
+
+
 def farm(*arguments, **options):
     command = [*FARM, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)

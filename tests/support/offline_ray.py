@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from ray._private import node, ray_constants, services
 from ray.scripts import scripts
 
-from farm.cluster.ray.embedded import without_metrics_agent
+from farm.cluster.ray.compat import without_metrics_agent
 
 start_process = services.start_ray_process
 name_socket = node.Node._prepare_socket_file

@@ -11,10 +11,11 @@ from farm.model.case import Entry
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Purpose
 from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import DeviceId
 from farm.model.run.result import Calibration, Kernel, Replicate, Result, Telemetry, Verification
 from farm.store.location import Store
 from farm.store.writer import write_run
+from farm.workflows._load.run_comparisons import load_baseline
 from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.observer import Observer
 from tests.support.benches import make_case
@@ -74,10 +75,9 @@ class Farm:
             criteria=Criteria(**{"budget_s": 1e6} | criteria),
             baseline=baseline,
         )
-        judge = Confirmer(self.store, run)
+        judge = Confirmer(self.store, load_baseline(self.store, run))
         with write_run(self.store, run, self.entries) as writer:
-            judge.assign(crew, self.entries, crew.card.shared)
-            for results in crew.results():
+            for results in crew.run(self.entries):
                 writer.append(results)
             judge.confirm(crew, writer, self.entries, Observer())
         self.crew, self.judge = crew, judge
@@ -90,22 +90,18 @@ class _Crew:
         self.fingerprints = [
             Fingerprint(e, "blas", "node", device, library, "0", 1) for e in factors
         ]
-        self.card = Target(device.device_name, device.driver_version, device.device_uuid)
-        self.cards = {device.device_uuid: self.card}
+        self.device = DeviceId(device.device_name, device.driver_version, device.device_uuid)
+        self.devices = {device.device_uuid: self.device}
         self.farm, self.factors, self.speed = farm, factors, speed
-        self.waiting, self.visits, self.clock = [], [[]], farm.random.uniform(0, 1000)
+        self.visits, self.clock = [], farm.random.uniform(0, 1000)
         self.of_run = defaultdict(lambda: self.draw(farm.noise.run))
 
-    def add(self, entries, lane):
-        self.waiting += entries
-        self.visits[-1] += entries
-
-    def next_visit(self, visit):
-        self.visits.append([])
-
-    def results(self):
-        entries, self.waiting = self.waiting, []
+    def run(self, entries):
+        self.visits.append(list(entries))
         yield [result for entry in entries for result in self.measure(entry)]
+
+    def confirm(self, number, suspects):
+        return self.run([entry for entry, _ in suspects])
 
     def draw(self, size, count=None):
         return size * self.farm.random.standard_t(4, count) / np.sqrt(2)
@@ -137,7 +133,7 @@ class _Crew:
                 (kernel,),
                 replicates,
                 1.0,
-                self.card.shared,
+                self.device.target,
                 Purpose.VISIT if self.visits[1:] else Purpose.FIRST,
             )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from farm.model.run.fleet import Coverage, Target
 from farm.store.location import Store
 from farm.store.manifests import list_runs
-from farm.workflows._run.confirm import Confirmer
+from farm.workflows._load.run_comparisons import compare_run, load_baseline
 from farm.workflows.compare import compare
 from farm.workflows.trends import history
 from tests.support.comparisons import SKU, add_run, on, result, verdicts
@@ -28,7 +28,7 @@ def fleet_run(folder, canary_times, usual_times=(10, 10, 10), **fields):
 
 def judged(folder):
     run = list_runs(Store(folder))[-1]
-    return Confirmer(Store(folder), run).comparisons(run)
+    return compare_run(Store(folder), run, load_baseline(Store(folder), run))
 
 
 def test_a_canary_is_slower_only_beyond_what_another_card_explains(tmp_path):

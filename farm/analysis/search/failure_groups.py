@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.analysis.known_issues import waived_rows
 from farm.model.rules.known_issue import KnownIssue
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import DeviceId
 from farm.model.run.hunt import HuntFailure
 
 __all__ = ["FailureGroup", "FailureGroups"]
@@ -19,7 +19,7 @@ _KEPT = 3
 
 @dataclass(eq=False)
 class FailureGroup:
-    card: Target
+    card: DeviceId
     """The first on which it was seen."""
     count: int = 0
     smallest: list[HuntFailure] = field(default_factory=list)
@@ -42,7 +42,7 @@ class FailureGroups:
             turns[signature[:-1]] += 1
         return [group for _, group in sorted(ranked, key=lambda each: each[0])]
 
-    def add(self, card: Target, sightings: Sequence[HuntFailure]) -> None:
+    def add(self, card: DeviceId, sightings: Sequence[HuntFailure]) -> None:
         for sighting, reason in zip(sightings, self._reasons(sightings), strict=True):
             if reason:
                 self.waived[reason] += 1

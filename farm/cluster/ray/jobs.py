@@ -1,6 +1,5 @@
-"""Handing a command to the cluster's head through Ray Jobs."""
+"""Runs a command on the cluster's head through Ray Jobs, for `farm submit --detach`."""
 
-import logging
 import os
 import tempfile
 import time
@@ -12,73 +11,81 @@ from unittest.mock import patch
 
 from ray.exceptions import AuthenticationError
 
+from farm.cluster.ray import compat
 from farm.cluster.ray.session import TOKEN_ADVICE, check_listening
-from farm.model.errors import Incomplete, UserError
+from farm.model.errors import ExitCode, Incomplete, UserError
 
 __all__ = ["RemoteJob", "launch"]
 
-# After `ray job stop`, the submitter has this long to store its rows. Ray's default is 3.
+# After `ray job stop`, the submitter has this long to store its rows. Ray's default is 3 s.
 _STOP_SECONDS = 120
+_POLL_SECONDS = 0.5
 
-_LOOK_SECONDS = 0.5
-
-_QUIETENED = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
+# The shell's exit code for a command that it cannot find.
+_COMMAND_NOT_FOUND = 127
 
 
 class RemoteJob:
+    """A submitted Ray job."""
+
     def __init__(self, client: Any, address: str, name: str) -> None:
         self._client, self._address, self.name = client, address, name
 
     def follow(self) -> Iterator[str]:
-        """Its output so far, again and again until it ends."""
+        """Yield the job's whole output so far, repeatedly, until the job ends."""
         while True:
-            with _plain_errors(self._address):
+            with _as_user_errors(self._address):
                 ended = self._client.get_job_status(self.name).is_terminal()
                 output = self._client.get_job_logs(self.name)
             yield output
             if ended:
                 return
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def failure(self) -> Exception:
-        """Of a job that has ended before its run began."""
-        with _plain_errors(self._address):
-            info, output = (
-                self._client.get_job_info(self.name),
-                self._client.get_job_logs(self.name),
-            )
-        words = output.rpartition("error: ")[2].strip() or info.message
-        if info.driver_exit_code == 127:
-            return UserError(f"`farm` is not on the PATH that the head was started with: {words}")
-        return (UserError if info.driver_exit_code == 2 else Incomplete)(f"on the cluster: {words}")
+        """Return the error of a job that ended before its run started."""
+        with _as_user_errors(self._address):
+            info = self._client.get_job_info(self.name)
+            output = self._client.get_job_logs(self.name)
+        message = output.rpartition("error: ")[2].strip() or info.message
+        if info.driver_exit_code == _COMMAND_NOT_FOUND:
+            return UserError(f"`farm` is not on the PATH that the head was started with: {message}")
+        error_type = UserError if info.driver_exit_code == ExitCode.BAD_INPUT else Incomplete
+        return error_type(f"on the cluster: {message}")
 
 
 def launch(address: str, name: str, command: str, files: Mapping[str, bytes]) -> RemoteJob:
-    """The `files` are uploaded to its working folder. Ray's dashboard would show a command line."""
+    """Submit a job, and upload `files` to its working directory.
+
+    Put secrets in the files, because Ray's dashboard shows the command line.
+    """
     from ray.job_submission import JobSubmissionClient
 
-    for logger in _QUIETENED:
-        logging.getLogger(logger).setLevel(logging.ERROR)
-    with _plain_errors(address), patch.dict(os.environ), tempfile.TemporaryDirectory() as folder:
+    compat.quiet_job_client()
+    with (
+        _as_user_errors(address),
+        patch.dict(os.environ),
+        tempfile.TemporaryDirectory() as directory,
+    ):
         if address != "auto":
             check_listening(address)
-            # Ray would prefer these to the address that was given.
+            # Ray would prefer these variables to the address that was given.
             for variable in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
                 os.environ.pop(variable, None)
         for file, contents in files.items():
-            Path(folder, file).write_bytes(contents)
+            Path(directory, file).write_bytes(contents)
         client = JobSubmissionClient(address)
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)}
         client.submit_job(
             entrypoint=command,
             submission_id=name,
-            runtime_env={"working_dir": folder, "env_vars": variables},
+            runtime_env={"working_dir": directory, "env_vars": variables},
         )
     return RemoteJob(client, address, name)
 
 
 @contextmanager
-def _plain_errors(address: str) -> Iterator[None]:
+def _as_user_errors(address: str) -> Iterator[None]:
     try:
         yield
     except AuthenticationError:

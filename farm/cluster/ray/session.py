@@ -1,4 +1,4 @@
-"""The Ray that a run uses: a private one, or a cluster that it joins."""
+"""Connects this process to Ray: to an embedded cluster, or to an existing one."""
 
 import os
 import socket
@@ -7,66 +7,47 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants, services, utils, worker
 from ray.exceptions import AuthenticationError, RayError
 
-from farm.cluster.ray.embedded import driver_options, embedded_ray
+from farm.cluster.ray import compat
+from farm.cluster.ray.embedded import embedded_ray
+from farm.cluster.runtime import Capacity
 from farm.devices.discovery import default_cpu_workers, local_kind
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.settings import DeviceKind
+from farm.model.text import on_one_line
+from farm.model.timeouts import TIMEOUTS
 
-__all__ = [
-    "TOKEN_ADVICE",
-    "Capacity",
-    "check_listening",
-    "embedded_ray",
-    "is_reachable",
-    "list_nodes",
-    "session",
-]
+__all__ = ["TOKEN_ADVICE", "check_listening", "is_reachable", "list_ray_nodes", "session"]
 
 TOKEN_ADVICE = (
     "its token is missing or wrong. Run `ray get-auth-token` on the head node, and put the token "
-    "in RAY_AUTH_TOKEN or in ~/.ray/auth_token here"
+    "in RAY_AUTH_TOKEN or in ~/.ray/auth_token on this machine"
 )
 
-_CONNECT_SECONDS = 5
-
-# After a minute without its head, Ray ends this process with a code that means a regression.
-_HEAD_SECONDS = 30
-
-# Each call into Ray gives up Python's lock, and would wait the usual 5 ms to get it back from the
-# thread that writes rows.
+# Each call into Ray releases the GIL. With Python's default of 5 ms, getting it back from the
+# thread that writes rows would be slow.
 _SWITCH_SECONDS = 0.0005
 
 _head_lost = threading.Event()
-# The address of the session that is open, if one is. None in it: a private Ray.
-_open: list[str | None] = []
 
-
-@dataclass(frozen=True)
-class Capacity:
-    kind: DeviceKind
-    workers: int | None = None
-    """The most to take. None: every GPU, or on each node the usual number of CPU workers."""
-    is_private: bool = False
-    """This process started it, on this machine alone, so no node will join."""
+# Holds the address of the open session, if there is one. An embedded cluster's address is None.
+_open_addresses: list[str | None] = []
 
 
 @contextmanager
 def session(
     address: str | None, cpu_workers: int | None, kind: DeviceKind | None = None
 ) -> Iterator[Capacity]:
-    """Of this `kind` or, by default, of GPUs if the cluster has or has had any.
+    """Join the cluster at `address`, or start an embedded one, and yield what may be used of it.
 
-    A Ray that the caller has already started is used as it is, and left running. So is that of an
-    outer session.
+    By default, `kind` is "gpu" if the cluster has or has had a GPU. If Ray is already running in
+    this process, the session uses it and leaves it running.
     """
     kind = "cpu" if cpu_workers else kind
     with ExitStack() as stack:
@@ -75,17 +56,17 @@ def session(
         sys.setswitchinterval(_SWITCH_SECONDS)
         if not ray.is_initialized():
             _start(stack, address, cpu_workers, kind)
-            _open.append(address)
-            stack.callback(_open.clear)
-        elif address and address not in _open:
+            _open_addresses.append(address)
+            stack.callback(_open_addresses.clear)
+        elif address and address not in _open_addresses:
             raise UserError("this process has already joined a Ray cluster; give no address")
         _head_lost.clear()
         kind = kind or ("gpu" if _has_gpus() else "cpu")
-        yield Capacity(kind, cpu_workers, is_private=None in _open)
+        yield Capacity(kind, cpu_workers, is_embedded=None in _open_addresses)
 
 
-def list_nodes() -> list[dict[str, Any]]:
-    """Dead ones too. Raises Incomplete if the head does not answer."""
+def list_ray_nodes() -> list[dict[str, Any]]:
+    """Return `ray.nodes()`, which includes dead nodes. Raises Incomplete if the head is silent."""
     answer: Future[list[dict[str, Any]]] = Future()
 
     def ask() -> None:
@@ -94,60 +75,51 @@ def list_nodes() -> list[dict[str, Any]]:
 
     threading.Thread(target=ask, daemon=True).start()
     try:
-        return answer.result(_HEAD_SECONDS)
+        return answer.result(TIMEOUTS.head)
     except TimeoutError:
         _head_lost.set()
-        raise Incomplete(f"the cluster's head has not answered for {_HEAD_SECONDS} s") from None
+        raise Incomplete(f"the cluster's head has not answered for {TIMEOUTS.head:g} s") from None
 
 
 def is_reachable() -> bool:
-    """If not, any call into Ray would hang."""
+    """Return False once the head has stopped answering. Any call into Ray would then hang."""
     return not _head_lost.is_set()
 
 
 def check_listening(address: str) -> None:
-    """Ray itself retries a dead address for many minutes. Raises OSError or ValueError."""
-    place = urlsplit(address if "//" in address else f"//{address}")
-    port = place.port or {"http": 80, "https": 443}.get(place.scheme)
-    if not place.hostname or not port:
+    """Raise OSError or ValueError if nothing listens there. Ray would retry for many minutes."""
+    url = urlsplit(address if "//" in address else f"//{address}")
+    port = url.port or {"http": 80, "https": 443}.get(url.scheme)
+    if not url.hostname or not port:
         raise ValueError('write HOST:PORT, or "auto"')
-    socket.create_connection((place.hostname, port), _CONNECT_SECONDS).close()
+    socket.create_connection((url.hostname, port), TIMEOUTS.connect).close()
 
 
 def _start(
     stack: ExitStack, address: str | None, cpu_workers: int | None, kind: DeviceKind | None
 ) -> None:
-    # Ray would take SIGTERM for itself, and exit with a code that can mean a regression.
-    stack.enter_context(patch.object(utils, "set_sigterm_handler"))
-    # Its handler for crashes takes SIGTERM too, and aborts 3 s later, with the rows saved or not.
-    stack.enter_context(patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
-    # Its remarks on lost nodes and many actors would go to standard output, among the data.
-    stack.enter_context(patch.object(worker, "print_to_stdstream", lambda *_, **__: None))
+    stack.enter_context(compat.quiet_driver())
     if address:
         stack.enter_context(_joined(address))
     elif kind == "cpu" or local_kind() == "cpu":
         stack.enter_context(embedded_ray(cpu_workers or default_cpu_workers(), gpus=0))
     else:
-        # The CPUs serve a job whose every backend runs on them.
+        # The CPUs are for a job whose backends all run on a CPU.
         stack.enter_context(embedded_ray(default_cpu_workers(), gpus=None))
         if not _has_gpus():
-            raise UserError("this machine has a GPU that Ray does not see")
+            raise UserError("this machine has a GPU, but Ray does not detect it")
 
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    refusal = f"cannot join the Ray cluster at {address}"
     try:
-        if "://" in address:
-            raise ValueError("write HOST:PORT; a URL is for --detach")
-        if address != "auto":
-            check_listening(address)
-        if not services.find_node_ids():  # type: ignore[no-untyped-call]
-            raise ValueError("this machine is none of its nodes; submit from one, or with --detach")
-        ray.init(address=address, **driver_options())
+        _check_joinable(address)
+        _connect(address)
     except AuthenticationError:
-        raise UserError(f"cannot join the Ray cluster at {address}: {TOKEN_ADVICE}") from None
+        raise UserError(f"{refusal}: {TOKEN_ADVICE}") from None
     except (OSError, ValueError, RuntimeError) as error:
-        raise UserError(f"cannot join the Ray cluster at {address}: {error}") from None
+        raise UserError(f"{refusal}: {error}") from None
     try:
         yield
     finally:
@@ -155,5 +127,31 @@ def _joined(address: str) -> Iterator[None]:
             ray.shutdown()
 
 
+def _check_joinable(address: str) -> None:
+    if "://" in address:
+        raise ValueError("write HOST:PORT; a URL is only for --detach")
+    if address != "auto":
+        check_listening(address)
+    if not compat.is_cluster_node():
+        raise ValueError(
+            "this machine is not one of its nodes; submit from a node, or use --detach"
+        )
+
+
+def _connect(address: str) -> None:
+    """Call `ray.init`. A timeout is not the user's mistake, so it raises Incomplete."""
+    try:
+        ray.init(address=address, **compat.driver_options())
+    except Exception as error:
+        # Ray wraps some timeouts in a RuntimeError, and reports others as a plain Exception.
+        timed_out = any(isinstance(each, TimeoutError) for each in (error, error.__context__))
+        if timed_out or type(error) is Exception:
+            raise Incomplete(
+                f"the Ray cluster at {address} did not answer in time, so nothing was run. "
+                f"Ray says: {on_one_line(str(error))}"
+            ) from None
+        raise
+
+
 def _has_gpus() -> bool:
-    return any(each["Resources"].get("GPU") for each in list_nodes())
+    return any(each["Resources"].get("GPU") for each in list_ray_nodes())

@@ -1,4 +1,4 @@
-"""Where a run's cases must run, and what befell the cards that ran them."""
+"""Where a run's cases must run, and what happened to the devices that ran them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,76 +6,121 @@ from typing import Literal, NamedTuple
 
 from farm.model.text import counted, listed
 
-__all__ = ["ANY_SKU", "Coverage", "FleetRules", "Health", "Incident", "Target", "Wait"]
+__all__ = [
+    "ANY_SKU",
+    "Coverage",
+    "DeviceId",
+    "FleetRules",
+    "Health",
+    "Incident",
+    "Target",
+    "Wait",
+]
 
 ANY_SKU = "*"
 
 
 class Target(NamedTuple):
-    """Each case has one row a target: a SKU with a driver, or in a screened suite one card."""
+    """What a row is measured for. Each case has one row per target and environment.
+
+    A target is a SKU with a driver, and any of its devices can run the case. In a screened suite,
+    each device is a target of its own.
+    """
 
     sku: str
     driver: str
     card: str | None = None
-    """Its UUID."""
+    """The UUID of the device, in a screened suite."""
 
     @property
     def shared(self) -> "Target":
-        """The one that a card shares with its peers."""
+        """The SKU and driver alone."""
         return Target(self.sku, self.driver)
 
     @property
+    def device(self) -> "DeviceId | None":
+        """The one device that can run the target's cases, in a screened suite."""
+        return DeviceId(self.sku, self.driver, self.card) if self.card else None
+
+    @property
     def name(self) -> str:
+        """The value of the store's `target` column."""
         return self.card or f"{self.sku}, driver {self.driver}"
+
+
+class DeviceId(NamedTuple):
+    """One GPU, or one CPU worker."""
+
+    sku: str
+    driver: str
+    uuid: str
+
+    @property
+    def target(self) -> Target:
+        """The target that the device shares with the others of its SKU and driver."""
+        return Target(self.sku, self.driver)
+
+    @property
+    def own_target(self) -> Target:
+        """The target of the device's rows in a screened suite."""
+        return Target(*self)
+
+    @property
+    def name(self) -> str:
+        return self.uuid
 
 
 @dataclass(frozen=True)
 class FleetRules:
+    """The devices that a job asks for."""
+
     skus: tuple[str, ...] = ()
-    """Patterns, each of which is required. With none, every SKU of the cluster is."""
+    """Patterns, each of which is required. If there are none, every SKU of the cluster is."""
     max_gpus: int | None = None
     wait_s: float = 600.0
     screened: frozenset[str] = frozenset()
-    """The suites that run on every card."""
+    """The suites that run on every device."""
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """The targets of a run, and those that it should have had."""
+    """The targets that a run has, and those that it lacks."""
 
     targets: tuple[Target, ...] = ()
     absent: tuple[str, ...] = ()
-    """Patterns that no SKU has matched."""
+    """The patterns that no SKU has matched."""
     unknown: tuple[str, ...] = ()
-    """Nodes whose SKU could not be learnt."""
+    """The hosts whose SKU could not be determined."""
     unreached: int = 0
-    """Cards that were to be screened, and could not be had."""
+    """The number of devices that should have been screened, but were not available."""
     stacks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By a shared target's name: the library builds that all its cards must have."""
+    """By the name of a shared target: the software that all its devices must have."""
     widths: Mapping[str, int] = field(default_factory=dict)
-    """By the same: the most cards that it had at once."""
+    """By the name of a shared target: the most devices that it had at one time."""
 
     def count(self, screened: bool) -> int:
-        """The rows that a case should have in one environment. What is lacking counts too."""
+        """Return the number of rows that a case needs per environment, missing targets included."""
         found = sum((target.card is not None) == screened for target in self.targets)
         lacking = len(self.absent) + len(self.unknown) + screened * self.unreached
         return max(1, found + lacking)
 
 
 class Wait(NamedTuple):
+    """A device or node that a run is waiting for."""
+
     what: str
     seconds_left: float
 
 
 @dataclass(frozen=True)
 class Health:
-    """None where the card or the driver does not say."""
+    """A GPU's error counters. A field is None if the GPU or the driver does not report it."""
 
     ecc_corrected: int | None = None
-    """Since the driver was loaded."""
+    """The ECC errors since the driver was loaded."""
     ecc_uncorrected: int | None = None
     xids: tuple[int, ...] | None = None
-    """Since the run took the card."""
+    """The Xid errors since the run took the GPU."""
 
     @property
     def text(self) -> str:
@@ -89,11 +134,18 @@ class Health:
         return f"{ecc}; {counted(len(self.xids), 'Xid error')}: {listed(sorted(set(self.xids)))}"
 
 
+# Manifests store the keys.
+_INCIDENT_WORDS = {"lost": "Lost", "left out": "Excluded", "set aside": "Quarantined"}
+
+
 @dataclass(frozen=True)
 class Incident:
+    """A problem with a device or a node, which is not the fault of the library under test."""
+
     kind: Literal["lost", "left out", "set aside"]
     host: str
     card: str | None
+    """The UUID of the device. It is None if the whole node is affected."""
     reason: str
     health: Health | None = None
 
@@ -101,4 +153,4 @@ class Incident:
     def text(self) -> str:
         place = f"{self.card} on {self.host}" if self.card else self.host
         health = f" ({self.health.text})" if self.health else ""
-        return f"{self.kind.capitalize()}: {place}: {self.reason}{health}"
+        return f"{_INCIDENT_WORDS[self.kind]}: {place}: {self.reason}{health}"

@@ -14,8 +14,8 @@ from farm.analysis.overview.review import ComparisonKind, ReviewedComparison
 from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.selector import Selection
+from farm.workflows._load.run_comparisons import compare_run, load_baseline
 from farm.workflows._load.sides import load_side, worth_reading
-from farm.workflows._run.confirm import Confirmer
 from farm.workflows.compare import compare
 
 __all__ = ["named_pair", "own_pairs", "unasked_pairs"]
@@ -31,7 +31,7 @@ def named_pair(store: Store, base: str, candidate: str) -> ReviewedComparison:
 def own_pairs(store: Store, run: Manifest, every: Sequence[Manifest]) -> list[ReviewedComparison]:
     """Those that its submitter made. Raises UserError if its baseline is no longer there."""
     pairs = []
-    for found in Confirmer(store, run, every).comparisons(run):
+    for found in compare_run(store, run, load_baseline(store, run, every)):
         base, candidate = (
             side.selector.removeprefix("environment=").replace(",", ", ")
             for side in (found.base, found.candidate)

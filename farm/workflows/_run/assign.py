@@ -1,54 +1,65 @@
-"""Giving each target the cases that it owes."""
+"""Decides which cases each target runs, and which device each case should prefer."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from farm.cluster.queue import longest_first
-from farm.cluster.scheduler import Scheduler
+from farm.analysis.compare.side import Side
+from farm.cluster.scheduler import Assignment
+from farm.cluster.work.queue import QueueKey, longest_first
+from farm.cluster.work.retries import Retry
 from farm.model.case import Entry
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import DeviceId, Target
 from farm.model.run.plan import Plan
-from farm.workflows._run.confirm import Confirmer
-from farm.workflows._run.observer import Observer
 from farm.workflows._run.resume import ResumedRun
 
 __all__ = ["Assigner"]
 
 
 class Assigner:
-    def __init__(
-        self,
-        plan: Plan,
-        scheduler: Scheduler,
-        confirmer: Confirmer,
-        earlier: ResumedRun | None,
-        observer: Observer,
-    ) -> None:
-        self._plan, self._scheduler, self._confirmer = plan, scheduler, confirmer
-        self._earlier, self._observer = earlier, observer
+    def __init__(self, plan: Plan, baseline: Side | None, resumed: ResumedRun | None) -> None:
+        self._plan, self._baseline, self._resumed = plan, baseline, resumed
         self._screened = {suite.name for suite in plan.suites if suite.every_gpu}
-        self._entries: dict[bool, list[Entry]] = {False: [], True: []}
+        self._by_screening: dict[bool, list[Entry]] = {False: [], True: []}
         for entry in longest_first(plan.entries, plan.kind):
-            self._entries[entry.suite in self._screened].append(entry)
+            self._by_screening[entry.suite in self._screened].append(entry)
 
-    def assign(self, target: Target) -> None:
-        screened = target.card is not None
-        entries = self._entries[screened]
+    def assign(self, target: Target, devices: Mapping[str, DeviceId]) -> Assignment:
+        """Return the work that the target still has to do. `devices` are by their UUID."""
+        screened = target.device is not None
+        entries = self._by_screening[screened]
         skipped = [e for e in self._plan.skipped if (e[0].suite in self._screened) == screened]
-        if self._earlier and (done := self._earlier.done.get(target.name)):
+        retries = []
+        if self._resumed and (done := self._resumed.done.get(target.name)):
             entries = [entry for entry in entries if self._ids[entry] not in done]
             skipped = [each for each in skipped if each[0].case.id not in done]
-            self._retry(self._earlier, target)
-        self._scheduler.skip(skipped, target)
-        self._confirmer.assign(self._scheduler, entries, target)
-        self._observer.assigned(entries)
+            retries = self._retries(self._resumed, target, devices)
+        return Assignment(self._by_queue(entries, target, devices), skipped, retries)
 
-    def _retry(self, earlier: ResumedRun, target: Target) -> None:
-        failures = earlier.untried[earlier.untried["target"] == target.name]
-        cards = self._scheduler.cards
+    def _by_queue(
+        self, entries: Sequence[Entry], target: Target, devices: Mapping[str, DeviceId]
+    ) -> Mapping[QueueKey, Sequence[Entry]]:
+        """Send each case to the device that measured it for the baseline, if the run has that."""
+        if self._baseline is None or target.device:
+            return {target.device or target: entries}
+        own = {uuid: device for uuid, device in devices.items() if device.target == target}
+        rows = self._baseline.rows[self._baseline.rows["device_uuid"].isin(list(own))]
+        measured_on = dict(zip(rows["case_id"], map(own.get, rows["device_uuid"]), strict=True))
+        queues = defaultdict(list)
+        for entry in entries:
+            queues[measured_on.get(entry.case.id) or target].append(entry)
+        return queues
+
+    def _retries(
+        self, resumed: ResumedRun, target: Target, devices: Mapping[str, DeviceId]
+    ) -> list[Retry]:
+        failures = resumed.not_retried[resumed.not_retried["target"] == target.name]
+        retries = []
         for row in failures.to_dict("records"):
             uuid = row["device_uuid"]
-            card = cards.get(uuid, target._replace(card=uuid))
-            self._scheduler.retry(self._by_id[row["case_id"]], row["environment"], target, card)
+            device = devices.get(uuid, DeviceId(target.sku, target.driver, uuid))
+            retries.append(Retry(self._by_id[row["case_id"]], row["environment"], target, device))
+        return retries
 
     @cached_property
     def _ids(self) -> dict[Entry, str]:

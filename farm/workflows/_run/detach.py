@@ -29,7 +29,7 @@ class Detached:
 
 def detach(options: SubmitOptions) -> Detached:
     """Returns when the run has begun, so that what only the cluster can refuse is heard too."""
-    job, store = options.job(), locate_store(options.store)
+    job, store = options.read_job(), locate_store(options.store)
     if not options.address:
         raise UserError("--detach needs the --address of a cluster, such as http://HEAD:8265")
     if isinstance(store.root, Path) and not store.root.is_absolute():

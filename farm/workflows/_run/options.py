@@ -13,6 +13,7 @@ from farm.model.run.plan import Plan
 from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planning.planner import make_plan
+from farm.spec.tables.environments import check_paths
 
 __all__ = ["SubmitOptions", "new_run_id"]
 
@@ -46,12 +47,26 @@ class SubmitOptions:
     setups: int | str | None = None
     """In place of the job's."""
 
-    def job(self) -> Job:
+    def read_job(self) -> Job:
+        """Read and validate the job, and apply `setups` to it."""
         own = names_in(b64decode(self.shipped)) if self.shipped else []
         job = read_job(self.job_path, backends.catalogue(), self.job_text, own)
         if not self.verify and not self.time:
             raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
         return job if self.setups is None else job.with_setups(self.setups)
+
+    def required_kind(self, job: Job) -> DeviceKind | None:
+        """Return "gpu" if the job names GPU SKUs on a cluster, and None if any kind will do.
+
+        Otherwise a cluster whose GPUs have not joined yet would turn the job into a CPU run.
+        """
+        names_gpus = any(not pattern.upper().startswith("CPU") for pattern in job.fleet.skus)
+        return "gpu" if self.address and names_gpus else None
+
+    def check_paths(self, job: Job) -> None:
+        """For a run on this machine, raise UserError if an environment names a missing file."""
+        for environment in () if self.address else job.environments:
+            check_paths(job.path, environment)
 
     def plan(self, job: Job, kind: DeviceKind) -> Plan:
         filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled

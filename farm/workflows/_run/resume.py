@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from farm.devices.discovery import local_kind
 from farm.model.errors import UserError
 from farm.model.run.attempt import Recurrence
 from farm.model.run.fleet import Target
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
 from farm.model.run.result import FAILING, Status
+from farm.model.run.settings import DeviceKind
 from farm.model.text import listed, quoted
 from farm.spec.job import Job
 from farm.store.lease import Lease, take_lease
@@ -24,7 +26,7 @@ from farm.store.reader import read_rows
 from farm.store.selector import select_one
 from farm.workflows._run.options import SubmitOptions
 
-__all__ = ["ResumedRun", "as_begun", "take_over"]
+__all__ = ["ResumedRun", "original_options", "take_over"]
 
 _COLUMNS = ("case_id", "environment", "target", "status", "recurrence", "device_uuid")
 
@@ -33,36 +35,42 @@ _COLUMNS = ("case_id", "environment", "target", "status", "recurrence", "device_
 class ResumedRun:
     """What the store has of the run."""
 
-    run: Manifest
+    manifest: Manifest
     lease: Lease
     done: dict[str, set[str]]
     """Case ids by the name of their target. A case's rows are stored all together or not at all."""
-    untried: pd.DataFrame
+    not_retried: pd.DataFrame
     """The failures that are still to be tried again."""
     counts: Counter[Status]
 
     @property
     def is_finished(self) -> bool:
-        return self.run.state == "complete" and self.counts.total() == self.run.planned_rows
+        return (
+            self.manifest.state == "complete" and self.counts.total() == self.manifest.planned_rows
+        )
 
     @property
-    def owed(self) -> set[Target]:
+    def unfinished_targets(self) -> set[Target]:
         """The shared targets that lack rows."""
         cases: Counter[bool] = Counter()
-        for suite in self.run.suites:
+        for suite in self.manifest.suites:
             cases[suite.every_gpu] += suite.kept + suite.skipped
         return {
             target.shared
-            for target in self.run.coverage.targets
+            for target in self.manifest.coverage.targets
             if len(self.done.get(target.name, ())) < cases[target.card is not None]
         }
 
     def check_plan(self, plan: Plan) -> None:
-        if plan.suites != self.run.suites:
-            raise UserError(f"cannot resume {self.run.run_id}: this gemm-farm plans other cases")
+        if plan.suites != self.manifest.suites:
+            raise UserError(
+                f"cannot resume {self.manifest.run_id}: this gemm-farm plans other cases"
+            )
 
 
-def as_begun(store: Store, options: SubmitOptions, job: Job) -> tuple[SubmitOptions, Manifest]:
+def original_options(
+    store: Store, options: SubmitOptions, job: Job
+) -> tuple[SubmitOptions, DeviceKind]:
     """The order with the options that the run began with, and the run. Raises UserError."""
     run = select_one(store, str(options.resume))
     refusal = f"cannot resume {run.run_id}"
@@ -80,6 +88,9 @@ def as_begun(store: Store, options: SubmitOptions, job: Job) -> tuple[SubmitOpti
         raise UserError(f"{refusal}: {job.path} has changed, in: a value of env")
     if options.cpu_workers and run.kind == "gpu":
         raise UserError(f"{refusal} with --cpu-workers: it ran on GPUs")
+    is_local = not options.address
+    if run.kind == "gpu" and run.state != "complete" and is_local and local_kind() == "cpu":
+        raise UserError(f"{refusal}: it ran on GPUs, and there is none here")
     mask = None if run.param_mask is None else int(run.param_mask, 16)
     given = {
         "--param-mask": options.param_mask not in (None, mask),
@@ -97,7 +108,7 @@ def as_begun(store: Store, options: SubmitOptions, job: Job) -> tuple[SubmitOpti
     kept = replace(options, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
     kept = replace(kept, instance_index=run.instance_index, include_disabled=run.include_disabled)
     settings = run.settings
-    return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run
+    return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run.kind
 
 
 @contextmanager

@@ -1,0 +1,79 @@
+"""The actor that holds one device. Its methods are the remote calls that the submitter makes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from farm.model.case import Entry
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import DeviceId, Health
+from farm.model.run.host import cpu_device_id
+from farm.model.run.result import Result
+from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.worker.worker import Worker
+
+__all__ = ["DeviceActor", "DeviceTask", "WorkerSpec"]
+
+_Report = TypeVar("_Report")
+
+DeviceTask = Callable[[Worker], Iterator[_Report]]
+"""A generator that runs inside the actor. It pauses at each report until that is collected."""
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What every worker of a run loads."""
+
+    environments: Sequence[Environment]
+    settings: Settings
+    backends: tuple[str, ...]
+    bundle: bytes | None = None
+    """The files of the job's own kernels."""
+
+    def make_worker(self, kind: DeviceKind, slot: int, sharers: int) -> Worker:
+        return Worker(
+            self.environments, self.settings, self.backends, slot, sharers, kind, self.bundle
+        )
+
+
+class DeviceActor:
+    """Holds a device from the moment when Ray places it. `load` then creates its worker."""
+
+    _worker: Worker
+
+    def load(
+        self, spec: WorkerSpec, kind: DeviceKind, slot: int, sharers: int
+    ) -> tuple[DeviceId, Sequence[Fingerprint]]:
+        """Install and load the environments. Return the device and the fingerprints they found."""
+        self._worker = spec.make_worker(kind, slot, sharers)
+        self._worker.install()
+        fingerprints = self._worker.start()
+        if kind == "cpu":
+            return cpu_device_id(slot), fingerprints
+        gpu = next(each.device for each in fingerprints if each.device.device_kind == "gpu")
+        return DeviceId(gpu.device_name, gpu.driver_version, gpu.device_uuid), fingerprints
+
+    def start_chunk(
+        self, entries: Sequence[Entry], confirmation: int, environment: str | None, restart: bool
+    ) -> list[Result]:
+        """Run cases, as `Worker.run` describes. `continue_chunk` returns any that are missing."""
+        return self._worker.run(entries, confirmation, environment, restart)
+
+    def continue_chunk(self) -> list[Result]:
+        return self._worker.run()
+
+    def start_task(self, task: DeviceTask[object]) -> object:
+        """Return the task's first report, or None if it has none."""
+        self._reports = task(self._worker)
+        return self.continue_task()
+
+    def continue_task(self) -> object:
+        """Return the task's next report, or None if it has ended."""
+        return next(self._reports, None)
+
+    def health(self) -> Health:
+        return self._worker.health()
+
+    def stop(self) -> None:
+        """End the measuring processes. The actor keeps the device."""
+        self._worker.stop()

@@ -1,0 +1,1 @@
+"""The devices of a run: finding them, starting actors on them, and waiting for them."""

@@ -1,0 +1,94 @@
+"""Decides which targets a run covers, and which devices may measure for them."""
+
+from collections.abc import Collection, Iterable
+
+from farm.model.errors import UserError
+from farm.model.rules.patterns import sku_matches
+from farm.model.run.fingerprint import Fingerprint
+from farm.model.run.fleet import ANY_SKU, Coverage, FleetRules, Target
+from farm.model.text import listed
+
+__all__ = ["TargetRegistry", "describe_software"]
+
+
+def describe_software(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
+    """Return a device's `Software` and timing method as text, one line per fingerprint.
+
+    The driver is omitted, because it is part of the target. Manifests store these lines and a
+    resumed run compares them, so their format must not change.
+    """
+
+    def describe(each: Fingerprint) -> str:
+        software = each.software
+        facts = {
+            "build": software.build_id,
+            "CUDA": software.platform.cuda_runtime,
+            "libcuda": software.platform.libcuda,
+            "variables": software.platform.variables,
+            "timing method": each.method_version,
+        }
+        details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+        return f"{each.library.title} in {each.environment} ({details})"
+
+    return tuple(sorted(map(describe, fingerprints)))
+
+
+class TargetRegistry:
+    """The targets of a run, and the software that all devices of each target must have."""
+
+    def __init__(self, rules: FleetRules, resumed: Coverage | None) -> None:
+        """`resumed` is the stored coverage of a run that is being resumed."""
+        self._patterns, self._resumed = rules.skus or (ANY_SKU,), resumed
+        self.targets = dict.fromkeys(resumed.targets if resumed else ())
+        self.software = dict(resumed.stacks) if resumed else {}
+        self.most_devices = dict(resumed.widths) if resumed else {}
+        """Both are by the name of a target, as in `Coverage`."""
+        self.is_open = True
+        """Whether targets can still be added. That ends with the first pass over the cases."""
+
+    @property
+    def unmatched_patterns(self) -> tuple[str, ...]:
+        """The job's SKU patterns that no target matches."""
+        skus = {target.sku for target in self.targets}
+        return tuple(
+            each for each in self._patterns if not any(sku_matches(each, sku) for sku in skus)
+        )
+
+    def wants(self, target: Target) -> bool:
+        """Return whether the run needs this target. A resumed run adds only those it lacked."""
+        if target in self.targets:
+            return True
+        patterns = self._patterns
+        if self._resumed and not self._resumed.unknown:
+            patterns = self._resumed.absent
+        return self.is_open and any(sku_matches(each, target.sku) for each in patterns)
+
+    def add(self, target: Target) -> None:
+        self.targets.setdefault(target)
+
+    def software_mismatch(self, target: Target, software: tuple[str, ...]) -> str | None:
+        """Describe how a device's software differs from its target's. The first device sets it."""
+        required = self.software.setdefault(target.name, software)
+        if software == required:
+            return None
+        extra, lacking = sorted({*software} - {*required}), sorted({*required} - {*software})
+        return f"it has {listed(extra)}, but the run uses {listed(lacking)}"
+
+    def check_resumable(self, unfinished: Collection[Target], present: Collection[Target]) -> None:
+        """Raise UserError if another SKU or driver has replaced an unfinished target.
+
+        A target that is only absent is waited for.
+        """
+        assert self._resumed
+        new = [
+            target.name
+            for target in sorted(present)
+            if target not in self._resumed.targets
+            and any(sku_matches(each, target.sku) for each in self._patterns)
+            and not any(sku_matches(each, target.sku) for each in self._resumed.absent)
+        ]
+        if new and (gone := [target.name for target in unfinished if target not in present]):
+            raise UserError(
+                f"cannot resume on another SKU or driver: the run needs {'; '.join(gone)}, and "
+                f"the cluster has {'; '.join(new)}"
+            )

@@ -1,0 +1,88 @@
+"""The comparisons that a run ends with: of its environments, its baseline and its canaries."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from farm.analysis.canary import canaries, is_canary
+from farm.analysis.compare.comparison import Comparison, compare_sides
+from farm.analysis.compare.side import Side
+from farm.model.run.manifest import Manifest
+from farm.store.location import Store
+from farm.store.selector import Selection
+from farm.workflows._load.sides import RunSelector, check_comparable, load_side, stacks_of
+
+__all__ = ["check_baseline", "compare_run", "load_baseline"]
+
+
+def check_baseline(store: Store, run: Manifest) -> None:
+    """Raise UserError if the run's baseline selector finds nothing. It reads no rows."""
+    if run.baseline is not None:
+        RunSelector(store, before=run).runs_before(run.baseline, run)
+
+
+def load_baseline(store: Store, run: Manifest, runs: Sequence[Manifest] = ()) -> Side | None:
+    """Load the stored baseline that the run names, if any. Raises UserError if it is unusable.
+
+    `runs` are the store's runs, if they have been read already.
+    """
+    if run.baseline is None:
+        return None
+    baseline = RunSelector(store, run, runs).baseline_before(run.baseline, run)
+    if run.fingerprints:
+        check_comparable(baseline.stacks, stacks_of(Selection([run], {}), [run]))
+    return baseline
+
+
+def compare_run(store: Store, run: Manifest, baseline: Side | None) -> list[Comparison]:
+    """Compare the first environment with the baseline, and each other one with the first.
+
+    A canary's rows are left out of those comparisons. Its environments are compared with each
+    other, and its first environment is compared with the rest of its SKU.
+    """
+    fingerprints = stacks_of(Selection([run], {}), [run])
+    canary_drivers = canaries(fingerprints)
+    if not run.fingerprints or not (baseline or canary_drivers or run.environments[1:]):
+        return []
+    sides = [
+        load_side(store, f"environment={name}", Selection([run], {"environment": name}))
+        for name in run.environments
+    ]
+    first, *others = (
+        _without_canaries(side, fingerprints) if canary_drivers else side for side in sides
+    )
+    pairs = [(_without_canaries(baseline, baseline.stacks), first)] if baseline else []
+    pairs += [(first, other) for other in others]
+    driver_pairs = []
+    for sku, usual_driver, driver in canary_drivers:
+        canary_first, *canary_others = (_on_target(side, sku, driver) for side in sides)
+        pairs += [(canary_first, other) for other in canary_others]
+        driver_pairs.append((_on_target(sides[0], sku, usual_driver), canary_first))
+
+    compare = partial(
+        compare_sides,
+        known_issues=run.known_issues,
+        partial=run.filtered,
+        among=len(pairs) + len(driver_pairs),
+    )
+    # GPUs differ by more than most thresholds, so many of a canary's cases must stay inconclusive.
+    lenient = replace(run.criteria, max_inconclusive=1.0)
+    return [
+        *(compare(old, new, run.criteria) for old, new in pairs),
+        *(compare(old, new, lenient, of_canary=True) for old, new in driver_pairs),
+    ]
+
+
+def _on_target(side: Side, sku: str, driver: str) -> Side:
+    def keep(rows: pd.DataFrame) -> "pd.Series[bool]":
+        return (rows["device_name"] == sku) & (rows["driver_version"] == driver)
+
+    narrowed = side.only(keep, f"{side.selector},device={sku},driver={driver}")
+    # A canary is another node, so its other GPU needs no warning.
+    return replace(narrowed, asked=side.asked | {"driver_version", "device_uuid"})
+
+
+def _without_canaries(side: Side, fingerprints: pd.DataFrame) -> Side:
+    return side.only(lambda rows: ~is_canary(rows, fingerprints), side.selector)

@@ -1,0 +1,199 @@
+"""The steps of a run, in the order in which `submit.run_job` calls them."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import chain
+
+from farm import __version__
+from farm.analysis.known_issues import ISSUE_COLUMNS
+from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
+from farm.analysis.run.variants import VARIANT_COLUMNS, passing_variants
+from farm.cluster.actor import WorkerSpec
+from farm.cluster.ray.runtime import RayRuntime
+from farm.cluster.runtime import Capacity
+from farm.cluster.scheduler import Assignment, Scheduler
+from farm.cluster.startup import start_scheduler
+from farm.model.errors import Incomplete, UserError
+from farm.model.run.fleet import Target
+from farm.model.run.manifest import Manifest
+from farm.model.run.plan import Plan
+from farm.model.run.result import FAILING
+from farm.spec.job import Job
+from farm.store.files import check_writable
+from farm.store.location import Store
+from farm.store.reader import read_rows
+from farm.store.selector import check_labels
+from farm.store.writer import RunWriter, continue_run, write_run
+from farm.workflows._run.assign import Assigner
+from farm.workflows._run.confirm import Confirmer
+from farm.workflows._run.observer import Observer
+from farm.workflows._run.options import SubmitOptions
+from farm.workflows._run.outcome import Run
+from farm.workflows._run.resume import ResumedRun
+
+__all__ = [
+    "check_store",
+    "mark_running",
+    "new_manifest",
+    "open_writer",
+    "recording_the_end",
+    "run_first_pass",
+    "start_devices",
+    "summarize_run",
+]
+
+
+def check_store(store: Store, options: SubmitOptions) -> None:
+    """Raise UserError if the store cannot be written, or if a label is not valid."""
+    check_labels(options.labels)
+    check_writable(store)
+
+
+def new_manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
+    """Return the manifest of a new run. `mark_running` adds its devices."""
+    return Manifest(
+        run_id=options.run_id,
+        started_at=datetime.now(UTC),
+        job=job.name,
+        job_path=str(job.path.absolute()),
+        job_text=job.public_text,
+        settings=replace(job.settings_on(plan.kind), verify=options.verify, time=options.time),
+        environments=tuple(environment.name for environment in job.environments),
+        suites=plan.suites,
+        fingerprints=[],
+        farm_version=__version__,
+        param_mask=None if options.param_mask is None else hex(options.param_mask),
+        keywords=options.keywords,
+        labels=options.labels,
+        criteria=job.criteria,
+        known_issues=job.known_issues,
+        kind=plan.kind,
+        baseline=options.baseline,
+        command=options.command,
+        instance_index=options.instance_index,
+        include_disabled=options.include_disabled,
+    )
+
+
+def start_devices(
+    capacity: Capacity,
+    job: Job,
+    plan: Plan,
+    manifest: Manifest,
+    bundle: bytes | None,
+    resumed: ResumedRun | None,
+) -> AbstractContextManager[Scheduler]:
+    """Start the actors that the plan needs. If all its backends run on a CPU, they take no GPU."""
+    backends = tuple(sorted({entry.case.backend for entry in plan.entries}))
+    if all(job.backends.get(backend) == "cpu" for backend in backends):
+        capacity = replace(capacity, kind="cpu")
+    disabled = {suite.name for suite in plan.suites if suite.disabled}
+    return start_scheduler(
+        RayRuntime(capacity),
+        WorkerSpec(job.environments, manifest.settings, backends, bundle),
+        replace(job.fleet, screened=job.fleet.screened - disabled),
+        keep_devices=manifest.baseline is not None or len(job.environments) > 1,
+        resumed=manifest.coverage if resumed else None,
+        unfinished=resumed.unfinished_targets if resumed else (),
+    )
+
+
+def mark_running(manifest: Manifest, scheduler: Scheduler, resumed: ResumedRun | None) -> Manifest:
+    """Return the manifest with the scheduler's devices. A new run starts when these are ready."""
+    started_at = manifest.started_at if resumed else datetime.now(UTC)
+    running = replace(
+        manifest, started_at=started_at, state="running", finished_at=None, stopped_by=None
+    )
+    return _with_fleet(running, scheduler)
+
+
+def open_writer(
+    store: Store, manifest: Manifest, plan: Plan, resumed: ResumedRun | None
+) -> AbstractContextManager[RunWriter]:
+    """Create the run in the store, or reopen it."""
+    if resumed:
+        return continue_run(resumed.lease, manifest)
+    return write_run(store, manifest, chain(plan.entries, (entry for entry, _ in plan.skipped)))
+
+
+@contextmanager
+def recording_the_end(
+    writer: RunWriter, scheduler: Scheduler, observer: Observer
+) -> Iterator[None]:
+    """Record in the manifest why the run stopped early or lacks rows, if it does.
+
+    An interrupt or a lost cluster ends the block without an exception, so that the results so far
+    are kept and reported.
+    """
+    stopped_by = None
+    # A garbage collection that scanned the plan and every module would keep all devices waiting.
+    gc.freeze()
+    try:
+        yield
+        _update_manifest(writer, scheduler, observer)
+        stopped_by = "; ".join(scheduler.gaps) or None
+    except (KeyboardInterrupt, Incomplete, UserError) as stop:
+        stopped_by = str(stop) or "interrupted"
+        if isinstance(stop, UserError) and not scheduler.fingerprints:
+            raise
+    finally:
+        gc.unfreeze()
+        writer.revise(replace(_with_fleet(writer.manifest, scheduler), stopped_by=stopped_by))
+    writer.flush()
+
+
+def run_first_pass(
+    scheduler: Scheduler, assigner: Assigner, writer: RunWriter, observer: Observer
+) -> None:
+    """Run every case once on every target, retry the failures, and store the results."""
+
+    def assign(target: Target) -> Assignment:
+        assignment = assigner.assign(target, scheduler.devices)
+        observer.assigned(list(chain.from_iterable(assignment.cases.values())))
+        return assignment
+
+    for results in scheduler.run(assign):
+        if scheduler.has_changed():
+            _update_manifest(writer, scheduler, observer)
+        writer.append(results)
+        observer.waiting(scheduler.waits)
+        observer.received(results)
+
+
+def summarize_run(
+    store: Store, manifest: Manifest, confirmer: Confirmer, stopped_by: str | None
+) -> Run:
+    """Read the run's rows back from the store, and return its outcome."""
+    columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if manifest.known_issues else ())}
+    try:
+        # The axes would double a large run's memory, and only failures need them.
+        if read_rows(store, [manifest.run_id], ["status"])["status"].isin(FAILING).any():
+            columns.update(VARIANT_COLUMNS)
+        rows = read_rows(store, [manifest.run_id], list(columns))
+        comparisons = confirmer.comparisons(manifest)
+    except UserError as error:
+        raise Incomplete(stopped_by or str(error)) from None
+    rows = in_suite_order(rows, manifest.suites)
+    rows["passing_variants"] = passing_variants(rows)
+    summary = summarize(rows, manifest.planned_rows - len(rows), manifest.known_issues)
+    notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in manifest.suites if s.disabled]
+    notes += confirmer.notes
+    return Run(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents)
+
+
+def _update_manifest(writer: RunWriter, scheduler: Scheduler, observer: Observer) -> None:
+    writer.revise(_with_fleet(writer.manifest, scheduler))
+    observer.changed(writer.manifest)
+
+
+def _with_fleet(manifest: Manifest, scheduler: Scheduler) -> Manifest:
+    return replace(
+        manifest,
+        fingerprints=list(dict.fromkeys([*manifest.fingerprints, *scheduler.fingerprints])),
+        coverage=scheduler.coverage,
+        incidents=tuple(dict.fromkeys([*manifest.incidents, *scheduler.incidents])),
+        waiting_for=tuple(wait.what for wait in scheduler.waits),
+    )
