@@ -18,10 +18,10 @@ from types import ModuleType
 from farm.model.backend import Backend
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["catalogue", "load", "load_own"]
+__all__ = ["catalog", "load", "load_own"]
 
 
-def catalogue() -> dict[str, DeviceKind]:
+def catalog() -> dict[str, DeviceKind]:
     """Return the name of each built-in backend, with the kind of device that it needs."""
     names = (found.name for found in pkgutil.iter_modules(__path__))
     return {name: _module(name).DEVICE for name in names if not name.startswith("_")}

@@ -9,7 +9,7 @@ import numpy as np
 from nvmath.bindings import cublasLt as api
 
 from farm.backends import _nvidia as nvidia
-from farm.model.case import ALGO_WORDS, Case
+from farm.model.case import ALGO_KEYS, Case
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Operands
@@ -28,7 +28,7 @@ _ATTRIBUTES = (
 )
 _CONFIG = {
     word: api.MatmulAlgoConfigAttribute[name]
-    for word, name in zip(ALGO_WORDS, _ATTRIBUTES, strict=True)
+    for word, name in zip(ALGO_KEYS, _ATTRIBUTES, strict=True)
 }
 
 _TILES = {tile.value: tile.name.removeprefix("TILE_").lower() for tile in api.MatmulTile}

@@ -71,7 +71,7 @@ def _actor_pool(
 ) -> Iterator[ActorPool]:
     """Yield a pool that knows the cluster's nodes, but has no actors yet."""
     for environment in spec.environments:
-        if problem := environment.misfit(spec.backends):
+        if problem := environment.device_mismatch(spec.backends):
             raise UserError(problem)
     limit = min(filter(None, (runtime.capacity.workers, rules.max_gpus)), default=None)
     pool = ActorPool(runtime, TargetRegistry(rules, resumed), spec, limit)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from farm.devices.base import Allocation, Deviation, Digest, ReferenceCheck
-from farm.devices.cpu_reference import expected_values, logical_values, widest
+from farm.devices.cpu_reference import expected_values, logical_values, to_double
 from farm.devices.eager import EagerGraph
 from farm.devices.generator import generate, hashed
 from farm.model.backend import Call
@@ -173,7 +173,7 @@ def _compared_tiles(
             sums = squares = np.zeros((member.size, i.size, j.size))
         expected, scale = expected_values(check, sums, squares, member, i, j)
         with np.errstate(all="ignore"):
-            error = np.abs(widest(got[place]) - expected)
+            error = np.abs(to_double(got[place]) - expected)
         yield place, expected, scale, error
 
 
@@ -185,7 +185,7 @@ def _products(left: Array, right: Array) -> tuple[Array, Array]:
     sums: Any = 0.0
     squares: Any = np.float64(0)
     for start in range(0, left.shape[2], _REFERENCE_DEPTH):
-        x, y = (widest(side[..., start : start + _REFERENCE_DEPTH]) for side in (left, right))
+        x, y = (to_double(side[..., start : start + _REFERENCE_DEPTH]) for side in (left, right))
         sums = sums + np.einsum("bik,bjk->bij", x, y, optimize=False)
         x, y = (np.square(np.abs(side)).astype(np.float32) for side in (x, y))
         squares = squares + np.einsum("bik,bjk->bij", x, y, optimize=False)
@@ -214,7 +214,9 @@ def _weighted_sums(
         block = _integers(values[place])
         if minus_c0 and minus_c0.beta:
             member, i, j = _indices(*place)
-            block -= _integers(minus_c0.beta * widest(logical_values(minus_c0.c0, x, member, i, j)))
+            block -= _integers(
+                minus_c0.beta * to_double(logical_values(minus_c0.c0, x, member, i, j))
+            )
         sums[:, batch, rows] += _multiply(block, weights[:, batch, None, cols]).sum(-1)
     return sums
 

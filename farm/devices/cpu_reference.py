@@ -10,12 +10,12 @@ from farm.model.formats import Format
 from farm.model.matrix import Matrix, Pattern
 from farm.model.memory.arrays import Array
 
-__all__ = ["expected_values", "logical_values", "widest"]
+__all__ = ["expected_values", "logical_values", "to_double"]
 
 _ZERO = np.zeros(1, np.uint64)
 
 
-def widest(values: Array) -> Array:
+def to_double(values: Array) -> Array:
     """Return a C-contiguous copy of the values, as float64 or complex128."""
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, order="C")
 
@@ -42,7 +42,7 @@ def expected_values(
     value = check.alpha * sums
     scale = abs(check.alpha) * np.sqrt(squares) + check.floor
     if check.beta:
-        from_c = check.beta * widest(logical_values(check.c0, c, member, row, col))
+        from_c = check.beta * to_double(logical_values(check.c0, c, member, row, col))
         value, scale = value + from_c, scale + np.abs(from_c)
     for operation, pattern, stored, along in check.steps:
         if operation == Operation.RELU:
@@ -50,7 +50,7 @@ def expected_values(
         elif operation == Operation.GELU:
             value = value / 2 * (1 + np.tanh(sqrt(2 / pi) * (value + 0.044715 * value**3)))
         else:
-            d = widest(
+            d = to_double(
                 logical_values(pattern, c, member, row, col, stored)
                 if along == Along.ELEMENTS
                 else generate(pattern, stored, row if along == Along.ROWS else col, _ZERO, 1)

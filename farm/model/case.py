@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from farm.model.formats import FORMATS, USUAL_COMPUTE, USUAL_OUTPUT, pack_scalar
 
 __all__ = [
-    "ALGO_WORDS",
+    "ALGO_KEYS",
     "DEFAULT_WORKSPACE",
     "EVERY_ALGO",
     "PACKED",
@@ -26,7 +26,7 @@ PACKED = -1
 EVERY_ALGO = "all"
 
 # The keys of an `algo` that is a configuration. They are cuBLASLt's algorithm attributes.
-ALGO_WORDS = (
+ALGO_KEYS = (
     *("id", "tile", "stages", "split_k", "reduction"),
     *("swizzle", "custom", "inner", "cluster"),
 )

@@ -18,7 +18,7 @@ from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environmen
 from farm.model.text import quoted, unknown
 from farm.spec import values
 from farm.spec.axis_values import AxisValues
-from farm.spec.own_kernels import gather
+from farm.spec.own_kernels import build_bundle
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
 from farm.spec.tables.environments import EnvironmentTable
 from farm.spec.tables.fleet import FleetTable
@@ -73,7 +73,7 @@ class Job:
     def bundle_of(self, backends: Iterable[str]) -> bytes | None:
         """Return the bundle of the own kernels among `backends`, or None if there are none."""
         own = set(backends) - self.backends.keys()
-        return gather(self.path, sorted(own), self.ship) if own else None
+        return build_bundle(self.path, sorted(own), self.ship) if own else None
 
     @property
     def public_text(self) -> str:
@@ -97,6 +97,9 @@ class Job:
         if kind == "gpu" and len(self.environments) == 1 and not self.setups_written:
             return replace(self.settings, setups=_SINGLE_ENVIRONMENT_REPLICATES)
         return self.settings
+
+    # Released names.
+    shipment, shipment_of = bundle, bundle_of
 
 
 class _TimingTable(TomlTable):

@@ -15,7 +15,7 @@ from farm.model.run.bundle import Source, pack
 from farm.model.text import is_one_line, quoted
 from farm.spec import values
 
-__all__ = ["backend_name", "gather"]
+__all__ = ["backend_name", "build_bundle"]
 
 _ENTRY_POINTS = "gemm_farm.backends"
 _FILE = re.compile(r"(.+\.py):([\w.]+)")
@@ -40,7 +40,7 @@ def backend_name(value: object, known: Collection[str]) -> str:
     return values.choice("backend", dict.fromkeys([*known, *_installed()], ()))(value)
 
 
-def gather(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
+def build_bundle(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
     """Return the bundle for the own kernels `names`, plus the files that `patterns` match.
 
     `patterns` is the job's `ship` list. Paths and patterns are relative to the file `job`.

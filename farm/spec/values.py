@@ -6,7 +6,7 @@ Each parser returns the canonical value, or raises ValueError with a message for
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from farm.model.case import ALGO_WORDS
+from farm.model.case import ALGO_KEYS
 from farm.model.run.settings import NAMED_SETUPS
 from farm.model.text import is_one_line, quoted, unknown
 
@@ -201,11 +201,11 @@ def algo(value: object) -> str:
             'configuration such as "id=66 tile=23"'
         )
     numbers = {word: int(number) for word, number in (pair.split("=") for pair in pairs)}
-    if unknown_words := [word for word in numbers if word not in ALGO_WORDS]:
-        raise ValueError(unknown("attribute", unknown_words[0], ALGO_WORDS))
+    if unknown_words := [word for word in numbers if word not in ALGO_KEYS]:
+        raise ValueError(unknown("attribute", unknown_words[0], ALGO_KEYS))
     if "id" not in numbers or len(numbers) < len(pairs):
         raise ValueError(f"{quoted(value)}: a configuration needs an id, and may not repeat a name")
-    return " ".join(f"{word}={numbers[word]}" for word in ALGO_WORDS if word in numbers)
+    return " ".join(f"{word}={numbers[word]}" for word in ALGO_KEYS if word in numbers)
 
 
 def _parse_fraction(value: object) -> float:

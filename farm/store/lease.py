@@ -18,7 +18,7 @@ from farm.model.timeouts import TIMEOUTS
 from farm.store.files import atomic, read_file, remove
 from farm.store.location import Store
 
-__all__ = ["Lease", "Superseded", "as_it_stands", "is_alive", "take_lease"]
+__all__ = ["Lease", "Superseded", "is_alive", "take_lease", "with_current_state"]
 
 
 class Superseded(Incomplete):
@@ -80,7 +80,7 @@ def is_alive(store: Store, run_id: str) -> bool:
     return heartbeat is not None and time.time() - heartbeat[0] < TIMEOUTS.lease_expiry
 
 
-def as_it_stands(store: Store, run: Manifest) -> Manifest:
+def with_current_state(store: Store, run: Manifest) -> Manifest:
     """Return the manifest, with the state `incomplete` if its submitter is gone.
 
     If a submitter is killed, its stored manifest keeps the state `running`.

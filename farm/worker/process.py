@@ -109,10 +109,10 @@ class MeasuringProcess:
         environment = self._start.environment
         try:
             installed = {each: install(each, environment.wheels) for each in environment.packages}
-            shipped = install_bundle(self._bundle) if self._bundle else None
+            bundle_folder = install_bundle(self._bundle) if self._bundle else None
         except UserError as error:
             raise self._start_error(str(error)) from None
-        self._start = replace(self._start, installed=installed, shipped=shipped)
+        self._start = replace(self._start, installed=installed, bundle_folder=bundle_folder)
 
     def spawn(self) -> None:
         """Start the process without waiting for it, so that several can load at the same time."""

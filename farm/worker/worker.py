@@ -101,9 +101,9 @@ class Worker:
     def run(
         self,
         chunk: Sequence[Entry] = (),
-        visit: int = 0,
+        confirmation: int = 0,
         environment: str | None = None,
-        renew: bool = False,
+        restart: bool = False,
     ) -> list[Result]:
         """Run a chunk of cases, and return the results of the cases that finished.
 
@@ -112,18 +112,18 @@ class Worker:
         The cases take turns, so that a brief disturbance cannot affect all the replicates of one
         case. Once the chunk is overdue, its cases are instead finished and returned one at a time.
 
-        `visit` is the confirmation round, or 0 for the first measurement. Each round gets new
+        `confirmation` is the number of the round, or 0 for the first pass. Each round gets new
         processes, because a process can be consistently faster or slower for its whole life. A
-        retry names the one `environment` to run in, and sets `renew` to get a new process.
+        retry names the one `environment` to run in, and sets `restart` to get a new process.
         """
         if self._unfit:
             raise self._unfit
         if chunk:
             processes = [each for each in self.processes if environment in (None, each.environment)]
-            if visit != self._round:
-                self._round = visit
+            if confirmation != self._round:
+                self._round = confirmation
                 self.start()
-            elif renew:
+            elif restart:
                 processes[0].stop()
             self._unfinished.extend(
                 _ActiveCase(self._turns(*each, processes)) for each in enumerate(chunk)

@@ -117,7 +117,7 @@ def bisect(
 ) -> Bisection:
     """Raises UserError also if the ends are not as they are said to be."""
     observer = observer or Observer()
-    job = read_job(Path(job_path), backends.catalogue())
+    job = read_job(Path(job_path), backends.catalog())
     if not address:
         check_paths(job.path, job.environments[0])
     result = _lay_out(job, package, good, bad, versions, observer)

@@ -11,7 +11,7 @@ from dashboards.folder import write_folder
 from dashboards.server import serving
 from dashboards.site import FRONT_PAGE, site_files
 from farm.model.errors import UserError
-from farm.store.lease import as_it_stands
+from farm.store.lease import with_current_state
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs
 from farm.workflows._load.review import review_store
@@ -56,7 +56,7 @@ def serve_dashboard(
 
     def look() -> list[object]:
         target = locate_store(store)
-        runs = (as_it_stands(target, run) for run in list_runs(target))
+        runs = (with_current_state(target, run) for run in list_runs(target))
         return [(run.run_id, run.state, run.finished_at, run.labels) for run in runs]
 
     seen, complaint = look(), None

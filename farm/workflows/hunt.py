@@ -94,7 +94,7 @@ def hunt(
     if not 0 <= result.seed < 2**63:
         raise UserError("a seed is from 0 to 2**63 - 1")
     text = None if job_path else ""
-    job = read_job(Path(job_path or "hunt.toml"), backends.catalogue(), text, needs_suites=False)
+    job = read_job(Path(job_path or "hunt.toml"), backends.catalog(), text, needs_suites=False)
     options = SubmitOptions(
         Path(), str(store) if store else None, address, cpu_workers, command="hunt"
     )
@@ -138,7 +138,7 @@ def _check_places(job: Job, options: SubmitOptions, out: Path) -> None:
 def _ground(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
     """The kind of device, and the backends to hunt in."""
     usual = _USUAL_BACKENDS[kind]
-    suites = [suite for suite in job.suites if suite.enabled and suite.only_kind is GEMM]
+    suites = [suite for suite in job.suites if suite.enabled and suite.case_kind is GEMM]
     named = [name for suite in suites for name in suite.backend or usual]
     wanted = sorted(set(job.pinned.get("backend") or named or usual))
     if all(job.backends.get(name) == "cpu" for name in wanted):

@@ -32,7 +32,7 @@ def import_workload(
     """`backend` takes the place of each call's own. `dtype` is for tables that have none."""
     out = Path(out)
     try:
-        backend = backend and values.choice("backend", dict.fromkeys(backends.catalogue(), ()))(
+        backend = backend and values.choice("backend", dict.fromkeys(backends.catalog(), ()))(
             backend
         )
         dtype = dtype and ("tf32" if dtype.lower() == "tf32" else values.dtype(dtype))

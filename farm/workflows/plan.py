@@ -7,7 +7,7 @@ from pathlib import Path
 
 from farm import backends
 from farm.devices.discovery import local_kind
-from farm.model.memory.layout import most_memory
+from farm.model.memory.layout import max_memory_needed
 from farm.model.run.plan import Plan
 from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
@@ -26,7 +26,7 @@ def plan_job(
     include_disabled: bool = False,
 ) -> tuple[Job, Plan]:
     """For this kind of device; by default, the kind that this machine has."""
-    job = read_job(Path(path), backends.catalogue())
+    job = read_job(Path(path), backends.catalog())
     job.bundle(include_disabled)
     filters = param_mask, keywords, instance_index, include_disabled
     return job, make_plan(job, kind or local_kind(), *filters)
@@ -36,6 +36,6 @@ def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
     """Bytes that each suite's largest case needs, in each environment."""
     kinds = defaultdict(lambda: plan.kind, job.backends)
     return {
-        suite: most_memory(map(attrgetter("case"), entries), kinds, job.settings.cache)
+        suite: max_memory_needed(map(attrgetter("case"), entries), kinds, job.settings.cache)
         for suite, entries in groupby(reversed(plan.entries), attrgetter("suite"))
     }

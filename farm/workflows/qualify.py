@@ -24,14 +24,22 @@ __all__ = ["qualify"]
 
 
 def qualify(
-    path: str | Path,
+    path: str | Path | None = None,
     *,
+    policy_path: str | Path | None = None,
     store: str | Path | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Qualification:
-    """`baseline` and `candidate` take the place of the policy's selectors."""
-    policy = read_policy(Path(path), backends.catalogue())
+    """Apply a release policy to the stored runs, and return the decision for each SKU.
+
+    Give the policy file as `path` or as `policy_path`. `baseline` and `candidate` replace the
+    policy's selectors.
+    """
+    if (path is None) == (policy_path is None):
+        raise TypeError("qualify() takes the policy file as either path or policy_path")
+    path = Path(str(policy_path if path is None else path))
+    policy = read_policy(path, backends.catalog())
     policy = replace(
         policy,
         baseline=policy.baseline if baseline is None else baseline,
@@ -40,7 +48,7 @@ def qualify(
     target = locate_store(store)
     run_selector = RunSelector(target)
     sides, absent = _candidates(run_selector, policy)
-    _check_suites(Path(path), policy, list(sides.values()))
+    _check_suites(path, policy, list(sides.values()))
     compared = {sku: _compare(target, run_selector, policy, sku, sides) for sku in sides}
     by_age = sorted(compared.values(), key=lambda each: each[0].candidate.runs[-1].started_at)
     verdicts = [

@@ -170,9 +170,9 @@ def _append(folder: Path, piece: FileChunk) -> Path:
 
 def _job(stored: StoredCase, path: Path | None) -> Job:
     """With just the row's own environment."""
-    (run, row), catalogue = stored, backends.catalogue()
+    (run, row), catalog = stored, backends.catalog()
     text = None if path else run.job_text
-    job = read_job(path or Path(run.job_path), catalogue, text, needs_suites=False)
+    job = read_job(path or Path(run.job_path), catalog, text, needs_suites=False)
     environment = _environment(job, row["environment"])
     if environment.env and not path:
         if not job.path.is_file():
@@ -180,7 +180,7 @@ def _job(stored: StoredCase, path: Path | None) -> Job:
                 f"the store has no values of `env`, and there is no {job.path}; "
                 "name the job's file with --job"
             )
-        written = read_job(job.path, catalogue)
+        written = read_job(job.path, catalog)
         # A bisection names its environments for their versions, and makes all from the first.
         name = written.environments[0].name if run.command == "bisect" else environment.name
         environment = replace(environment, env=_environment(written, name).env)

@@ -16,7 +16,7 @@ from farm.model.errors import NoMatch, UserError
 from farm.model.run.manifest import PIN, Manifest
 from farm.model.text import quoted
 from farm.spec.values import SPELLINGS
-from farm.store.lease import as_it_stands
+from farm.store.lease import with_current_state
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs, write_manifest
 from farm.store.reader import read_rows
@@ -33,6 +33,7 @@ def load_results(
     store: str | Path | None = None,
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
+    """Load the stored rows that a selector matches, with all columns or with the given ones."""
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
     return read_rows(target, selection.run_ids, columns, selection.equal)
@@ -60,7 +61,7 @@ def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str,
     A run whose submitter was killed is stored as `running`, and is `incomplete` here.
     """
     target = locate_store(store)
-    runs = [as_it_stands(target, run) for run in reversed(list_runs(target))]
+    runs = [with_current_state(target, run) for run in reversed(list_runs(target))]
     rows = read_rows(target, [run.run_id for run in runs], ["run_id", "status"])
     counts = status_counts(rows, ["run_id"]).to_dict("index")
     return [

@@ -45,7 +45,7 @@ def tune(
         include_disabled=include_disabled,
         command="tune",
     )
-    if all(suite.only_kind.is_probe for suite in options.read_job().suites):
+    if all(suite.case_kind.is_probe for suite in options.read_job().suites):
         raise UserError(f"{job_path}: contract cases have no instances to tune")
     run = run_job(options, observer or Observer())
     from farm.analysis.run.summary import in_suite_order

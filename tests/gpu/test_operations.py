@@ -11,7 +11,7 @@ from farm.measure.dispatch import serve
 from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.protocol.messages import CountInstances, TimeReplicate
 from farm.model.run.result import Check, Status
-from farm.spec.own_kernels import gather
+from farm.spec.own_kernels import build_bundle
 from farm.worker.package_cache import install_bundle
 from tests.support.benches import make_bench, make_case, make_contraction, measure
 
@@ -146,7 +146,7 @@ def own(bench, tmp_path, monkeypatch):
         monkeypatch.setenv("FARM_CACHE", str(tmp_path))
         name = f"{tmp_path.name}.py:gemm"
         (tmp_path / name.partition(":")[0]).write_text(source)
-        bundle_folder = Path(install_bundle(gather(tmp_path / "job.toml", [name], [])))
+        bundle_folder = Path(install_bundle(build_bundle(tmp_path / "job.toml", [name], [])))
         return replace(
             bench, backend=backends.load_own(name, bundle_folder, "gpu", bench.device.stream)
         )

@@ -93,7 +93,7 @@ def test_a_call_that_differs_from_the_case_is_caught(bench, case, change, check)
 
 
 def test_the_shipped_probes_tell_f16_sums_from_f32_sums(bench):
-    job = read_job(Path(__file__).parents[2] / "jobs" / "nightly.toml", backends.catalogue())
+    job = read_job(Path(__file__).parents[2] / "jobs" / "nightly.toml", backends.catalog())
     probes = make_plan(job, "gpu", keywords="accumulation-probes/ not out_dtype").entries
     assert probes
     for case in (entry.case for entry in probes):

@@ -20,7 +20,7 @@ def bench(tmp_path, monkeypatch):
         re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1]
     )
     monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(tmp_path)])
-    assert backends.catalogue()["matmul"] == "cpu"
+    assert backends.catalog()["matmul"] == "cpu"
     yield make_bench(Cpu(), "matmul")
     del sys.modules["farm.backends.matmul"]
 

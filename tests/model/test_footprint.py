@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.model.memory.layout import memory_needed, most_memory, place_graph, spare_output
+from farm.model.memory.layout import max_memory_needed, memory_needed, place_graph, spare_output
 from tests.support.benches import make_case
 
 
@@ -44,7 +44,7 @@ def test_operands_do_not_overlap_and_fit_in_the_memory_needed(
 def test_most_memory_is_the_maximum_over_the_cases(shapes, device_kind):
     cases = [make_case(shape) for shape in shapes]
     largest = max(memory_needed(case, device_kind, "cold") for case in cases)
-    assert most_memory(cases, {"blas": device_kind}, "cold") == largest
+    assert max_memory_needed(cases, {"blas": device_kind}, "cold") == largest
 
 
 def test_each_replicate_also_moves_the_workspace():

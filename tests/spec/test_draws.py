@@ -24,7 +24,7 @@ def drawn(seed, count, kernel_of=None):
     for _ in range(count):
         cases.append((draw := draws.draw()).case)
         if kernel_of:
-            draws.reached(draw, kernel_of(draw.case))
+            draws.record_kernel(draw, kernel_of(draw.case))
     return cases
 
 
@@ -57,7 +57,7 @@ def test_drawn_cases_survive_a_round_trip_through_a_job_file(cases):
     some = list(dict.fromkeys(cases[:300]))
     tables = ({"name": f"s{n}", **variant_table(c), "shape": c.shape} for n, c in enumerate(some))
     text = job_text(["a comment\nover two lines"], {}, map(WrittenSuite, tables))
-    job = read_job(Path("found.toml"), backends.catalogue(), text)
+    job = read_job(Path("found.toml"), backends.catalog(), text)
     assert [entry.case for entry in make_plan(job, "gpu").entries] == some
     assert [case_of(axes_of(case)) for case in some] == some
 

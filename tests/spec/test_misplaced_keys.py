@@ -24,7 +24,7 @@ ENVIRONMENT = "under [environments.NAME]"
 def job_error(text):
     """Return the message for a job, or "" if the job is valid."""
     try:
-        job.read_job(Path("job.toml"), backends.catalogue(), text, needs_suites=False)
+        job.read_job(Path("job.toml"), backends.catalog(), text, needs_suites=False)
     except UserError as error:
         return str(error)
     return ""
@@ -34,7 +34,7 @@ def job_error(text):
 def policy_error(write_job):
     def read(text):
         try:
-            policy.read_policy(write_job(text, "policy.toml"), backends.catalogue())
+            policy.read_policy(write_job(text, "policy.toml"), backends.catalog())
         except UserError as error:
             return str(error)
         return ""

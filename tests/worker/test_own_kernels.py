@@ -10,7 +10,7 @@ from farm.model.errors import UserError
 from farm.model.run.result import Check
 from farm.model.run.settings import Environment, Settings
 from farm.spec import own_kernels
-from farm.spec.own_kernels import backend_name, gather
+from farm.spec.own_kernels import backend_name, build_bundle
 from farm.worker.worker import Worker
 from tests.support.benches import make_case
 
@@ -30,7 +30,7 @@ def start(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        bundle = gather(tmp_path / "job.toml", names, ship)
+        bundle = build_bundle(tmp_path / "job.toml", names, ship)
         for name in files:
             (tmp_path / name).unlink()
         environment, settings = Environment(env=env or {}), Settings(setups=1, timeout_s=600)
@@ -138,7 +138,7 @@ def test_an_entry_point_is_bundled_with_its_package(start, tmp_path, monkeypatch
 def test_an_edit_changes_the_bundle_and_saving_again_does_not(tmp_path):
     def packed(text):
         (tmp_path / "k.py").write_text(text)
-        return gather(tmp_path / "job.toml", ["k.py:gemm"], [])
+        return build_bundle(tmp_path / "job.toml", ["k.py:gemm"], [])
 
     assert packed(PLAIN) == packed(PLAIN) != packed(f"{PLAIN}\n")
 
@@ -165,7 +165,7 @@ def test_a_bundle_that_is_too_large_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "huge.so").open("wb") as file:
         file.truncate(1 << 40)
     with pytest.raises(UserError, match="64 MiB"):
-        gather(tmp_path / "job.toml", ["k.py:gemm"], ["huge.so"])
+        build_bundle(tmp_path / "job.toml", ["k.py:gemm"], ["huge.so"])
 
 
 def test_a_sweep_survives_a_crash_and_never_picks_a_failing_challenger(start):

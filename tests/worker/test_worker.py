@@ -263,8 +263,8 @@ def test_a_retry_runs_in_its_one_environment_and_may_renew_its_process():
     marker = str(uuid.uuid4())
     worker = start_worker(Environment("a"), Environment("b", env={"MARKER": marker}))
     seen = list(processes_with(marker))
-    for renew in (False, True):
-        assert [result.environment for result in worker.run(chunk(1), 0, "b", renew)] == ["b"]
+    for restart in (False, True):
+        assert [result.environment for result in worker.run(chunk(1), 0, "b", restart)] == ["b"]
         seen += processes_with(marker)
     assert seen[0] == seen[1] != seen[2]
 

@@ -72,7 +72,9 @@ def command(
     if plan.skipped:
         print(f"{len(plan.skipped):,} more need a GPU; --device gpu plans for one.")
     backends = {entry.case.backend for entry in plan.entries}
-    for misfit in filter(None, (each.misfit(backends) for each in job.environments)):
-        print(f"It cannot run so: {misfit}.")
+    for device_mismatch in filter(
+        None, (each.device_mismatch(backends) for each in job.environments)
+    ):
+        print(f"It cannot run so: {device_mismatch}.")
     if memory:
         print(f"The largest needs {size_text(max(memory.values()))} of memory an environment.")

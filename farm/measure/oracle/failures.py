@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from farm.devices.base import Device, ReferenceCheck
-from farm.devices.cpu_reference import expected_values, logical_values, widest
+from farm.devices.cpu_reference import expected_values, logical_values, to_double
 from farm.measure.oracle.operands import Contents
 from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Matrix
@@ -100,8 +100,8 @@ def recompute_elements(
         at, i, j = np.array([[member], [row], [col]], np.uint64)
         sums = np.zeros(1)
         if reference_check.alpha:
-            terms = widest(logical_values(contents.a, a, at, i, along_k))
-            terms *= widest(logical_values(contents.b, b, at, along_k, j))
+            terms = to_double(logical_values(contents.a, a, at, i, along_k))
+            terms *= to_double(logical_values(contents.b, b, at, along_k, j))
             total = complex(fsum(terms.real), fsum(terms.imag))
             sums = np.array([total if a.format.parts == 2 else total.real])
         expected, _ = expected_values(reference_check, sums, np.zeros(1), at, i, j)

@@ -33,7 +33,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     # This must happen before CuPy is imported. CUDA's packages use a library that is already loaded
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
-    catalog = backends.catalogue()
+    catalog = backends.catalog()
     kinds = {name: catalog.get(name, start.kind) for name in start.backends}
     devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
     arenas = {
@@ -47,7 +47,9 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
             backend = (
                 backends.load(name, device.stream, libraries)
                 if name in catalog
-                else backends.load_own(name, Path(str(start.shipped)), device.kind, device.stream)
+                else backends.load_own(
+                    name, Path(str(start.bundle_folder)), device.kind, device.stream
+                )
             )
         except (ImportError, RuntimeError) as error:
             if device.kind == "cpu":

@@ -13,7 +13,14 @@ from farm.model.memory.matrices import buffer_sizes, matrices_of
 from farm.model.run.settings import DeviceKind
 from farm.model.time_estimates import nominal_seconds
 
-__all__ = ["graph_launches", "memory_needed", "most_memory", "place", "place_graph", "spare_output"]
+__all__ = [
+    "graph_launches",
+    "max_memory_needed",
+    "memory_needed",
+    "place",
+    "place_graph",
+    "spare_output",
+]
 
 # The target duration of a graph. A replay's overhead of a few microseconds is about 1% of this.
 _GRAPH_SECONDS = 400e-6
@@ -94,7 +101,9 @@ def memory_needed(case: Case, device_kind: DeviceKind, cache: str) -> int:
     return (_PLACEMENTS - 1) * _REPLICATE_SHIFT + workspace + inputs * (a + b) + (outputs + 1) * c
 
 
-def most_memory(cases: Iterable[Case], device_kinds: Mapping[str, DeviceKind], cache: str) -> int:
+def max_memory_needed(
+    cases: Iterable[Case], device_kinds: Mapping[str, DeviceKind], cache: str
+) -> int:
     """Return the largest `memory_needed` of these cases.
 
     `device_kinds` is keyed by backend. The function is fastest if large cases come first.

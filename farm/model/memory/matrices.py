@@ -8,7 +8,7 @@ from farm.model.formats import FORMATS, FP8, Format
 from farm.model.kinds import kind_of
 from farm.model.matrix import Matrix, buffer_bytes
 
-__all__ = ["buffer_sizes", "matrices_of", "overlap"]
+__all__ = ["buffer_sizes", "matrices_of", "overlapping_operand"]
 
 # The matrices of a pointer-array batch have the alignment that cudaMalloc gives, and at least this
 # many bytes between them.
@@ -54,7 +54,7 @@ def buffer_sizes(case: Case) -> tuple[int, int, int]:
     )
 
 
-def overlap(case: Case) -> str | None:
+def overlapping_operand(case: Case) -> str | None:
     """Return the name of the first of A, B and C whose batch members overlap, or None.
 
     A whole batch may share one A or one B, but not one C.

@@ -48,7 +48,7 @@ class Start:
     """The folder of each of the environment's packages on this node."""
     kind: DeviceKind = "cpu"
     """The kind of device that own kernels run on."""
-    shipped: str | None = None
+    bundle_folder: str | None = None
     """The folder on this node that contains the job's unpacked bundle."""
 
 

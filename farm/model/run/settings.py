@@ -62,7 +62,7 @@ class Environment:
         digest = hashlib.blake2b(values, digest_size=4).hexdigest()
         return f"{', '.join(sorted(self.env))} ({digest})"
 
-    def misfit(self, backends: Collection[str]) -> str | None:
+    def device_mismatch(self, backends: Collection[str]) -> str | None:
         """Return a message if the packages are for the wrong kind of device for these backends.
 
         This check needs no download.
@@ -79,6 +79,9 @@ class Environment:
                 "pass --cpu-workers 1 to test the CPU"
             )
         return None
+
+    # A released name.
+    misfit = device_mismatch
 
 
 @dataclass(frozen=True)

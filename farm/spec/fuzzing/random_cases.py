@@ -171,7 +171,7 @@ class CaseGenerator:
                 return RandomCase(case, draft)
         raise UserError(f"[hunt] leaves no case to draw: {reason}")
 
-    def reached(self, draw: RandomCase, kernel: str) -> None:
+    def record_kernel(self, draw: RandomCase, kernel: str) -> None:
         """Record that a drawn case launched this kernel."""
         if kernel not in self._seen:
             self._kernels.append(kernel)

@@ -120,7 +120,7 @@ def _products(
     products = []
     for suite in job.suites:
         mask = suite.param_mask if param_mask is None else param_mask
-        backend = default_backend(kind, suite.only_kind)
+        backend = default_backend(kind, suite.case_kind)
         products.append(product := Product(suite, mask, backend, algo))
         if param_mask is None and not product.shapes_kept:
             raise UserError(

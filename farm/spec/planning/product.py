@@ -18,7 +18,7 @@ from farm.model.axes import (
 from farm.model.case import Case, tight_dimensions
 from farm.model.contraction import GROUPS, contraction_of
 from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
-from farm.model.memory.matrices import overlap
+from farm.model.memory.matrices import overlapping_operand
 from farm.model.run.plan import MASKED
 from farm.spec.axis_values import AxisValues
 from farm.spec.planning.case_template import CaseTemplate, make_template
@@ -39,7 +39,7 @@ class Product:
         """`mask` selects shapes by position. `algo`, if given, replaces the suite's `algo`."""
         self._suite = suite
         written = {"backend": AxisValues(((default_backend,),))} | suite.axes()
-        if algo is not None and not suite.only_kind.is_probe:
+        if algo is not None and not suite.case_kind.is_probe:
             written["algo"] = AxisValues(((algo,),))
         # The axes other than the types and the shape. The first one varies slowest.
         self._axes = {
@@ -91,7 +91,7 @@ class Product:
             )
             for types, values in product(valid, product(*self._axes.values()))
         ]
-        build = _build_contraction if self._suite.only_kind.has_modes else build_case
+        build = _build_contraction if self._suite.case_kind.has_modes else build_case
         for shape in map(self._shape, self._kept):
             for template in templates:
                 case, drop_reason = build(shape, template)
@@ -140,7 +140,7 @@ def build_case(shape: Any, template: CaseTemplate) -> tuple[Case, str | None]:
                 return case, f"{axis} is shorter than the matrix"
             if length > LARGEST_DIMENSION:
                 return case, f"{axis} is above {LARGEST_DIMENSION:,}"
-    if has_strides and (name := overlap(case)):
+    if has_strides and (name := overlapping_operand(case)):
         return case, f"the matrices of {name} overlap"
     return case, drop_reason
 

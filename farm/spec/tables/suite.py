@@ -118,9 +118,14 @@ class Suite(AxesTable):
     weight: OneOrMore[Annotated[float, PlainValidator(values.weight)]] = [1.0]
 
     @property
-    def only_kind(self) -> Kind:
+    def case_kind(self) -> Kind:
         """The kind of the suite's cases. A suite has exactly one kind."""
         return KINDS[self.kind[0]] if self.kind else GEMM
+
+    @property
+    def only_kind(self) -> str:
+        """The name of the suite's kind."""
+        return self.case_kind.name
 
     @property
     def weighted(self) -> bool:
@@ -130,13 +135,13 @@ class Suite(AxesTable):
     def axes(self) -> dict[str, AxisValues]:
         """Return the axes that the file sets, plus the defaults of the suite's kind."""
         written = self.written()
-        defaults = self.only_kind.defaults
+        defaults = self.case_kind.defaults
         kept = (key for key in defaults if key != "shape" or written.keys().isdisjoint("mnk"))
         return {key: AxisValues((defaults[key],)) for key in kept} | written
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        kind = self.only_kind
+        kind = self.case_kind
         if len(set(self.kind or ())) > 1:
             raise ValueError("a suite can have only one kind; write a separate suite for each")
         for key in sorted(self.written().keys() - kind.job_keys):

@@ -21,7 +21,7 @@ from farm.analysis.run.variants import AGREEMENT_COLUMNS
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest, criteria_of
 from farm.spec.values import SPELLINGS
-from farm.store.lease import as_it_stands
+from farm.store.lease import with_current_state
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows, read_timed_rows
@@ -52,7 +52,7 @@ def review_store(
 
     Runs are taken whole, so that no filter sways a verdict.
     """
-    every = [as_it_stands(store, run) for run in list_runs(store)]
+    every = [with_current_state(store, run) for run in list_runs(store)]
     if selector is None:
         # A bisection runs bad versions on purpose.
         chosen = [run for run in every if run.command != "bisect"] or every

@@ -45,7 +45,7 @@ def detach(options: SubmitOptions) -> Detached:
         options,
         job_path=job.path.absolute(),
         job_text=job.text,
-        shipped=b64encode(bundle).decode() if bundle else None,
+        bundle_base64=b64encode(bundle).decode() if bundle else None,
         store=str(store.root),
         address="auto",
     )

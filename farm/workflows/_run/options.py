@@ -39,7 +39,7 @@ class SubmitOptions:
     run_id: str = field(default_factory=new_run_id)
     job_text: str | None = None
     """Where the file itself stayed behind."""
-    shipped: str | None = None
+    bundle_base64: str | None = None
     """And there, the files of its own kernels, in Base64."""
     instance_index: int | None = None
     include_disabled: bool = False
@@ -49,8 +49,8 @@ class SubmitOptions:
 
     def read_job(self) -> Job:
         """Read and validate the job, and apply `setups` to it."""
-        own = names_in(b64decode(self.shipped)) if self.shipped else []
-        job = read_job(self.job_path, backends.catalogue(), self.job_text, own)
+        own = names_in(b64decode(self.bundle_base64)) if self.bundle_base64 else []
+        job = read_job(self.job_path, backends.catalog(), self.job_text, own)
         if not self.verify and not self.time:
             raise Incomplete("with --no-verify and --no-time, nothing would be verified or timed")
         return job if self.setups is None else job.with_setups(self.setups)
@@ -73,4 +73,8 @@ class SubmitOptions:
         return make_plan(job, kind, *filters)
 
     def bundle(self, job: Job) -> bytes | None:
-        return b64decode(self.shipped) if self.shipped else job.bundle(self.include_disabled)
+        return (
+            b64decode(self.bundle_base64)
+            if self.bundle_base64
+            else job.bundle(self.include_disabled)
+        )

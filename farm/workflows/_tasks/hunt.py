@@ -83,7 +83,7 @@ class SearchTask:
                 for draw, reply in zip(batch, replies, strict=False):
                     _record(report, process, draw.case, reply)
                     if reply.kernels:
-                        generator.reached(draw, _kernel_names(reply))
+                        generator.record_kernel(draw, _kernel_names(reply))
             if time.monotonic() - reported_at >= _REPORT_SECONDS:
                 yield report
                 report, reported_at = SearchReport(HuntCounts(), []), time.monotonic()
