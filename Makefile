@@ -7,8 +7,13 @@ run: $(VENV)/.installed
 	@$(BIN)/farm submit jobs/smoke.toml; status=$$?; \
 	[ $$status -gt 1 ] || { printf 'Dashboard: ' && $(BIN)/farm dashboard; } && exit $$status
 
+# Some test files mostly wait, so there is one more process than cores. Each process starts several
+# others, and the first to import a module compiles it for the rest. GPU tests cannot share a GPU.
+test: export PATH := $(abspath $(BIN)):$(PATH)
+test: export PYTHONDONTWRITEBYTECODE :=
 test: $(VENV)/.installed-dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
+	$(BIN)/pytest -m "not gpu" -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -m gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
