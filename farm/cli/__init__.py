@@ -1,4 +1,4 @@
-"""One thin module a command: parse, call, print.
+"""The command-line interface: it parses options, calls a workflow and prints the result.
 
-Commands import their workflow when they run, so that `farm --help` loads neither Ray nor pandas.
+A command imports its workflow only when it runs, so `farm --help` loads neither Ray nor pandas.
 """

@@ -1,4 +1,4 @@
-"""The `farm` command."""
+"""Registers the commands of `farm`, and turns errors into exit codes."""
 
 import signal
 import sys
@@ -42,8 +42,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RUNNING = init, import_, plan, submit, tune, hunt, replay, bisect
-for module in (*_RUNNING, results, compare, qualify, history, fleet, dashboard, devices):
+# `farm --help` lists the commands in this order.
+_JOB_COMMANDS = init, import_, plan, submit, tune, hunt, replay, bisect
+for module in (*_JOB_COMMANDS, results, compare, qualify, history, fleet, dashboard, devices):
     _name = module.__name__.rpartition(".")[2].rstrip("_")
     app.command(_name, epilog=f"Example: {module.EXAMPLE}")(module.command)
 app.command("detached", hidden=True)(detached.command)
@@ -53,8 +54,8 @@ _runs.command("label", epilog=f"Example: {label.EXAMPLE}")(label.command)
 app.add_typer(_runs, name="runs")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(__version__)
         raise typer.Exit
 
@@ -69,7 +70,9 @@ def _options(
 
 
 def main() -> None:
-    # A scheduler or a lost terminal gets what Ctrl-C gets: flushed rows, and no process left.
+    """Run the command in `sys.argv`, and exit with its exit code."""
+    # Treat a job scheduler's SIGTERM and a closed terminal's SIGHUP like Ctrl-C, so that the rows
+    # are stored and no process is left behind.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, signal.default_int_handler)

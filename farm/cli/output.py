@@ -11,7 +11,6 @@ from farm.reports.document import Block, Heading, Table, cell_text
 from farm.reports.records import plain, write_csv, write_json
 
 __all__ = [
-    "end_with_reader",
     "print_csv",
     "print_document",
     "print_json",
@@ -22,8 +21,8 @@ __all__ = [
 
 
 def print_document(blocks: Iterable[Block], markdown: bool = False) -> None:
-    """Blocks with nothing in them are left out."""
-    end_with_reader()
+    """Print a report as plain text or as Markdown. Empty blocks are omitted."""
+    _exit_on_closed_pipe()
     if markdown:
         print(document.markdown(blocks), end="")
         return
@@ -37,8 +36,8 @@ def print_document(blocks: Iterable[Block], markdown: bool = False) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain aligned text that is never cut or wrapped, so that `grep` and copying work."""
-    end_with_reader()
+    """Print aligned columns. Nothing is truncated or wrapped, so that `grep` and copying work."""
+    _exit_on_closed_pipe()
     body = [[plain(value) for value in row] for row in rows]
     numeric = [any(isinstance(row[i], int | float) for row in body) for i in range(len(header))]
     lines = [list(header), *([cell_text(value) for value in row] for row in body)]
@@ -49,24 +48,31 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
-    end_with_reader()
+    """Print the records as a JSON array."""
+    _exit_on_closed_pipe()
     write_json(sys.stdout, records)
 
 
 def print_csv(header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
-    end_with_reader()
+    """Print the records as CSV, with `header` as the columns."""
+    _exit_on_closed_pipe()
     write_csv(sys.stdout, header, records)
 
 
 def print_text(text: str) -> None:
-    end_with_reader()
+    """Print text that is already formatted."""
+    _exit_on_closed_pipe()
     print(text)
 
 
 def size_text(size: int) -> str:
+    """Format a number of bytes in GiB, or in whole MiB if it is below 1 GiB."""
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{math.ceil(size / 2**20)} MiB"
 
 
-def end_with_reader() -> None:
-    """Under `| head`, end as other tools do. Typer would exit 1, which here means a failure."""
+def _exit_on_closed_pipe() -> None:
+    """Let SIGPIPE end the process when a reader such as `head` exits, as other tools do.
+
+    Otherwise Typer would exit with code 1, which here means that a case failed.
+    """
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -1,35 +1,39 @@
-"""How a run ended, for people."""
+"""Builds the report that `farm submit` prints at the end of a run."""
 
 from collections.abc import Iterator
 
 from farm.cli.options import replay_command
 from farm.model.run.attempt import RECURRENCE_WORDS
+from farm.model.text import counted
 from farm.reports.comparison_text import comparison_blocks
 from farm.reports.document import Block, Lines, Table
+from farm.workflows._run.detach import BEGUN
 from farm.workflows._run.outcome import Run
 
 __all__ = ["run_blocks"]
 
-_LISTED = 20
+# The report lists at most this many failures, and this many incidents.
+_MAX_LISTED = 20
 
 
 def run_blocks(run: Run, store: str | None = None, address: str | None = None) -> Iterator[Block]:
+    """Yield the blocks of the report. `store` and `address` go into its `farm replay` command."""
     summary = run.summary
     for counts in (summary.by_suite, *([summary.by_sku] if len(summary.by_sku) > 1 else [])):
         table = counts.reset_index()
         yield Table(list(table.columns), list(table.itertuples(index=False)))
     not_run = summary.not_run[["suite", "cases", "status", "message"]]
     yield Table(
-        ("not run", "cases", "status", "for example"), list(not_run.itertuples(index=False))
+        ("not run", "cases", "status", "example reason"), list(not_run.itertuples(index=False))
     )
-    for row in summary.failures.head(_LISTED).to_dict("records"):
-        again = RECURRENCE_WORDS.get(row["recurrence"], "it was not tried again")
+    for row in summary.failures.head(_MAX_LISTED).to_dict("records"):
+        retries = RECURRENCE_WORDS.get(row["recurrence"], "it was not retried")
         passing = row["passing_variants"]
         yield Lines(
             [
                 "{cause}: {suite}/{name} in {environment}".format_map(row),
                 f"  {row['message']}",
-                "  On {device_name}, {device_uuid} of {host}; ".format_map(row) + f"{again}.",
+                "  On {device_name}, {device_uuid} of {host}; ".format_map(row) + f"{retries}.",
                 *(
                     [f"  The same operands pass with {passing}."]
                     if isinstance(passing, str)
@@ -37,21 +41,23 @@ def run_blocks(run: Run, store: str | None = None, address: str | None = None) -
                 ),
             ]
         )
-    if (more := len(summary.failures) - _LISTED) > 0:
-        yield Lines([f"{more:,} more failures: `farm results {run.run_id}` lists them."])
+    if (more := len(summary.failures) - _MAX_LISTED) > 0:
+        yield Lines([f"{counted(more, 'more failure')}: see `farm results {run.run_id}`."])
     for row in summary.failures.head(1).to_dict("records"):
         command = replay_command(store, address, row["case_id"], run.run_id, row["environment"])
-        advice = "This runs the first again; with --repro DIR, it writes a program that shows it:"
+        advice = "To run the first failure again (add --repro DIR for a standalone program):"
         yield Lines([advice, f"  {command}"])
-    # A card that is in doubt matters more than one that was lost.
+    # List lost devices last, because a device that may be faulty matters more.
     incidents = sorted(run.incidents, key=lambda incident: incident.kind == "lost")
-    yield Lines([incident.text for incident in incidents[:_LISTED]])
-    if (more := len(incidents) - _LISTED) > 0:
-        yield Lines([f"{more:,} more incidents: `farm runs --format json` lists them."])
+    yield Lines([incident.text for incident in incidents[:_MAX_LISTED]])
+    if (more := len(incidents) - _MAX_LISTED) > 0:
+        yield Lines([f"{counted(more, 'more incident')}: see `farm runs --format json`."])
     if run.comparisons:
         yield Lines([f"Rows: {summary.tally}."])
     else:
         yield Lines([report.text for report in summary.issues])
     for comparison in run.comparisons:
         yield from comparison_blocks(comparison)
-    yield Lines([*run.notes, *run.headlines, f"Run {run.run_id} is in {run.store.root}."])
+    # `--detach` reads the run's id from this line if a resumed run had nothing left to do.
+    location = f"{BEGUN}{run.run_id} is in {run.store.root}."
+    yield Lines([*run.notes, *run.headlines, location])

@@ -1,1 +1,4 @@
-"""What the commands do, as functions that Python programs can call too."""
+"""Implements each command as a function, which Python programs can also call.
+
+The modules whose names do not start with an underscore are public: see docs/python.md.
+"""

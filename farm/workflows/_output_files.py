@@ -1,4 +1,4 @@
-"""The files that commands write besides the store."""
+"""Checks and creates the directories for output files that are not part of the store."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,22 +7,26 @@ from pathlib import Path
 
 from farm.model.errors import Incomplete, UserError
 
-__all__ = ["check_folder", "writing_to"]
+__all__ = ["check_directory", "writing_to"]
 
 
-def check_folder(folder: Path) -> None:
-    """Before any work is spent: that it can be made or written. Nothing is left behind."""
+def check_directory(path: Path) -> None:
+    """Raise UserError unless the directory can be written or created. It leaves no file behind.
+
+    Call it before the work whose results go there.
+    """
     try:
-        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise UserError(f"{folder} is no folder that can be written: {error.strerror}") from None
+        raise UserError(f"{path} is not a writable directory: {error.strerror}") from None
 
 
 @contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(directory: Path) -> Iterator[None]:
+    """Create the directory if necessary, and turn an OSError in the block into Incomplete."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        raise Incomplete(f"cannot write to {folder}: {error.strerror}") from None
+        raise Incomplete(f"cannot write to {directory}: {error.strerror}") from None

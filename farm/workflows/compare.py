@@ -1,4 +1,4 @@
-"""Comparing what a store holds."""
+"""Compares two sets of stored results."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +21,20 @@ def compare(
     threshold: float | None = None,
     gate_bits: bool = False,
 ) -> Comparison:
-    """Two selectors, by the limits and known issues of the candidate's job.
+    """Compare stored results with a baseline, and give each case a verdict. Nothing is run.
 
-    `threshold` takes the place of the job's and its suites'.
+    The thresholds and the known issues come from the candidate's job.
+
+    - `base`, `candidate`: selectors, such as "latest~1" and "latest".
+    - `across`: an axis. Cases that differ only in this axis are compared with each other.
+    - `threshold`: the smallest change in time to report, such as 0.05 for 5%. It replaces the
+      thresholds of the job and of its suites.
+    - `gate_bits`: also fail if the output bits of any case changed.
+
+    Returns a `Comparison`. A regression raises nothing: see its `exit_code`.
+
+    Raises UserError if a selector is invalid or matches nothing, or if the two sides have no SKU
+    and timing mode in common.
     """
     if across is not None:
         check_axis(across)

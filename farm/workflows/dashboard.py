@@ -1,4 +1,4 @@
-"""Writing the dashboard, and keeping it up with its store."""
+"""Writes the dashboard, or serves it and rebuilds it when the store changes."""
 
 import logging
 import time
@@ -21,10 +21,13 @@ __all__ = ["EXAMPLE_STORE", "serve_dashboard", "write_dashboard"]
 _LOG = logging.getLogger("farm")
 
 _EXAMPLE = Path(str(files("dashboards")), "example")
+# The store of `farm dashboard --example`, with runs that were recorded on an H100.
 EXAMPLE_STORE = _EXAMPLE / "store"
 
-# Looking into a bucket is slow and costs money, so it gets no more than a tenth of the time.
-_LOOK_SECONDS, _REST_PER_LOOK = 1.0, 9
+_MIN_POLL_SECONDS = 1.0
+# Polling a bucket is slow and costs money. After each poll, the server sleeps this many times as
+# long as the poll took, so that it spends at most a tenth of its time polling.
+_SLEEP_FACTOR = 9
 
 
 def write_dashboard(
@@ -35,7 +38,17 @@ def write_dashboard(
     compare: Sequence[tuple[str, str]] = (),
     most_runs: int = 100,
 ) -> Path:
-    """The front page's path. `compare` has further pairs of selectors, the baseline first."""
+    """Write the dashboard to the directory `out`, and return the path of its index.html.
+
+    The dashboard is a static site. It replaces an earlier one in `out`, and other files are kept.
+
+    - `selector`: the runs to report on. By default, these are the runs within 24 hours of the
+      newest. Earlier runs of their jobs provide the history.
+    - `compare`: additional comparisons, each a pair of selectors with the baseline first.
+    - `most_runs`: the number of newest runs that the history covers.
+
+    Raises UserError if a selector is invalid or matches nothing, or if `out` cannot be written.
+    """
     target = locate_store(store)
     review = review_store(target, selector, compare, most_runs)
     note = (_EXAMPLE / "note.txt").read_text("utf-8") if target.root == EXAMPLE_STORE else None
@@ -52,27 +65,37 @@ def serve_dashboard(
     store: str | Path | None = None,
     **options: Any,
 ) -> NoReturn:
-    """Tells `ready` the address, and builds again when a run begins, ends or is labelled."""
+    """Write the dashboard to `out`, and serve it on 127.0.0.1 until the process is interrupted.
 
-    def look() -> list[object]:
+    The dashboard is rebuilt whenever a run starts, ends or is labeled. If a rebuild fails, the
+    logger `farm` gets a warning, and the server keeps running.
+
+    - `ready`: called with the URL once the dashboard can be opened.
+    - `port`: the port to listen on, or 0 for any free port.
+    - The other arguments are those of `write_dashboard`.
+
+    Raises UserError if the port cannot be used, or if the first build fails.
+    """
+
+    def poll() -> list[object]:
         target = locate_store(store)
         runs = (with_current_state(target, run) for run in list_runs(target))
         return [(run.run_id, run.state, run.finished_at, run.labels) for run in runs]
 
-    seen, complaint = look(), None
-    with serving(Path(out), port) as address:
+    shown, last_error = poll(), None
+    with serving(Path(out), port) as url:
         write_dashboard(out, selector, store=store, **options)
-        ready(address)
+        ready(url)
         while True:
-            began = time.monotonic()
+            polled_at = time.monotonic()
             try:
-                now = look()
-                rest = _REST_PER_LOOK * (time.monotonic() - began)
-                if now != seen:
+                current = poll()
+                pause = _SLEEP_FACTOR * (time.monotonic() - polled_at)
+                if current != shown:
                     write_dashboard(out, selector, store=store, **options)
-                seen, complaint = now, None
+                shown, last_error = current, None
             except UserError as error:
-                rest = _REST_PER_LOOK * (time.monotonic() - began)
-                if str(error) != complaint:
-                    _LOG.warning("the dashboard is out of date: %s", complaint := str(error))
-            time.sleep(max(_LOOK_SECONDS, rest))
+                pause = _SLEEP_FACTOR * (time.monotonic() - polled_at)
+                if str(error) != last_error:
+                    _LOG.warning("the dashboard is out of date: %s", last_error := str(error))
+            time.sleep(max(_MIN_POLL_SECONDS, pause))

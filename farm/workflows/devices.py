@@ -1,4 +1,4 @@
-"""Listing a cluster's devices."""
+"""Lists the devices of this machine or of a cluster."""
 
 import logging
 from contextlib import ExitStack
@@ -18,9 +18,14 @@ _LOG = logging.getLogger("farm")
 
 
 def list_devices(address: str | None = None, cpu_workers: int | None = None) -> list[Fingerprint]:
-    """Each device as a run would find it, with its default library loaded.
+    """Return the fingerprint of each free device, with its default library loaded.
 
-    Those that are busy or that do not load are named in the log.
+    Each device is reserved briefly, as for a run. `address` and `cpu_workers` are as for `submit`.
+    The logger `farm` gets a warning for each device on which the library does not load, and one
+    with the number of busy devices.
+
+    Raises UserError if the cluster cannot be joined or the library loads on no device, and
+    Incomplete if no device is free.
     """
     with ExitStack() as stack:
         capacity = stack.enter_context(session(address, cpu_workers))
@@ -29,7 +34,7 @@ def list_devices(address: str | None = None, cpu_workers: int | None = None) -> 
         for incident in scheduler.incidents:
             _LOG.warning(incident.text)
         if not scheduler.fingerprints:
-            raise Incomplete("the cluster has no device that is free")
+            raise Incomplete("the cluster has no free device")
         if scheduler.starting:
-            _LOG.warning("%s busy, and not listed", counted(scheduler.starting, "device"))
+            _LOG.warning("not listed: %s", counted(scheduler.starting, "busy device"))
         return scheduler.fingerprints

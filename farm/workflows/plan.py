@@ -1,4 +1,4 @@
-"""Planning a job without running it."""
+"""Plans a job without running it."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -25,15 +25,22 @@ def plan_job(
     instance_index: int | None = None,
     include_disabled: bool = False,
 ) -> tuple[Job, Plan]:
-    """For this kind of device; by default, the kind that this machine has."""
+    """Read a job, and expand it into its cases without running them.
+
+    `kind` is the kind of device to plan for, "gpu" or "cpu". By default, it is the kind that this
+    machine has. The other keywords are those of `submit`.
+
+    Returns the job and its plan. Raises UserError if the job or a filter is not valid.
+    """
     job = read_job(Path(path), backends.catalog())
+    # Build the bundle only to check that the job's own kernels can be bundled.
     job.bundle(include_disabled)
     filters = param_mask, keywords, instance_index, include_disabled
     return job, make_plan(job, kind or local_kind(), *filters)
 
 
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
-    """Bytes that each suite's largest case needs, in each environment."""
+    """Return the bytes of memory that each suite's largest case needs per environment."""
     kinds = defaultdict(lambda: plan.kind, job.backends)
     return {
         suite: max_memory_needed(map(attrgetter("case"), entries), kinds, job.settings.cache)

@@ -1,4 +1,4 @@
-"""The release gate."""
+"""Applies a release policy to stored runs. This is the release gate."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -31,10 +31,15 @@ def qualify(
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Qualification:
-    """Apply a release policy to the stored runs, and return the decision for each SKU.
+    """Apply a release policy to the stored runs, and decide whether the release passes.
 
     Give the policy file as `path` or as `policy_path`. `baseline` and `candidate` replace the
     policy's selectors.
+
+    Returns a `Qualification`, with a decision for each required SKU and for the whole release. A
+    SKU that lacks results raises nothing, and is incomplete.
+
+    Raises UserError if the policy or a selector is not valid.
     """
     if (path is None) == (policy_path is None):
         raise TypeError("qualify() takes the policy file as either path or policy_path")
@@ -47,21 +52,21 @@ def qualify(
     )
     target = locate_store(store)
     run_selector = RunSelector(target)
-    sides, absent = _candidates(run_selector, policy)
+    sides, absent = _load_candidates(run_selector, policy)
     _check_suites(path, policy, list(sides.values()))
-    compared = {sku: _compare(target, run_selector, policy, sku, sides) for sku in sides}
+    compared = {sku: _compare_sku(target, run_selector, policy, sku, sides) for sku in sides}
     by_age = sorted(compared.values(), key=lambda each: each[0].candidate.runs[-1].started_at)
-    verdicts = [
+    decisions = [
         judge_sku(sku, found, policy.suites, _planned(target, found.candidate), by_age[-1][0], gaps)
         for sku, (found, gaps) in compared.items()
     ]
-    return Qualification(policy, verdicts + absent)
+    return Qualification(policy, decisions + absent)
 
 
-def _candidates(
+def _load_candidates(
     run_selector: RunSelector, policy: Policy
 ) -> tuple[dict[str, Side], list[SkuVerdict]]:
-    """By SKU, and the verdicts of the SKUs and patterns for which the candidate never ran."""
+    """Return the candidate's results by SKU, and a decision for each SKU or pattern without any."""
     known = sorted({sku for run in run_selector.runs for sku in run.skus})
     matches = {each: [sku for sku in known if sku_matches(each, sku)] for each in policy.skus}
     sides, absent = {}, []
@@ -75,21 +80,27 @@ def _candidates(
 
 
 def _check_suites(path: Path, policy: Policy, sides: list[Side]) -> None:
-    """A misspelt suite would quietly get the default threshold, or no waiver."""
+    """Raise UserError if the policy's thresholds or known issues name an unknown suite.
+
+    Otherwise a misspelled suite would silently get the default threshold, or not be waived.
+    """
     names = {suite.name for side in sides for run in side.runs for suite in run.suites}
     named = {
         "thresholds": list(policy.criteria.suite_thresholds),
         "known_issue": [name for issue in policy.known_issues for name in issue.suites],
     }
     for key, written in named.items():
-        if names and (strays := [name for name in written if name not in {*names, *policy.suites}]):
-            raise UserError(f"{path}: {key}: {unknown('suite', strays[0], sorted(names))}")
+        if names and (typos := [name for name in written if name not in {*names, *policy.suites}]):
+            raise UserError(f"{path}: {key}: {unknown('suite', typos[0], sorted(names))}")
 
 
-def _compare(
+def _compare_sku(
     store: Store, run_selector: RunSelector, policy: Policy, sku: str, sides: dict[str, Side]
 ) -> tuple[Comparison, list[str]]:
-    """With no baseline to be had, the candidate's own failures still count."""
+    """Return one SKU's comparison, and the reasons why it is incomplete.
+
+    Without a baseline, the candidate is compared with an empty one, so its failures still count.
+    """
     new, gaps = sides[sku], []
     try:
         old = run_selector.baseline(policy.baseline, new, sku)
@@ -102,4 +113,5 @@ def _compare(
 
 
 def _planned(store: Store, side: Side) -> pd.DataFrame:
+    """Return the id and the suite of every case that the side's runs planned."""
     return pd.concat(read_plan(store, run.run_id, ["case_id", "suite"]) for run in side.runs)

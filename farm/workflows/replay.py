@@ -1,4 +1,4 @@
-"""Running one stored case again."""
+"""Runs one stored case again, and writes its matrices or a standalone program on request."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,9 +15,7 @@ from farm.cluster.startup import start_task_runner
 from farm.devices.discovery import local_kind
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.rules.decision import decide
 from farm.model.run.fleet import FleetRules
 from farm.model.run.result import FAILING, Result, Status
@@ -31,7 +29,7 @@ from farm.store.location import Store, locate_store
 from farm.store.rows import result_row
 from farm.store.schema import RESULT_SCHEMA
 from farm.workflows._load.stored_case import StoredCase, counterparts, find_case
-from farm.workflows._output_files import check_folder, writing_to
+from farm.workflows._output_files import check_directory, writing_to
 from farm.workflows._run.observer import Observer
 from farm.workflows._tasks.replay import FileChunk, ReplayTask
 
@@ -40,14 +38,20 @@ __all__ = ["Replay", "replay"]
 
 @dataclass(frozen=True)
 class Replay:
+    """The result of `replay`."""
+
     stored: dict[Any, Any]
+    """The stored row, by column. A missing value is None."""
     now: dict[Any, Any]
-    """Two rows. A gap is None."""
+    """The new row, in the same form."""
     differences: list[Difference]
+    """The differences between the fingerprints of the two rows."""
     exit_code: ExitCode
-    """Of the new row alone, with no known issue waived."""
+    """The exit code for the new row alone. Known issues do not waive a failure here."""
     files: list[Path] = field(default_factory=list)
+    """The files that were written for `repro` and `dump`."""
     notes: list[str] = field(default_factory=list)
+    """Messages about an incomplete dump, and about problems with the device."""
 
 
 def replay(
@@ -62,40 +66,62 @@ def replay(
     dump: str | Path | None = None,
     repro: str | Path | None = None,
 ) -> Replay:
-    """`case` is an id, the start of one, or a name. The store gets no new run."""
-    place = locate_store(store)
-    stored = find_case(place, case, run, environment)
+    """Verify and time a stored case again, with its run's seed, settings and environment.
+
+    Nothing is added to the store.
+
+    - `case`: a case id, a prefix of an id, a case name, or suite/name.
+    - `run`: a selector for the runs to look in. The newest run that has the case is used.
+    - `environment`: the environment to use. By default, it is one in which the case failed, or else
+      the last.
+    - `address`: a Ray cluster, in which one device of the stored SKU is used. By default, the case
+      runs on this machine.
+    - `job_path`: a job file to take the environment from, instead of the stored job.
+    - `dump`: a directory for the matrices and every wrong element.
+    - `repro`: a directory for a standalone program and a bug report.
+
+    Returns a `Replay`. A failure raises nothing: see its `exit_code`.
+
+    Raises UserError for bad input, such as a case that is not in the store. Raises Incomplete if
+    the case gave no result, or if the files of `repro` were written but the case cannot run here.
+    """
+    target = locate_store(store)
+    stored = find_case(target, case, run, environment)
     _check_outputs(stored, dump, repro)
-    # First, so that a machine which cannot run the case can still write it.
-    files = _write_repro(place, stored, Path(repro)) if repro else []
+    # Write the program first, so that it is available even if this machine cannot run the case.
+    files = _write_repro(target, stored, Path(repro)) if repro else []
     try:
-        job = _job(stored, Path(job_path) if job_path else None)
-        kind = _kind(job, stored, address)
+        job = _load_job(stored, Path(job_path) if job_path else None)
+        kind = _device_kind(job, stored, address)
     except UserError as error:
         if files:
             raise Incomplete(f"wrote {files[0]} from the stored row, but {error}") from None
         raise
-    now, dumped, notes = _examine(job, stored, kind, address, dump, observer or Observer())
+    now, dumped, notes = _run_case(job, stored, kind, address, dump, observer or Observer())
     if repro and now["status"] in FAILING:
-        files = _write_repro(place, StoredCase(stored.run, now), Path(repro))
+        files = _write_repro(target, StoredCase(stored.run, now), Path(repro))
     passed = now["status"] == Status.PASS
     code = decide(failed=now["status"] in FAILING, complete=passed and not notes).exit_code
     return Replay(stored.row, now, _differences(stored.row, now), code, files + dumped, notes)
 
 
 def _check_outputs(stored: StoredCase, dump: str | Path | None, repro: str | Path | None) -> None:
+    """Raise UserError if the case has no dump or no program, or a directory cannot be written."""
     if dump and kind_of(stored.case).is_probe:
         raise UserError("--dump: a contract case has no result to write")
     if repro:
         check_reproducible(stored.case)
         if stored.row["status"] not in (Status.PASS, *FAILING):
             raise UserError(f"--repro: the stored case did not run: {stored.row['message']}")
-    for folder in filter(None, (dump, repro)):
-        check_folder(Path(folder))
+    for directory in filter(None, (dump, repro)):
+        check_directory(Path(directory))
 
 
-def _at_fault(stored: StoredCase) -> tuple[Case, str | None]:
-    """The case with one instance, and its failed check or status. A sweep names several."""
+def _failing_instance(stored: StoredCase) -> tuple[Case, str | None]:
+    """Return the case to reproduce, and its failed check or status, which is None if it passed.
+
+    For a sweep, the case is its first failing instance, or else its default instance.
+    """
     case, row = stored.case, stored.row
     if case.algo == EVERY_ALGO:
         instances = () if row["instances"] is None else row["instances"]
@@ -104,28 +130,30 @@ def _at_fault(stored: StoredCase) -> tuple[Case, str | None]:
     return case, (row["failed_check"] or row["status"]) if row["status"] in FAILING else None
 
 
-def _write_repro(store: Store, stored: StoredCase, folder: Path) -> list[Path]:
-    case, cause = _at_fault(stored)
+def _write_repro(store: Store, stored: StoredCase, directory: Path) -> list[Path]:
+    """Write the standalone program and the report, and return their paths."""
+    case, cause = _failing_instance(stored)
     program = program_for(case, stored.run.settings, cause)
     report = report_on(case, stored.row, program, counterparts(store, stored))
-    texts = {folder / program.file_name: program.text, folder / "report.md": report}
-    with writing_to(folder):
+    texts = {directory / program.file_name: program.text, directory / "report.md": report}
+    with writing_to(directory):
         for path, text in texts.items():
             path.write_text(text, encoding="utf-8")
     return list(texts)
 
 
-def _kind(job: Job, stored: StoredCase, address: str | None) -> DeviceKind:
+def _device_kind(job: Job, stored: StoredCase, address: str | None) -> DeviceKind:
+    """Return the kind of device to run on. Raises UserError if the case cannot run here."""
     if stored.row["device_kind"] == "cpu":
         kind: DeviceKind = "cpu"
     elif (kind := "gpu" if address else local_kind()) == "cpu":
-        raise UserError(f"{stored.case.name} needs a GPU, and there is none here")
+        raise UserError(f"{stored.case.name} needs a GPU, but this machine has none")
     if not address:
         check_paths(job.path, job.environments[0])
     return job.backends.get(stored.case.backend, kind)
 
 
-def _examine(
+def _run_case(
     job: Job,
     stored: StoredCase,
     kind: DeviceKind,
@@ -133,11 +161,12 @@ def _examine(
     dump: str | Path | None,
     observer: Observer,
 ) -> tuple[dict[Any, Any], list[Path], list[str]]:
-    """The new row, the dump's files, and why they are not whole."""
+    """Run the case. Return the new row, the dump's files, and notes about any problems."""
     case, sku = stored.case, stored.row["device_name"]
-    # A cluster has many kinds of card. This machine has the one that the user means.
+    # On a cluster, ask for the stored SKU. Locally, the user wants this machine's GPU, of any SKU.
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
-    tasks = [ReplayTask(Entry(stored.row["suite"], case), _at_fault(stored)[0] if dump else None)]
+    dump_case = _failing_instance(stored)[0] if dump else None
+    tasks = [ReplayTask(Entry(stored.row["suite"], case), dump_case)]
     settings = replace(stored.run.settings, verify=True, time=True)
     run = replace(stored.run, settings=settings)
     spec = WorkerSpec(job.environments, settings, (case.backend,), job.bundle_of([case.backend]))
@@ -152,42 +181,46 @@ def _examine(
             if isinstance(report, Result):
                 now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
             elif isinstance(report, FileChunk):
-                files[_append(Path(str(dump)), report)] = None
+                files[_write_chunk(Path(str(dump)), report)] = None
             else:
-                notes.append(f"The dump is not whole: {report}")
+                notes.append(f"The dump is incomplete: {report}")
         notes += (incident.text for incident in runner.incidents)
     if now is None:
         raise Incomplete("; ".join(notes) or "the case gave no result")
     return now, list(files), notes
 
 
-def _append(folder: Path, piece: FileChunk) -> Path:
-    path = folder / piece.file_name
-    with writing_to(folder), path.open("ab" if piece.offset else "wb") as file:
-        file.write(piece.contents)
+def _write_chunk(directory: Path, chunk: FileChunk) -> Path:
+    """Start or continue one file of the dump, and return its path."""
+    path = directory / chunk.file_name
+    with writing_to(directory), path.open("ab" if chunk.offset else "wb") as file:
+        file.write(chunk.contents)
     return path
 
 
-def _job(stored: StoredCase, path: Path | None) -> Job:
-    """With just the row's own environment."""
+def _load_job(stored: StoredCase, path: Path | None) -> Job:
+    """Return the job at `path`, or else the stored job, with only the row's environment.
+
+    The store does not have the values of `env`, so those come from the job's original file.
+    """
     (run, row), catalog = stored, backends.catalog()
     text = None if path else run.job_text
     job = read_job(path or Path(run.job_path), catalog, text, needs_suites=False)
-    environment = _environment(job, row["environment"])
+    environment = _find_environment(job, row["environment"])
     if environment.env and not path:
         if not job.path.is_file():
             raise UserError(
-                f"the store has no values of `env`, and there is no {job.path}; "
-                "name the job's file with --job"
+                f"the store does not keep the values of `env`, and {job.path} does not exist; "
+                "give the job file with --job"
             )
-        written = read_job(job.path, catalog)
-        # A bisection names its environments for their versions, and makes all from the first.
-        name = written.environments[0].name if run.command == "bisect" else environment.name
-        environment = replace(environment, env=_environment(written, name).env)
+        original = read_job(job.path, catalog)
+        # A bisection's environments are copies of the job's first, named after their versions.
+        name = original.environments[0].name if run.command == "bisect" else environment.name
+        environment = replace(environment, env=_find_environment(original, name).env)
     return replace(job, environments=(environment,))
 
 
-def _environment(job: Job, name: str) -> Environment:
+def _find_environment(job: Job, name: str) -> Environment:
     found = {each.name: each for each in job.environments}
     if name not in found:
         raise UserError(f"{job.path}: {unknown('environment', name, found)}")
@@ -195,7 +228,7 @@ def _environment(job: Job, name: str) -> Environment:
 
 
 def _differences(stored: dict[Any, Any], now: dict[Any, Any]) -> list[Difference]:
-    """Between two SKUs too."""
+    """Return the differences between the rows' fingerprints, even if their SKUs differ."""
     old, new = (
         pd.DataFrame([{key: row[key] for key in STACK_COLUMNS}]).assign(device_name="")
         for row in (stored, now)

@@ -1,4 +1,4 @@
-"""Looking into a store, and labelling its runs."""
+"""Loads rows and runs from a store, and labels runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +8,7 @@ import pandas as pd
 
 from farm.analysis.run.summary import status_counts
 from farm.analysis.run.variants import AGREEMENT_COLUMNS, side_by_side
-from farm.model.axes import (
-    Effect,
-    axes_with,
-)
+from farm.model.axes import Effect, axes_with
 from farm.model.errors import NoMatch, UserError
 from farm.model.run.manifest import PIN, Manifest
 from farm.model.text import quoted
@@ -24,7 +21,7 @@ from farm.store.selector import check_labels, select, select_one
 
 __all__ = ["label_run", "later_pins", "load_results", "load_runs", "load_side_by_side"]
 
-_OUTCOME = ("status", "failed_check")
+_OUTCOME_COLUMNS = ("status", "failed_check")
 
 
 def load_results(
@@ -33,19 +30,35 @@ def load_results(
     store: str | Path | None = None,
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Load the stored rows that a selector matches, with all columns or with the given ones."""
+    """Load the stored rows that a selector matches, such as "latest,status=fail".
+
+    Returns a DataFrame with the given `columns`, or by default with all that docs/results.md lists.
+
+    Raises UserError if the selector is invalid or matches nothing. When it names a run, its terms
+    on `status` and `failed_check` may match no row, and the DataFrame is then empty.
+    """
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
     return read_rows(target, selection.run_ids, columns, selection.equal)
 
 
 def load_side_by_side(selector: str = "latest", *, store: str | Path | None = None) -> pd.DataFrame:
-    """Raises NoMatch if no problem was run in more than one way."""
+    """Compare the variants of each problem among the stored rows that a selector matches.
+
+    Variants are cases that compute the same result in different ways, for example with another
+    backend or layout.
+
+    Returns a DataFrame with one row per variant. Its `ratio` and `same_bits` compare the time and
+    the output bits with those of the problem's first variant that passed.
+
+    Raises UserError if the selector is invalid or matches nothing, or if no problem has several
+    variants.
+    """
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
-    # An outcome picks problems, each with all its variants.
-    outcome = {key: value for key, value in selection.equal.items() if key in _OUTCOME}
-    equal = {key: value for key, value in selection.equal.items() if key not in _OUTCOME}
+    # A term such as status=fail selects whole problems, including their variants that passed.
+    outcome = {key: value for key, value in selection.equal.items() if key in _OUTCOME_COLUMNS}
+    equal = {key: value for key, value in selection.equal.items() if key not in _OUTCOME_COLUMNS}
     found = side_by_side(read_rows(target, selection.run_ids, AGREEMENT_COLUMNS, equal), outcome)
     if found.empty:
         raise NoMatch(
@@ -56,9 +69,10 @@ def load_side_by_side(selector: str = "latest", *, store: str | Path | None = No
 
 
 def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str, int]]]:
-    """Newest first, each with its rows counted by status.
+    """Return the manifest of each stored run with its number of rows per status, newest first.
 
-    A run whose submitter was killed is stored as `running`, and is `incomplete` here.
+    A run whose submitter was killed is returned as `incomplete`, although its stored state is still
+    `running`. Raises UserError if the store cannot be read.
     """
     target = locate_store(store)
     runs = [with_current_state(target, run) for run in reversed(list_runs(target))]
@@ -77,20 +91,30 @@ def label_run(
     *,
     store: str | Path | None = None,
 ) -> Manifest:
-    """Set and remove labels of the one run that the selector finds."""
+    """Set and remove labels of one stored run, and return its new manifest.
+
+    `labels` has the labels to set, and `remove` has the keys of the labels to remove. The label
+    `baseline` pins the run as a baseline.
+
+    Raises UserError if the selector does not match exactly one run, if a label is not valid, or if
+    the run does not have a label in `remove`.
+    """
     check_labels(labels)
     target = locate_store(store)
     run = select_one(target, selector)
     if absent := [key for key in remove if key not in run.labels]:
         raise UserError(f"run {run.run_id} has no label {quoted(absent[0])}")
     kept = {key: value for key, value in run.labels.items() if key not in remove}
-    labelled = replace(run, labels={**kept, **labels})
-    write_manifest(target, labelled)
-    return labelled
+    labeled = replace(run, labels={**kept, **labels})
+    write_manifest(target, labeled)
+    return labeled
 
 
 def later_pins(run: Manifest, *, store: str | Path | None = None) -> list[str]:
-    """The ids of newer runs that are pinned as this one is, and so take its place."""
+    """Return the ids of the newer runs that have the same job, SKUs and `baseline` label as `run`.
+
+    If there are any, the newest of them is used as the baseline instead of `run`.
+    """
     return [
         other.run_id
         for other in list_runs(locate_store(store))

@@ -1,4 +1,4 @@
-"""Writing out the starter jobs, and the kernel that one of them runs."""
+"""Writes the starter jobs, and the example kernel that one of them runs."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -9,7 +9,12 @@ __all__ = ["write_starters"]
 
 
 def write_starters(folder: Path) -> dict[Path, bool]:
-    """Each job's path, and whether it was written. A file that is already there is kept."""
+    """Write the starter jobs and the example kernel to `folder`, which is created if necessary.
+
+    Returns each file's path, and whether it was written. An existing file is never overwritten.
+
+    Raises UserError if the folder cannot be written.
+    """
     written = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Looking over many runs: how cases changed with time, and how cards differ."""
+"""Analyzes many runs together: how cases changed over time, and how devices differ."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +15,25 @@ from farm.workflows._load.sides import stacks_of
 
 __all__ = ["SURVEYED_RUNS", "fleet", "history"]
 
+# The default number of runs over which devices are compared, here and in the dashboard.
 SURVEYED_RUNS = 10
 
 
 def history(
     selector: str | None = None, *, store: str | Path | None = None, most_runs: int = 100
 ) -> History:
-    """Of the newest runs that the selector finds; by default, those of the latest run's job."""
+    """Find the runs in which cases became slower or faster, in a step or by drifting.
+
+    It analyzes the newest `most_runs` runs that the selector matches. By default, these are runs of
+    the latest run's job.
+
+    Returns a `History`. Each of its `events` is one change, with the cases that it affects and the
+    differences between the fingerprints before and after it.
+
+    Raises UserError if the selector is invalid or matches nothing.
+    """
     target = locate_store(store)
-    found = _newest(target, selector, most_runs)
+    found = _select_newest(target, selector, most_runs)
     rows = read_rows(target, found.run_ids, HISTORY_COLUMNS, found.equal | {"timed": True})
     return trace_history(found.runs, rows, stacks_of(found, found.runs), criteria_of(found.runs))
 
@@ -31,14 +41,23 @@ def history(
 def fleet(
     selector: str | None = None, *, store: str | Path | None = None, most_runs: int = SURVEYED_RUNS
 ) -> list[DeviceReport]:
-    """Each card against the others of its SKU, in the same runs as `history` takes."""
+    """Compare each device with the other devices of its SKU.
+
+    `selector` and `most_runs` choose the runs, as for `history`.
+
+    Returns one report per device, sorted by SKU and then slowest first. A report has `remarks` if
+    its device is slow, gives different output bits, or fails a case that another device passes.
+
+    Raises UserError if the selector is invalid or matches nothing.
+    """
     target = locate_store(store)
-    found = _newest(target, selector, most_runs)
+    found = _select_newest(target, selector, most_runs)
     rows = read_rows(target, found.run_ids, FLEET_COLUMNS, found.equal)
     return survey_fleet(rows, criteria_of(found.runs))
 
 
-def _newest(store: Store, selector: str | None, most_runs: int) -> Selection:
+def _select_newest(store: Store, selector: str | None, most_runs: int) -> Selection:
+    """Select the newest runs that match, or with no selector those of the latest run's job."""
     runs = list_runs(store)
     found = select(
         store, "latest" if selector is None else selector, runs=runs, spellings=SPELLINGS

@@ -1,4 +1,4 @@
-"""Finding the best instance of each case of a job."""
+"""Finds the fastest correct instance of each case of a job."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +18,13 @@ __all__ = ["Tuning", "tune"]
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of `tune`."""
+
     run: Run
+    """The stored run, which has the exit code."""
     cases: "pd.DataFrame"
+    """One row per case, environment and target. `best` is the value of `algo` to use, or None if no
+    instance was correct. `gain` is the default instance's time divided by the best one's."""
 
 
 def tune(
@@ -33,7 +38,15 @@ def tune(
     include_disabled: bool = False,
     observer: Observer | None = None,
 ) -> Tuning:
-    """Sweeps every suite, whatever its `algo`. The run is stored like any other."""
+    """Verify and time every instance (algorithm) of each case, and find the fastest correct one.
+
+    Every suite is swept, regardless of its `algo`. The run is stored like any other, and the
+    keywords are those of `submit`.
+
+    Returns a `Tuning`. An instance that fails raises nothing: see `run.exit_code`.
+
+    Raises the same errors as `submit`, and UserError if the job has only contract cases.
+    """
     options = SubmitOptions(
         Path(job_path),
         store=str(store) if store else None,

@@ -97,4 +97,4 @@ def test_a_job_of_every_kind_is_submitted_set_side_by_side_and_tuned(write_job, 
     with (tmp_path / "t/u/job.tuned.csv").open() as file:
         assert [row["suite"] for row in csv.DictReader(file)] == ["'=mine"] * 3 + ["off"]
     assert all(each["name"] in done.stdout for each in records)
-    assert "no folder" in run("tune", job, "--out", "mine.py/x").stderr
+    assert "not a writable directory" in run("tune", job, "--out", "mine.py/x").stderr

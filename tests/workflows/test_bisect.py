@@ -68,7 +68,7 @@ def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(cluster, 
     ends = "--good", "1.0", "--bad", "1.11.0"
     done = farm("bisect", job, "--package", PACKAGE, *ends, "--no-time", *places)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1.10.0"), done.stderr
-    assert "perhaps bad already: 1.9.0." in done.stdout and "is 0.0.0" in done.stdout
+    assert "may already be bad: 1.9.0." in done.stdout and "is 0.0.0" in done.stdout
     assert "The last good version of scipy-openblas32 is 1.2.0," in done.stdout
 
     rows = load_results("job=bisect", store=tmp_path)
@@ -92,12 +92,12 @@ def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(j
     [
         ("1.0.0", "1.2.0", "1.2.0 is not bad"),
         ("1.10.0", "1.11.0", "1.10.0 is not good"),
-        ("1.11.0", "2.0.0", "are good and bad exchanged"),
+        ("1.11.0", "2.0.0", "did you swap good and bad"),
         ("1.9.0", "1.10.0", "was asked for"),
         ("1.1", "1.10.0", "no wheel of scipy-openblas32 1.1; the next is 1.2.0"),
         ("1.0.0", "3", "nor of any later one"),
         ("1.0.0", "1.0", "are both 1.0"),
-        ("1.0.0", "latest", '"latest" is no version'),
+        ("1.0.0", "latest", '"latest" is not a version number'),
     ],
 )
 def test_ends_that_are_not_as_said_are_refused(job, tmp_path, good, bad, words):

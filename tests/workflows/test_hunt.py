@@ -85,7 +85,7 @@ def test_a_crash_is_laid_to_its_own_case_and_the_hunt_goes_on(faulty, tmp_path):
     [
         ("", {"minutes": 0}, "more than 0 minutes"),
         ("", {"minutes": float("nan")}, "more than 0 minutes"),
-        ("", {"seed": -1}, "a seed is from 0"),
+        ("", {"seed": -1}, "the seed must be from 0"),
         ("", {"name": "job.toml"}, "exists"),
         ("hunt.pad = 1", {}, "pad cannot be set"),
         ('hunt = { dtype = "f64", compute = "tf32" }', {}, "no GEMM takes"),

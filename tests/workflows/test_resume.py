@@ -56,13 +56,13 @@ def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_li
     assert run(job, observer=Interrupting(rows=2), keywords="s/").exit_code == 3
     text, before = job.path.read_text(), job.manifest()
     for written, options, words in (
-        (text.replace("n = 4", "n = 5"), {}, "has changed, in: suite"),
-        (f"seed = 3\n{text}", {}, "has changed, in: seed"),
-        (f'fleet.skus = "CPU"\n{text}', {}, "has changed, in: fleet.skus"),
-        (text.replace("fast", "slow"), {}, "has changed, in: a value of env"),
-        (text, {"keywords": "f32"}, "began without this -k"),
-        (text, {"setups": "precise"}, "began without this --setups"),
-        (text, {"verify": False}, "began without this --no-verify"),
+        (text.replace("n = 4", "n = 5"), {}, ": suite changed in"),
+        (f"seed = 3\n{text}", {}, ": seed changed in"),
+        (f'fleet.skus = "CPU"\n{text}', {}, ": fleet.skus changed in"),
+        (text.replace("fast", "slow"), {}, ": a value of env changed in"),
+        (text, {"keywords": "f32"}, ": -k differs from"),
+        (text, {"setups": "precise"}, ": --setups differs from"),
+        (text, {"verify": False}, ": --no-verify differs from"),
     ):
         job.path.write_text(written)
         with pytest.raises(UserError, match=words):

@@ -1,4 +1,4 @@
-"""`farm bisect`"""
+"""`farm bisect`: finds the release of a package that introduced or fixed a fault."""
 
 import json
 from collections.abc import Iterator
@@ -20,24 +20,40 @@ EXAMPLE = "farm bisect found.toml --package nvidia-cublas --good 13.0.0.19 --bad
 
 def command(
     job_path: JobPath,
-    package: Annotated[str, typer.Option(metavar="NAME", help="Such as nvidia-cublas.")],
-    good: Annotated[str, typer.Option(metavar="V", help="If it is the newer, a fix is sought.")],
-    bad: Annotated[str, typer.Option(metavar="V")],
+    package: Annotated[
+        str, typer.Option(metavar="NAME", help="The package to bisect, such as nvidia-cublas.")
+    ],
+    good: Annotated[
+        str,
+        typer.Option(
+            metavar="V",
+            help="A version without the fault. If it is newer than --bad, the fix is searched for.",
+        ),
+    ],
+    bad: Annotated[str, typer.Option(metavar="V", help="A version with the fault.")],
     versions: Annotated[
         list[str] | None,
-        typer.Option(metavar="V,V,...", help="Default: all that the package index has."),
+        typer.Option(
+            metavar="V,V,...",
+            help="The versions to search. Default: all that are in the package index.",
+        ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Measure every version.")] = False,
     keywords: Keywords = None,
-    no_time: Annotated[bool, typer.Option("--no-time", help="Seek failures only.")] = False,
+    no_time: Annotated[
+        bool, typer.Option("--no-time", help="Look only for failures, and not for slowdowns.")
+    ] = False,
     store: StorePath = None,
     address: Address = None,
     cpu_workers: CpuWorkers = None,
     output: ListFormat = "table",
 ) -> None:
-    """Find the first release at which the job's cases fail or slow down, and print it last.
+    """Find the release at which a job's cases fail or slow down.
 
-    Exit codes: 0 found, 2 bad input or an end that is not as said, 3 in doubt or incomplete.
+    The last line of the output is that release's version.
+
+    Exit codes: 0 found, 2 bad input (also if --good is not good or --bad is not bad), 3 uncertain
+    or incomplete.
     """
     from farm.cli.progress import progress
     from farm.workflows.bisect import bisect
@@ -68,18 +84,20 @@ def command(
 
 
 def _blocks(result: "Bisection") -> Iterator[Block]:
+    """Yield the report: a table of the versions, the bad one's findings, and the conclusion."""
     steps = sorted(result.steps, key=lambda step: result.versions.index(step.version))
     rows: list[tuple[object, ...]] = [
         (
             version,
             outcome,
-            *((struck, others, ratio and f"{ratio:.3f}") if run else [None] * 3),
-            run,
+            *((affected, others, ratio and f"{ratio:.3f}") if run_id else [None] * 3),
+            run_id,
         )
-        for version, (outcome, struck, others, ratio, _), run, _, _ in steps
+        for version, (outcome, affected, others, ratio, _), run_id, _, _ in steps
     ]
-    rows.insert(len(rows) * result.seeks_fix, (result.good, "good", None, None, None, "in each"))
-    header = "version", "outcome", f"of {counted(result.cases)}", "other cases", "ratio", "run"
+    # The good version has no step of its own, because it is the baseline of every run.
+    rows.insert(len(rows) * result.seeks_fix, (result.good, "good", None, None, None, "every run"))
+    header = "version", "outcome", f"affected of {result.cases:,}", "others worse", "ratio", "run"
     yield Table(header, rows)
     yield Lines([f"{step.version}: {step.remark}" for step in steps if step.remark])
     worse = result.sides[1]
@@ -88,34 +106,48 @@ def _blocks(result: "Bisection") -> Iterator[Block]:
 
 
 def _conclusion(result: "Bisection") -> Iterator[str]:
+    """Yield the last lines of the report. If a version was found, it is alone on the last line."""
     better, worse = result.sides
     before, *between, after = result.bracket
     was, became = ("bad", "good") if result.seeks_fix else ("good", "bad")
     if result.failing_anyway:
-        yield f"Left aside: {counted(result.failing_anyway)} that {result.good} fails or refuses."
+        yield (
+            f"Ignored {counted(result.failing_anyway)} that {result.good} fails or does not "
+            "support."
+        )
     if better and (others := better.reading.others):
-        yield f"{better.version} is good for these cases, and worse in {others:,} more."
+        yield (
+            f"{better.version} is good for the bisected cases, but worse than {result.good} in "
+            f"{counted(others, 'other case')}."
+        )
     if worse.reading.unlike:
-        yield f"{worse.version} is bad in another way than the bad end, whose fault it may hide."
+        yield (
+            f"{worse.version} has a different fault than the --bad version, which may hide the "
+            "fault that you are looking for."
+        )
     elif worse.reading.struck < result.cases:
         yield (
             f"This change accounts for {worse.reading.struck:,} of {counted(result.cases)}. For "
-            f"the rest, bisect again with --good {worse.version}."
+            f"the others, bisect again with --good {worse.version}."
         )
     if not result.is_monotonic:
-        yield "The evidence is not monotonic: the fault comes and goes. --all tries each version."
+        yield (
+            "The results are not monotonic: the fault appears and disappears between versions. "
+            "Use --all to measure every version."
+        )
     if result.stopped_by:
         yield f"Incomplete: {result.stopped_by}."
     if not result.found:
-        yield f"The change lies after {before}, and no later than {after}."
+        yield f"The change came after {before}, and no later than {after}."
         return
     if between:
-        yield f"Passed over, and so perhaps {became} already: {listed(between)}."
+        yield f"These versions could not be judged, and may already be {became}: {listed(between)}."
     yield f"The last {was} version of {result.package} is {before}, and the first {became} one is"
     yield result.found
 
 
 def _record(result: "Bisection") -> dict[str, Any]:
+    """Return the object that `--format json` prints."""
     return {
         **{"id": result.bisection_id, "package": result.package, "good": result.good},
         **{"versions": result.versions, "cases": result.cases},

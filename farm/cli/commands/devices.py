@@ -1,4 +1,4 @@
-"""`farm devices`"""
+"""`farm devices`: lists the devices of this machine or of a cluster."""
 
 from farm.cli.options import Address, CpuWorkers, ListFormat
 from farm.cli.output import print_json, print_table, size_text
@@ -14,9 +14,11 @@ def command(
     """List the devices that a run would use."""
     from farm.workflows.devices import list_devices
 
-    found = list_devices(address, cpu_workers)
+    devices = list_devices(address, cpu_workers)
     if output == "json":
-        print_json({"host": each.host, **vars(each.device), **vars(each.library)} for each in found)
+        print_json(
+            {"host": each.host, **vars(each.device), **vars(each.library)} for each in devices
+        )
         return
     print_table(
         ("host", "device", "uuid", "memory", "driver", "library"),
@@ -26,6 +28,6 @@ def command(
                 size_text(each.device.device_memory),
                 *(each.device.driver_version, each.library.title),
             )
-            for each in found
+            for each in devices
         ),
     )

@@ -1,4 +1,4 @@
-"""`farm fleet`"""
+"""`farm fleet`: finds GPUs that differ from the others of their SKU."""
 
 from typing import Annotated
 
@@ -14,25 +14,29 @@ EXAMPLE = "farm fleet job=nightly"
 def command(
     selector: ManyRuns = None,
     store: StorePath = None,
-    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Take the newest N.")] = 10,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Use the newest N runs.")] = 10,
     output: ListFormat = "table",
 ) -> None:
-    """Hold each card against the others of its SKU. Exits 1 if one is slow or wrong."""
+    """Compare each GPU with the other GPUs of its SKU.
+
+    Exit codes: 0 no GPU differs, 1 a GPU is slow or gives different results, 2 bad input.
+    """
     from farm.workflows.trends import fleet
 
-    cards = fleet(selector, store=store, most_runs=runs)
+    devices = fleet(selector, store=store, most_runs=runs)
     if output == "json":
-        print_json(map(vars, cards))
+        print_json(map(vars, devices))
     else:
         print_table(
-            ("SKU", "host", "uuid", "shared cases", "time", "calibration", "remarks"),
+            ("SKU", "host", "uuid", "shared cases", "time", "calibration", "notes"),
             (
                 (
-                    *(card.sku, card.host, card.uuid, card.shared_cases),
-                    *(f"{r - 1:+.1%}" if r else None for r in (card.ratio, card.calibration_ratio)),
-                    "; ".join(card.remarks) or ("" if card.calibration_ratio else "no peer"),
+                    *(each.sku, each.host, each.uuid, each.shared_cases),
+                    *(f"{r - 1:+.1%}" if r else None for r in (each.ratio, each.calibration_ratio)),
+                    "; ".join(each.remarks)
+                    or ("" if each.calibration_ratio else "no other device to compare with"),
                 )
-                for card in cards
+                for each in devices
             ),
         )
-    raise typer.Exit(decide(failed=any(card.remarks for card in cards), complete=True).exit_code)
+    raise typer.Exit(decide(failed=any(each.remarks for each in devices), complete=True).exit_code)

@@ -1,4 +1,4 @@
-"""`farm history`"""
+"""`farm history`: lists lasting changes in time over many runs."""
 
 from typing import Annotated
 
@@ -15,10 +15,13 @@ EXAMPLE = "farm history job=nightly"
 def command(
     selector: ManyRuns = None,
     store: StorePath = None,
-    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Take the newest N.")] = 100,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Use the newest N runs.")] = 100,
     output: ListFormat = "table",
 ) -> None:
-    """Find where cases became slower or faster over runs, and what changed there."""
+    """Find the runs in which cases became slower or faster.
+
+    For each change, the report also shows what changed in the software or hardware.
+    """
     from farm.analysis.history.change_points import FEWEST_RUNS
     from farm.workflows.trends import history
 
@@ -37,7 +40,7 @@ def command(
                     f"  {each.field}: {each.base} became {each.candidate}"
                     for each in event.differences
                 ),
-                *([] if event.differences else ["  no difference between the fingerprints"]),
+                *([] if event.differences else ["  The fingerprints are the same."]),
             ]
         )
         for event in found.events
@@ -48,11 +51,11 @@ def command(
     ]
     if found.out_of_line:
         closing.append(
-            f"The newest time alone is out of line in {counted(found.out_of_line)}: "
-            "`farm compare latest~1 latest` judges that."
+            f"In {counted(found.out_of_line)}, only the newest time differs from the earlier ones. "
+            "To check it, run `farm compare latest~1 latest`."
         )
     if found.too_short:
         closing.append(
-            f"Not traced: {counted(found.too_short)} with under {FEWEST_RUNS} timed runs."
+            f"Not analyzed: {counted(found.too_short)} with fewer than {FEWEST_RUNS} timed runs."
         )
     print_document([*blocks, Lines(closing)])

@@ -1,4 +1,4 @@
-"""`farm hunt`"""
+"""`farm hunt`: looks for wrong results among random cases."""
 
 import json
 from collections import Counter
@@ -26,24 +26,38 @@ EXAMPLE = "farm hunt --minutes 5 --seed 1 --out found.toml"
 def command(
     job_path: Annotated[
         Path | None,
-        typer.Argument(metavar="JOB", help="Gives the environments, backends and known issues."),
+        typer.Argument(
+            metavar="JOB",
+            help="A job file to take the environments, backends and known issues from.",
+        ),
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(metavar="N", help="How long to draw. Default: 1.")
+        float | None,
+        typer.Option(
+            metavar="N", help="Search for N minutes. Default: 1, or no limit with --cases."
+        ),
     ] = None,
     cases: Annotated[
-        int | None, typer.Option(metavar="N", help="Stop each card after N cases.")
+        int | None, typer.Option(metavar="N", help="Stop after N cases per device.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="S", help="Default: a new one.")] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="S", help="The seed for drawing cases. Default: a random seed."),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The findings. Default: hunt-RUN.toml.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The job file to write the findings to. Default: hunt-RUN.toml."
+        ),
     ] = None,
     store: StorePath = None,
     address: Address = None,
     cpu_workers: CpuWorkers = None,
     output: ListFormat = "table",
 ) -> None:
-    """Look for wrong results among random cases, and keep what is found as a job.
+    """Look for wrong results among random cases.
+
+    Each failure is confirmed in a new process, shrunk to a small case, and written to a job file.
 
     Exit codes: 0 nothing new, 1 a confirmed fault, 2 bad input, 3 incomplete or unconfirmed.
     """
@@ -72,51 +86,53 @@ def command(
     raise typer.Exit(found.exit_code)
 
 
-def _blocks(found: "Hunt", replaying: Callable[..., str]) -> Iterator[Block]:
-    tally = found.tally
-    yield _coverage(tally)
+def _blocks(found: "Hunt", replay_line: Callable[..., str]) -> Iterator[Block]:
+    """Yield the report. `replay_line` returns the `farm replay` command for a finding."""
+    counts = found.tally
+    yield _coverage_table(counts)
     for number, finding in enumerate(found.findings, 1):
-        yield Lines(list(_finding_lines(number, finding, found.run_id, replaying)))
+        yield Lines(list(_finding_lines(number, finding, found.run_id, replay_line)))
     yield Lines(
         [
             *(f"Known issue, in {counted(n)}: {reason}" for reason, n in found.waived.items()),
             *(
-                [f"{counted(found.left_out, 'more kind')} of failure had no turn."]
+                [f"Not examined: {counted(found.left_out, 'more group')} of failures."]
                 * bool(found.left_out)
             ),
             *(incident.text for incident in found.incidents),
         ]
     )
-    stacks = dict.fromkeys(
+    tested = dict.fromkeys(
         f"{f.library.title} on {f.device.device_name}" for f in found.fingerprints
     )
     on_cpu = all(each.device.device_kind == "cpu" for each in found.fingerprints)
-    checked = tally.checked.total()
+    checked = counts.checked.total()
     rate = checked / (found.seconds or 1)
     lines = [
-        f"Seed {found.seed}; {', '.join(stacks)}{'; run on a CPU, not a GPU' * on_cpu}.",
-        f"Checked {counted(checked)} in {found.seconds:,.0f} s ({rate:,.0f} a second), which "
-        f"launched {counted(len(tally.kernel_names), 'kernel')}.",
+        f"Seed {found.seed}; {', '.join(tested)}{'; run on a CPU, not a GPU' * on_cpu}.",
+        f"Checked {counted(checked)} in {found.seconds:,.0f} s ({rate:,.0f} per second), which "
+        f"launched {counted(len(counts.kernel_names), 'kernel')}.",
         _headline(found),
     ]
     if found.suite:
         stored = f", and stored as run {found.run_id}" if found.run_id else ""
-        lines.append(f"The cases are written to {found.suite}{stored}.")
+        lines.append(f"The cases were written to {found.suite}{stored}.")
     yield Lines(lines)
 
 
-def _coverage(tally: HuntCounts) -> Table:
-    kernels = Counter(ground for ground, _ in tally.kernels)
-    grounds = sorted({*tally.checked, *tally.not_run})
-    start = 0 if len({ground.environment for ground in grounds}) > 1 else 1
+def _coverage_table(counts: HuntCounts) -> Table:
+    """Return the counts by backend and dtype, and also by environment if there are several."""
+    kernels = Counter(key for key, _ in counts.kernels)
+    keys = sorted({*counts.checked, *counts.not_run})
+    start = 0 if len({key.environment for key in keys}) > 1 else 1
     return Table(
         ("environment", "backend", "dtype", "checked", "not run", "kernels")[start:],
-        [(*g, tally.checked[g], tally.not_run[g], kernels[g])[start:] for g in grounds],
+        [(*key, counts.checked[key], counts.not_run[key], kernels[key])[start:] for key in keys],
     )
 
 
 def _finding_lines(
-    number: int, finding: HuntFinding, run_id: str | None, replaying: Callable[..., str]
+    number: int, finding: HuntFinding, run_id: str | None, replay_line: Callable[..., str]
 ) -> Iterator[str]:
     from farm.analysis.kernel_names import short_name
 
@@ -130,27 +146,28 @@ def _finding_lines(
     if drawn.case != shrunk.case:
         yield f"  Shrunk from {drawn.case.name}"
     if run_id:
-        yield f"  {replaying(shrunk.case.id, run_id, environment)} --repro report-{number}"
+        yield f"  {replay_line(shrunk.case.id, run_id, environment)} --repro report-{number}"
 
 
 def _headline(found: "Hunt") -> str:
     confirmed = sum(finding.confirmed for finding in found.findings)
     facts = [f"{counted(confirmed, 'finding')} confirmed"] * bool(confirmed)
-    if doubtful := len(found.findings) - confirmed:
-        facts.append(f"{counted(doubtful, 'failure')} not confirmed")
+    if unconfirmed := len(found.findings) - confirmed:
+        facts.append(f"{counted(unconfirmed, 'failure')} not confirmed")
     if found.decision is Decision.PASS:
         return f"Nothing {'new ' * bool(found.waived)}found."
     return f"{found.decision.word}: {'; '.join([*facts, *found.gaps])}."
 
 
 def _record(found: "Hunt") -> dict[str, Any]:
-    tally = found.tally
+    """Return the object that `--format json` prints."""
+    counts = found.tally
     return {
         "seed": found.seed,
         "seconds": found.seconds,
-        "drawn": tally.drawn,
-        "checked": tally.checked.total(),
-        "not_run": tally.not_run.total(),
+        "drawn": counts.drawn,
+        "checked": counts.checked.total(),
+        "not_run": counts.not_run.total(),
         "findings": [
             {
                 **{"case_id": each.shrunk.case.id, "name": each.shrunk.case.name},
@@ -169,7 +186,7 @@ def _record(found: "Hunt") -> dict[str, Any]:
         "suite": found.suite and str(found.suite),
         "run_id": found.run_id,
         "kernels": [
-            {**ground._asdict(), "kernel": name, "cases": count}
-            for (ground, name), count in sorted(tally.kernels.items())
+            {**key._asdict(), "kernel": name, "cases": count}
+            for (key, name), count in sorted(counts.kernels.items())
         ],
     }

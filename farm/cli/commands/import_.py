@@ -1,4 +1,4 @@
-"""`farm import`"""
+"""`farm import`: creates a job from an application's logs or from tables of shapes."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,30 +13,41 @@ EXAMPLE = "CUBLASLT_LOG_LEVEL=2 python train.py > lt.log; farm import lt.log --o
 
 
 def command(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Logs or tables.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="The logs or tables to read.")
+    ],
     out: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")],
     backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For every case. Default: as logged.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The backend of every case. Default: the one in the log."
+        ),
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="For a table that has none. Default: f32.")
+        str | None,
+        typer.Option(
+            metavar="TYPE", help="The dtype for a table that does not give one. Default: f32."
+        ),
     ] = None,
 ) -> None:
-    """Turn the GEMMs that an application ran into a job, weighted by their number of calls.
+    """Create a job from the GEMMs that an application ran.
 
-    It reads the logs of cuBLAS, cuBLASLt and hipBLASLt, rocblas-bench and hipblaslt-bench lines,
-    PyTorch TunableOp tables, CUTLASS profiler CSV, and any CSV with columns m, n and k.
+    Each case is weighted by its number of calls. The command reads logs of cuBLAS, cuBLASLt and
+    hipBLASLt; rocblas-bench and hipblaslt-bench command lines; PyTorch TunableOp tables; CUTLASS
+    profiler CSV files; and any CSV file with the columns m, n and k.
     """
     from farm.workflows.importing import import_workload
 
     workload = import_workload(files, out, backend=backend, dtype=dtype)
     calls = counted(round(sum(workload.cases.values())), "call")
-    lost = workload.left_out.total()
+    omitted = workload.left_out.total()
     outcome = f"Wrote {on_one_line(str(out))}: {counted(len(workload.cases))}, from {calls}"
     print_document(
         [
             Table(("kind", "records"), workload.records.most_common()),
             Lines(workload.remarks),
-            Lines([f"{outcome}; {counted(lost, 'GEMM')} left out." if lost else f"{outcome}."]),
+            Lines(
+                [f"{outcome}; {counted(omitted, 'GEMM')} left out." if omitted else f"{outcome}."]
+            ),
         ]
     )

@@ -1,4 +1,4 @@
-"""`farm plan`"""
+"""`farm plan`: shows what a job would run."""
 
 import gc
 from itertools import chain
@@ -15,6 +15,7 @@ from farm.cli.options import (
     parse_mask,
 )
 from farm.cli.output import print_json, print_table, size_text
+from farm.model.text import counted
 
 EXAMPLE = "farm plan nightly.toml --device gpu -k bf16"
 
@@ -24,19 +25,25 @@ def command(
     param_mask: ParamMask = None,
     keywords: Keywords = None,
     device: Annotated[
-        Literal["gpu", "cpu"] | None, typer.Option(help="Default: what this machine has.")
+        Literal["gpu", "cpu"] | None,
+        typer.Option(help="The kind of device to plan for. Default: what this machine has."),
     ] = None,
     output: Annotated[
-        Literal["table", "json"], typer.Option("--format", help="json lists every case.")
+        Literal["table", "json"],
+        typer.Option("--format", help="Output format. json lists every case."),
     ] = "table",
     instance_index: InstanceIndex = None,
     include_disabled: IncludeDisabled = False,
 ) -> None:
-    """Show what a job would run, what drops out, and the memory it needs."""
+    """Show what a job would run, without running it.
+
+    For each suite, the table shows the number of cases, how many are dropped or skipped, and the
+    memory that the largest case needs.
+    """
     from farm.model.run.columns import case_columns
     from farm.workflows.plan import memory_by_suite, plan_job
 
-    # The process ends with the plan, and collecting among a million cases takes seconds.
+    # With a million cases, garbage collection takes seconds, and the process is about to exit.
     gc.disable()
     job, plan = plan_job(
         job_path,
@@ -64,17 +71,16 @@ def command(
     )
     if dropped := [(s.name, n, why) for s in plan.suites for why, n in sorted(s.dropped.items())]:
         print()
-        print_table(("suite", "dropped", "why"), dropped)
+        print_table(("suite", "dropped", "reason"), dropped)
     environments = ", ".join(environment.name for environment in job.environments)
-    print(
-        f"\n{job.name}: {len(plan.entries):,} cases on a {plan.kind.upper()}, in: {environments}."
-    )
+    cases = counted(len(plan.entries))
+    print(f"\n{job.name}: {cases} on a {plan.kind.upper()}. Environments: {environments}.")
     if plan.skipped:
-        print(f"{len(plan.skipped):,} more need a GPU; --device gpu plans for one.")
+        skipped = counted(len(plan.skipped))
+        print(f"Skipped without a GPU: {skipped}. Use --device gpu to plan for a GPU.")
     backends = {entry.case.backend for entry in plan.entries}
-    for device_mismatch in filter(
-        None, (each.device_mismatch(backends) for each in job.environments)
-    ):
-        print(f"It cannot run so: {device_mismatch}.")
+    for mismatch in filter(None, (each.device_mismatch(backends) for each in job.environments)):
+        print(f"The job cannot run on this device: {mismatch}.")
     if memory:
-        print(f"The largest needs {size_text(max(memory.values()))} of memory an environment.")
+        largest = size_text(max(memory.values()))
+        print(f"The largest case needs {largest} of memory per environment.")

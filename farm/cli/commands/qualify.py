@@ -1,4 +1,4 @@
-"""`farm qualify`"""
+"""`farm qualify`: applies a release policy to stored runs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 EXAMPLE = "farm qualify release-policy.toml --format junit > gate.xml"
 
-_ON_INCONCLUSIVE = (
-    "Timed cases settle on a quiet device, with more --setups and a larger `budget_s` in the job, "
-    "or with a wider `threshold` in the policy. Its `max_inconclusive` allows a share of them."
+_INCONCLUSIVE_ADVICE = (
+    "To get fewer inconclusive cases, use an idle device, raise --setups and the job's `budget_s`, "
+    "or raise the policy's `threshold`. To allow some, set the policy's `max_inconclusive`."
 )
 
 _Override = Annotated[
-    str | None, typer.Option(metavar="SELECTOR", help="In place of the policy's.")
+    str | None, typer.Option(metavar="SELECTOR", help="Use this selector instead of the policy's.")
 ]
 
 
@@ -32,7 +32,10 @@ def command(
     candidate: _Override = None,
     output: ReportFormat = "table",
 ) -> None:
-    """The release gate: pass, fail or incomplete, for each required SKU and for them all.
+    """Check stored runs against a release policy.
+
+    This is the release gate. It decides pass, fail or incomplete for each required SKU, and for
+    the release as a whole.
 
     Exit codes: 0 pass, 1 fail, 2 bad input, 3 incomplete.
     """
@@ -44,19 +47,21 @@ def command(
     elif output == "junit":
         print_text(_junit(found))
     elif output == "markdown":
-        print_document([*_verdicts(found), *_details(found)], markdown=True)
+        print_document([*_decisions(found), *_details(found)], markdown=True)
     else:
-        print_document([*_details(found), *_verdicts(found)])
+        print_document([*_details(found), *_decisions(found)])
     raise typer.Exit(found.exit_code)
 
 
-def _verdicts(found: "Qualification") -> Iterator[Block]:
+def _decisions(found: "Qualification") -> Iterator[Block]:
+    """Yield the headline, and a table of each SKU's decision and its reasons."""
     yield Heading(found.headline)
     rows = [(sku.sku, sku.verdict, reason) for sku in found.skus for reason in sku.reasons or [""]]
-    yield Table(("SKU", "verdict", "why"), rows)
+    yield Table(("SKU", "decision", "reason"), rows)
 
 
 def _details(found: "Qualification") -> Iterator[Block]:
+    """Yield each SKU's comparison, and advice if a SKU has too many inconclusive cases."""
     from farm.reports.comparison_text import comparison_blocks
 
     for sku in found.skus:
@@ -65,7 +70,7 @@ def _details(found: "Qualification") -> Iterator[Block]:
             yield from comparison_blocks(sku.comparison)
             yield Lines([f"Cases: {sku.comparison.tally}."])
     if any("inconclusive" in gap for sku in found.skus for gap in sku.gaps):
-        yield Lines([_ON_INCONCLUSIVE])
+        yield Lines([_INCONCLUSIVE_ADVICE])
 
 
 def _json(found: "Qualification") -> str:

@@ -1,4 +1,4 @@
-"""`farm replay`"""
+"""`farm replay`: runs one stored case again."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,35 +18,49 @@ if TYPE_CHECKING:
 
 EXAMPLE = "farm replay 0bca32cb --run latest~1 --environment candidate --repro report"
 
-_SHOWN = (
+_SHOWN_COLUMNS = (
     *("device_name", "status", "failed_check", "wrong_count", "time_us", "host_us"),
     *("max_error", "frobenius_error", "grid"),
 )
 
 
 def command(
-    case: Annotated[str, typer.Argument(metavar="CASE", help="An id, its start, or a name.")],
+    case: Annotated[
+        str, typer.Argument(metavar="CASE", help="A case id, a prefix of an id, or a case name.")
+    ],
     run: Annotated[
-        str | None, typer.Option(metavar="SELECTOR", help="Default: the newest that has the case.")
+        str | None,
+        typer.Option(
+            metavar="SELECTOR",
+            help="The run to take the case from. Default: the newest run that has it.",
+        ),
     ] = None,
     environment: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: one in which it failed, if any.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The environment to use. Default: one in which the case failed, or else the last.",
+        ),
     ] = None,
     job: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take the environment from this job file.")
     ] = None,
     dump: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the matrices and every wrong element.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the matrices and every wrong element to DIR."),
     ] = None,
     repro: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a standalone program and a report.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a standalone program and a bug report to DIR."),
     ] = None,
     store: StorePath = None,
     address: Address = None,
 ) -> None:
-    """Verify and time a stored case again, with its own seed and environment.
+    """Verify and time a stored case again.
 
-    Exit codes: 0 it passes, 1 it fails, 2 bad input, 3 it could not be run.
+    The case runs with its original seed and environment. Nothing is stored.
+
+    Exit codes: 0 the case passes, 1 it fails, 2 bad input, 3 it could not be run.
     """
     from farm.cli.progress import progress
     from farm.workflows.replay import replay
@@ -71,12 +85,13 @@ def command(
 
 
 def _blocks(found: "Replay") -> Iterator[Block]:
+    """Yield the report: both results side by side, what differs, and the wrong elements."""
     from farm.analysis.kernel_names import short_name
     from farm.reports.wrong_elements import element_table
 
     stored, now = sides = found.stored, found.now
-    yield Heading("{suite}/{name} ({case_id}) in {environment}, of run {run_id}".format_map(stored))
-    lines = [[key, *(cell_text(row[key]) for row in sides)] for key in _SHOWN]
+    yield Heading("{suite}/{name} ({case_id}) in {environment}, run {run_id}".format_map(stored))
+    lines = [[key, *(cell_text(row[key]) for row in sides)] for key in _SHOWN_COLUMNS]
     yield Table(("", "stored", "now"), [line for line in lines if any(line[1:])])
     # Kernels and paths are too long for a table.
     kernels = dict.fromkeys(short_name(row["kernel"] or "none") for row in sides)

@@ -1,4 +1,4 @@
-"""`farm results`"""
+"""`farm results`: prints stored rows."""
 
 from typing import Annotated, Any, Literal
 
@@ -13,9 +13,10 @@ _TABLE_COLUMNS = (
     *("run_id", "case_id", "suite", "name", "environment", "status"),
     *("time_us", "tflops", "speedup", "answer", "failed_check", "message"),
 )
-# A table leaves these out if they are the same in all its rows, and the next if they are empty.
-_PLACES = ("run_id", "environment", "device_name", "driver_version")
-_IF_ANY = ("speedup", "answer")
+# A side-by-side table omits each of these columns if it has the same value in every row. An
+# ordinary table does so only for the first.
+_OMITTED_IF_CONSTANT = ("run_id", "environment", "device_name", "driver_version")
+_OMITTED_IF_EMPTY = ("speedup", "answer")
 
 
 def command(
@@ -23,17 +24,17 @@ def command(
     store: StorePath = None,
     output: Annotated[
         Literal["table", "csv", "json"],
-        typer.Option("--format", help="csv and json have every column."),
+        typer.Option("--format", help="Output format. csv and json include every column."),
     ] = "table",
     side_by_side: Annotated[
         bool,
         typer.Option(
             "--side-by-side",
-            help="Each problem's backends, layouts and modes together: their bits and speed.",
+            help="Compare the output bits and times of each problem's backends, layouts and modes.",
         ),
     ] = False,
 ) -> None:
-    """Print stored rows."""
+    """Print stored results."""
     from farm.workflows.results import load_results, load_side_by_side
 
     if side_by_side:
@@ -42,10 +43,10 @@ def command(
         columns = _TABLE_COLUMNS if output == "table" else None
         rows = load_results(selector, store=store, columns=columns)
     if output == "table":
-        places = _PLACES if side_by_side else _PLACES[:1]
-        idle = [name for name in places if rows[name].nunique() == 1]
-        idle += [name for name in _IF_ANY if name in rows and rows[name].isna().all()]
-        shown = rows.drop(columns=idle)
+        optional = _OMITTED_IF_CONSTANT if side_by_side else _OMITTED_IF_CONSTANT[:1]
+        omitted = [name for name in optional if rows[name].nunique() == 1]
+        omitted += [name for name in _OMITTED_IF_EMPTY if name in rows and rows[name].isna().all()]
+        shown = rows.drop(columns=omitted)
         print_table(list(shown.columns), (list(row.values()) for row in shown.to_dict("records")))
         return
     records: Any = rows.to_dict("records")

@@ -1,4 +1,4 @@
-"""`farm runs`"""
+"""`farm runs`: lists the runs of a store."""
 
 import sys
 from dataclasses import asdict
@@ -11,7 +11,8 @@ from farm.model.run.manifest import Manifest
 
 EXAMPLE = "farm runs --store /data/farm"
 
-_INCIDENTS = 3
+# The table shows at most this many incidents per run.
+_MAX_INCIDENTS = 3
 
 
 def command(
@@ -19,7 +20,7 @@ def command(
     store: StorePath = None,
     output: ListFormat = "table",
 ) -> None:
-    """List the store's runs, newest first, or label one."""
+    """List the stored runs, newest first, or label a run."""
     if context.invoked_subcommand:
         return
     from farm.store.location import locate_store
@@ -48,12 +49,12 @@ def command(
         )
     elif not runs:
         print(
-            f"The store {locate_store(store).root} has no runs; `farm submit` makes one.",
+            f"The store {locate_store(store).root} has no runs; `farm submit` creates one.",
             file=sys.stderr,
         )
     else:
         print_table(
-            ("run", "job", "state", "rows", "results", "devices", "labels", "remarks"),
+            ("run", "job", "state", "rows", "results", "devices", "labels", "notes"),
             (
                 (
                     *(run.run_id, run.job, run.state),
@@ -61,15 +62,16 @@ def command(
                     ", ".join(f"{count:,} {status}" for status, count in counts.items()),
                     ", ".join(sorted({each.device.device_name for each in run.fingerprints})),
                     ",".join(f"{key}={value}" for key, value in run.labels.items()),
-                    _remarks(run),
+                    _notes(run),
                 )
                 for run, counts in runs
             ),
         )
 
 
-def _remarks(run: Manifest) -> str:
-    remarks = [f"waiting for {what}" for what in run.waiting_for]
-    remarks += run.stopped_by.splitlines()[:1] if run.stopped_by else []
-    remarks += (f"{each.kind}: {each.card or each.host}" for each in run.incidents[:_INCIDENTS])
-    return "; ".join(remarks) + ("; ..." if run.incidents[_INCIDENTS:] else "")
+def _notes(run: Manifest) -> str:
+    """Return one line with what the run waits for, why it stopped, and its first incidents."""
+    notes = [f"waiting for {what}" for what in run.waiting_for]
+    notes += run.stopped_by.splitlines()[:1] if run.stopped_by else []
+    notes += (f"{each.kind}: {each.card or each.host}" for each in run.incidents[:_MAX_INCIDENTS])
+    return "; ".join(notes) + ("; ..." if run.incidents[_MAX_INCIDENTS:] else "")

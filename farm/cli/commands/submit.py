@@ -1,4 +1,4 @@
-"""`farm submit`"""
+"""`farm submit`: runs a job, in this process or detached on a cluster's head."""
 
 import shlex
 import sys
@@ -33,21 +33,29 @@ def command(
     address: Address = None,
     cpu_workers: CpuWorkers = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="K=V", help="Selects the run later. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="K=V", help="Label the run, so that a selector can find it. Repeatable."
+        ),
     ] = None,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="SELECTOR", help="Stored runs to compare this one with: latest~1."),
+        typer.Option(
+            metavar="SELECTOR", help="Compare this run with stored runs, such as latest~1."
+        ),
     ] = None,
     param_mask: ParamMask = None,
     keywords: Keywords = None,
-    no_verify: Annotated[bool, typer.Option("--no-verify", help="Only time.")] = False,
-    no_time: Annotated[bool, typer.Option("--no-time", help="Only verify.")] = False,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Only time the cases.")] = False,
+    no_time: Annotated[bool, typer.Option("--no-time", help="Only verify the cases.")] = False,
     resume: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Finish a run of this job that was cut short.")
+        str | None, typer.Option(metavar="RUN", help="Finish an incomplete run of this job.")
     ] = None,
     detach: Annotated[
-        bool, typer.Option("--detach", help="Leave the run to the cluster, and print its id.")
+        bool,
+        typer.Option(
+            "--detach", help="Start the run on the cluster's head, print its id, and exit."
+        ),
     ] = False,
     instance_index: InstanceIndex = None,
     include_disabled: IncludeDisabled = False,
@@ -55,14 +63,16 @@ def command(
         str | None,
         typer.Option(
             metavar="fast|precise|N",
-            help="How often each case is set up afresh and timed: fast is 2, precise 6. "
-            "Default: the job's.",
+            help="The number of timed replicates per case: fast is 2, and precise is 6. "
+            "Default: the job's setting.",
         ),
     ] = None,
 ) -> None:
-    """Verify and time a job's cases, store the results, and compare its environments.
+    """Verify and time a job's cases, and store the results.
 
-    Exit codes: 0 all good, 1 a failure or regression, 2 bad input, 3 incomplete.
+    If the job has several environments, each is compared with the first.
+
+    Exit codes: 0 pass, 1 a failure or regression, 2 bad input, 3 incomplete.
     """
     from farm.workflows._run.options import SubmitOptions
 
@@ -83,13 +93,13 @@ def command(
         setups=setups,
     )
     if detach:
-        _hand_over(options)
+        _start_detached(options)
     else:
-        attend(options)
+        run_and_report(options)
 
 
-def attend(options: "SubmitOptions") -> None:
-    """Carry the order out in this process, and exit with its code."""
+def run_and_report(options: "SubmitOptions") -> None:
+    """Run the job from this process, print its report, and exit with its exit code."""
     from farm.cli.progress import progress
     from farm.workflows.submit import run_job
 
@@ -97,38 +107,39 @@ def attend(options: "SubmitOptions") -> None:
         try:
             run = run_job(options, observer)
         except (KeyboardInterrupt, Incomplete) as stop:
-            advice = f"\n{_resuming(options, observer.run_id)}" if observer.run_id else ""
+            advice = f"\n{_resume_advice(options, observer.run_id)}" if observer.run_id else ""
             raise Incomplete(f"{str(stop) or 'interrupted'}{advice}") from None
     from farm.cli.run_report import run_blocks
 
     if run.stopped_by:
         print(f"The run stopped early: {run.stopped_by}", file=sys.stderr)
-        print(_resuming(options, run.run_id), file=sys.stderr)
+        print(_resume_advice(options, run.run_id), file=sys.stderr)
     print_document(run_blocks(run, options.store, options.address))
     raise typer.Exit(run.exit_code)
 
 
-def _resuming(options: "SubmitOptions", run_id: str) -> str:
+def _resume_advice(options: "SubmitOptions", run_id: str) -> str:
+    """Return a message with the command that resumes the run."""
     words = ["farm", "submit", str(options.job_path), "--resume", run_id]
-    places = {
+    kept = {
         "--store": options.store,
         "--address": options.address,
         "--cpu-workers": options.cpu_workers,
     }
-    words += (word for option, value in places.items() if value for word in (option, str(value)))
+    words += (word for option, value in kept.items() if value for word in (option, str(value)))
     return f"To finish it: {shlex.join(words)}"
 
 
-def _hand_over(options: "SubmitOptions") -> None:
+def _start_detached(options: "SubmitOptions") -> None:
     from farm.workflows._run.detach import detach
 
     try:
         detached = detach(options)
     except KeyboardInterrupt:
-        raise Incomplete("interrupted; `ray job list` shows whether the run was sent") from None
+        raise Incomplete("interrupted; `ray job list` shows whether the job was sent") from None
     print(detached.run_id)
     print(
-        f"The run has begun, as Ray job {detached.ray_job}. `farm runs` shows its progress, and "
-        "`ray job logs` its report.",
+        f"The run has started as Ray job {detached.ray_job}. `farm runs` shows its progress, and "
+        "`ray job logs` shows its report.",
         file=sys.stderr,
     )

@@ -1,4 +1,4 @@
-"""`farm tune`"""
+"""`farm tune`: finds the fastest correct instance of each case."""
 
 import sys
 from pathlib import Path
@@ -31,7 +31,8 @@ _TABLE_COLUMNS = (
 def command(
     job_path: JobPath,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets JOB.tuned.csv and JOB.tuned.json.")
+        Path,
+        typer.Option(metavar="DIR", help="The directory for JOB.tuned.csv and JOB.tuned.json."),
     ] = Path(),
     store: StorePath = None,
     address: Address = None,
@@ -39,17 +40,21 @@ def command(
     param_mask: ParamMask = None,
     keywords: Keywords = None,
     include_disabled: IncludeDisabled = False,
-    output: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+    output: Annotated[
+        Literal["table", "csv", "json"], typer.Option("--format", help="Output format.")
+    ] = "table",
 ) -> None:
-    """Verify and time every instance of each case, and name the best.
+    """Find the fastest correct algorithm for each case.
 
-    Exit codes: 0 all good, 1 an instance failed, 2 bad input, 3 incomplete.
+    Every instance (algorithm) that a backend offers is verified and timed.
+
+    Exit codes: 0 pass, 1 an instance failed, 2 bad input, 3 incomplete.
     """
     from farm.cli.progress import progress
-    from farm.workflows._output_files import check_folder, writing_to
+    from farm.workflows._output_files import check_directory, writing_to
     from farm.workflows.tune import tune
 
-    check_folder(out)
+    check_directory(out)
     with progress() as observer:
         try:
             tuning = tune(
@@ -74,18 +79,19 @@ def command(
             with paths[1].open("w", encoding="utf-8") as file:
                 write_json(file, records)
     finally:
-        _show(output, header, records)
+        _print_records(output, header, records)
     print(*run.notes, *run.headlines, sep="\n", file=sys.stderr)
     print(f"Wrote {paths[0]} and {paths[1]}, from run {run.run_id}.", file=sys.stderr)
     raise typer.Exit(run.exit_code)
 
 
-def _show(output: str, header: list[str], records: list[dict[str, Any]]) -> None:
+def _print_records(output: str, header: list[str], records: list[dict[str, Any]]) -> None:
+    """Print the records. A table has the environment and the device only if they vary."""
     if output == "json":
         print_json(records)
     elif output == "csv":
         print_csv(header, records)
     else:
-        alike = ("environment", "device_name")
-        shown = [c for c in _TABLE_COLUMNS if c not in alike or len({r[c] for r in records}) > 1]
+        optional = ("environment", "device_name")
+        shown = [c for c in _TABLE_COLUMNS if c not in optional or len({r[c] for r in records}) > 1]
         print_table(shown, ([record[column] for column in shown] for record in records))

@@ -1,4 +1,4 @@
-"""Leaving a run to the cluster's head, so that the caller can disconnect."""
+"""Starts a run on the cluster's head as a Ray job, so that the caller can disconnect."""
 
 import secrets
 from base64 import b64encode
@@ -14,7 +14,8 @@ from farm.workflows._run.options import SubmitOptions
 
 __all__ = ["BEGUN", "Detached", "detach", "read_options"]
 
-# The head's output has this at the start of a line once the run is in the store.
+# Once a run is in the store, its submitter prints a line that starts with this text and the run's
+# id. Never change it: `detach` parses that line, and infra/slurm.sbatch searches its log for it.
 BEGUN = "Run "
 
 _ADAPTER = TypeAdapter(SubmitOptions)
@@ -22,21 +23,28 @@ _ADAPTER = TypeAdapter(SubmitOptions)
 
 @dataclass(frozen=True)
 class Detached:
+    """A run that has started on the cluster's head."""
+
     run_id: str
     ray_job: str
-    """Its name for `ray job logs` and `ray job stop`."""
+    """The name of the Ray job, for `ray job logs` and `ray job stop`."""
 
 
 def detach(options: SubmitOptions) -> Detached:
-    """Returns when the run has begun, so that what only the cluster can refuse is heard too."""
+    """Send the job to the cluster's head, and return once its run has started.
+
+    It waits that long so that errors that only the head can detect also reach the caller, as
+    UserError or Incomplete.
+    """
     job, store = options.read_job(), locate_store(options.store)
     if not options.address:
         raise UserError("--detach needs the --address of a cluster, such as http://HEAD:8265")
     if isinstance(store.root, Path) and not store.root.is_absolute():
         raise UserError(
-            "with --detach the head writes the store, so give --store a URL, or an absolute path "
-            "that the head has"
+            "with --detach, the cluster's head writes the store, so --store must be a URL or an "
+            "absolute path on the head"
         )
+    # Plan the job only to report its mistakes before anything is sent.
     options.plan(job, "cpu" if options.cpu_workers else "gpu")
     bundle = options.bundle(job)
     from farm.cluster.ray.jobs import launch
@@ -49,10 +57,10 @@ def detach(options: SubmitOptions) -> Detached:
         store=str(store.root),
         address="auto",
     )
-    # One run may be resumed many times, and Ray takes a name only once.
+    # A run can be resumed many times, but each Ray job needs a unique name.
     name = f"farm-{secrets.token_hex(6)}" if options.resume else f"farm-{options.run_id}"
-    files = {"order.json": _ADAPTER.dump_json(sent)}
-    remote = launch(options.address, name, f"farm detached order.json {source_version()}", files)
+    files = {"options.json": _ADAPTER.dump_json(sent)}
+    remote = launch(options.address, name, f"farm detached options.json {source_version()}", files)
     for output in remote.follow():
         for line in output.splitlines():
             if line.startswith(BEGUN):
@@ -61,10 +69,13 @@ def detach(options: SubmitOptions) -> Detached:
 
 
 def read_options(path: Path, sender: str) -> SubmitOptions:
-    """On the head. `sender` is the build that wrote it."""
+    """Read the options that `detach` sent. This runs on the head.
+
+    `sender` is the `source_version` of the caller. Raises UserError if the head has another one.
+    """
     if sender != source_version():
         raise UserError(
-            f"the head has gemm-farm {source_version()}, and the submitter has {sender}; "
+            f"the head has gemm-farm {source_version()}, but the submitter has {sender}; "
             "install the same version on both"
         )
     return _ADAPTER.validate_json(path.read_bytes())

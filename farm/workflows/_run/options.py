@@ -1,4 +1,4 @@
-"""All that a submit was asked to do, as data that can travel to a cluster."""
+"""Holds the options of a run, in a form that can be sent to a cluster."""
 
 import secrets
 from base64 import b64decode
@@ -19,12 +19,17 @@ __all__ = ["SubmitOptions", "new_run_id"]
 
 
 def new_run_id() -> str:
-    """Sites that never speak to each other can merge their stores."""
+    """Return a run id, made of the current UTC time and a random suffix.
+
+    The suffix lets independent sites merge their stores without collisions.
+    """
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 @dataclass(frozen=True)
 class SubmitOptions:
+    """The arguments of `submit`, and those that other commands add when they start a run."""
+
     job_path: Path
     store: str | None = None
     address: str | None = None
@@ -38,14 +43,15 @@ class SubmitOptions:
     resume: str | None = None
     run_id: str = field(default_factory=new_run_id)
     job_text: str | None = None
-    """Where the file itself stayed behind."""
+    """The job's text, to be used instead of the file. Detached runs and bisections set it."""
     bundle_base64: str | None = None
-    """And there, the files of its own kernels, in Base64."""
+    """For a detached run, the bundle of the job's own kernels, in Base64."""
     instance_index: int | None = None
     include_disabled: bool = False
     command: str = "submit"
+    """The command that started the run. The manifest records it."""
     setups: int | str | None = None
-    """In place of the job's."""
+    """The number of replicates per case, or "fast" or "precise". It replaces the job's setting."""
 
     def read_job(self) -> Job:
         """Read and validate the job, and apply `setups` to it."""
@@ -69,10 +75,12 @@ class SubmitOptions:
             check_paths(job.path, environment)
 
     def plan(self, job: Job, kind: DeviceKind) -> Plan:
+        """Expand the job into cases for this kind of device, and apply the filters."""
         filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled
         return make_plan(job, kind, *filters)
 
     def bundle(self, job: Job) -> bytes | None:
+        """Return the bundle of the job's own kernels, or None if it has none."""
         return (
             b64decode(self.bundle_base64)
             if self.bundle_base64

@@ -1,4 +1,4 @@
-"""A run that has ended, and what it amounts to."""
+"""Defines the result of a run, and how its decision is made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,44 +18,59 @@ __all__ = ["Run"]
 
 @dataclass(frozen=True)
 class Run:
+    """The result of `submit`. Load its rows with `load_results(run.run_id)`."""
+
     run_id: str
     store: Store
+    """The store that has the run. Its `root` is the directory or the URL."""
     summary: "Summary"
+    """The counts and the failures of the run's rows, without any comparison."""
     stopped_by: str | None
-    """Why the run ended early or left cases out, if it did."""
+    """Why the run ended early or did not run some cases, or None if it ran them all."""
     comparisons: Sequence["Comparison"] = ()
-    """The first environment against the baseline, each other against the first, and canaries."""
+    """The comparisons that apply, in this order: the first environment with the baseline, each
+    other environment with the first, and each canary with the rest of its SKU."""
     notes: Sequence[str] = ()
+    """Messages about disabled suites, and about suspects that could not be confirmed."""
     incidents: Sequence[Incident] = ()
+    """The problems that occurred with devices and nodes."""
 
     @property
     def decision(self) -> Decision:
-        """With comparisons, a failure in the baseline alone does not fail the run."""
+        """Pass, fail or incomplete, for the whole run.
+
+        If the run has comparisons, they decide, so a failure in the baseline alone does not fail
+        the run.
+        """
         parts = [each.decision for each in self.comparisons]
-        if self._stands_alone:
+        if self._summary_decides:
             parts.append(self.summary.decision)
         finished = decide(failed=False, complete=self.summary.complete and not self.stopped_by)
         return combine([*parts, finished])
 
     @property
     def exit_code(self) -> ExitCode:
+        """The exit code of `farm submit`."""
         return self.decision.exit_code
 
     @property
     def headlines(self) -> list[str]:
-        """Those of the comparisons, and the run's own where they do not speak for it."""
+        """One line per comparison, and one for the run if the comparisons do not represent it."""
         lines = [
             f"{each.candidate.selector} against {each.base.selector}. {each.headline}"
             for each in self.comparisons
         ]
-        whole = self.summary.finished if self.decision is Decision.FAIL else self.summary.complete
-        if self._stands_alone:
+        done = self.summary.finished if self.decision is Decision.FAIL else self.summary.complete
+        if self._summary_decides:
             lines.append(self.summary.headline)
-        elif not whole or self.stopped_by:
+        elif not done or self.stopped_by:
             lines.append(f"The run is incomplete: {self.stopped_by or self.summary.tally}.")
         return lines
 
     @property
-    def _stands_alone(self) -> bool:
-        """A canary's comparison says nothing for the rest of the fleet."""
+    def _summary_decides(self) -> bool:
+        """Whether the run has no comparisons other than those of canaries.
+
+        A canary's comparison says nothing about the rest of the fleet.
+        """
         return all(each.of_canary for each in self.comparisons)

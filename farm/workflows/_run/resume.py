@@ -1,4 +1,4 @@
-"""Taking up a run that was cut short."""
+"""Checks that an incomplete run can be resumed, and takes it over."""
 
 import tomllib
 from collections import Counter
@@ -33,25 +33,27 @@ _COLUMNS = ("case_id", "environment", "target", "status", "recurrence", "device_
 
 @dataclass(frozen=True)
 class ResumedRun:
-    """What the store has of the run."""
+    """The stored state of a run that this submitter has taken over."""
 
     manifest: Manifest
     lease: Lease
     done: dict[str, set[str]]
-    """Case ids by the name of their target. A case's rows are stored all together or not at all."""
+    """The ids of the stored cases, by target name. A case has either all its rows or none."""
     not_retried: pd.DataFrame
-    """The failures that are still to be tried again."""
+    """The failing rows that still need a retry."""
     counts: Counter[Status]
+    """The number of stored rows per status."""
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run is complete and has all its rows, so that nothing is left to run."""
         return (
             self.manifest.state == "complete" and self.counts.total() == self.manifest.planned_rows
         )
 
     @property
     def unfinished_targets(self) -> set[Target]:
-        """The shared targets that lack rows."""
+        """The shared targets (a SKU with a driver) that still lack rows."""
         cases: Counter[bool] = Counter()
         for suite in self.manifest.suites:
             cases[suite.every_gpu] += suite.kept + suite.skipped
@@ -62,37 +64,46 @@ class ResumedRun:
         }
 
     def check_plan(self, plan: Plan) -> None:
+        """Raise UserError if the new plan's counts per suite differ from the stored ones."""
         if plan.suites != self.manifest.suites:
             raise UserError(
-                f"cannot resume {self.manifest.run_id}: this gemm-farm plans other cases"
+                f"cannot resume {self.manifest.run_id}: this version of gemm-farm plans different "
+                "cases for the job"
             )
 
 
 def original_options(
     store: Store, options: SubmitOptions, job: Job
 ) -> tuple[SubmitOptions, DeviceKind]:
-    """The order with the options that the run began with, and the run. Raises UserError."""
+    """Return `options` with the resumed run's id and original settings, and its kind of device.
+
+    Raises UserError if the run cannot be resumed, if the job has changed, or if an option
+    contradicts the one that the run started with.
+    """
     run = select_one(store, str(options.resume))
     refusal = f"cannot resume {run.run_id}"
     if run.kind is None:
-        raise UserError(f"{refusal}: an earlier gemm-farm made it, which recorded no targets")
+        raise UserError(f"{refusal}: it is from an older gemm-farm, which did not record targets")
     if run.command == "bisect":
-        raise UserError(f"{refusal}: it is a step of a bisection; bisect again, with nearer ends")
-    old, new = ({"name": n, **tomllib.loads(t)} for n, t in _texts(run, job))
+        raise UserError(
+            f"{refusal}: it is a step of a bisection; bisect again, with --good and --bad closer "
+            "together"
+        )
+    old, new = ({"name": name, **tomllib.loads(text)} for name, text in _job_texts(run, job))
     if changed := [key for key in old | new if key != "fleet" and old.get(key) != new.get(key)]:
-        raise UserError(f"{refusal}: {job.path} has changed, in: {listed(changed)}")
-    if _patterns(old) != _patterns(new):
-        raise UserError(f"{refusal}: {job.path} has changed, in: fleet.skus")
+        raise UserError(f"{refusal}: {listed(changed)} changed in {job.path}")
+    if _sku_patterns(old) != _sku_patterns(new):
+        raise UserError(f"{refusal}: fleet.skus changed in {job.path}")
     variables = {environment.name: environment.variables for environment in job.environments}
     if any(each.variables != variables[each.environment] for each in run.fingerprints):
-        raise UserError(f"{refusal}: {job.path} has changed, in: a value of env")
+        raise UserError(f"{refusal}: a value of env changed in {job.path}")
     if options.cpu_workers and run.kind == "gpu":
         raise UserError(f"{refusal} with --cpu-workers: it ran on GPUs")
     is_local = not options.address
     if run.kind == "gpu" and run.state != "complete" and is_local and local_kind() == "cpu":
-        raise UserError(f"{refusal}: it ran on GPUs, and there is none here")
+        raise UserError(f"{refusal}: it ran on GPUs, but this machine has none")
     mask = None if run.param_mask is None else int(run.param_mask, 16)
-    given = {
+    conflicts = {
         "--param-mask": options.param_mask not in (None, mask),
         "-k": options.keywords not in (None, run.keywords),
         "--instance-index": options.instance_index not in (None, run.instance_index),
@@ -103,8 +114,10 @@ def original_options(
         "--no-time": run.settings.time and not options.time,
         **{f"--label {quoted(k)}": run.labels.get(k) != v for k, v in options.labels.items()},
     }
-    if other := [option for option, differs in given.items() if differs]:
-        raise UserError(f"{refusal}: it began without this {other[0]}; leave the option out")
+    if conflicting := [option for option, differs in conflicts.items() if differs]:
+        raise UserError(
+            f"{refusal}: {conflicting[0]} differs from the run's original options; omit it"
+        )
     kept = replace(options, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
     kept = replace(kept, instance_index=run.instance_index, include_disabled=run.include_disabled)
     settings = run.settings
@@ -113,27 +126,36 @@ def original_options(
 
 @contextmanager
 def take_over(store: Store, run_id: str) -> Iterator[ResumedRun]:
-    """The cases of a damaged part count as not run."""
+    """Take the run's lease for the duration of the block, and yield what the store has of the run.
+
+    The cases of a damaged part count as not run. Raises UserError if the run's submitter is alive.
+    """
     with take_lease(store, run_id) as lease:
         repair(store, run_id)
         rows = read_rows(store, [run_id], _COLUMNS)
-        settled = rows["recurrence"].notna() & (rows["recurrence"] != Recurrence.FLAKY_OR_CARD)
+        retried = rows["recurrence"].notna() & (rows["recurrence"] != Recurrence.FLAKY_OR_CARD)
         yield ResumedRun(
             read_manifest(store, run_id),
             lease,
             {str(target): set(ids) for target, ids in rows.groupby("target")["case_id"]},
-            rows[rows["status"].isin(FAILING) & ~settled],
+            rows[rows["status"].isin(FAILING) & ~retried],
             Counter(
                 {Status(str(status)): n for status, n in rows["status"].value_counts().items()}
             ),
         )
 
 
-def _texts(run: Manifest, job: Job) -> list[tuple[str, str]]:
-    """The values of `env` are in neither. The fingerprints have a hash of them."""
+def _job_texts(run: Manifest, job: Job) -> list[tuple[str, str]]:
+    """Return the name and the text of the stored job, and those of the current job.
+
+    Neither text has the values of `env`. Those are compared through their hash in the fingerprints.
+    """
     return [(run.job, run.job_text), (job.name, job.public_text)]
 
 
-def _patterns(tables: dict[str, dict[str, object]]) -> object:
-    """The rest of [fleet] changes no row, and a longer wait may be just what the run needs."""
+def _sku_patterns(tables: dict[str, dict[str, object]]) -> object:
+    """Return `skus`, which is the only key of [fleet] that must not change on resuming.
+
+    The other keys affect no row, and the run may need a longer `wait_s` to finish.
+    """
     return tables.get("fleet", {}).get("skus")
