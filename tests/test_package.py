@@ -1,13 +1,16 @@
-"""The wheel, installed by itself and away from the checkout."""
+"""Tests the wheel in a new virtual environment, outside the checkout."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROJECT = Path(__file__).parents[1]
 
 
+@pytest.mark.download
 def test_the_wheel_runs_the_starter_nightly_and_writes_its_dashboard(tmp_path):
     def run(*command):
         variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
@@ -23,7 +26,7 @@ def test_the_wheel_runs_the_starter_nightly_and_writes_its_dashboard(tmp_path):
     assert run(python, "-c", "import farm; print(farm.__file__)").startswith(str(tmp_path))
 
     run(farm, "init")
-    # One shape of each suite: on a CPU the whole job takes minutes.
+    # Run only one shape of each suite, because the whole job takes minutes on a CPU.
     assert "Passed: " in run(farm, "submit", "nightly.toml", "--param-mask", "1", "-k", "NN")
     assert "Passed: " in Path(run(farm, "dashboard").strip()).read_text()
     example = Path(run(farm, "dashboard", "--example", "--out", "example").strip())

@@ -1,4 +1,4 @@
-"""`farm replay`, on a real run of a faulty library."""
+"""Tests `farm replay` on a real run of a faulty library."""
 
 import json
 import subprocess
@@ -8,29 +8,26 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.replay import replay
 from farm.workflows.results import load_results, load_runs
 from farm.workflows.submit import submit
-from tests.support.commands import farm
+from tests.support.commands import invoke
 from tests.support.comparisons import add_run, result
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 WRONG = "f32-NN-9x12x5-blas"
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with embedded_ray(cpus=1, gpus=0) as address:
-        yield address
-
-
-@pytest.fixture(scope="module")
-def folder(cluster, tmp_path_factory, faulty_library):
+def folder(shared_ray, tmp_path_factory, faulty_library):
+    """Return a folder with a job and the store of its run, in which the case WRONG failed."""
     folder = tmp_path_factory.mktemp("replay")
     (folder / "mine.py").write_text("def gemm(a, b, c):\n    c[...] = a @ b\n")
     (folder / "job.toml").write_text(f"""
         seed = 7
+        compare.budget_s = 0
         [environments.faulty]
         libraries = ["{faulty_library}"]
         env = {{ FAULT = "one_wrong" }}
@@ -40,7 +37,7 @@ def folder(cluster, tmp_path_factory, faulty_library):
         backend = ["blas", "mine.py:gemm"]
         shape = "9x12x5"
         [[known_issue]]
-        reason = "waived in runs alone"
+        reason = "it is waived in a run, but not in a replay"
         waives = "exact"
         m = 9
     """)
@@ -48,9 +45,9 @@ def folder(cluster, tmp_path_factory, faulty_library):
     return folder
 
 
-def test_a_failure_comes_again_with_the_same_wrong_element_and_is_not_stored(folder, cluster):
+def test_a_failure_recurs_with_the_same_wrong_element_and_is_not_stored(folder, shared_ray):
     row = load_results("status=fail", store=folder).iloc[0]
-    done = farm("replay", row["case_id"][:8], "--store", folder, "--address", cluster)
+    done = invoke("replay", row["case_id"][:8], "--store", folder, "--address", shared_ray.address)
     (element,) = row["wrong_elements"]
     words = " ".join(done.stdout.split())
     assert done.returncode == 1 and f"s/{WRONG} ({row['case_id']}) in faulty" in words
@@ -103,15 +100,15 @@ def test_an_own_kernel_has_no_standalone_program(folder, tmp_path):
 
 
 def test_another_job_file_gives_the_environment_but_not_the_seed(folder):
-    mended = folder / "mended.toml"
+    fixed = folder / "fixed.toml"
     text = (folder / "job.toml").read_text()
-    mended.write_text(text.replace("one_wrong", "none").replace("seed = 7", "seed = 8"))
-    found = replay(WRONG, store=folder, job_path=mended)
+    fixed.write_text(text.replace("one_wrong", "none").replace("seed = 7", "seed = 8"))
+    found = replay(WRONG, store=folder, job_path=fixed)
     assert (found.stored["status"], found.now["status"], found.exit_code) == ("fail", "pass", 0)
     assert [each.field for each in found.differences] == ["variables"]
 
 
-def test_an_own_kernel_gives_the_same_bits_and_is_timed(folder):
+def test_an_own_kernel_gives_the_same_output_bits_and_is_timed(folder):
     name = "s/f32-NN-9x12x5-mine.py:gemm"
     found = replay(name, run="latest", environment="installed", store=folder)
     assert found.now["digest"] == found.stored["digest"] and found.now["time_us"] > 0
@@ -126,12 +123,12 @@ def test_an_own_kernel_gives_the_same_bits_and_is_timed(folder):
         (WRONG, {"run": "latest~1"}, "goes back too far"),
     ],
 )
-def test_what_names_no_one_case_is_refused(folder, case, options, words):
+def test_an_unknown_case_environment_or_run_is_refused(folder, case, options, words):
     with pytest.raises(UserError, match=words):
         replay(case, store=folder, **options)
 
 
-def test_the_start_of_several_ids_is_refused(tmp_path):
+def test_a_prefix_of_several_ids_is_refused(tmp_path):
     add_run(tmp_path, [result(m) for m in range(1, 18)])
     digit = load_results(store=tmp_path)["case_id"].str[0].mode()[0]
     with pytest.raises(UserError, match="begins several ids"):

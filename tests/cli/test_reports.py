@@ -1,4 +1,4 @@
-"""What `compare`, `qualify`, `history`, `fleet` and `runs label` print, from made-up stores."""
+"""Tests what `compare`, `qualify`, `history`, `fleet` and `runs` print, on synthetic stores."""
 
 import json
 from xml.etree import ElementTree
@@ -7,14 +7,16 @@ import pytest
 from markdown_it import MarkdownIt
 
 from farm.model.rules.known_issue import KnownIssue, MatchedValues
-from tests.support.commands import farm, farm_json
+from tests.support.commands import invoke, invoke_json
 from tests.support.comparisons import add_run, on, result
 
+# Text that has a special meaning in HTML or Markdown, and a character that XML does not allow.
 ODD = "<b>a|b</b> *c* `d` [e](f) &amp; \\ \ufffe"
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
+    """Return a store with two runs, whose six cases cover the verdicts, and a policy file."""
     folder = tmp_path_factory.mktemp("store")
     add_run(folder, [result(m, suite=ODD) for m in range(1, 7)])
     changes = [
@@ -35,12 +37,12 @@ def store(tmp_path_factory):
 
 def printed(store, command, output):
     arguments = ("latest~1", "latest") if command == "compare" else (store / "gate.toml",)
-    done = farm(command, *arguments, "--store", store, "--format", output)
+    done = invoke(command, *arguments, "--store", store, "--format", output)
     assert (done.returncode, done.stderr) == (1, "")
     return done.stdout
 
 
-def test_the_table_has_the_difference_the_findings_and_last_the_verdict(store):
+def test_the_table_has_the_differences_and_the_findings_and_ends_with_the_decision(store):
     lines = [" ".join(line.split()) for line in printed(store, "compare", "table").splitlines()]
     assert "driver_version 580.1 590" in lines
     assert f"FAIL 1 case slower by 50%: f32-NN-2x32x64-blas; kernel gemm became {ODD}" in lines
@@ -63,7 +65,7 @@ def test_json_has_every_case_with_its_verdict_and_ratio(store):
 
 
 @pytest.mark.parametrize("command, errors", [("compare", 1), ("qualify", 2)])
-def test_junit_is_red_for_what_gates_or_is_incomplete_and_passes_only_what_was_judged(
+def test_junit_reports_regressions_and_gaps_and_passes_only_the_judged_cases(
     store, command, errors
 ):
     root = ElementTree.fromstring(printed(store, command, "junit").encode())
@@ -93,23 +95,20 @@ def test_users_text_stays_text_in_markdown(store, command):
     ],
 )
 def test_bad_input_is_one_message(store, arguments, message):
-    done = farm(*arguments, "--store", store)
+    done = invoke(*arguments, "--store", store)
     assert (done.returncode, done.stdout) == (2, "") and message in done.stderr
 
 
 def test_history_fleet_and_labels(tmp_path):
-    for us, card in ((10, "GPU-0"), (10, "GPU-0"), (15, "GPU-1"), (15, "GPU-1")):
-        add_run(tmp_path, on([result(m, us) for m in range(1, 7)], card=card))
-    told = farm("history", "--store", tmp_path).stdout
-    assert "6 cases became slower by 50%" in told and "device_uuid: GPU-0 became GPU-1" in told
-    assert farm_json("history", "--store", tmp_path)[0]["after"].startswith("20260103")
-    cards = farm("fleet", "--store", tmp_path)
-    assert cards.returncode == 1
-    assert (
-        " ".join(cards.stdout.splitlines()[1].split()[5:])
-        == "GPU-1 6 +50.0% +0.0% slower than the others"
-    )
-    assert (
-        farm("runs", "--store", tmp_path, "label", "latest~3", "baseline=approved").returncode == 0
-    )
-    assert farm_json("runs", "--store", tmp_path)[3]["labels"] == {"baseline": "approved"}
+    for us, uuid in ((10, "GPU-0"), (10, "GPU-0"), (15, "GPU-1"), (15, "GPU-1")):
+        add_run(tmp_path, on([result(m, us) for m in range(1, 7)], card=uuid))
+    text = invoke("history", "--store", tmp_path).stdout
+    assert "6 cases became slower by 50%" in text and "device_uuid: GPU-0 became GPU-1" in text
+    assert invoke_json("history", "--store", tmp_path)[0]["after"].startswith("20260103")
+    fleet = invoke("fleet", "--store", tmp_path)
+    assert fleet.returncode == 1
+    slowest = " ".join(fleet.stdout.splitlines()[1].split()[5:])
+    assert slowest == "GPU-1 6 +50.0% +0.0% slower than the others"
+    labeled = invoke("runs", "--store", tmp_path, "label", "latest~3", "baseline=approved")
+    assert labeled.returncode == 0
+    assert invoke_json("runs", "--store", tmp_path)[3]["labels"] == {"baseline": "approved"}

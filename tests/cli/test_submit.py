@@ -1,4 +1,7 @@
-"""The main job, as a user runs it."""
+"""Tests `farm submit` from the command line.
+
+The tests that look for leftover processes run a real process, which starts its own Ray.
+"""
 
 import csv
 import io
@@ -12,11 +15,13 @@ from contextlib import suppress
 import pandas as pd
 import pytest
 
-from tests.support.commands import FARM, farm, farm_json, processes_with, wait_until
+from tests.support.commands import FARM, farm, invoke, invoke_json, processes_with, wait_until
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 CPU = "--cpu-workers", 1
 
-# fault: (status, failed check)
+# The status and the failed check that each fault must give. A hang has a test of its own.
 FAULTS = {
     "none": ("pass", None),
     "one_wrong": ("fail", "exact"),
@@ -30,12 +35,15 @@ FAULTS = {
     "wavers": ("fail", "repeat"),
     "segfault": ("crash", None),
     "forks": ("crash", None),
-    "hangs": ("timeout", None),
 }
+# The faults affect the case with m = 33, and must not affect the cases before and after it.
+THREE_CASES = '[[suite]]\nname = "s"\nm = [32, 33, 34]\nn = 17\nk = 65\npad = 2'
 
 
-def environment(library, fault, m):
-    variables = f'{{ FAULT = "{fault}", FAULT_M = "{m}" }}'
+def environment(library, fault, m, **more):
+    """Return the table of an environment, named after the fault that affects the cases with `m`."""
+    pairs = {"FAULT": fault, "FAULT_M": m, **more}.items()
+    variables = "{ " + ", ".join(f'{name} = "{value}"' for name, value in pairs) + " }"
     return f'[environments.{fault}]\nlibraries = ["{library}"]\nenv = {variables}\n'
 
 
@@ -50,59 +58,68 @@ def test_the_starter_smoke_job_passes_and_leaves_no_process(tmp_path):
 
     store = tmp_path / "farm-results"
     rows = pd.read_parquet(store / "results")
-    planned = farm_json("plan", tmp_path / "smoke.toml", "--device", "cpu")
+    planned = invoke_json("plan", tmp_path / "smoke.toml", "--device", "cpu")
     assert sorted(rows["case_id"]) == sorted(case["case_id"] for case in planned)
     assert (rows["status"] == "pass").all() and rows["verified"].all() and rows["timed"].all()
     assert (rows["exact_coverage"] == 1).all() and (rows["replicates"].map(len) == 3).all()
     assert rows["device_name"].str.startswith("CPU").all()
-    (run,) = farm_json("runs", "--store", store)
+    (run,) = invoke_json("runs", "--store", store)
     assert (run["state"], run["counts"]) == ("complete", {"pass": len(rows)})
-    stored = farm_json("results", "team=blas", "--store", store)
+    stored = invoke_json("results", "team=blas", "--store", store)
     assert stored[0]["replicates"][0]["sm_clock_mhz"] is None and stored[0]["wrong_count"] is None
-    assert farm("dashboard", cwd=tmp_path).stdout == f"{tmp_path}/farm-dashboard/index.html\n"
+    assert invoke("dashboard", cwd=tmp_path).stdout == f"{tmp_path}/farm-dashboard/index.html\n"
 
 
 def test_each_fault_of_a_library_is_caught_and_named(write_job, faulty_library, tmp_path):
     job = write_job(
         "".join(environment(faulty_library, fault, 33) for fault in FAULTS)
-        + "[timing]\ntimeout_s = 5\n[compare]\nbudget_s = 0\n"
-        + '[[suite]]\nname = "s"\nm = [32, 33, 34]\nn = 17\nk = 65\npad = 2'
+        + f"[compare]\nbudget_s = 0\n{THREE_CASES}"
     )
     done = farm(
         "submit", job, "--store", tmp_path, *CPU, env=os.environ | {"MARKER": str(tmp_path)}
     )
     assert done.returncode == 1, done.stderr
     assert wait_until(lambda: not processes_with(f"MARKER={tmp_path}"))
-    rows = farm_json("results", "--store", tmp_path)
-    struck = {r["environment"]: (r["status"], r["failed_check"]) for r in rows if r["m"] == 33}
-    assert struck == FAULTS
+    rows = invoke_json("results", "--store", tmp_path)
+    affected = {r["environment"]: (r["status"], r["failed_check"]) for r in rows if r["m"] == 33}
+    assert affected == FAULTS
     assert [row["status"] for row in rows if row["m"] != 33] == ["pass"] * 2 * len(FAULTS)
     assert "1 wrong element. C[16, 5] got" in done.stdout and "SIGSEGV" in done.stdout
-    table = farm("results", "environment=unwritten,m=33", "--store", tmp_path, "--format", "csv")
+    table = invoke("results", "environment=unwritten,m=33", "--store", tmp_path, "--format", "csv")
     (row,) = csv.DictReader(io.StringIO(table.stdout))
     assert row["wrong_count"] == str(33 * 17) and '"got": "nan"' in row["wrong_elements"]
 
 
+def test_a_hang_times_out_and_leaves_no_process(write_job, faulty_library, tmp_path):
+    """Without timing, a healthy case spends about a millisecond in the library, far below 2 s."""
+    hangs = environment(faulty_library, "hangs", 33, MARKER=tmp_path)
+    job = write_job(f"timing.timeout_s = 2\n{hangs}{THREE_CASES}")
+    done = invoke("submit", job, "--store", tmp_path, "--no-time", *CPU)
+    assert done.returncode == 1, done.stderr
+    assert wait_until(lambda: not processes_with(f"MARKER={tmp_path}"))
+    rows = invoke_json("results", "--store", tmp_path)
+    outcomes = sorted((row["m"], row["status"], row["failed_check"]) for row in rows)
+    assert outcomes == [(32, "pass", None), (33, "timeout", None), (34, "pass", None)]
+
+
 @pytest.mark.parametrize("flag, verified", [("--no-verify", False), ("--no-time", True)])
-def test_a_skipped_half_is_said_in_the_rows(write_job, tmp_path, flag, verified):
+def test_the_rows_say_if_verifying_or_timing_was_skipped(write_job, tmp_path, flag, verified):
     job = write_job('[[suite]]\nname = "s"\nshape = ["8x8x8", "9x9x9", "7x7x7"]')
-    done = farm(
-        "submit", job, "--store", tmp_path, flag, "--param-mask", "03", "-k", "not 8x8", *CPU
-    )
-    assert done.returncode == 0
-    (row,) = farm_json("results", "--store", tmp_path)
+    filters = "--param-mask", "03", "-k", "not 8x8"
+    assert invoke("submit", job, "--store", tmp_path, flag, *filters, *CPU).returncode == 0
+    (row,) = invoke_json("results", "--store", tmp_path)
     assert (row["m"], row["verified"], row["timed"]) == (9, verified, not verified)
     assert flag in row["message"]
     assert (row["time_us"] is None, row["digest"] is None) == (verified, not verified)
 
 
-def test_the_option_sets_the_set_ups_in_place_of_the_job(write_job, tmp_path):
+def test_the_setups_option_replaces_the_number_of_replicates_in_the_job(write_job, tmp_path):
     job = write_job('timing.setups = 5\n[[suite]]\nname = "s"\nshape = "8x8x8"')
-    refused = farm("submit", job, "--store", tmp_path, "--setups", "quick", *CPU)
+    refused = invoke("submit", job, "--store", tmp_path, "--setups", "quick", *CPU)
     assert refused.returncode == 2 and '--setups: "quick" is not "fast"' in refused.stderr
-    assert farm("submit", job, "--store", tmp_path, "--setups", "fast", *CPU).returncode == 0
-    (row,) = farm_json("results", "--store", tmp_path)
-    assert len(row["replicates"]) == farm_json("runs", "--store", tmp_path)[0]["setups"] == 2
+    assert invoke("submit", job, "--store", tmp_path, "--setups", "fast", *CPU).returncode == 0
+    (row,) = invoke_json("results", "--store", tmp_path)
+    assert len(row["replicates"]) == invoke_json("runs", "--store", tmp_path)[0]["setups"] == 2
 
 
 def test_a_candidate_that_fails_every_case_has_failed_and_can_be_replayed(
@@ -110,24 +127,25 @@ def test_a_candidate_that_fails_every_case_has_failed_and_can_be_replayed(
 ):
     environments = "[environments.good]\n" + environment(faulty_library, "one_wrong", 8)
     job = write_job(environments + '[[suite]]\nname = "s"\nshape = "8x8x8"')
-    done = farm("submit", job, "--store", tmp_path / "my store", "--no-time", *CPU)
+    done = invoke("submit", job, "--store", tmp_path / "my store", "--no-time", *CPU)
     assert done.returncode == 1 and "incomplete" not in done.stdout
     (command,) = (line for line in done.stdout.splitlines() if "farm replay" in line)
-    again = farm(*shlex.split(command)[1:])
+    again = invoke(*shlex.split(command)[1:])
     assert again.returncode == 1 and "Now: fail" in again.stdout
 
 
-def test_a_gpus_package_is_refused_on_a_cpu_before_it_is_fetched(write_job, tmp_path):
+def test_a_gpu_package_is_refused_on_a_cpu_before_it_is_downloaded(shared_ray, write_job, tmp_path):
     suite = '[[suite]]\nname = "s"\nshape = "8x8x8"'
     job = write_job(f'environments.new.packages = "nvidia-cublas==13.6.0.2"\n{suite}')
     words = "is for a GPU, but the cases would run on a CPU; use scipy-openblas32 instead"
-    assert words in farm("plan", job, "--device", "cpu").stdout
-    assert "cannot run" not in farm("plan", job, "--device", "gpu").stdout
-    cache = {"FARM_CACHE": str(tmp_path / "cache")}
-    done = farm("submit", job, "--store", tmp_path, *CPU, env=os.environ | cache)
-    assert done.returncode == 2 and words in done.stderr and not (tmp_path / "cache").exists()
+    assert words in invoke("plan", job, "--device", "cpu").stdout
+    assert "cannot run" not in invoke("plan", job, "--device", "gpu").stdout
+    cached = set(shared_ray.cache.rglob("*"))
+    done = invoke("submit", job, "--store", tmp_path, *CPU)
+    assert done.returncode == 2 and words in done.stderr
+    assert set(shared_ray.cache.rglob("*")) == cached
     job = write_job(f'environments.new.packages = "scipy-openblas32==0.3.30.0.8"\n{suite}')
-    assert "is for a CPU" in farm("plan", job, "--device", "gpu").stdout
+    assert "is for a CPU" in invoke("plan", job, "--device", "gpu").stdout
 
 
 def test_a_run_that_checked_nothing_exits_3_and_lists_why(write_job, tmp_path):
@@ -138,11 +156,11 @@ def test_a_run_that_checked_nothing_exits_3_and_lists_why(write_job, tmp_path):
             { name = "vast", shape = "9000000x9000000x1" },
         ]
     """)
-    done = farm("submit", job, "--store", tmp_path, *CPU)
+    done = invoke("submit", job, "--store", tmp_path, *CPU)
     assert done.returncode == 3
     for words in ("needs a GPU", "no tf32 compute", "GiB", "nothing was verified or timed"):
         assert words in done.stdout
-    assert farm("submit", job, "--store", tmp_path, "--no-verify", "--no-time").returncode == 3
+    assert invoke("submit", job, "--store", tmp_path, "--no-verify", "--no-time").returncode == 3
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -174,5 +192,5 @@ def test_rows_are_on_disk_during_a_run_and_stopping_it_keeps_them(
     assert "━".encode() in shown
     assert process.returncode == 3 and b"planned results are missing" in output
     assert b"--resume" in shown
-    assert farm_json("runs", "--store", tmp_path)[0]["state"] == "incomplete"
+    assert invoke_json("runs", "--store", tmp_path)[0]["state"] == "incomplete"
     assert wait_until(lambda: not processes_with(f"MARKER={tmp_path}"))

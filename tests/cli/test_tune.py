@@ -1,11 +1,14 @@
-"""`farm tune`, and a run of every kind, as a user makes them."""
+"""Tests `farm submit`, `farm results --side-by-side` and `farm tune` on cases of every kind."""
 
 import csv
 import json
-import os
+
+import pytest
 
 from farm.workflows.starters import write_starters
-from tests.support.commands import farm, farm_json
+from tests.support.commands import invoke, invoke_json
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 KERNELS = """
 def gemm(a, b, c, instance):
@@ -43,17 +46,16 @@ reason = "too slow"
 shape = "9x9x9"
 
 [[known_issue]]
-reason = "BLAS takes any pointer on trust"
+reason = "BLAS does not check its pointers"
 waives = "crash"
 probe = "null_c"
 """
 
 
-def test_a_job_of_every_kind_is_submitted_set_side_by_side_and_tuned(write_job, tmp_path):
+def test_a_job_of_every_kind_is_submitted_shown_side_by_side_and_tuned(write_job, tmp_path):
     def run(*arguments):
-        return farm(*arguments, "--store", tmp_path / "store", cwd=tmp_path, env=variables)
+        return invoke(*arguments, "--store", tmp_path / "store", cwd=tmp_path)
 
-    variables = os.environ | {"FARM_CACHE": str(tmp_path / "cache")}
     write_starters(tmp_path)
     write_job(KERNELS, "mine.py")
     job = write_job(JOB)
@@ -65,7 +67,7 @@ def test_a_job_of_every_kind_is_submitted_set_side_by_side_and_tuned(write_job, 
     assert "5 pass, 1 fail, 1 crash; 1 with a known issue" in done.stdout
     rows = {
         row["suite"]: row
-        for row in farm_json("results", "status=pass", "--store", tmp_path / "store")
+        for row in invoke_json("results", "status=pass", "--store", tmp_path / "store")
     }
     assert rows["sparse"]["speedup"] > 0 and rows["contraction"]["time_us"] > 0
     assert (rows["contract"]["answer"], rows["contract"]["timed"]) == (
@@ -75,17 +77,8 @@ def test_a_job_of_every_kind_is_submitted_set_side_by_side_and_tuned(write_job, 
     table = run("results", "--side-by-side").stdout
     assert "fails where blas and my_kernels.py:by_broadcasting passes" in table
 
-    done = run(
-        "tune",
-        job,
-        "--cpu-workers",
-        1,
-        "-k",
-        "8x8x8 or 9x9x9",
-        "--include-disabled",
-        "--out",
-        "t/u",
-    )
+    filters = "-k", "8x8x8 or 9x9x9", "--include-disabled"
+    done = run("tune", job, "--cpu-workers", 1, *filters, "--out", "t/u")
     assert done.returncode == 1, done.stderr
     records = json.loads((tmp_path / "t/u/job.tuned.json").read_text())
     assert [(each["backend"], each["best"], each["wrong"]) for each in records] == [

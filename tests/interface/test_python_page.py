@@ -1,4 +1,4 @@
-"""docs/python.md is correct: its examples run, and its tables name real parameters."""
+"""Checks docs/python.md: its examples must run, and its tables must name real parameters."""
 
 import inspect
 import re
@@ -14,6 +14,7 @@ TABLE_ROWS = re.findall(r"^\| `(\w+)\((.*?)\)` \|(.*?)\|", PAGE, re.M)
 
 
 def test_the_examples_run(tmp_path, monkeypatch, capsys):
+    """As in a user's program, each run starts and stops its own Ray."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     Path("smoke.toml").write_text('[[suite]]\nname = "s"\nshape = "16x16x16"')

@@ -1,4 +1,4 @@
-"""The store in a bucket, and submitters that share it or leave it to the cluster."""
+"""Tests a store in an S3 bucket, also with two submitters at once and with detached runs."""
 
 import shlex
 import subprocess
@@ -17,7 +17,7 @@ from farm.store.writer import write_run
 from farm.workflows.dashboard import write_dashboard
 from farm.workflows.results import label_run, load_results, load_runs
 from tests.support.clusters import Cluster, ended
-from tests.support.commands import farm_json, wait_until
+from tests.support.commands import invoke_json, wait_until
 from tests.support.fleet_jobs import CASES, FleetJob
 from tests.support.rows import make_manifest, make_result
 from tests.support.s3 import CREDENTIALS, s3_server
@@ -25,6 +25,7 @@ from tests.support.s3 import CREDENTIALS, s3_server
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
+    """Start an S3 server, and yield a function that returns the URL of a key in its bucket."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in CREDENTIALS.items():
             patch.setenv(name, value)
@@ -46,6 +47,7 @@ def shared_cluster(url):
 
 @pytest.fixture
 def cluster(shared_cluster):
+    """Yield the module's cluster, and afterward kill any command that the test left running."""
     yield shared_cluster
     for process in shared_cluster.submitters:
         process.kill()
@@ -65,9 +67,8 @@ def test_a_run_in_a_bucket_grows_is_compacted_and_merges_by_copying(url, tmp_pat
     assert len(pd.read_parquet(f"{path}/results", filesystem=files)) == 5
     copy_files(path, str(tmp_path), source_filesystem=files)
     assert [part.name for part in tmp_path.glob("results/*/*")] == ["part-000000-000002.parquet"]
-    assert farm_json("results", "site=north", "--store", tmp_path) == farm_json(
-        "results", "--store", store.root
-    )
+    copied = invoke_json("results", "site=north", "--store", tmp_path)
+    assert copied == invoke_json("results", "--store", store.root)
 
 
 def test_a_bucket_that_cannot_be_used_says_why_before_any_work(url, monkeypatch):
@@ -85,7 +86,7 @@ def test_two_submitters_write_at_once_and_one_of_them_is_detached(
     for sku in ("Alpha", "Beta"):
         (tmp_path / sku).mkdir()
         top = f'name = "{sku}"\nfleet.skus = "CPU {sku}"'
-        # The last case is a kernel of the user's, which the head has never seen.
+        # The last case uses an own kernel, whose file the head does not have.
         (tmp_path / sku / "mine.py").write_text("def gemm(a, b, c):\n    c[...] = a @ b")
         own = '[[suite]]\nname = "own"\nbackend = "mine.py:gemm"\nshape = "24x4x4"'
         jobs.append(
@@ -99,7 +100,7 @@ def test_two_submitters_write_at_once_and_one_of_them_is_detached(
     for job in jobs:
         job.held()
     wait_until(lambda: all(counts for _, counts in load_runs(store)))
-    listed = {run["job"]: run for run in farm_json("runs", "--store", store)}
+    listed = {run["job"]: run for run in invoke_json("runs", "--store", store)}
     assert [run["state"] for run in listed.values()] == ["running"] * 2
     assert listed["Beta"]["run_id"] in run_id and 0 < listed["Beta"]["counts"]["pass"] < CASES
     for job in jobs:
@@ -112,9 +113,7 @@ def test_two_submitters_write_at_once_and_one_of_them_is_detached(
     assert not any("hunter2" in file.read_text() for file in page.parent.iterdir())
 
 
-def test_what_the_head_refuses_of_a_detached_run_reaches_the_caller(
-    url, cluster, faulty_library, tmp_path
-):
+def test_the_errors_of_a_detached_run_reach_the_caller(url, cluster, faulty_library, tmp_path):
     job = FleetJob(tmp_path, faulty_library)
     detached = "submit", job.path, "--address", cluster.jobs_address, "--detach"
     output = ended(cluster.start(*detached, "--store", url("none"), "--baseline", "latest"), 2)
@@ -125,7 +124,9 @@ def test_what_the_head_refuses_of_a_detached_run_reaches_the_caller(
         assert "its token is missing or wrong" in output and len(output.splitlines()) == 1
 
 
-def test_the_command_of_the_nightly_schedule_follows_the_verdict(cluster, faulty_library, tmp_path):
+def test_the_command_of_the_nightly_schedule_fails_on_a_regression(
+    cluster, faulty_library, tmp_path
+):
     schedule = yaml.safe_load(Path("infra/kubernetes/nightly.yaml").read_text())
     (container,) = schedule["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     job = FleetJob(tmp_path, faulty_library, "compare.budget_s = 0", cases=2)

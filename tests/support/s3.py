@@ -1,4 +1,4 @@
-"""A real S3 server on loopback: SeaweedFS."""
+"""Starts a real S3 server, SeaweedFS, on loopback."""
 
 import os
 import subprocess
@@ -18,7 +18,10 @@ CREDENTIALS = {
 
 @contextmanager
 def s3_server(folder, ip="127.0.0.1"):
-    """Yields a function from a key in its bucket to a URL. This process needs the CREDENTIALS."""
+    """Start a server with one bucket, and yield a function that returns the URL of a key in it.
+
+    The caller must put `CREDENTIALS` in this process's environment.
+    """
     ports = {
         f"-{part}.port{kind}": free_port()
         for part in ("master", "volume", "filer", "s3")
@@ -34,9 +37,9 @@ def s3_server(folder, ip="127.0.0.1"):
         )
     try:
         wait_until(lambda: server.poll() or "Start Seaweed S3 API" in (folder / "log").read_text())
-        place = {"endpoint_override": endpoint, "scheme": "http", "region": "us-east-1"}
-        S3FileSystem(**place, allow_bucket_creation=True).create_dir("bucket")
-        query = "&".join(f"{name}={value}" for name, value in place.items())
+        options = {"endpoint_override": endpoint, "scheme": "http", "region": "us-east-1"}
+        S3FileSystem(**options, allow_bucket_creation=True).create_dir("bucket")
+        query = "&".join(f"{name}={value}" for name, value in options.items())
         yield lambda key: f"s3://bucket/{key}?{query}"
     finally:
         server.kill()

@@ -1,3 +1,5 @@
+"""Finds the external programs that tests need."""
+
 import os
 import shutil
 
@@ -5,7 +7,7 @@ import pytest
 
 
 def program(name):
-    """Under CI, one that is missing is a failure and not a skip."""
+    """Return the program's path. If it is missing, skip the test, or under CI fail it."""
     if not (found := shutil.which(name)) and not os.environ.get("CI"):
         pytest.skip(f"needs {name}; see .ci/run")
     assert found, f"{name} is not on the PATH"

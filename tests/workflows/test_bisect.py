@@ -1,11 +1,10 @@
-"""Bisections through real Ray, uv and wheels: private builds, and public OpenBLAS releases."""
+"""Tests bisection with real Ray, uv and wheels: local builds, and public OpenBLAS releases."""
 
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
-from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.worker.package_versions import releases_between
 from farm.workflows.bisect import bisect
@@ -14,31 +13,27 @@ from farm.workflows.results import load_results
 from tests.support.commands import farm
 from tests.support.wheels import write_wheel
 
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
 PACKAGE = "scipy-openblas32"
-# The fault of each release. One reports another version, and so does not load.
+# The fault of each release. The "misnamed" release reports the wrong version, so it does not load.
 RELEASES = {
     **{"1.0.0": "none", "1.2.0": "none", "1.9.0": "misnamed", "1.10.0": "one_wrong"},
     **{"1.11.0": "one_wrong", "2.0.0": "none", "2.1.0": "slow"},
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cluster(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FARM_CACHE", str(tmp_path_factory.mktemp("cache")))
-        with embedded_ray(cpus=1, gpus=0) as address:
-            yield address
-
-
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, compile_library):
+    """Build a wheel of each release, and return a job that installs from those wheels."""
     folder = tmp_path_factory.mktemp("releases")
     for version, fault in RELEASES.items():
-        macros = (
+        flags = (
+            "-O0",  # Optimizing would take most of the fixture's time.
             f'-DPOSE_AS="{"0.0.0" if fault == "misnamed" else version}"',
             f'-DBUILT_IN="{fault}"',
         )
-        write_wheel(folder, version, compile_library("faulty_cblas.c", "libopenblas.so", *macros))
+        write_wheel(folder, version, compile_library("faulty_cblas.c", "libopenblas.so", *flags))
     (folder / "job.toml").write_text(f"""
         compare = {{ budget_s = 600, threshold = "400%" }}
         [environments.mine]
@@ -46,15 +41,15 @@ def job(tmp_path_factory, compile_library):
         wheels = "."
         env = {{ FAULT_M = 2 }}
         [[suite]]
-        name = "struck"
+        name = "affected"
         shape = "2x4x4"
         [[suite]]
-        name = "spared"
+        name = "unaffected"
         shape = "3x4x4"
         [[known_issue]]
-        reason = "it would hide what is sought"
+        reason = "a bisection must ignore this, because it waives the fault"
         waives = "exact"
-        suite = "struck"
+        suite = "affected"
     """)
     return folder / "job.toml"
 
@@ -63,10 +58,11 @@ def run(job, store, good, bad, **options):
     return bisect(job, package=PACKAGE, good=good, bad=bad, store=store, cpu_workers=1, **options)
 
 
-def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(cluster, job, tmp_path):
-    places = "--store", tmp_path, "--address", cluster, "--cpu-workers", 1
+def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(shared_ray, job, tmp_path):
+    """This runs in a new process, which joins the cluster once and uses it for every step."""
+    where = "--store", tmp_path, "--address", shared_ray.address, "--cpu-workers", 1
     ends = "--good", "1.0", "--bad", "1.11.0"
-    done = farm("bisect", job, "--package", PACKAGE, *ends, "--no-time", *places)
+    done = farm("bisect", job, "--package", PACKAGE, *ends, "--no-time", *where)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1.10.0"), done.stderr
     assert "may already be bad: 1.9.0." in done.stdout and "is 0.0.0" in done.stdout
     assert "The last good version of scipy-openblas32 is 1.2.0," in done.stdout
@@ -75,12 +71,12 @@ def test_the_first_bad_version_is_printed_last_and_each_step_is_stored(cluster, 
     failed = rows.loc[rows["status"] == "fail", "environment"]
     assert sorted(failed) == ["1.10.0", "1.11.0"]
     assert rows.groupby("run_id")["environment"].agg(lambda e: "1.0.0" in set(e)).sum() == 3
-    assert rows.loc[rows["suite"] == "spared", "run_id"].nunique() == 1
+    assert rows.loc[rows["suite"] == "unaffected", "run_id"].nunique() == 1
     again = replay("f32-NN-2x4x4-blas", run="environment=1.10.0", store=tmp_path)
     assert again.now["failed_check"] == "exact"
 
 
-def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(job, tmp_path):
+def test_a_slowdown_is_found_and_a_failure_in_between_is_reported(job, tmp_path):
     found = run(job, tmp_path, "1.2.0", "2.1.0", versions=["2", "1.11.0", "7"])
     assert found.versions == ["1.2.0", "1.11.0", "2", "2.1.0"]
     assert found.outcomes == ["good", "bad", "good", "bad"] and found.steps[0].reading.ratio > 5
@@ -100,20 +96,22 @@ def test_a_slowdown_is_found_and_a_failure_on_the_way_is_not_passed_in_silence(j
         ("1.0.0", "latest", '"latest" is not a version number'),
     ],
 )
-def test_ends_that_are_not_as_said_are_refused(job, tmp_path, good, bad, words):
+def test_a_wrong_good_or_bad_version_is_refused(job, tmp_path, good, bad, words):
     with pytest.raises(UserError, match=words):
         run(job, tmp_path, good, bad, time=False)
 
 
+@pytest.mark.download
 def test_the_index_gives_the_releases_in_order():
     found = releases_between(PACKAGE, Version("0.3.23.293.2"), Version("0.3.26"), None)
     assert found == ["0.3.23.293.2", "0.3.24.95.0", "0.3.24.95.1", "0.3.26.0"]
 
 
+@pytest.mark.download
 def test_a_real_fix_is_found_from_a_release_with_unprefixed_symbols(write_job, tmp_path):
-    """Only OpenBLAS's kernels for small matrices with AVX-512 read A although alpha is 0.
+    """Older releases read A although alpha is 0, but only in AVX-512 kernels for small matrices.
 
-    Left to itself, it passes them over on some processors that could run them.
+    The job selects those kernels, because OpenBLAS does not on every CPU that could run them.
     """
     has_avx512 = "avx512vl" in Path("/proc/cpuinfo").read_text()
     job = write_job(f"""

@@ -1,15 +1,16 @@
-"""Hunts through real Ray, in a right library and in faulty ones."""
+"""Tests hunts with real Ray, on a correct library and on faulty ones."""
 
 import json
 
 import pytest
 
-from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
 from farm.workflows.hunt import hunt
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results
-from tests.support.commands import farm
+from tests.support.commands import invoke
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 SMALL = """
     [hunt]
@@ -24,16 +25,12 @@ SMALL = """
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with embedded_ray(cpus=1, gpus=0) as address:
-        yield address
-
-
 @pytest.fixture
 def faulty(write_job, faulty_library, tmp_path):
-    def write(fault, more="", only='FAULT_M = "7"'):
-        variables = f'FAULT = "{fault}", FAULT_FILE = "{tmp_path}/struck", {only}'.rstrip(", ")
+    """Return a function that writes a job for small cases, with a fault in those with m = 7."""
+
+    def write(fault, more=""):
+        variables = f'FAULT = "{fault}", FAULT_FILE = "{tmp_path}/failed", FAULT_M = "7"'
         table = f'[environments.e]\nlibraries = "{faulty_library}"\nenv = {{ {variables} }}\n'
         return write_job(table + SMALL + more)
 
@@ -45,11 +42,11 @@ def run(job, folder, name="found.toml", **options):
     return hunt(job, out=folder / name, store=folder, cpu_workers=1, **options)
 
 
-def test_a_fault_is_confirmed_shrunk_grouped_and_kept_as_a_job(cluster, faulty, tmp_path):
+def test_a_fault_is_confirmed_shrunk_grouped_and_kept_as_a_job(shared_ray, faulty, tmp_path):
     out = tmp_path / "kept" / "found.toml"
-    places = "--store", tmp_path, "--address", cluster, "--cpu-workers", 1, "--out", out
+    where = "--store", tmp_path, "--address", shared_ray.address, "--cpu-workers", 1, "--out", out
     job = faulty("drops_last_term")
-    done = farm("hunt", job, "--cases", 60, "--seed", 1, *places, "--format", "json")
+    done = invoke("hunt", job, "--cases", 60, "--seed", 1, *where, "--format", "json")
     assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)
     (finding,) = report["findings"]
@@ -61,23 +58,25 @@ def test_a_fault_is_confirmed_shrunk_grouped_and_kept_as_a_job(cluster, faulty, 
     assert set(rows["status"]) == {"fail"}
 
 
-def test_a_right_library_gives_no_finding_and_one_seed_the_same_cases(tmp_path):
+def test_a_correct_library_gives_no_finding_and_a_seed_draws_the_same_cases(tmp_path):
     first, again, other = (run(None, tmp_path, seed=seed) for seed in (5, 5, 6))
     assert (first.exit_code, first.findings, first.suite) == (0, [], None)
     assert first.tally == again.tally != other.tally and first.tally.checked.total() > 30
 
 
-def test_a_failure_that_does_not_come_again_is_no_finding_and_no_pass(faulty, tmp_path):
+def test_a_failure_that_does_not_recur_is_unconfirmed_and_makes_the_hunt_incomplete(
+    faulty, tmp_path
+):
     found = run(faulty("wrong_once"), tmp_path)
     assert [each.confirmed for each in found.findings] == [False] and found.exit_code == 3
 
 
-def test_a_crash_is_laid_to_its_own_case_and_the_hunt_goes_on(faulty, tmp_path):
-    issue = '[[known_issue]]\nreason = "it falls over"\nwaives = "crash"\nm = 7'
+def test_a_crash_is_attributed_to_its_own_case_and_the_hunt_continues(faulty, tmp_path):
+    issue = '[[known_issue]]\nreason = "it crashes"\nwaives = "crash"\nm = 7'
     found = run(faulty("segfault", issue), tmp_path, cases=24)
     assert (found.exit_code, found.findings) == (0, [])
     assert (found.tally.checked + found.tally.not_run).total() == 24
-    assert found.waived["it falls over"] > 0
+    assert found.waived["it crashes"] > 0
 
 
 @pytest.mark.parametrize(
@@ -92,6 +91,6 @@ def test_a_crash_is_laid_to_its_own_case_and_the_hunt_goes_on(faulty, tmp_path):
         ('hunt.backend = "cublaslt"', {}, "needs a GPU"),
     ],
 )
-def test_what_cannot_be_hunted_is_refused(write_job, tmp_path, text, options, words):
+def test_an_invalid_hunt_is_refused(write_job, tmp_path, text, options, words):
     with pytest.raises(UserError, match=words):
         run(write_job(text), tmp_path, **options)

@@ -1,4 +1,4 @@
-"""Resuming, a store that fails under a run, and what must not reach the store."""
+"""Tests resuming a run, a store that fails during a run, and that no secret reaches the store."""
 
 import math
 import os
@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from farm.analysis.compare import speed
-from farm.cluster.ray.embedded import embedded_ray
 from farm.model.errors import UserError
+from farm.model.run.result import Status
 from farm.model.timeouts import TIMEOUTS
 from farm.store import lease, writer
 from farm.store.location import Store
@@ -20,17 +20,16 @@ from farm.workflows.submit import submit
 from tests.support.commands import FARM
 from tests.support.fleet_jobs import CASES, FleetJob, attempts
 from tests.support.rows import make_manifest, make_result
+from tests.support.simulated_cluster import SimulatedCluster
 
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with embedded_ray(cpus=1, gpus=0) as address:
-        yield address
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 class Interrupting(Observer):
-    def __init__(self, rows=0, visits=0):
-        self.rows, self.visits = rows, visits
+    """Acts as Ctrl-C after `rows` results, or before the confirmation round `confirmation`."""
+
+    def __init__(self, rows=0, confirmation=0):
+        self.rows, self.rounds_left = rows, confirmation
 
     def received(self, results):
         if 0 < self.rows <= len(results):
@@ -38,8 +37,8 @@ class Interrupting(Observer):
         self.rows -= len(results)
 
     def revisiting(self, cases, left_out):
-        self.visits -= 1
-        if not self.visits:
+        self.rounds_left -= 1
+        if not self.rounds_left:
             raise KeyboardInterrupt
 
 
@@ -47,11 +46,12 @@ def run(job, **options):
     return submit(job.path, store=job.store, cpu_workers=1, **options)
 
 
-def whole(job):
+def complete_rows(job):
+    """Return the rows, after checking that the run is complete and has each case exactly once."""
     return job.whole_rows(*job.rows()["target"].unique()[:1])
 
 
-def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_library, tmp_path):
+def test_a_changed_job_or_option_is_refused_and_a_new_comment_is_accepted(faulty_library, tmp_path):
     job = FleetJob(tmp_path, faulty_library, MODE="fast")
     assert run(job, observer=Interrupting(rows=2), keywords="s/").exit_code == 3
     text, before = job.path.read_text(), job.manifest()
@@ -70,45 +70,54 @@ def test_a_changed_job_or_option_is_refused_and_a_comment_is_no_change(faulty_li
     assert job.manifest() == before
     job.path.write_text(f"# resumed\n{text}")
     assert run(job, resume=before["run_id"]).exit_code == 0
-    rows, finished = whole(job), job.manifest()
+    rows, finished = complete_rows(job), job.manifest()
     assert run(job, resume="latest").summary.headline.startswith(f"Passed: {CASES} pass")
     assert job.manifest() == finished and len(job.rows()) == len(rows)
 
 
-def test_a_stored_failure_is_tried_again_on_resuming_and_stands(faulty_library, tmp_path):
-    once = {"FAULT": "wrong_once", "FAULT_FILE": tmp_path / "struck"}
-    job = FleetJob(tmp_path, faulty_library, **once)
-    run(job, observer=Interrupting(rows=1))
+def test_a_stored_failure_is_retried_on_resuming_and_remains_a_failure(faulty_library, tmp_path):
+    job, cluster = FleetJob(tmp_path, faulty_library), SimulatedCluster(a1="Alpha")
+    # The largest case runs first and fails. Ctrl-C comes during whatever runs next.
+    outcomes = iter([Status.FAIL])
+
+    def fail_and_then_interrupt(host, case):
+        if (outcome := next(outcomes, None)) is None:
+            raise KeyboardInterrupt
+        return outcome
+
+    cluster.outcome = fail_and_then_interrupt
+    cluster.submit(job)
     assert attempts(job.rows(), CASES) == [("first", "fail")]
-    assert run(job, resume="latest").exit_code == 1
-    assert attempts(whole(job), CASES) == [("first", "fail"), ("new_process", "pass")]
+    assert SimulatedCluster(a1="Alpha").submit(job, resume="latest").exit_code == 1
+    assert attempts(complete_rows(job), CASES) == [("first", "fail"), ("new_process", "pass")]
 
 
 def test_resuming_runs_the_cases_of_a_damaged_part_again(faulty_library, tmp_path):
-    job = FleetJob(tmp_path, faulty_library)
-    done = run(job)
+    job, cluster = FleetJob(tmp_path, faulty_library), SimulatedCluster(a1="Alpha")
+    done = cluster.submit(job)
     (part,) = done.store.parts(done.run_id)
     part.write_bytes(part.read_bytes()[:-100])
-    assert run(job, resume="latest").exit_code == 0 and len(whole(job)) == CASES
+    assert cluster.submit(job, resume="latest").exit_code == 0 and len(complete_rows(job)) == CASES
     assert done.store.run_file(done.run_id, f"damaged-{part.name}").exists()
 
 
-def test_a_run_that_is_stopped_while_it_confirms_goes_on_from_there(
+def test_a_run_that_is_stopped_during_confirmations_resumes_with_the_next_round(
     faulty_library, tmp_path, monkeypatch
 ):
-    # A busy machine can slow the calibration a hundredfold, which would excuse the case.
+    # A busy machine can slow the calibration a hundredfold, which would explain the slowdown away.
     monkeypatch.setattr(speed, "_CALIBRATION_NOISE", math.inf)
     options = "compare.budget_s = 600", 'threshold = "400%"'
     run(FleetJob(tmp_path, faulty_library, *options, cases=1))
     job = FleetJob(tmp_path, faulty_library, *options, cases=1, FAULT="slow")
-    assert run(job, baseline="latest", observer=Interrupting(visits=3)).stopped_by == "interrupted"
+    stopped = run(job, baseline="latest", observer=Interrupting(confirmation=3))
+    assert stopped.stopped_by == "interrupted"
     assert job.manifest()["state"] == "incomplete"
     (comparison,) = run(job, resume="latest").comparisons
     assert comparison.cases["verdict"].tolist() == ["slower"]
     assert [each["visit"] for each in job.rows()["confirmations"][1]] == [1, 2, 3, 4]
 
 
-def test_a_submitter_that_was_taken_for_dead_writes_nothing_more(tmp_path, monkeypatch):
+def test_a_submitter_whose_run_was_taken_over_writes_nothing_more(tmp_path, monkeypatch):
     monkeypatch.setattr(TIMEOUTS, "lease_takeover", 0)
     store, manifest = Store(tmp_path), make_manifest(rows=2)
     with pytest.raises(lease.Superseded), writer.write_run(store, manifest, []) as old:
@@ -120,7 +129,9 @@ def test_a_submitter_that_was_taken_for_dead_writes_nothing_more(tmp_path, monke
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == files
 
 
-def test_a_full_disk_stops_the_run_with_a_store_that_opens(cluster, faulty_library, tmp_path):
+def test_a_full_disk_stops_the_run_and_leaves_a_readable_store(
+    shared_ray, faulty_library, tmp_path
+):
     """The store is a small file system in a mount namespace, and is copied out at the end."""
     job = FleetJob(tmp_path, faulty_library, gate=1)
     script = """
@@ -133,8 +144,8 @@ def test_a_full_disk_stops_the_run_with_a_store_that_opens(cluster, faulty_libra
         wait $!; code=$?
         cp -r small store && exit $code
     """
-    submitting = *FARM, "submit", job.path, "--address", cluster
-    # Ray wants the user to be the one that started it, and root needs no user namespace.
+    submitting = *FARM, "submit", job.path, "--address", shared_ray.address
+    # Ray accepts only the user that started it, and root does not need a user namespace.
     private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     done = subprocess.run(
         [*private, "sh", "-c", script, "sh", *submitting],
@@ -148,11 +159,14 @@ def test_a_full_disk_stops_the_run_with_a_store_that_opens(cluster, faulty_libra
     assert "No space left on device" in done.stderr and "--resume" in done.stderr
     assert 0 < len(job.rows()) < CASES and not list(job.store.rglob(".*"))
     shutil.rmtree(tmp_path / "small")
-    assert run(job, resume="latest").exit_code == 0 and len(whole(job)) == CASES
+    assert run(job, resume="latest").exit_code == 0 and len(complete_rows(job)) == CASES
 
 
 def test_no_value_of_env_reaches_the_store_or_the_dashboard(faulty_library, write_job, tmp_path):
-    """The library prints the secret as it dies, and n moves it across the cut of its last words."""
+    """The library prints the secret and n more characters, and then crashes.
+
+    The values of n put the secret after, across and before the start of the output that is kept.
+    """
     secret = "tok-Zq7xK2mPv9wLr4Tn"
     job = write_job(f"""
         # env.SECRET = "{secret}"

@@ -1,28 +1,27 @@
-"""Runs that end with a comparison, through real Ray and real libraries."""
+"""Tests runs that end with a comparison, with real Ray and real libraries."""
+
+import math
 
 import pandas as pd
 import pytest
 
-from farm.cluster.ray.embedded import embedded_ray
+from farm.analysis.compare import speed
 from farm.model.errors import UserError
 from farm.workflows.compare import compare
 from farm.workflows.submit import submit
-from tests.support.commands import farm
+from tests.support.commands import invoke
 
-# Far above any machine's noise: the fault "slow" adds 2 ms to a call of a microsecond or two.
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+# The threshold is far above any machine's noise. The fault "slow" still exceeds it, because it adds
+# 2 ms to a call that takes a microsecond or two.
 SUITE = '[[suite]]\nname = "s"\nm = [1, 2, 3]\nn = 4\nk = 4\nthreshold = "400%"\n'
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FARM_CACHE", str(tmp_path_factory.mktemp("cache")))
-        with embedded_ray(cpus=2, gpus=0) as address:
-            yield address
 
 
 @pytest.fixture
 def environment(faulty_library):
+    """Return a function that gives an environment's table, with a fault in the case with m = 2."""
+
     def table(name, fault="none"):
         variables = f'{{ FAULT = "{fault}", FAULT_M = "2" }}'
         return f'[environments.{name}]\nlibraries = ["{faulty_library}"]\nenv = {variables}\n'
@@ -34,40 +33,42 @@ def verdicts(comparison):
     return comparison.cases.sort_values("m")["verdict"].tolist()
 
 
-def test_a_paired_run_confirms_a_slowdown_and_exits_1(cluster, write_job, environment, tmp_path):
+def test_a_paired_run_confirms_a_slowdown_and_exits_1(write_job, environment, tmp_path):
     job = write_job(
         "compare.budget_s = 600\n" + environment("old") + environment("new", "slow") + SUITE
     )
-    done = farm("submit", job, "--store", tmp_path, "--address", cluster, "--cpu-workers", 2)
+    done = invoke("submit", job, "--store", tmp_path, "--cpu-workers", 2)
     assert done.returncode == 1, done.stdout + done.stderr
     assert "FAIL  1 case slower by" in done.stdout and "again, in new processes" in done.stderr
 
     rows = pd.read_parquet(tmp_path / "results")
     assert len(rows) == 6 and (rows["replicates"].map(len) == 3).all()
-    for setups in rows.loc[rows["m"] == 2, "confirmations"]:
-        assert [each["visit"] for each in setups][:12] == sorted([1, 2, 3, 4] * 3)
+    for replicates in rows.loc[rows["m"] == 2, "confirmations"]:
+        assert [each["visit"] for each in replicates][:12] == sorted([1, 2, 3, 4] * 3)
     later = compare("environment=old", "environment=new", store=tmp_path)
     assert verdicts(later)[1] == "slower" and later.headline in done.stdout
 
 
-def test_a_failure_of_the_baselines_alone_is_fixed_and_no_failure(write_job, environment, tmp_path):
+def test_a_failure_only_in_the_baseline_counts_as_fixed(write_job, environment, tmp_path):
     job = write_job(environment("old", "one_wrong") + environment("new") + SUITE)
     run = submit(job, store=tmp_path, cpu_workers=1, time=False)
-    assert (verdicts(run.comparisons[0])[1], run.exit_code, len(run.summary.failures)) == (
-        "fixed",
-        0,
-        1,
-    )
+    assert verdicts(run.comparisons[0])[1] == "fixed"
+    assert (run.exit_code, len(run.summary.failures)) == (0, 1)
 
 
-def test_a_known_issue_keeps_a_run_green(write_job, environment, tmp_path):
+def test_a_run_passes_if_its_failure_is_a_known_issue(write_job, environment, tmp_path):
     known = '[[known_issue]]\nreason = "r"\nwaives = "exact"\nm = 2\n'
     job = write_job(environment("only", "one_wrong") + SUITE + known)
     run = submit(job, store=tmp_path, cpu_workers=1)
     assert run.exit_code == 0 and "1 fail; 1 with a known issue" in run.summary.headline
 
 
-def test_against_a_baseline_each_case_returns_to_its_device(write_job, environment, tmp_path):
+def test_with_a_baseline_each_case_runs_on_the_same_device_again(
+    write_job, environment, tmp_path, monkeypatch
+):
+    # A busy machine can slow the calibration a hundredfold, which would explain the slowdown away.
+    monkeypatch.setattr(speed, "_CALIBRATION_NOISE", math.inf)
+
     def run(fault, sizes, **options):
         suite = SUITE.replace("[1, 2, 3]", str(list(sizes)))
         job = write_job("compare.budget_s = 600\n" + environment("e", fault) + suite)
@@ -86,6 +87,7 @@ def test_against_a_baseline_each_case_returns_to_its_device(write_job, environme
     assert part.exit_code == 0 and "11 missing" in part.headlines[0]
 
 
+@pytest.mark.download
 def test_two_real_openblas_releases_are_compared(write_job, tmp_path):
     versions = "0.3.30.0.8", "0.3.31.22.1"
     job = write_job(
