@@ -53,6 +53,18 @@ def cluster(shared_cluster):
         process.kill()
 
 
+# This test comes first because it stores nothing: a new SeaweedFS delays all writes for 15 s.
+def test_the_errors_of_a_detached_run_reach_the_caller(url, cluster, faulty_library, tmp_path):
+    job = FleetJob(tmp_path, faulty_library)
+    detached = "submit", job.path, "--address", cluster.jobs_address, "--detach"
+    output = ended(cluster.start(*detached, "--store", url("none"), "--baseline", "latest"), 2)
+    assert "on the cluster: the store s3://bucket/none" in output
+    assert "an absolute path" in ended(cluster.start(*detached, "--store", "here"), 2)
+    for token in ("", "wrong"):
+        output = ended(cluster.start(*detached, RAY_AUTH_TOKEN=token, HOME=str(tmp_path)), 2)
+        assert "its token is missing or wrong" in output and len(output.splitlines()) == 1
+
+
 def test_a_run_in_a_bucket_grows_is_compacted_and_merges_by_copying(url, tmp_path, monkeypatch):
     monkeypatch.setattr(writer_module, "_PART_ROWS", 2)
     store = locate_store(url("a%20site/farm"))
@@ -111,17 +123,6 @@ def test_two_submitters_write_at_once_and_one_of_them_is_detached(
     page = write_dashboard(tmp_path / "site", "job=Beta", store=store)
     assert f"{CASES} pass" in page.read_text()
     assert not any("hunter2" in file.read_text() for file in page.parent.iterdir())
-
-
-def test_the_errors_of_a_detached_run_reach_the_caller(url, cluster, faulty_library, tmp_path):
-    job = FleetJob(tmp_path, faulty_library)
-    detached = "submit", job.path, "--address", cluster.jobs_address, "--detach"
-    output = ended(cluster.start(*detached, "--store", url("none"), "--baseline", "latest"), 2)
-    assert "on the cluster: the store s3://bucket/none" in output
-    assert "an absolute path" in ended(cluster.start(*detached, "--store", "here"), 2)
-    for token in ("", "wrong"):
-        output = ended(cluster.start(*detached, RAY_AUTH_TOKEN=token, HOME=str(tmp_path)), 2)
-        assert "its token is missing or wrong" in output and len(output.splitlines()) == 1
 
 
 def test_the_command_of_the_nightly_schedule_fails_on_a_regression(
