@@ -1,1 +1,1 @@
-"""Pure functions from rows to findings."""
+"""Turns result rows into verdicts and findings. Nothing here reads or writes a store."""

@@ -1,4 +1,4 @@
-"""Kernels' names, short enough to read."""
+"""Shortens the names of kernels for display."""
 
 import re
 from functools import cache
@@ -10,14 +10,15 @@ _LENGTH = re.compile(r"I?(\d+)")
 
 @cache
 def short_name(kernels: str) -> str:
-    """Of what a row's `kernel` holds: C++ names lose their parameters and template arguments."""
-    return " + ".join(map(_unmangled, kernels.split(" + ")))
+    """Shorten a row's `kernel`. Mangled C++ names lose their parameters and template arguments."""
+    return " + ".join(map(_demangle, kernels.split(" + ")))
 
 
-def _unmangled(name: str) -> str:
-    """A mangled name begins with its parts, each after its length.
+def _demangle(name: str) -> str:
+    """Return the qualified name within a mangled one. Any other name is returned as it is.
 
-    If its first template argument is a type, that is kept: CUTLASS names a kernel by it.
+    A mangled name starts with its parts, each preceded by its length. If the first template
+    argument is a type, it is kept, because that type is what identifies a CUTLASS kernel.
     """
     if not (start := re.match(r"_ZN?", name)):
         return name

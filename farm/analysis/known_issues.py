@@ -1,4 +1,4 @@
-"""What a known issue waives."""
+"""Applies known issues to the rows of a run and to the flags of a comparison."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,11 +19,12 @@ __all__ = [
     "ISSUE_COLUMNS",
     "IssueReport",
     "cause_of_failure",
-    "covered",
+    "covered_rows",
     "waive_flags",
     "waived_rows",
 ]
 
+# The columns that a known issue can match.
 ISSUE_COLUMNS = (
     *Case._fields,
     *(
@@ -37,89 +38,101 @@ ISSUE_COLUMNS = (
     ),
 )
 
-# What a known issue calls these flags: a case that was broken yesterday is failing today.
+# A known issue waives these flags under another name. For example, a case that is `broken` in one
+# run is `failing` in the next, and the same known issue must waive both.
 _WAIVED_AS = {Flag.FAILING.value: Flag.BROKEN.value, Flag.NOT_RUN.value: Flag.MISSING.value}
 
 
 @dataclass(frozen=True)
 class IssueReport:
+    """The effect of one known issue on a run or a comparison."""
+
     issue: KnownIssue
     waived: int
+    """The number of cases in which it waived something."""
     passing: int
-    """Cases that it covers, and in which the fault was looked for and not found."""
+    """The number of cases that it covers in which its fault was looked for and not found."""
 
     @property
     def text(self) -> str:
         if not self.waived:
-            return f"Known issue now passes, in {counted(self.passing)}: {self.issue.reason}"
-        others = f" ({self.passing:,} more that it covers pass)" if self.passing else ""
-        return f"Known issue, in {counted(self.waived)}{others}: {self.issue.reason}"
+            return f"Known issue now passes in {counted(self.passing)}: {self.issue.reason}"
+        others = f" (not seen in {self.passing:,} more that it covers)" if self.passing else ""
+        return f"Known issue in {counted(self.waived)}{others}: {self.issue.reason}"
 
 
 def cause_of_failure(rows: pd.DataFrame) -> "pd.Series[str]":
-    """The failed check, or else the status."""
+    """Return each row's failed check, or its status if it has none."""
     return rows["failed_check"].fillna(rows["status"])
 
 
 def waived_rows(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
-    """Those that failed or were refused in a way that it waives."""
+    """Return whether the issue covers each row, and waives its failed check or its status."""
     named = cause_of_failure(rows).isin(issue.waives)
     if Flag.BROKEN in issue.waives:
         named |= rows["status"].isin(FAILING)
-    return named & covered(issue, rows)
+    return named & covered_rows(issue, rows)
 
 
 def waive_flags(
     cases: pd.DataFrame, flags: pd.DataFrame, issues: Sequence[KnownIssue]
 ) -> tuple[pd.DataFrame, list[IssueReport]]:
-    """Each flag of a comparison gets the reason of the first `known_issue` that waives it."""
+    """Return a comparison's flags with a `known_issue` column, and a report on each relevant issue.
+
+    The column has the reason of the first issue that waives the flag, or null.
+    """
     reasons, reports = pd.Series(None, flags.index, dtype=str), []
     names = flags["flag"].replace(_WAIVED_AS)
     failure = flags["pair"].map(cases["failure"]).where(names == Flag.BROKEN)
     verified = (cases["status"] == Status.PASS) & cases["verified"].fillna(False)
-    # Where each fault would have shown, had it been there.
-    looked_for: dict[str, pd.Series[bool]] = {
+    # The cases in which each fault would have been detected. Any other fault needs `verified`.
+    checked: dict[str, pd.Series[bool]] = {
         Flag.SLOWER: cases["time_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
         Flag.HOST_SLOWER: cases["host_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
         Flag.LESS_ACCURATE: verified & cases["base_frobenius_error"].notna(),
         Flag.BITS_CHANGED: cases["bits_compared"],
     }
     for issue in issues:
-        scope = covered(issue, cases)
+        scope = covered_rows(issue, cases)
         named = names.isin(issue.waives) | failure.isin(issue.waives)
         waived = named & flags["pair"].isin(cases.index[scope])
         reasons[waived & reasons.isna()] = issue.reason
         pairs = flags["pair"][waived].unique()
         clean = scope & ~cases.index.isin(pairs)
         for name in issue.waives:
-            clean &= looked_for.get(name, verified)
+            clean &= checked.get(name, verified)
         if len(pairs) or clean.any():
             reports.append(IssueReport(issue, len(pairs), int(clean.sum())))
     return flags.assign(known_issue=reasons), reports
 
 
-def covered(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
-    """Whatever became of the cases. What is not known of one, such as its kernel, is no match."""
+def covered_rows(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Return whether each row matches all of the issue's conditions, whatever its status is.
+
+    A missing value, such as an unknown kernel, does not match.
+    """
     found = rows["suite"].isin(issue.suites) if issue.suites else pd.Series(True, rows.index)
     if issue.job is not None:
         found &= rows["job"] == issue.job
     for axis, values in issue.axes.items():
-        found &= _has(rows, axis, values)
+        found &= _axis_matches(rows, axis, values)
     if issue.skus:
-        found &= _where(
+        found &= _satisfies(
             rows, ["device_name"], lambda name: any(sku_matches(sku, name) for sku in issue.skus)
         )
     if issue.kernel:
-        found &= _where(rows, ["kernel"], partial(kernel_matches, issue.kernel))
+        found &= _satisfies(rows, ["kernel"], partial(kernel_matches, issue.kernel))
     if issue.driver:
-        found &= _where(rows, ["driver_version"], partial(in_range, issue.driver))
+        found &= _satisfies(rows, ["driver_version"], partial(in_range, issue.driver))
     if versions := issue.library:
         columns = ["library_version", "library_package"]
-        found &= _where(rows, columns, lambda *library: in_range(versions, full_version(*library)))
+        found &= _satisfies(
+            rows, columns, lambda *library: in_range(versions, full_version(*library))
+        )
     return found
 
 
-def _has(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[bool]":
+def _axis_matches(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[bool]":
     if axis == "shape":
         shapes = [tuple(map(int, str(e).split("x"))) for e in values.listed if "x" in str(e)]
         sizes = pd.MultiIndex.from_frame(rows[["m", "n", "k"]])
@@ -135,10 +148,10 @@ def _has(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[boo
     return found.all(axis=1).astype(bool)
 
 
-def _where(
+def _satisfies(
     rows: pd.DataFrame, columns: Sequence[str], test: Callable[..., bool]
 ) -> "pd.Series[bool]":
-    """The test is made once for each distinct value."""
+    """Return whether each row passes a test of these columns. It runs once per distinct value."""
     groups = rows.groupby(list(columns), dropna=False, sort=False)
     distinct = groups.head(1)[list(columns)].itertuples(index=False)
     answers = np.array([isinstance(each[0], str) and test(*each) for each in distinct], bool)

@@ -1,4 +1,4 @@
-"""Verdicts, findings and differences, from rows in a real store."""
+"""Tests the verdicts, findings, differences and headlines of comparisons of stored runs."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pytest
 from farm.analysis.compare.findings import span
 from farm.analysis.kernel_names import short_name
 from farm.model.errors import UserError
+from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Purpose
 from farm.model.run.settings import Settings
@@ -16,7 +17,7 @@ from farm.workflows.compare import compare
 from tests.support.comparisons import add_run, compared, on, result, verdicts
 from tests.support.rows import make_manifest
 
-STEADY = result(1)
+UNCHANGED = result(1)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,9 @@ STEADY = result(1)
 def test_every_change_of_status_has_its_verdict_and_exit_code(
     tmp_path, before, after, verdict, code
 ):
-    sides = ([STEADY, result(2, outcome=each)] if each else [STEADY] for each in (before, after))
+    sides = (
+        [UNCHANGED, result(2, outcome=each)] if each else [UNCHANGED] for each in (before, after)
+    )
     comparison = compared(tmp_path, *sides)
     assert (verdicts(comparison), comparison.exit_code) == ({1: "same", 2: verdict}, code)
     assert comparison.findings and comparison.suites.at[0, "same"] == 1
@@ -56,7 +59,78 @@ def test_a_time_is_the_same_only_if_its_interval_is_inside_the_threshold(tmp_pat
     cases = comparison.cases
     assert cases["ratio"].tolist() == pytest.approx([1, 1.019, 1.1, 0.9])
     assert ((cases["low"] < cases["ratio"]) & (cases["ratio"] < cases["high"])).all()
-    assert comparison.headline == "Failed: 1 slower, 1 inconclusive, 1 faster, 1 same."
+    assert comparison.tally == "1 slower, 1 inconclusive, 1 faster, 1 same"
+    assert comparison.headline == (
+        "Failed: 1 slower out of 4 cases (also 1 inconclusive, 1 faster, 1 same)."
+    )
+
+
+KNOWN = {"known_issues": (KnownIssue("a bug", ("exact", "less_accurate"), suites=("dense",)),)}
+WRONG = result(2, outcome="exact")
+
+
+@pytest.mark.parametrize(
+    "before, after, fields, headline",
+    [
+        (
+            [UNCHANGED, WRONG],
+            [UNCHANGED, WRONG],
+            KNOWN,
+            "Passed: no new failures or slowdowns in 2 cases "
+            "(1 failing with a known issue, 1 same).",
+        ),
+        (
+            [UNCHANGED, result(2, outcome="skipped")],
+            [UNCHANGED, result(2, outcome="skipped")],
+            {},
+            "Passed: no new failures or slowdowns in the 1 case that ran (1 same, 1 not run).",
+        ),
+        (
+            [UNCHANGED],
+            [result(1, verified=False)],
+            {},
+            "Passed: no new failures or slowdowns in 1 case, but the candidate was not verified "
+            "(1 same; 1 not verified on one or both sides).",
+        ),
+        (
+            [UNCHANGED],
+            [result(1, us=None)],
+            {},
+            "Passed: no new failures in 1 case, but times were not compared and most cases are "
+            "inconclusive (1 inconclusive; 1 not timed on one or both sides).",
+        ),
+        (
+            [UNCHANGED, result(2)],
+            [UNCHANGED],
+            {},
+            "Incomplete: the candidate did not run 1 of the baseline's cases. "
+            "Cases: 1 missing, 1 same.",
+        ),
+        (
+            [result(m) for m in (1, 2, 3, 64, 5, 6)],
+            [
+                *(result(1, outcome="crash"), WRONG, result(3, host=60)),
+                *(result(64, us=20, error=1.0), result(5, digest=2)),
+            ],
+            KNOWN,
+            "Failed: 1 broken, 1 slower and 1 slower on the host out of 6 cases (also 1 broken "
+            "with a known issue, 1 missing, 1 same; 1 with different output bits; 1 with both a "
+            "known issue and another problem). The comparison is also incomplete: the candidate "
+            "did not run 1 of the baseline's cases.",
+        ),
+        (
+            [UNCHANGED, result(2)],
+            [UNCHANGED, result(2, digest=2)],
+            {"criteria": Criteria(gate_bits=True)},
+            "Failed: 1 with different output bits out of 2 cases (2 same).",
+        ),
+    ],
+    ids=["known", "not run", "unverified", "untimed", "incomplete", "failed", "bits"],
+)
+def test_a_headline_accounts_for_every_case_and_claims_only_what_was_checked(
+    tmp_path, before, after, fields, headline
+):
+    assert compared(tmp_path, before, after, **fields).headline == headline
 
 
 def test_a_suite_has_its_own_threshold_unless_one_is_given(tmp_path):
@@ -80,39 +154,40 @@ def test_what_was_not_measured_is_never_the_same_or_fixed(tmp_path):
 
 
 def test_a_comparison_in_which_nothing_passed_on_both_sides_is_incomplete(tmp_path):
-    refused = [result(outcome="unsupported")]
-    assert compared(tmp_path, refused, refused).exit_code == 3
+    unsupported = [result(outcome="unsupported")]
+    assert compared(tmp_path, unsupported, unsupported).exit_code == 3
 
 
-def test_a_gpu_comparison_that_could_judge_no_time_is_incomplete(tmp_path):
-    before, doubtful = list(map(result, (1, 2, 3))), [result(m, 10.19) for m in (1, 2, 3)]
-    assert compared(tmp_path, before, doubtful).exit_code == 3
-    mostly = compared(tmp_path, before, [before[0], *doubtful[1:]])
+def test_a_gpu_comparison_in_which_every_time_is_inconclusive_is_incomplete(tmp_path):
+    before, unclear = list(map(result, (1, 2, 3))), [result(m, 10.19) for m in (1, 2, 3)]
+    assert compared(tmp_path, before, unclear).exit_code == 3
+    mostly = compared(tmp_path, before, [before[0], *unclear[1:]])
     assert mostly.exit_code == 0 and "but most cases are inconclusive" in mostly.headline
 
 
-def test_one_odd_set_up_raises_no_alarm(tmp_path):
-    def lone(*times):
+def test_a_single_outlying_replicate_raises_no_alarm(tmp_path):
+    def one_replicate(*times):
         found = [result(*each) for each in enumerate(times, 1)]
         return [replace(each, replicates=each.replicates[:1]) for each in found]
 
-    assert verdicts(compared(tmp_path, lone(10, 10), lone(10.8, 30))) == {
+    assert verdicts(compared(tmp_path, one_replicate(10, 10), one_replicate(10.8, 30))) == {
         1: "inconclusive",
         2: "slower",
     }
 
 
-def test_a_confirmation_that_was_cut_short_does_not_overrule_the_first_visit(tmp_path):
-    def visit(old, new):
+def test_a_confirmation_that_was_cut_short_does_not_overrule_the_first_measurement(tmp_path):
+    def measurement(old, new):
         return on([result(us=old)], "a") + on([result(us=new)], "b")
 
-    stacks = [each.fingerprint for each in visit(1, 1)]
-    run = make_manifest(environments=("a", "b"), fingerprints=stacks)
+    fingerprints = [each.fingerprint for each in measurement(1, 1)]
+    run = make_manifest(environments=("a", "b"), fingerprints=fingerprints)
     with write_run(Store(tmp_path), run, []) as writer:
-        writer.append(visit(12, 10))
+        writer.append(measurement(12, 10))
         seen = []
         for number in range(1, 5):
-            writer.append([replace(r, purpose=Purpose.VISIT) for r in visit(10, 12)], number)
+            confirmation = [replace(each, purpose=Purpose.VISIT) for each in measurement(10, 12)]
+            writer.append(confirmation, number)
             writer.flush()
             seen += verdicts(compare("environment=a", "environment=b", store=tmp_path)).values()
     assert seen == ["inconclusive"] * 3 + ["slower"]
@@ -135,11 +210,11 @@ def test_only_a_clear_growth_in_error_is_less_accurate(tmp_path):
     assert verdicts(compared(tmp_path, before, after)) == expected
 
 
-def test_other_bits_are_reported_and_gate_on_request_unless_the_operands_differ(tmp_path):
+def test_changed_output_bits_are_reported_and_gate_on_request_unless_the_operands_differ(tmp_path):
     sides = [result()], [result(digest=2)]
     shown = compared(tmp_path, *sides)
-    assert shown.exit_code == 0 and "1 same; 1 with other bits" in shown.headline
-    assert compared(tmp_path, *sides, {"gate_bits": True}).exit_code == 1
+    assert shown.exit_code == 0 and "1 same; 1 with different output bits" in shown.headline
+    assert compare("latest~1", "latest", store=tmp_path, gate_bits=True).exit_code == 1
     assert compared(tmp_path, *sides, criteria=Criteria(gate_bits=True)).exit_code == 1
     reseeded = compared(tmp_path, *sides, {"gate_bits": True}, settings=Settings(seed=9))
     assert (reseeded.findings, reseeded.exit_code, reseeded.differences[0].field) == ([], 3, "seed")
@@ -167,8 +242,8 @@ def test_flagged_cases_become_a_few_findings_worst_first(tmp_path):
 @pytest.mark.parametrize(
     "change, cause",
     [
-        ({"grid": 8}, "the same kernel, whose grid 4x1x1 of 128x1x1 became 8x1x1 of 128x1x1"),
-        ({"clock": 1700}, "the clock went from 1,980 to 1,700 MHz"),
+        ({"grid": 8}, "the same kernel, but its grid 4x1x1 of 128x1x1 became 8x1x1 of 128x1x1"),
+        ({"clock": 1700}, "the SM clock changed from 1,980 to 1,700 MHz"),
         ({"clock": 1965}, "the same kernel, at about the same clock"),
     ],
 )
@@ -198,10 +273,10 @@ def test_a_suites_mean_is_geometric_and_weighted(tmp_path):
     assert suites["ratio"].to_dict() == pytest.approx({"dense": 8, "even": 4})
 
 
-def test_all_that_differs_is_listed_and_more_than_was_asked_is_a_warning(tmp_path):
-    add_run(tmp_path, on([STEADY], power_limit_w=700.0))
-    add_run(tmp_path, on([STEADY], power_limit_w=700.0, driver="590"))
-    add_run(tmp_path, on([STEADY], power_limit_w=500.0, driver="600"))
+def test_every_difference_is_listed_and_an_unexpected_one_gives_a_warning(tmp_path):
+    add_run(tmp_path, on([UNCHANGED], power_limit_w=700.0))
+    add_run(tmp_path, on([UNCHANGED], power_limit_w=700.0, driver="590"))
+    add_run(tmp_path, on([UNCHANGED], power_limit_w=500.0, driver="600"))
     assert not compare("driver=580.1", "driver=590", store=tmp_path).warnings
     both = compare("driver=590", "driver=600", store=tmp_path)
     assert [(each.field, each.base, each.candidate) for each in both.differences] == [
@@ -213,9 +288,9 @@ def test_all_that_differs_is_listed_and_more_than_was_asked_is_a_warning(tmp_pat
 
 
 def test_times_compare_within_one_sku_and_mode_and_a_lost_sku_is_missing(tmp_path):
-    for other in ({"results": on([STEADY], sku="L4")}, {"settings": Settings(cache="hot")}):
+    for other in ({"results": on([UNCHANGED], sku="L4")}, {"settings": Settings(cache="hot")}):
         with pytest.raises(UserError, match=r"one SKU and one timing mode.*H100 80GB HBM3 .cold"):
-            compared(tmp_path, [STEADY], other.pop("results", [STEADY]), **other)
+            compared(tmp_path, [UNCHANGED], other.pop("results", [UNCHANGED]), **other)
     two = on([result(1)], driver="1") + on([result(2, 99)], sku="L4", card="GPU-1", driver="1")
     comparison = compared(tmp_path, two, [result(1), result(2)])
     found = comparison.cases[["device_name", "m", "verdict"]].values.tolist()
@@ -245,7 +320,7 @@ def test_across_pairs_cases_that_differ_in_one_axis(tmp_path, axis, values):
     assert not cases["paired"].any() and (cases["case_id"] != cases["base_case_id"]).all()
 
 
-def test_across_takes_its_sides_from_the_selectors_and_refuses_what_cannot_work(tmp_path):
+def test_across_takes_its_sides_from_the_selectors_and_rejects_an_unusable_axis(tmp_path):
     add_run(tmp_path, [result(us=10), result(us=20, workspace=0)])
     found = compare("workspace=none", "workspace=32MiB", store=tmp_path, across="workspace")
     assert found.cases["ratio"].tolist() == pytest.approx([0.5])
@@ -254,7 +329,7 @@ def test_across_takes_its_sides_from_the_selectors_and_refuses_what_cannot_work(
             compare("latest", "latest", store=tmp_path, across=axis)
 
 
-def test_sizes_and_kernels_read_well():
+def test_factors_and_kernel_names_are_formatted_briefly():
     assert [span(1.031, 1.031), span(1.4, 2.5), span(3.4, 18.7)] == [
         "3.1%",
         "40% to 2.5×",

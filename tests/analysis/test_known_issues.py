@@ -1,4 +1,4 @@
-"""From a job's `[[known_issue]]`, through the store, to what gates."""
+"""Tests that a job's `[[known_issue]]`, once stored with a run, waives exactly what it names."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from farm.analysis.run.summary import summarize
 from farm.model.rules.patterns import in_range, sku_matches
 from farm.store.location import Store
 from farm.store.manifests import list_runs
+from farm.workflows.compare import compare
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results
 from tests.support.comparisons import add_run, compared, result
@@ -15,6 +16,8 @@ SUITES = 'suite = [{ name = "dense", shape = "1x1x1" }, { name = "other", shape 
 
 @pytest.fixture
 def issues(write_job):
+    """A function that reads the known issues of a job that has one, with these TOML lines."""
+
     def read(lines, waives='"exact"'):
         job = write_job(f'{SUITES}[[known_issue]]\nreason = "a bug"\nwaives = {waives}\n{lines}')
         return plan_job(job, kind="gpu")[0].known_issues
@@ -43,14 +46,16 @@ def issues(write_job):
 )
 def test_each_key_narrows_what_is_waived(tmp_path, issues, matching, not_matching):
     axes = {"dtype": "f16", "pad": 3, "beta": 0.5, "kernel": "nvjet_splitK_64_NNT"}
-    sides = [[result(1), result(outcome=each, **axes)] for each in ("pass", "exact")]
+    before, after = ([result(1), result(outcome=each, **axes)] for each in ("pass", "exact"))
+    baseline = add_run(tmp_path, before)
     for lines, code in ((matching, 0), (not_matching, 1)):
-        comparison = compared(tmp_path, *sides, known_issues=issues(lines))
+        candidate = add_run(tmp_path, after, known_issues=issues(lines))
+        comparison = compare(baseline, candidate, store=tmp_path)
         alone = summarize(
             load_results(store=tmp_path), 0, comparison.candidate.runs[0].known_issues
         )
         assert comparison.exit_code == alone.exit_code == code
-        assert ("1 with a known issue" in comparison.headline) == (not code)
+        assert ("1 broken with a known issue" in comparison.headline) == (not code)
         assert comparison.cases["verdict"].tolist() == ["same", "broken"]
 
 
@@ -67,12 +72,12 @@ def test_each_key_narrows_what_is_waived(tmp_path, issues, matching, not_matchin
         ('"missing"', {"outcome": "no_memory"}, 0),
     ],
 )
-def test_anything_else_in_the_case_still_gates(tmp_path, issues, waives, change, code):
+def test_any_other_problem_in_a_covered_case_still_gates(tmp_path, issues, waives, change, code):
     sides = [result(1), result()], [result(1), result(**change)]
     assert compared(tmp_path, *sides, known_issues=issues("m = 64", waives)).exit_code == code
 
 
-def test_what_was_waived_when_it_broke_is_waived_the_night_after(tmp_path, issues):
+def test_a_case_that_was_waived_as_broken_is_still_waived_when_both_sides_fail(tmp_path, issues):
     failing, known = [result(1), result(outcome="exact")], issues("m = 64", '"broken"')
     assert compared(tmp_path, failing, failing, known_issues=known).exit_code == 0
     assert summarize(load_results(store=tmp_path), 0, known).exit_code == 0
@@ -83,18 +88,18 @@ def test_a_case_with_no_row_is_matched_by_the_candidates_versions(tmp_path, issu
     assert compared(tmp_path, [result(1), result()], [result(1)], known_issues=known).exit_code == 0
 
 
-def test_one_that_now_passes_is_reported_only_if_its_fault_was_looked_for(tmp_path, issues):
+def test_an_issue_is_reported_as_passing_only_if_its_fault_was_looked_for(tmp_path, issues):
     def reports(after, waives):
         comparison = compared(tmp_path, [result()], [after], known_issues=issues("m = 64", waives))
         return [report.text for report in comparison.issues]
 
-    assert reports(result(), '"exact"') == ["Known issue now passes, in 1 case: a bug"]
-    assert reports(result(), '"slower"') == reports(result(), '"exact"')
+    passing = ["Known issue now passes in 1 case: a bug"]
+    assert reports(result(), '"exact"') == reports(result(), '"slower"') == passing
     assert reports(result(verified=False), '"exact"') == reports(result(us=10.2), '"slower"') == []
 
     add_run(tmp_path, [result(64, outcome="exact"), result(65)])
     (report,) = summarize(load_results(store=tmp_path), 0, issues("n = 32")).issues
-    assert report.text == "Known issue, in 1 case (1 more that it covers pass): a bug"
+    assert report.text == "Known issue in 1 case (not seen in 1 more that it covers): a bug"
 
 
 def test_versions_compare_as_numbers_and_skus_as_whole_words():

@@ -1,3 +1,5 @@
+"""Tests the decision, the headline and the counts of a single run."""
+
 import pandas as pd
 import pytest
 
@@ -5,9 +7,9 @@ from farm.analysis.run.summary import SUMMARY_COLUMNS, summarize
 
 
 def rows(*statuses, **columns):
-    plain = dict.fromkeys(SUMMARY_COLUMNS, "x") | {"verified": True, "timed": True}
-    plain |= {"exact_coverage": 1.0, "other_processes": 0}
-    return pd.DataFrame(plain | {"status": pd.Series(statuses, dtype=str)} | columns)
+    defaults = dict.fromkeys(SUMMARY_COLUMNS, "x") | {"verified": True, "timed": True}
+    defaults |= {"exact_coverage": 1.0, "other_processes": 0}
+    return pd.DataFrame(defaults | {"status": pd.Series(statuses, dtype=str)} | columns)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ def rows(*statuses, **columns):
         ([], 0, 3),
     ],
 )
-def test_only_a_whole_run_that_checked_something_exits_zero(statuses, missing, code):
+def test_only_a_complete_run_that_checked_something_exits_zero(statuses, missing, code):
     assert summarize(rows(*statuses), missing).exit_code == code
 
 
@@ -33,7 +35,7 @@ def test_an_environment_in_which_nothing_ran_makes_the_run_incomplete():
     assert "nothing was verified or timed in new" in summary.headline
 
 
-def test_the_headline_owns_up_to_a_skipped_half_and_to_a_cpu():
+def test_the_headline_says_that_nothing_was_verified_and_that_it_ran_on_a_cpu():
     summary = summarize(rows("pass", "pass", "skipped", verified=False, device_kind="cpu"))
     assert summary.headline == (
         "Passed: 2 pass, 1 skipped; nothing was verified; run on a CPU, not a GPU."
@@ -49,9 +51,9 @@ def test_each_suite_keeps_its_own_counts():
     }
 
 
-def test_the_headline_owns_up_to_partial_coverage():
+def test_the_headline_reports_partial_coverage_of_k():
     summary = summarize(rows("pass", "pass", exact_coverage=[1.0, 0.25]))
-    assert "in 1, k is too long" in summary.headline
+    assert "1 with a k so large that the exact pass covered only part" in summary.headline
 
 
 def test_a_sku_on_which_nothing_ran_makes_the_run_incomplete():
@@ -59,6 +61,6 @@ def test_a_sku_on_which_nothing_ran_makes_the_run_incomplete():
     assert summary.exit_code == 3 and "nothing was verified or timed in x on T4" in summary.headline
 
 
-def test_the_headline_owns_up_to_a_gpu_that_was_shared():
+def test_the_headline_reports_a_gpu_that_was_shared():
     summary = summarize(rows("pass", "pass", other_processes=[0, 2]))
     assert "1 shared the GPU with another process" in summary.headline

@@ -1,4 +1,4 @@
-"""Variants side by side, tuning, and the other commands on the further kinds of case."""
+"""Tests variants, tuning, and how comparisons and the gate treat special cases and suites."""
 
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +18,7 @@ from farm.workflows.results import load_results, load_side_by_side
 from tests.support.comparisons import add_run, compared, on, result, verdicts
 
 
-def test_variants_are_held_against_the_plainest_that_passed(tmp_path):
+def test_variants_are_compared_with_the_passing_one_that_is_closest_to_the_defaults(tmp_path):
     add_run(
         tmp_path,
         [
@@ -29,7 +29,7 @@ def test_variants_are_held_against_the_plainest_that_passed(tmp_path):
             result(2, 10, batch=3, batch_mode="pointers"),
             result(3),
             result(3, transpose="TN"),
-            # Their biases run different ways.
+            # These two are not variants, because their biases run in different directions.
             result(4, epilogue="bias"),
             result(4, epilogue="bias", layout="row"),
         ],
@@ -58,22 +58,29 @@ def test_noise_does_not_win_and_a_real_gain_does():
     assert wins(1.05, 0.005) > 1980
 
 
-def swept(m, default="pass", challenger="pass", fresh=5.0):
+def swept(m, default="pass", challenger="pass", confirmed_us=5.0):
+    """Return a sweep whose challenger took half the default's time, and then `confirmed_us`."""
+
     def instance(algo, status, time_us):
         passed = status == "pass"
         return Instance(
             algo, Status(status), None, None, algo, None, time_us * passed or None, None
         )
 
-    wobble = np.resize([0.999, 1.001], 12)
+    noise = np.resize([0.999, 1.001], 12)
     instances = instance("default", default, 10.0), instance("0", challenger, 5.0)
-    sweep = Sweep(instances, "0", tuple(10 * wobble), tuple(fresh * wobble[::-1]))
+    sweep = Sweep(instances, "0", tuple(10 * noise), tuple(confirmed_us * noise[::-1]))
     outcome = "pass" if default == challenger == "pass" else "exact"
     return replace(result(m, outcome=outcome, algo="all"), sweep=sweep)
 
 
-def test_the_best_instance_is_right_and_was_faster_on_fresh_set_ups(tmp_path):
-    rows = [swept(1), swept(2, fresh=10.0), swept(3, challenger="fail"), swept(4, default="fail")]
+def test_the_best_instance_is_correct_and_was_faster_in_new_replicates(tmp_path):
+    rows = [
+        swept(1),
+        swept(2, confirmed_us=10.0),
+        swept(3, challenger="fail"),
+        swept(4, default="fail"),
+    ]
     add_run(tmp_path, [*rows, swept(5, "fail", "fail"), result(6, outcome="unsupported")])
     best = best_instances(load_results(store=tmp_path, columns=TUNING_COLUMNS), Criteria())
     assert best["best"].tolist() == ["0", "default", "default", "0", None, None]
@@ -95,7 +102,7 @@ def test_a_library_selects_the_other_backends_of_its_environment_too(tmp_path):
 
 
 @pytest.mark.parametrize("required, verdict", [("", "pass"), ('suites = "off"', "incomplete")])
-def test_a_disabled_suite_holds_up_only_a_gate_that_requires_it(
+def test_a_disabled_suite_blocks_only_a_gate_that_requires_it(
     write_job, tmp_path, required, verdict
 ):
     off = SuiteCount("off", 1, dropped=Counter({f"{DISABLED}it hangs": 1}))
@@ -105,7 +112,7 @@ def test_a_disabled_suite_holds_up_only_a_gate_that_requires_it(
     assert qualify(write_job(policy, "policy.toml"), store=tmp_path).verdict == verdict
 
 
-def test_a_run_of_another_instance_does_not_open_the_gate(write_job, tmp_path):
+def test_a_run_of_another_instance_does_not_pass_the_gate(write_job, tmp_path):
     for driver in ("580", "590"):
         add_run(tmp_path, on([result(algo="1")], driver=driver), instance_index=1)
     policy = write_job('baseline = "driver=580"\ncandidate = "driver=590"\nskus = "H100"')

@@ -1,4 +1,4 @@
-"""Made-up results with chosen times, and runs of them on successive days."""
+"""Builds synthetic results with chosen times, stores them as daily runs, and compares them."""
 
 from dataclasses import replace
 
@@ -27,19 +27,22 @@ SKU = "NVIDIA H100 80GB HBM3"
 
 
 def result(m=64, us=10.0, outcome="pass", *, suite="dense", weight=1.0, n=32, **changes):
-    """`outcome` is a status or a failed check. `changes` are the keys below, or axes."""
-    seen = {"kernel": "gemm", "grid": 4, "clock": 1980, "host": 12.0, "error": 1e-6, "digest": 1}
-    seen |= {"calibration": 100.0, "verified": True}
-    axes = {key: value for key, value in changes.items() if key not in seen}
-    seen |= changes
+    """Return a result for an m x n x 64 case that takes `us` microseconds, or has no time.
+
+    `outcome` is a status or a failed check. `changes` are axes, or replace the defaults below.
+    """
+    values = {"kernel": "gemm", "grid": 4, "clock": 1980, "host": 12.0, "error": 1e-6, "digest": 1}
+    values |= {"calibration": 100.0, "verified": True}
+    axes = {key: value for key, value in changes.items() if key not in values}
+    values |= changes
     replicates = tuple(
         Replicate(
-            *((us * wobble,), 1, seen["host"] * wobble, Telemetry(seen["clock"]), 0.0),
-            Calibration(seen["calibration"], 100.0),
+            *((us * noise,), 1, values["host"] * noise, Telemetry(values["clock"]), 0.0),
+            Calibration(values["calibration"], 100.0),
         )
-        for wobble in ((0.999, 1.0, 1.001) if us else ())
+        for noise in ((0.999, 1.0, 1.001) if us else ())
     )
-    accuracy = Accuracy(1.0, 2.0, seen["error"], 1.0)
+    accuracy = Accuracy(1.0, 2.0, values["error"], 1.0)
     failure = None
     if outcome != "pass":
         check = next((check for check in Check if check == outcome), None)
@@ -49,8 +52,8 @@ def result(m=64, us=10.0, outcome="pass", *, suite="dense", weight=1.0, n=32, **
         "default",
         None,
         failure,
-        Verification(1.0, 1, accuracy, seen["digest"]) if seen["verified"] else None,
-        (Kernel(seen["kernel"], (seen["grid"], 1, 1), (128, 1, 1)),),
+        Verification(1.0, 1, accuracy, values["digest"]) if values["verified"] else None,
+        (Kernel(values["kernel"], (values["grid"], 1, 1), (128, 1, 1)),),
         replicates,
     )
 
@@ -64,18 +67,19 @@ def on(
     library="13.1.0.3",
     **device,
 ):
+    """Return the results with the fingerprint and target of this environment and GPU."""
     version = ".".join(library.split(".")[:3])
     build = LibraryInfo("cuBLAS", version, "/lib.so", f"id{library}", f"nvidia-cublas=={library}")
     info = DeviceInfo("gpu", sku, card, 1 << 30, driver, **device)
     backends = {each.entry.case.backend for each in results}
-    stacks = {
+    fingerprints = {
         name: Fingerprint(environment, name, "node", info, build, "0", 1) for name in backends
     }
     return [
         replace(
             each,
             environment=environment,
-            fingerprint=None if each.status == "skipped" else stacks[each.entry.case.backend],
+            fingerprint=None if each.status == "skipped" else fingerprints[each.entry.case.backend],
             target=Target(sku, driver),
         )
         for each in results
@@ -83,7 +87,10 @@ def on(
 
 
 def add_run(folder, results, **fields):
-    """Returns its id. Results that have no fingerprint yet get the usual one."""
+    """Store the results as the next day's run, and return its id.
+
+    If no result has a fingerprint, all of them get the default one.
+    """
     results = results if any(each.fingerprint for each in results) else on(results)
     day = len(Store(folder).manifests())
     suites = {}
@@ -95,9 +102,11 @@ def add_run(folder, results, **fields):
 
 
 def compared(folder, before, after, options=None, **fields):
+    """Store two runs and compare them. `fields` go into the second run's manifest."""
     old, new = add_run(folder, before), add_run(folder, after, **fields)
     return compare(old, new, store=folder, **options or {})
 
 
 def verdicts(comparison):
+    """Return the verdict of each case, by its m."""
     return dict(zip(comparison.cases["m"], comparison.cases["verdict"], strict=True))

@@ -1,4 +1,4 @@
-"""Why a case has a flag, as far as its rows show."""
+"""Explains why a case has a flag, as far as its rows show."""
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -13,122 +13,132 @@ from farm.model.run.result import Status
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 
-_OF_BOTH = ("status", "message", "kernel", "grid", "sm_clock_mhz")
+_BOTH_SIDES = ("status", "message", "kernel", "grid", "sm_clock_mhz")
 CAUSE_COLUMNS = [
-    *_OF_BOTH,
-    *(f"base_{column}" for column in _OF_BOTH),
+    *_BOTH_SIDES,
+    *(f"base_{column}" for column in _BOTH_SIDES),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
     *("allowance", "threshold", "low", "time_verdict", "timed", "recurrence", "device_uuid"),
 ]
 
-# The clock or the calibration is named when it accounts for this much of a change.
-_TELLING_SHARE = 0.5
+# The clock or the calibration is named as the cause if it accounts for this fraction of a change.
+_MIN_EXPLAINED_FRACTION = 0.5
 
 
 class Cause(NamedTuple):
+    """The likely cause of one flag of one case."""
+
     kind: str
-    """What cases must share to be one finding."""
+    """Only cases whose causes have the same kind are grouped into one finding."""
     detail: str
+    """The text that is shown."""
     distinct: bool = False
-    """Whether each detail deserves a finding of its own."""
+    """Whether causes of this kind with different details should be separate findings."""
 
 
 def cause_of(flag: str, values: Sequence[Any]) -> Cause:
-    """`values` are a case's `CAUSE_COLUMNS`."""
+    """Return the cause of a flag. `values` are the case's values of `CAUSE_COLUMNS`."""
     return _CAUSES[flag](SimpleNamespace(**dict(zip(CAUSE_COLUMNS, values, strict=True))))
 
 
-def _plain(text: str) -> Cause:
+def _simple(text: str) -> Cause:
     return Cause(text, text)
 
 
-def _failure(case: Any) -> Cause:
-    """What the retries did not lay at the library's door is a finding of its own."""
+def _failure_cause(case: Any) -> Cause:
+    """Describe a failure. One that is flaky, or limited to one device, gets its own finding."""
     kind = case.failure
     if case.recurrence == Recurrence.FLAKY:
         kind += f" ({RECURRENCE_WORDS[case.recurrence]})"
     elif case.recurrence in (Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD):
-        kind += f" (on {case.device_uuid}; it passes on another card)"
+        kind += f" (on {case.device_uuid}; it passes on another device)"
     return Cause(kind, f"{kind}: {case.message}")
 
 
-def _other_code(case: Any) -> Cause | None:
+def _kernel_change(case: Any) -> Cause | None:
+    """Describe the change in the case's kernels or grids, or return None if there is none."""
     if _differs(case.base_kernel, case.kernel):
         old, new = short_name(case.base_kernel), short_name(case.kernel)
-        change = f"{old} became {new}" if old != new else f"{old} has other template arguments"
-        return Cause("other kernels", f"kernel {change}", True)
+        change = f"{old} became {new}" if old != new else f"{old} has different template arguments"
+        return Cause("different kernels", f"kernel {change}", distinct=True)
     if _differs(case.base_grid, case.grid):
-        detail = f"the same kernel, whose grid {case.base_grid} became {case.grid}"
-        return Cause("the same kernels on other grids", detail, True)
+        detail = f"the same kernel, but its grid {case.base_grid} became {case.grid}"
+        return Cause("the same kernels with different grids", detail, distinct=True)
     return None
 
 
-def _other_speed(case: Any) -> Cause:
-    if cause := _other_code(case):
+def _speed_cause(case: Any) -> Cause:
+    if cause := _kernel_change(case):
         return cause
     old, new = case.base_sm_clock_mhz, case.sm_clock_mhz
-    if pd.notna(old) and pd.notna(new) and _tells(old / new, case.ratio):
-        return Cause("clock", f"the clock went from {old:,} to {new:,} MHz")
-    if _tells(case.calibration, case.ratio):
+    if pd.notna(old) and pd.notna(new) and _explains(old / new, case.ratio):
+        return Cause("clock", f"the SM clock changed from {old:,} to {new:,} MHz")
+    if _explains(case.calibration, case.ratio):
         return Cause(
-            "calibration", f"the calibration's time moved too, by {case.calibration - 1:+.1%}"
+            "calibration", f"the calibration time also changed, by {case.calibration - 1:+.1%}"
         )
-    # A CPU's kernels cannot be seen.
-    return _plain("the same kernel, at about the same clock" if case.device_kind == "gpu" else "")
+    # The kernels that a CPU library runs are not known.
+    return _simple("the same kernel, at about the same clock" if case.device_kind == "gpu" else "")
 
 
-def _other_output(case: Any) -> Cause:
-    return _other_code(case) or _plain("the same kernel" if case.device_kind == "gpu" else "")
+def _accuracy_cause(case: Any) -> Cause:
+    return _kernel_change(case) or _simple("the same kernel" if case.device_kind == "gpu" else "")
 
 
-def _doubt(case: Any) -> Cause:
+def _bits_cause(case: Any) -> Cause:
+    return _simple("different kernels or grids" if _kernel_change(case) else "")
+
+
+def _inconclusive_cause(case: Any) -> Cause:
     if case.base_status != Status.PASS:
-        return _plain("it failed before, and was not verified now")
+        return _simple("it failed in the baseline, and the candidate was not verified")
     if pd.isna(case.ratio):
-        return _plain("the baseline was not timed" if case.timed else "not timed")
+        return _simple("the baseline was not timed" if case.timed else "not timed in the candidate")
     if case.time_verdict != Flag.INCONCLUSIVE:
-        return _plain("the host's time may have grown")
+        return _simple("the host time may have increased")
     if case.low > 1 + case.threshold:
-        return _plain("probably slower, but not proven")
+        return _simple("probably slower, but not proven")
     if not case.same_card:
-        return _plain("measured on different cards, which may differ by more than the threshold")
-    if case.allowance and _tells(case.calibration, case.ratio):
-        change = f"the calibration's time moved by {case.calibration - 1:+.1%}"
-        return Cause("card", f"the card itself was not as fast in both runs: {change}")
-    return _plain("too noisy, or too near the threshold")
+        return _simple("measured on different devices, which may differ by more than the threshold")
+    if case.allowance and _explains(case.calibration, case.ratio):
+        change = f"the calibration time changed by {case.calibration - 1:+.1%}"
+        return Cause("card", f"the device's own speed differed between the runs: {change}")
+    return _simple("too noisy, or too close to the threshold")
 
 
-def _absence(side: str, status: object, message: object) -> Cause:
+def _absence_cause(side: str, status: object, message: object) -> Cause:
     if not isinstance(status, str):
-        return _plain(f"the {side} has no row in this SKU and timing mode")
+        return _simple(f"the {side} has no result for this SKU and timing mode")
     return Cause(str(status), f"{status} in the {side}: {message}")
 
 
+def _fixed_cause(case: Any) -> Cause:
+    before = case.base_failed_check if isinstance(case.base_failed_check, str) else case.base_status
+    return _simple(f"{before} became {case.status}")
+
+
 def _differs(old: object, new: object) -> bool:
+    """Return whether two texts differ. A missing value differs from nothing."""
     return isinstance(old, str) and isinstance(new, str) and old != new
 
 
-def _tells(explanation: float, ratio: float) -> bool:
-    return ratio != 1 and (explanation - 1) / (ratio - 1) >= _TELLING_SHARE
-
-
-def _was(case: Any) -> Cause:
-    before = case.base_failed_check if isinstance(case.base_failed_check, str) else case.base_status
-    return _plain(f"{before} became {case.status}")
+def _explains(factor: float, ratio: float) -> bool:
+    """Return whether a factor, such as the ratio of clocks, accounts for enough of a time ratio."""
+    return ratio != 1 and (factor - 1) / (ratio - 1) >= _MIN_EXPLAINED_FRACTION
 
 
 _CAUSES: dict[str, Callable[[Any], Cause]] = {
-    Flag.BROKEN: _failure,
-    Flag.FAILING: _failure,
-    Flag.LESS_ACCURATE: _other_output,
-    Flag.SLOWER: _other_speed,
-    Flag.HOST_SLOWER: lambda case: _plain(""),
-    Flag.BITS_CHANGED: lambda case: _plain("other kernels or grids" if _other_code(case) else ""),
-    Flag.MISSING: lambda case: _absence("candidate", case.status, case.message),
-    Flag.INCONCLUSIVE: _doubt,
-    Flag.NOT_RUN: lambda case: _absence("candidate", case.status, case.message),
+    Flag.BROKEN: _failure_cause,
+    Flag.FAILING: _failure_cause,
+    Flag.LESS_ACCURATE: _accuracy_cause,
+    Flag.SLOWER: _speed_cause,
+    Flag.HOST_SLOWER: lambda case: _simple(""),
+    Flag.BITS_CHANGED: _bits_cause,
+    Flag.MISSING: lambda case: _absence_cause("candidate", case.status, case.message),
+    Flag.INCONCLUSIVE: _inconclusive_cause,
+    Flag.NOT_RUN: lambda case: _absence_cause("candidate", case.status, case.message),
     Flag.UNSUPPORTED: lambda case: Cause("", case.message),
-    Flag.NEW: lambda case: _absence("baseline", case.base_status, case.base_message),
-    Flag.FIXED: _was,
-    Flag.FASTER: _other_speed,
+    Flag.NEW: lambda case: _absence_cause("baseline", case.base_status, case.base_message),
+    Flag.FIXED: _fixed_cause,
+    Flag.FASTER: _speed_cause,
 }

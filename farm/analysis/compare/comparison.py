@@ -1,4 +1,4 @@
-"""Two sides compared: verdicts, what gates, and what it all amounts to."""
+"""Compares two sides, and gives each case a verdict and the whole comparison a decision."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ import pandas as pd
 
 from farm.analysis.compare.causes import CAUSE_COLUMNS, cause_of
 from farm.analysis.compare.findings import Finding, group_findings
-from farm.analysis.compare.fingerprints import Difference, differences, surprise
+from farm.analysis.compare.fingerprints import Difference, confounding_warning, differences
 from farm.analysis.compare.flags import bits_compared, error_growth, raise_flags, verdicts_of
-from farm.analysis.compare.pairing import pair_up
-from farm.analysis.compare.samples import gather
+from farm.analysis.compare.headline import OUTCOMES, headline_of, tally_of
+from farm.analysis.compare.pairing import pair_cases
+from farm.analysis.compare.samples import collect_samples
 from farm.analysis.compare.side import Side
 from farm.analysis.compare.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.compare.workloads import WorkloadChange, workload_changes
@@ -26,37 +27,45 @@ from farm.model.text import counted
 
 __all__ = ["Comparison", "compare_sides"]
 
+# These flags gate: they fail the comparison, unless a known issue waives them.
 _GATING = (Flag.BROKEN, Flag.FAILING, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER)
 
-_IN_PLACE_OF_VERDICTS = (Flag.FAILING, Flag.UNSUPPORTED, Flag.NOT_RUN)
-_OUTCOMES = [str(each) for each in (Flag.FAILING, *Verdict, Flag.UNSUPPORTED, Flag.NOT_RUN)]
+# A case with one of these flags is counted under that flag, and not under its verdict.
+_COUNTED_FLAGS = (Flag.FAILING, Flag.UNSUPPORTED, Flag.NOT_RUN)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing a candidate with a baseline."""
+
     base: Side
     candidate: Side
     criteria: Criteria
     cases: pd.DataFrame
-    """A row a pair: the columns of `Pairs.cases` and `judge_speed`, `verdict` and `gates`."""
+    """One row per pair of cases. It has the columns of `CasePairs.cases` and `judge_speed`, the
+    `verdict`, and `gates`, which says whether the case fails the comparison."""
     flags: pd.DataFrame
-    """A row a flag: `pair`, `flag`, `factor`, `cause`, `known_issue` and `gates`."""
+    """One row per flag of a pair, worst flags first: the `pair` (a label in `cases`), the `flag`,
+    the `factor` by which the time or the error changed, the `cause`, the reason of the
+    `known_issue` that waives the flag, and whether it `gates`."""
     issues: list[IssueReport]
     differences: list[Difference]
+    """The differences between the fingerprints of the two sides."""
     warnings: list[str]
     notes: list[str]
     partial: bool = False
-    """The candidate was meant to lack cases, so those that it lacks leave it complete."""
+    """Whether the candidate leaves cases out on purpose, so that their absence is not a gap."""
     of_canary: bool = False
-    """It holds two drivers of one run against each other."""
+    """Whether it compares a canary's driver with the usual driver of the same run."""
 
     @cached_property
     def findings(self) -> list[Finding]:
+        """The flagged cases, grouped by SKU, flag and cause. The worst finding comes first."""
         return group_findings(self.cases, self.flags)
 
     @cached_property
     def suites(self) -> pd.DataFrame:
-        """By SKU and suite: geometric means of the ratios, and a count of each verdict."""
+        """One row per SKU and suite: weighted geometric means of the ratios, and outcome counts."""
         cases, by = self.cases, ["device_name", "suite"]
         table = cases.groupby(by, sort=False).size().to_frame("cases")
         for column in ("ratio", "host_ratio"):
@@ -65,64 +74,75 @@ class Comparison:
             sums = terms.groupby(by).sum()
             table[column] = np.exp(sums["term"] / sums["weight"])
         counts = cases[by].assign(outcome=self.outcomes).value_counts().unstack(fill_value=0)
-        return table.join(counts[[name for name in _OUTCOMES if name in counts]]).reset_index()
+        return table.join(counts[[name for name in OUTCOMES if name in counts]]).reset_index()
 
     @cached_property
     def workloads(self) -> list[WorkloadChange]:
+        """The change in total time for each SKU and each job whose cases have weights."""
         runs = self.candidate.runs
         jobs = {run.job for run in runs if any(suite.weighted for suite in run.suites)}
         return workload_changes(self.cases, jobs)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
-        """The cases that have this flag."""
-        return self.cases.loc[self._flagged(flag)]
+        """Return the cases that have this flag, except those for which a known issue waives it."""
+        return self.cases.loc[self._unwaived_pairs(flag)]
 
-    def _flagged(self, flag: Flag) -> "pd.Series[int]":
+    def _unwaived_pairs(self, flag: Flag) -> "pd.Series[int]":
         flags = self.flags
         return flags.loc[(flags["flag"] == flag) & flags["known_issue"].isna(), "pair"]
 
     @cached_property
     def lacking(self) -> pd.DataFrame:
-        """The baseline's cases that the candidate owes."""
+        """The baseline's cases that the candidate should have run, but did not."""
         missing = self.unwaived(Flag.MISSING)
         return missing[missing["status"].notna()] if self.partial else missing
 
     @cached_property
     def gaps(self) -> list[str]:
-        """Why the comparison is incomplete."""
+        """The reasons why the comparison is incomplete."""
         cases, gaps = self.cases, []
         if lacking := len(self.lacking):
-            gaps.append(f"the candidate lacks {lacking:,} of the baseline's cases")
+            gaps.append(f"the candidate did not run {lacking:,} of the baseline's cases")
         if not cases["both_pass"].any():
             gaps.append("no case passed on both sides")
-        # A CPU's times seldom settle between runs, and its comparisons would never be complete.
+        # CPUs are exempt. Their times vary so much between runs that a comparison would almost
+        # never be complete.
         timed = cases["time_verdict"][
             cases["timed"].fillna(False) & (cases["device_kind"] == "gpu")
         ]
-        undecided = (timed == Verdict.INCONCLUSIVE).sum()
-        if self.criteria.max_inconclusive is None and undecided == timed.count() > 0:
-            gaps.append("no time could be judged")
+        inconclusive = (timed == Verdict.INCONCLUSIVE).sum()
+        if self.criteria.max_inconclusive is None and inconclusive == timed.count() > 0:
+            gaps.append("every time that was compared is inconclusive")
         return gaps + self.inconclusive_gaps() + self.bit_gaps + self.store_gaps
 
     def inconclusive_gaps(self, suites: Collection[str] | None = None) -> list[str]:
         """Apply `max_inconclusive` to the passing cases of these suites, or of all suites."""
         cases = self.cases if suites is None else self.cases[self.cases["suite"].isin(suites)]
-        inconclusive = int(self._flagged(Flag.INCONCLUSIVE).isin(cases.index).sum())
+        inconclusive = int(self._unwaived_pairs(Flag.INCONCLUSIVE).isin(cases.index).sum())
         passing, limit = int((cases["status"] == Status.PASS).sum()), self.criteria.max_inconclusive
         if limit is None or inconclusive <= limit * passing:
             return []
-        return [f"{inconclusive:,} of {counted(passing)} inconclusive, over {limit * 100:g}%"]
+        # `farm qualify` looks for the word "inconclusive", to decide whether to add its advice.
+        return [
+            f"too many cases are inconclusive ({inconclusive:,} of {passing:,}, "
+            f"and the limit is {limit * 100:g}%)"
+        ]
 
     @property
     def store_gaps(self) -> list[str]:
+        """The gaps of the two sides themselves, such as a damaged file."""
         return list(dict.fromkeys([*self.base.gaps, *self.candidate.gaps]))
 
     @property
     def bit_gaps(self) -> list[str]:
-        unseen = (self.cases["both_pass"] & ~self.cases["bits_compared"]).sum()
-        if not (self.criteria.gate_bits and unseen):
+        """With `gate_bits`, the gap for passing cases whose output bits could not be compared."""
+        uncompared = (self.cases["both_pass"] & ~self.cases["bits_compared"]).sum()
+        if not (self.criteria.gate_bits and uncompared):
             return []
-        return [f"the bits of {counted(unseen)} were not compared: unverified, or other operands"]
+        return [
+            f"the output bits of {counted(uncompared)} were not compared, because a side was not "
+            "verified or had different operands"
+        ]
 
     @property
     def decision(self) -> Decision:
@@ -134,46 +154,31 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        facts = "; ".join([self.tally, *self.gaps])
-        if self.decision is not Decision.PASS:
-            return f"{self.decision.word}: {facts}."
-        caveat = ", but most cases are inconclusive" if self.mostly_open() else ""
-        return f"{self.decision.word}: no new failures or slowdowns{caveat} ({facts})."
-
-    def mostly_open(self, sku: str | None = None) -> bool:
-        """Whether most of the cases that pass on both sides are inconclusive."""
-        skus = self.cases["device_name"]
-        undecided, passing = (
-            len(each) if sku is None else int((each == sku).sum())
-            for each in (skus.loc[self._flagged(Flag.INCONCLUSIVE)], skus[self.cases["both_pass"]])
-        )
-        return 2 * undecided > passing
+        """The decision, the reason for it, and then the other counts and caveats."""
+        return headline_of(self)
 
     @property
     def tally(self) -> str:
-        cases, flags, tally = self.cases, self.flags, self.outcomes.value_counts()
-        counts = (
-            f"{tally[name]:,} {name.replace('_', ' ')}" for name in _OUTCOMES if name in tally
+        """The number of cases with each outcome, followed by any caveats."""
+        return tally_of(self)
+
+    def mostly_open(self, sku: str | None = None) -> bool:
+        """Return whether most cases that pass on both sides are inconclusive, on one SKU or all."""
+        skus = self.cases["device_name"]
+        groups = skus.loc[self._unwaived_pairs(Flag.INCONCLUSIVE)], skus[self.cases["both_pass"]]
+        inconclusive, passing = (
+            len(each) if sku is None else int((each == sku).sum()) for each in groups
         )
-        notes = [", ".join(counts) or "no cases"]
-        if changed := (flags["flag"] == Flag.BITS_CHANGED).sum():
-            notes.append(f"{changed:,} with other bits")
-        if waived := flags.loc[flags["known_issue"].notna(), "pair"].nunique():
-            notes.append(f"{waived:,} with a known issue")
-        verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]
-        if unverified := len(verified) - verified.sum():
-            notes.append(f"{unverified:,} not verified on both sides")
-        if untimed := cases["ratio"].loc[self._flagged(Flag.INCONCLUSIVE)].isna().sum():
-            notes.append(f"{untimed:,} not timed on both sides")
-        if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
-            notes.append("on a CPU, not a GPU")
-        return "; ".join(notes)
+        return 2 * inconclusive > passing
 
     @cached_property
     def outcomes(self) -> "pd.Series[str]":
-        """Verdicts for counting, in which a case that did not pass is not called the same."""
+        """Each case's verdict, or else `failing`, `unsupported` or `not_run` if it has that flag.
+
+        Counts use these, so that a case that did not pass is never counted as `same`.
+        """
         outcomes = self.cases["verdict"].copy()
-        for flag in _IN_PLACE_OF_VERDICTS:
+        for flag in _COUNTED_FLAGS:
             outcomes[self.flags["pair"][self.flags["flag"] == flag]] = flag.value
         return outcomes
 
@@ -189,64 +194,82 @@ def compare_sides(
     among: int = 1,
     of_canary: bool = False,
 ) -> Comparison:
-    """`among` is the number of comparisons that share the allowance for false alarms."""
-    found = differences(base.stacks, candidate.stacks)
-    new_drivers = {each.sku for each in found if each.aspect == "driver"}
-    pairs, chance = pair_up(base, candidate, known_issues, across), FALSE_ALARMS / among
-    evidence = gather(pairs, in_turns=across is None)
-    cases = pairs.cases.join(judge_speed(pairs.cases, evidence, criteria, new_drivers, chance))
-    cases = cases.assign(
-        failure=cause_of_failure(cases),
-        bits_compared=bits_compared(cases),
-        error_growth=error_growth(cases),
-    )
-    raised = raise_flags(cases, criteria, chance)
-    flags, issues = waive_flags(cases, _explained(cases, raised), known_issues)
+    """Compare a candidate with a baseline.
+
+    With `across`, cases that differ only in that axis are paired. `among` is the number of
+    comparisons that share the false alarm rate (Bonferroni). `Comparison` describes `partial` and
+    `of_canary`.
+    """
+    changes = differences(base.stacks, candidate.stacks)
+    new_driver_skus = {each.sku for each in changes if each.aspect == "driver"}
+    pairs, false_alarms = pair_cases(base, candidate, known_issues, across), FALSE_ALARMS / among
+    samples = collect_samples(pairs, in_turns=across is None)
+    speed = judge_speed(pairs.cases, samples, criteria, new_driver_skus, false_alarms)
+    cases = pairs.cases.join(speed)
+    cases["failure"] = cause_of_failure(cases)
+    cases["bits_compared"] = bits_compared(cases)
+    cases["error_growth"] = error_growth(cases)
+    raised = raise_flags(cases, criteria, false_alarms)
+    flags, issues = waive_flags(cases, _flag_table(cases, raised), known_issues)
     gating = (*_GATING, Flag.BITS_CHANGED) if criteria.gate_bits else _GATING
     flags["gates"] = flags["flag"].isin(gating) & flags["known_issue"].isna()
     if of_canary:
-        # What fails on both drivers is for the run's other verdicts to judge.
-        on_both = flags["pair"].map(cases["base_status"].isin(FAILING)).astype(bool)
-        flags["gates"] &= ~on_both
+        # A case that also fails on the usual driver is not the canary's fault. The run's summary or
+        # its other comparisons report it.
+        fails_on_both = flags["pair"].map(cases["base_status"].isin(FAILING)).astype(bool)
+        flags["gates"] &= ~fails_on_both
     cases["verdict"] = verdicts_of(raised)
     cases["gates"] = cases.index.isin(flags.loc[flags["gates"], "pair"])
-    warnings = _warnings(base, candidate, found, across)
-    notes = [*base.notes, *candidate.notes, *pairs.notes]
-    partial = partial or across is not None
     return Comparison(
-        base, candidate, criteria, cases, flags, issues, found, warnings, notes, partial, of_canary
+        base,
+        candidate,
+        criteria,
+        cases,
+        flags,
+        issues,
+        changes,
+        warnings=_warnings(base, candidate, changes, across),
+        notes=[*base.notes, *candidate.notes, *pairs.notes],
+        partial=partial or across is not None,
+        of_canary=of_canary,
     )
 
 
 def _warnings(
-    base: Side, candidate: Side, found: list[Difference], across: str | None
+    base: Side, candidate: Side, changes: list[Difference], across: str | None
 ) -> list[str]:
+    """Return warnings about anything that could make the comparison misleading."""
     asked = base.asked | candidate.asked | {across or ""}
     if set(base.stacks["environment"]) == set(candidate.stacks["environment"]):
         asked -= {"environment"}
-    warnings = list(filter(None, [surprise(found, asked)]))
+    warnings = list(filter(None, [confounding_warning(changes, asked)]))
     if base.runs and base.runs[0].started_at > candidate.runs[-1].started_at:
         warnings.append("The baseline ran after the candidate.")
     for name, side in (("baseline", base), ("candidate", candidate)):
         if shared := int((side.rows["other_processes"] > 0).sum()):
-            warnings.append(f"Another process was on the GPU in {counted(shared)} of the {name}.")
+            warnings.append(f"Another process used the GPU during {counted(shared)} of the {name}.")
     return warnings
 
 
-def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
+def _flag_table(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
+    """Return one row per raised flag, with its factor and its cause."""
     factors = {
         Flag.SLOWER: cases["ratio"],
         Flag.FASTER: 1 / cases["ratio"],
         Flag.HOST_SLOWER: cases["host_ratio"],
         Flag.LESS_ACCURATE: cases["error_growth"],
     }
-    records = []
-    for flag in (flag for flag in Flag if raised[flag].any()):
-        flagged = cases[CAUSE_COLUMNS].assign(factor=factors.get(flag, np.nan))[raised[flag]]
-        columns = (flagged[column].tolist() for column in CAUSE_COLUMNS)
-        for pair, factor, *values in zip(flagged.index, flagged["factor"], *columns, strict=True):
-            records.append((pair, flag.value, factor, *cause_of(flag, values)))
-    kinds = {
+    flagged = cases.loc[raised.any(axis=1), CAUSE_COLUMNS]
+    columns = (flagged[column].tolist() for column in CAUSE_COLUMNS)
+    values = dict(zip(flagged.index, zip(*columns, strict=True), strict=True))
+    no_factor = pd.Series(np.nan, cases.index)
+    records = [
+        (pair, flag.value, factor, *cause_of(flag, values[pair]))
+        for flag in Flag
+        if raised[flag].any()
+        for pair, factor in factors.get(flag, no_factor)[raised[flag]].items()
+    ]
+    types = {
         "pair": int,
         "flag": str,
         "factor": float,
@@ -254,4 +277,4 @@ def _explained(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
         "cause": str,
         "distinct": bool,
     }
-    return pd.DataFrame(records, columns=list(kinds)).astype(kinds)
+    return pd.DataFrame(records, columns=list(types)).astype(types)

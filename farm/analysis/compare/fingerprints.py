@@ -1,4 +1,4 @@
-"""What differs between two sets of fingerprints."""
+"""Finds the differences between two sets of fingerprints."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,15 @@ import pandas as pd
 from farm.model.run.software import Software, same_software
 from farm.model.text import listed
 
-__all__ = ["STACK_COLUMNS", "Difference", "differences", "sides_have_same_software", "surprise"]
+__all__ = [
+    "STACK_COLUMNS",
+    "Difference",
+    "confounding_warning",
+    "differences",
+    "sides_have_same_software",
+]
 
-# What a user changes in one go, and the columns that show it.
+# An aspect is something that a user changes in one step. It can show in several columns.
 _ASPECTS = {
     "driver": ("driver_version", "libcuda_path"),
     "library": (
@@ -19,7 +25,7 @@ _ASPECTS = {
     ),
     "runtime": ("cuda_runtime_version", "cupy_version", "python_version"),
     "variables": ("variables",),
-    "card": ("device_uuid", "host", "device_memory"),
+    "device": ("device_uuid", "host", "device_memory"),
     "VBIOS": ("vbios_version",),
     "power limit": ("power_limit_w",),
     "ECC mode": ("ecc_enabled",),
@@ -29,20 +35,22 @@ _ASPECTS = {
 }
 _ASPECT_OF = {column: aspect for aspect, columns in _ASPECTS.items() for column in columns}
 
+# The columns of a table of fingerprints, such as `Side.stacks`.
 STACK_COLUMNS = (
     *("run_id", "job", "environment", "backend", "device_name", "cache", "method_version"),
     *_ASPECT_OF,
 )
 
-# Whoever compares two environments wrote down how they differ.
-_OF_ENVIRONMENTS = {"library", "runtime", "variables"}
-
+# Two environments are expected to differ in these aspects, because the job defines them.
+_ENVIRONMENT_ASPECTS = {"library", "runtime", "variables"}
 
 _LISTED_VALUES = 4
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A column of the fingerprints whose values differ between two sides, on one SKU."""
+
     sku: str
     field: str
     base: str
@@ -50,37 +58,47 @@ class Difference:
 
     @property
     def aspect(self) -> str:
+        """What the column describes, such as "driver" or "library"."""
         return _ASPECT_OF[self.field]
 
 
 def differences(base: pd.DataFrame, candidate: pd.DataFrame) -> list[Difference]:
-    """For each SKU that both have. A backend that only one has is left out, unless all are."""
+    """Return the differences between two tables of fingerprints, for each SKU that both have.
+
+    A backend that only one side has is ignored, unless the sides have no backend in common.
+    """
     found = []
     for sku in sorted(set(base["device_name"].dropna()) & set(candidate["device_name"])):
-        sides = [stacks[stacks["device_name"] == sku] for stacks in (base, candidate)]
+        sides = [side[side["device_name"] == sku] for side in (base, candidate)]
         if shared := set(sides[0]["backend"]) & set(sides[1]["backend"]):
-            sides = [stacks[stacks["backend"].isin(shared)] for stacks in sides]
+            sides = [side[side["backend"].isin(shared)] for side in sides]
         for field in _ASPECT_OF:
-            old, new = (sorted(set(map(_text, stacks[field]))) for stacks in sides)
+            old, new = (sorted(set(map(_text, side[field]))) for side in sides)
             if old != new:
                 texts = (listed(values, _LISTED_VALUES) for values in (old, new))
                 found.append(Difference(sku, field, *texts))
     return found
 
 
-def surprise(found: Sequence[Difference], asked: Collection[str]) -> str | None:
-    """A warning, if more differs than the selectors' columns ask about."""
-    aspects = list(dict.fromkeys(difference.aspect for difference in found))
+def confounding_warning(changes: Sequence[Difference], asked: Collection[str]) -> str | None:
+    """Return a warning if a change in the results could have more than one cause, or else None.
+
+    `asked` are the columns that the selectors name, whose aspects are expected to differ.
+    """
+    aspects = list(dict.fromkeys(difference.aspect for difference in changes))
     expected = {_ASPECT_OF[column] for column in asked if column in _ASPECT_OF}
     if "environment" in asked:
-        expected |= _OF_ENVIRONMENTS
+        expected |= _ENVIRONMENT_ASPECTS
     if "backend" in asked:
         expected.add("library")
     others = [aspect for aspect in aspects if aspect not in expected]
     if expected and others:
-        return f"More differs than was asked, and may be the cause of a change: {listed(others)}."
+        return (
+            "The sides differ in more than you selected, which could also cause a change: "
+            f"{listed(others)}."
+        )
     if len(others) > 1:
-        return f"Several things differ, and any may be the cause of a change: {listed(others)}."
+        return f"The sides differ in several ways, and each could cause a change: {listed(others)}."
     return None
 
 

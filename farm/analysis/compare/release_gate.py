@@ -1,5 +1,6 @@
-"""The release gate's verdict on each SKU, and on them all."""
+"""Decides whether each SKU passes the release gate, and whether the release as a whole does."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,13 +19,23 @@ from farm.model.text import counted, listed, quoted
 
 __all__ = ["Qualification", "SkuVerdict", "did_not_run", "judge_sku"]
 
+# What a headline says about the policy, on the SKUs that have each decision.
+_PHRASES = {
+    Decision.FAIL: "is not met",
+    Decision.INCOMPLETE: "could not be fully checked",
+    Decision.PASS: "is met",
+}
+
 
 @dataclass(frozen=True)
 class SkuVerdict:
+    """The result of the release gate for one SKU."""
+
     sku: str
     gaps: list[str]
-    """Why it cannot pass, though nothing may have failed."""
+    """The reasons why the SKU cannot pass, even if nothing failed."""
     comparison: Comparison | None
+    """None if the candidate did not run on the SKU."""
 
     @property
     def verdict(self) -> Decision:
@@ -33,17 +44,21 @@ class SkuVerdict:
 
     @property
     def reasons(self) -> list[str]:
+        """Why the SKU did not pass: the findings that fail it, and then its gaps."""
         findings = self.comparison.findings if self.comparison else []
         return [finding.text for finding in findings if finding.gates] + self.gaps
 
 
 @dataclass(frozen=True)
 class Qualification:
+    """The result of the release gate for all required SKUs."""
+
     policy: Policy
     skus: list[SkuVerdict]
 
     @property
     def verdict(self) -> Decision:
+        """The worst decision of any SKU."""
         return combine(sku.verdict for sku in self.skus)
 
     @property
@@ -52,21 +67,24 @@ class Qualification:
 
     @property
     def headline(self) -> str:
-        verdicts = [sku.verdict for sku in self.skus]
-        counts = ", ".join(
-            f"{verdicts.count(word)} {word}" for word in Decision if word in verdicts
+        """For example: `Failed: the policy "release" is not met on 1 of 3 SKUs (2 passed).`"""
+        decision, counts = self.verdict, Counter(sku.verdict for sku in self.skus)
+        text = (
+            f"{decision.word}: the policy {quoted(self.policy.name)} {_PHRASES[decision]} "
+            f"on {counts.pop(decision, 0)} of {counted(len(self.skus), 'SKU')}"
         )
+        if others := [f"{counts[each]} {each.word.lower()}" for each in Decision if each in counts]:
+            text += f" ({', '.join(others)})"
         compared = [sku.comparison.cases for sku in self.skus if sku.comparison]
-        untimed = self.verdict is Decision.PASS and any(
-            each["ratio"].isna().all() for each in compared
-        )
-        caveat = "; times were not compared" if untimed else ""
-        skus = counted(len(verdicts), "SKU")
-        return f"{self.policy.name}: {self.verdict} ({skus}: {counts}){caveat}."
+        untimed = sum(bool(cases["ratio"].isna().all()) for cases in compared)
+        if decision is Decision.PASS and untimed:
+            text += f", but times were not compared on {counted(untimed, 'SKU')}"
+        return f"{text}."
 
 
 def did_not_run(pattern: str, why: str) -> SkuVerdict:
-    return SkuVerdict(pattern, [f"the candidate did not run on it: {why}"], None)
+    """Return the result for a SKU, or a pattern of SKUs, on which the candidate did not run."""
+    return SkuVerdict(pattern, [f"the candidate did not run on this SKU: {why}"], None)
 
 
 def judge_sku(
@@ -77,87 +95,105 @@ def judge_sku(
     newest: Comparison,
     gaps: Sequence[str] = (),
 ) -> SkuVerdict:
-    """A failure counts in any suite, and a gap in the required ones.
+    """Judge one SKU. A failure counts in any suite, but a gap counts only in a required suite.
 
-    `planned` is the plans of the candidate's runs, and `newest` the comparison of the SKU that
-    ran last.
+    - `suites`: the required suites. If it is empty, every enabled suite of either side is required.
+    - `planned`: the `case_id` and `suite` of each case that the candidate's runs planned.
+    - `newest`: the comparison of the SKU that ran last.
+    - `gaps`: the gaps that the caller has already found.
     """
     runs = [*comparison.base.runs, *comparison.candidate.runs]
     enabled = (suite.name for run in runs for suite in run.suites if not suite.disabled)
     required = suites or list(dict.fromkeys(enabled))
-    found = [*gaps, *comparison.store_gaps, *_stack_gaps(comparison, newest)]
-    found += _suite_gaps(comparison.candidate, required)
+    all_gaps = [*gaps, *comparison.store_gaps, *_software_gaps(comparison, newest)]
+    all_gaps += _suite_gaps(comparison.candidate, required)
     if comparison.base.runs:
-        found += _case_gaps(comparison, required, planned)
-    return SkuVerdict(sku, found, comparison)
+        all_gaps += _case_gaps(comparison, required, planned)
+    return SkuVerdict(sku, all_gaps, comparison)
 
 
-def _stack_gaps(comparison: Comparison, newest: Comparison) -> Iterator[str]:
+def _software_gaps(comparison: Comparison, newest: Comparison) -> Iterator[str]:
+    """Yield the signs that the candidate is not the software that is being released."""
     if sides_have_same_software(comparison.base.stacks, comparison.candidate.stacks):
-        yield "both sides are the same stack: one library build, driver and set of variables"
-    # `latest` finds a run for a SKU that was last tested for an earlier release, too. SKUs may
-    # have different drivers, unless it is a driver that is being released.
+        yield (
+            "the baseline and the candidate are the same software: they have the same library "
+            "build, driver and environment variables"
+        )
+    # `latest` finds a run even for a SKU that was last tested for an earlier release. SKUs may have
+    # different drivers, unless a driver is what is being released.
     changes = (*comparison.differences, *newest.differences)
-    of_driver = any(each.field == "driver_version" for each in changes)
-    ours, theirs = (_versions(each.candidate, of_driver) for each in (comparison, newest))
-    for what in sorted(ours.keys() & theirs.keys()):
-        if ours[what] != theirs[what]:
-            yield f"its candidate's {what} is {ours[what]}, but the newest run's is {theirs[what]}"
+    with_driver = any(each.field == "driver_version" for each in changes)
+    here, latest = (_versions(each.candidate, with_driver) for each in (comparison, newest))
+    for name in sorted(here.keys() & latest.keys()):
+        if here[name] != latest[name]:
+            yield (
+                f"the candidate has {name} {here[name]} on this SKU, but {latest[name]} in its "
+                "newest run"
+            )
 
 
 def _versions(side: Side, with_driver: bool) -> dict[str, str]:
-    stacks = side.stacks.dropna(subset="backend")
-    versions = map(full_version, stacks["library_version"], stacks["library_package"])
-    driver = {"driver": listed(sorted(set(stacks["driver_version"])))} if with_driver else {}
-    return dict(zip(stacks["library_name"], versions, strict=True)) | driver
+    """Return the version of each of a side's libraries by name, and optionally its drivers."""
+    fingerprints = side.stacks.dropna(subset="backend")
+    versions = map(full_version, fingerprints["library_version"], fingerprints["library_package"])
+    driver = {"driver": listed(sorted(set(fingerprints["driver_version"])))} if with_driver else {}
+    return dict(zip(fingerprints["library_name"], versions, strict=True)) | driver
 
 
 def _suite_gaps(candidate: Side, required: Sequence[str]) -> Iterator[str]:
+    """Yield the ways in which the candidate's runs did not plan the required suites as written."""
     masked: dict[str, int] = {}
     for suite in (suite for run in candidate.runs for suite in run.suites):
         masked[suite.name] = min(suite.masked, masked.get(suite.name, suite.masked))
-    if absent := [quoted(name) for name in required if name not in masked]:
-        yield f"the candidate's job lacks the required suites {listed(absent)}"
+    if absent := [name for name in required if name not in masked]:
+        yield f"the candidate's job does not have {_required_suites(absent)}"
     enabled = {suite.name for run in candidate.runs for suite in run.suites if not suite.disabled}
-    if off := [quoted(name) for name in required if name in masked and name not in enabled]:
-        yield f"the required suites {listed(off)} are disabled"
+    if disabled := [name for name in required if name in masked and name not in enabled]:
+        yield f"the candidate's job disables {_required_suites(disabled)}"
     as_written = {
-        s.name for run in candidate.runs if run.instance_index is None for s in run.suites
+        suite.name for run in candidate.runs if run.instance_index is None for suite in run.suites
     }
-    if other := [quoted(name) for name in required if name in masked and name not in as_written]:
-        yield f"the required suites {listed(other)} ran only with --instance-index or farm tune"
-    if cut := [name for name in required if masked.get(name)]:
-        cases = counted(sum(masked[name] for name in cut), "required case")
-        yield f"{cases} masked or filtered out, in {listed(map(quoted, cut))}"
+    if altered := [name for name in required if name in masked and name not in as_written]:
+        yield f"{_required_suites(altered)} ran only with --instance-index or farm tune"
+    if reduced := [name for name in required if masked.get(name)]:
+        cases = counted(sum(masked[name] for name in reduced), "required case")
+        yield f"{cases} masked or filtered out, in {listed(map(quoted, reduced))}"
+
+
+def _required_suites(names: Sequence[str]) -> str:
+    return f"the required {'suite' if len(names) == 1 else 'suites'} {listed(map(quoted, names))}"
 
 
 def _case_gaps(
     comparison: Comparison, required: Sequence[str], planned: pd.DataFrame
 ) -> Iterator[str]:
-    def of_required(cases: pd.DataFrame) -> pd.DataFrame:
+    """Yield the ways in which cases of the required suites were not fully checked."""
+
+    def in_required(cases: pd.DataFrame) -> pd.DataFrame:
         return cases[cases["suite"].isin(required)]
 
-    cases = of_required(comparison.cases)
-    lacking = of_required(pd.concat(map(comparison.unwaived, (Flag.MISSING, Flag.NOT_RUN))))
-    unseen = of_required(planned[~planned["case_id"].isin(comparison.cases["case_id"])])
+    cases = in_required(comparison.cases)
+    not_run = in_required(pd.concat(map(comparison.unwaived, (Flag.MISSING, Flag.NOT_RUN))))
+    only_planned = in_required(planned[~planned["case_id"].isin(comparison.cases["case_id"])])
     passing = cases[cases["status"] == Status.PASS]
     both = cases[cases["both_pass"]]
-    open_cases = of_required(comparison.unwaived(Flag.INCONCLUSIVE))
+    inconclusive = in_required(comparison.unwaived(Flag.INCONCLUSIVE))
+    probably_slower = inconclusive["low"] > 1 + inconclusive["threshold"]
     counts = {
-        "missing": lacking["status"].isna().sum() + unseen["case_id"].nunique(),
-        "out of memory": (lacking["status"] == Status.NO_MEMORY).sum(),
-        "skipped": (lacking["status"] == Status.SKIPPED).sum(),
+        "missing": not_run["status"].isna().sum() + only_planned["case_id"].nunique(),
+        "out of memory": (not_run["status"] == Status.NO_MEMORY).sum(),
+        "skipped": (not_run["status"] == Status.SKIPPED).sum(),
         "not verified": len(passing) - passing["verified"].sum(),
         "not verified in the baseline": len(both) - both["base_verified"].sum(),
-        "without a result in the baseline": len(of_required(comparison.unwaived(Flag.NEW))),
-        "probably slower, but not proven": (open_cases["low"] > 1 + open_cases["threshold"]).sum(),
+        "without a result in the baseline": len(in_required(comparison.unwaived(Flag.NEW))),
+        "probably slower, but not proven": probably_slower.sum(),
     }
     for what, number in counts.items():
         if number:
             yield f"{counted(int(number), 'required case')} {what}"
-    refused = of_required(comparison.unwaived(Flag.UNSUPPORTED))
-    if idle := sorted(set(refused["suite"]) - set(passing["suite"])):
-        yield f"nothing passed in {listed(map(quoted, idle))}, whose cases are unsupported"
+    unsupported = in_required(comparison.unwaived(Flag.UNSUPPORTED))
+    if unchecked := sorted(set(unsupported["suite"]) - set(passing["suite"])):
+        yield f"nothing passed in {listed(map(quoted, unchecked))}, whose cases are unsupported"
     elif both.empty:
         yield "no required case passed on both sides"
     yield from comparison.bit_gaps

@@ -1,4 +1,4 @@
-"""Which set-ups speak for each pair of cases."""
+"""Chooses the replicates on which the times of each pair of cases are compared."""
 
 from dataclasses import dataclass
 
@@ -7,46 +7,55 @@ import pandas as pd
 from farm.analysis.compare.pairing import CasePairs
 from farm.analysis.compare.side import CALIBRATIONS
 
-__all__ = ["CONFIRMING_VISITS", "Samples", "gather"]
+__all__ = ["REQUIRED_CONFIRMATIONS", "Samples", "collect_samples"]
 
-# With three set-ups a visit, a flag rests on twelve fresh ones from four processes.
-CONFIRMING_VISITS = 4
+# With three replicates per confirmation, a flag rests on twelve new replicates from four processes.
+REQUIRED_CONFIRMATIONS = 4
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A pair has a trial on each card that timed both its sides, or else one over all its cards."""
+    """The trials of a comparison, and their replicates.
+
+    A trial is one comparison of a pair's times. A pair has a trial for each device that timed both
+    of its sides. If no device did, it has one trial that uses the times from all devices.
+    """
 
     trials: pd.DataFrame
-    """`pair`, `same_card`, and each side's `card`, `device_uuid` and calibrations."""
-    setups: pd.DataFrame
-    """`trial`, `side` (0 is the baseline), `run`, `visit`, `number` and the times."""
+    """One row per trial: its `pair`, whether one device timed both sides (`same_card`), and each
+    side's `device` number, `device_uuid` and calibrations. The baseline's start with `base_`."""
+    replicates: pd.DataFrame
+    """The columns of `Side.setups`, and each replicate's `trial`, `run` number and `side`, which is
+    0 for the baseline and 1 for the candidate."""
 
 
-def gather(pairs: CasePairs, in_turns: bool) -> Samples:
-    """`in_turns`: whether two rows of one run and card were measured in turns."""
+def collect_samples(pairs: CasePairs, in_turns: bool) -> Samples:
+    """Return the trials and replicates of the pairs that passed and were timed on both sides.
+
+    `in_turns` says whether a pair's rows were measured in turns if they share a run and a device.
+    """
     timed = _timed_rows(pairs)
     timed = timed[timed.groupby("pair")["side"].transform("nunique") == 2]
-    same_card = timed.groupby(["pair", "card"])["side"].transform("nunique") == 2
-    timed = timed.assign(same_card=same_card)[
-        same_card | ~timed["pair"].isin(timed["pair"][same_card])
+    same_device = timed.groupby(["pair", "device"])["side"].transform("nunique") == 2
+    timed = timed.assign(same_card=same_device)[
+        same_device | ~timed["pair"].isin(timed["pair"][same_device])
     ]
-    timed["trial"] = timed.groupby(["pair", timed["card"].where(timed["same_card"], -1)]).ngroup()
+    trial_device = timed["device"].where(timed["same_card"], -1)
+    timed["trial"] = timed.groupby(["pair", trial_device]).ngroup()
     # Sides that were not measured in turns count as separate runs.
     timed["run"] = 2 * timed["run"] + timed["side"] * ~(timed["same_card"] & in_turns)
-    sides = [timed[timed["side"] == side] for side in (0, 1)]
-    summed = {"card": "last", "device_uuid": "last", **dict.fromkeys(CALIBRATIONS, "mean")}
-    old, new = (
-        rows.groupby("trial").agg({"pair": "last", "same_card": "last", **summed}) for rows in sides
+    old, new = (timed[timed["side"] == side] for side in (0, 1))
+    base_columns = _per_trial(old, ["device", "device_uuid"]).add_prefix("base_")
+    trials = _per_trial(new, ["pair", "same_card", "device", "device_uuid"]).join(base_columns)
+    replicates = (
+        _unbiased_replicates(side.setups, rows, new["run"])
+        for side, rows in zip(pairs.sides, (old, new), strict=True)
     )
-    setups = pd.concat(
-        _fresh(side.setups, rows, sides[1]["run"])
-        for side, rows in zip(pairs.sides, sides, strict=True)
-    )
-    return Samples(new.join(old[list(summed)].add_prefix("base_")), setups.reset_index(drop=True))
+    return Samples(trials, pd.concat(replicates, ignore_index=True))
 
 
 def _timed_rows(pairs: CasePairs) -> pd.DataFrame:
+    """Return both sides' timed rows, for the pairs that passed on both sides."""
     passed = pairs.cases.loc[pairs.cases["both_pass"], ["base_own", "own"]]
     timed = pd.concat(
         side.rows.loc[side.rows["timed"], ["own", "run_id", "device_uuid", *CALIBRATIONS]]
@@ -56,18 +65,27 @@ def _timed_rows(pairs: CasePairs) -> pd.DataFrame:
         for number, (side, own) in enumerate(zip(pairs.sides, ("base_own", "own"), strict=True))
     ).reset_index(drop=True)
     return timed.assign(
-        run=pd.factorize(timed.pop("run_id"))[0], card=pd.factorize(timed["device_uuid"])[0]
+        run=pd.factorize(timed.pop("run_id"))[0], device=pd.factorize(timed["device_uuid"])[0]
     )
 
 
-def _fresh(setups: pd.DataFrame, rows: pd.DataFrame, on_trial: "pd.Series[int]") -> pd.DataFrame:
-    """The first visit made a case a suspect, and so would bias the trial that confirms it.
+def _per_trial(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Return each trial's last value of these columns, and its mean calibration times."""
+    by_trial = rows.groupby("trial")
+    return by_trial[columns].last().join(by_trial[CALIBRATIONS].mean())
 
-    It stays if the confirming was cut short, or was for an earlier comparison.
+
+def _unbiased_replicates(
+    replicates: pd.DataFrame, rows: pd.DataFrame, candidate_runs: "pd.Series[int]"
+) -> pd.DataFrame:
+    """Return the replicates of these rows, without the first measurement of a confirmed suspect.
+
+    The first measurement is what made the case a suspect, so it would add a selection bias. It is
+    kept if the confirmation was cut short, or if it was made for an earlier comparison.
     """
-    later = setups["visit"] > 0
-    visits = setups["row"][later & (setups["number"] == 0)].value_counts()
-    confirmed = rows["row"].isin(visits.index[visits >= CONFIRMING_VISITS])
-    tried = rows["row"][confirmed & rows["run"].isin(on_trial.unique())]
-    kept = setups[later | ~setups["row"].isin(tried)]
+    is_confirmation = replicates["visit"] > 0
+    counts = replicates["row"][is_confirmation & (replicates["number"] == 0)].value_counts()
+    confirmed = rows["row"].isin(counts.index[counts >= REQUIRED_CONFIRMATIONS])
+    biased = rows["row"][confirmed & rows["run"].isin(candidate_runs.unique())]
+    kept = replicates[is_confirmation | ~replicates["row"].isin(biased)]
     return kept.merge(rows[["row", "trial", "side", "run"]], on="row")

@@ -1,27 +1,24 @@
-"""One side of a comparison."""
+"""One side of a comparison, which is the baseline or the candidate, and the columns it needs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from farm.model.axes import (
-    Effect,
-    axes_with,
-)
+from farm.model.axes import Effect, axes_with
 from farm.model.case import Case
 from farm.model.run.manifest import Manifest
 
-__all__ = ["CALIBRATIONS", "PROBLEM", "SIDE_COLUMNS", "STACK_KEY", "TIMING_MODE", "Side"]
+__all__ = ["CALIBRATIONS", "PROBLEM_KEY", "SIDE_COLUMNS", "STACK_KEY", "TIMING_MODE", "Side"]
 
-# Times compare only where all of these agree.
+# Two times are comparable only if all of these columns agree.
 TIMING_MODE = ["device_name", "cache", "method_version"]
 
-# One software stack on one SKU, in one run.
+# These columns identify one environment on one SKU and driver in one run.
 STACK_KEY = ["run_id", "environment", "device_name", "driver_version"]
 
-# Where these agree, so do the operands, and the right answer.
-PROBLEM = ["seed", *axes_with(Effect.RESULT)]
+# Rows that agree in these columns have the same operands and the same correct result.
+PROBLEM_KEY = ["seed", *axes_with(Effect.RESULT)]
 
 CALIBRATIONS = ["calibration_arithmetic_us", "calibration_memory_us"]
 
@@ -35,22 +32,30 @@ SIDE_COLUMNS = (
 
 @dataclass(frozen=True)
 class Side:
+    """The runs, rows, replicates and fingerprints that a selector chose for a comparison."""
+
     selector: str
     runs: Sequence[Manifest]
-    """Oldest first, as the rows are."""
+    """The runs, oldest first."""
     rows: pd.DataFrame
+    """The `SIDE_COLUMNS` of the results, in the order of their runs."""
     setups: pd.DataFrame
-    """Those of the rows: `row`, `visit`, `number`, `time_us` and `host_us`."""
+    """One row per replicate, with its `time_us` and `host_us`. `row` is its label in `rows`.
+    `visit` is 0 for the first measurement, and otherwise the confirmation round. `number` is its
+    position within that measurement."""
     stacks: pd.DataFrame
-    """The fingerprints of the rows, as columns."""
+    """One row per fingerprint."""
     asked: frozenset[str] = frozenset()
     """The columns that the selector names."""
     notes: Sequence[str] = ()
     gaps: Sequence[str] = ()
-    """What it lacks that no pairing of cases would show."""
+    """Reasons why the side is incomplete that pairing its cases would not reveal."""
 
     def only(self, keep: Callable[[pd.DataFrame], "pd.Series[bool]"], selector: str) -> "Side":
-        """`keep` picks among the rows and among the stacks."""
-        rows, stacks = self.rows[keep(self.rows)], self.stacks[keep(self.stacks)]
-        setups = self.setups[self.setups["row"].isin(rows.index)]
-        return replace(self, selector=selector, rows=rows, setups=setups, stacks=stacks)
+        """Return a part of this side, named `selector`.
+
+        `keep` is called on the rows and on the fingerprints, and returns a mask for each.
+        """
+        rows, fingerprints = self.rows[keep(self.rows)], self.stacks[keep(self.stacks)]
+        replicates = self.setups[self.setups["row"].isin(rows.index)]
+        return replace(self, selector=selector, rows=rows, setups=replicates, stacks=fingerprints)

@@ -1,4 +1,4 @@
-"""What a comparison means for the application whose calls gave the weights."""
+"""Estimates how a comparison changes the total time of an application's weighted cases."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,37 +11,42 @@ __all__ = ["WorkloadChange", "workload_changes"]
 
 
 class WorkloadChange(NamedTuple):
+    """The change in the total time of one job on one SKU."""
+
     sku: str
     job: str
     ratio: float
-    """Of the total times: each case's, times its weight."""
+    """The candidate's total time divided by the baseline's. A total is the sum of each case's time
+    multiplied by its weight."""
     low: float
     high: float
-    """As if every case were at that end of its own interval, since their errors may be shared."""
+    """`low` and `high` put every case at the same end of its own interval, because the errors of
+    the cases may be correlated."""
     timed: int
+    """The number of cases in the totals, which are those that were timed on both sides."""
     cases: int
 
     @property
     def text(self) -> str:
-        change = f"{abs(self.ratio - 1):.1%} {'slower' if self.ratio > 1 else 'faster'}"
-        span = f"{self.low - 1:+.1%} to {self.high - 1:+.1%}"
-        verdict = f"gets {change} ({span})"
-        if not (self.low > 1 or self.high < 1):
-            verdict = f"shows no clear change in time: {self.ratio - 1:+.1%} ({span})"
-        part = f", by {self.timed:,} of its {counted(self.cases)}" * (self.timed < self.cases)
-        return f"The workload {self.job} {verdict}{part}."
+        interval = f"{self.low - 1:+.1%} to {self.high - 1:+.1%}"
+        if self.low > 1 or self.high < 1:
+            change = f"gets {abs(self.ratio - 1):.1%} {'slower' if self.ratio > 1 else 'faster'}"
+        else:
+            change = f"shows no clear change in time: {self.ratio - 1:+.1%}"
+        part = f", as measured by {self.timed:,} of its {counted(self.cases)}"
+        return f"The workload {self.job} {change} ({interval}){part * (self.timed < self.cases)}."
 
 
 def workload_changes(cases: pd.DataFrame, weighted_jobs: Collection[str]) -> list[WorkloadChange]:
-    """For each SKU and job that has weights and times. `cases` are a comparison's."""
+    """Return the change for each SKU and job in `Comparison.cases` that has weights and times."""
     changes = []
-    for (sku, job), own in cases.groupby(["device_name", "job"], sort=False):
-        weights, ratios = own["weight"].fillna(1.0), own[["ratio", "low", "high"]]
-        seconds = (weights * own["base_us"])[own["both_pass"] & own["ratio"].notna()]
-        if len(seconds) and (job in weighted_jobs or (weights != 1).any()):
-            totals = ratios.loc[seconds.index].mul(seconds, axis=0).sum(skipna=False)
-            ratio, low, high = (totals / seconds.sum()).tolist()
+    for (sku, job), group in cases.groupby(["device_name", "job"], sort=False):
+        weights, ratios = group["weight"].fillna(1.0), group[["ratio", "low", "high"]]
+        base_times = (weights * group["base_us"])[group["both_pass"] & group["ratio"].notna()]
+        if len(base_times) and (job in weighted_jobs or (weights != 1).any()):
+            totals = ratios.loc[base_times.index].mul(base_times, axis=0).sum(skipna=False)
+            ratio, low, high = (totals / base_times.sum()).tolist()
             changes.append(
-                WorkloadChange(str(sku), str(job), ratio, low, high, len(seconds), len(own))
+                WorkloadChange(str(sku), str(job), ratio, low, high, len(base_times), len(group))
             )
     return changes

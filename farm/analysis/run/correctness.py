@@ -1,4 +1,4 @@
-"""One run's right and wrong answers: what is waived, what came close, and what was refused."""
+"""Tabulates the correctness of one run: waived failures, error margins and unsupported cases."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,7 @@ import pandas as pd
 
 from farm.analysis.derived_columns import type_names
 from farm.analysis.known_issues import cause_of_failure, waived_rows
-from farm.model.kinds import (
-    UNTIMED_KINDS,
-)
+from farm.model.kinds import UNTIMED_KINDS
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.run.result import FAILING, Status
 
@@ -21,7 +19,10 @@ CORRECTNESS_COLUMNS = (
 
 
 def known_failures(rows: pd.DataFrame, issues: Sequence[KnownIssue]) -> pd.DataFrame:
-    """The failing rows that are waived, each with its `cause` and the first `known_issue`."""
+    """Return the waived failures, each with its `cause` and the reason of its `known_issue`.
+
+    If several issues waive a row, the first one is used.
+    """
     failing = rows[rows["status"].isin(FAILING)]
     reasons = pd.Series(None, failing.index, dtype=str)
     for issue in reversed(issues):
@@ -30,7 +31,11 @@ def known_failures(rows: pd.DataFrame, issues: Sequence[KnownIssue]) -> pd.DataF
 
 
 def margins(rows: pd.DataFrame) -> pd.DataFrame:
-    """The passing rows, closest first: the `share` of the nearer `bound` that their error takes."""
+    """Return the passing rows, starting with those whose errors come closest to their bounds.
+
+    `share` is the error divided by its bound. `bound` says whether that is the error of the worst
+    "element" or of the Frobenius "norm", whichever has the larger share.
+    """
     rows = rows[(rows["status"] == Status.PASS) & rows["max_error"].notna()]
     element, norm = (
         (rows[error] / rows[f"{error}_bound"]).fillna(0.0)
@@ -44,7 +49,11 @@ def margins(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def support(rows: pd.DataFrame) -> pd.DataFrame:
-    """By backend, kind, types and place: the `cases` that were tried, those `refused`, and why."""
+    """Count the `cases` that were tried, and those that were `refused` as unsupported.
+
+    There is one row per backend, kind, types, SKU, driver and environment. `why` is the message of
+    its first unsupported case.
+    """
     rows = rows[
         ~rows["kind"].isin(UNTIMED_KINDS) & rows["status"].isin([*FAILING, "pass", "unsupported"])
     ]

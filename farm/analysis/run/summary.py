@@ -1,11 +1,11 @@
-"""What the rows of a run amount to."""
+"""Summarizes the rows of one run as counts, a decision and a headline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from farm.analysis.known_issues import IssueReport, cause_of_failure, covered, waived_rows
+from farm.analysis.known_issues import IssueReport, cause_of_failure, covered_rows, waived_rows
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
@@ -26,21 +26,25 @@ _SKU = ("device_name", "driver_version")
 
 @dataclass(frozen=True)
 class Summary:
+    """The result of a run's own checks, without any comparison."""
+
     decision: Decision
     tally: str
+    """The number of rows with each status, followed by any caveats."""
     by_suite: pd.DataFrame
-    """Rows counted by suite and environment, with a column for each status that occurs."""
+    """The number of rows by suite and environment, with a column for each status that occurs."""
     by_sku: pd.DataFrame
-    """The same, by SKU and driver."""
+    """The same counts by SKU and driver."""
     failures: pd.DataFrame
     """The failing rows that no known issue waives, each with its `cause`."""
     not_run: pd.DataFrame
-    """Suite, status, an example of the message, and how many `cases`."""
+    """The rows that neither passed nor failed, by `suite` and `status`: the number of `cases`, and
+    the `message` of the first."""
     issues: list[IssueReport]
     complete: bool
-    """Every planned row came, and something passed in every environment on every SKU."""
+    """Whether every planned row exists, and something passed in every environment on every SKU."""
     finished: bool = True
-    """The same, where a failure counts as a pass does."""
+    """Like `complete`, but a case that failed counts as well as one that passed."""
 
     @property
     def exit_code(self) -> ExitCode:
@@ -52,13 +56,13 @@ class Summary:
 
 
 def in_suite_order(rows: pd.DataFrame, suites: Sequence[SuiteCount]) -> pd.DataFrame:
-    """As the job has them. Within a suite, the rows keep their order."""
-    places = {suite.name: place for place, suite in enumerate(suites)}
-    return rows.sort_values("suite", key=lambda names: names.map(places), kind="stable")
+    """Sort rows in the order of the job's suites. Within a suite, the rows keep their order."""
+    positions = {suite.name: position for position, suite in enumerate(suites)}
+    return rows.sort_values("suite", key=lambda names: names.map(positions), kind="stable")
 
 
 def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """Groups in order of appearance, and statuses in their usual order."""
+    """Count the rows of each group by status. Groups are in the order of their first rows."""
     counts = rows.groupby([*by, "status"], sort=False).size().unstack(fill_value=0, sort=False)
     return pd.DataFrame(counts[[status.value for status in Status if status in counts]])
 
@@ -66,7 +70,11 @@ def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def summarize(
     rows: pd.DataFrame, missing: int = 0, known_issues: Sequence[KnownIssue] = ()
 ) -> Summary:
-    """`missing` is the number of planned rows that never came. Issues need the `ISSUE_COLUMNS`."""
+    """Summarize rows that have the `SUMMARY_COLUMNS`.
+
+    `missing` is the number of planned rows that do not exist. With `known_issues`, the rows also
+    need the `ISSUE_COLUMNS`.
+    """
     failing = rows["status"].isin(FAILING)
     passed = rows["status"] == Status.PASS
     not_run = (
@@ -75,26 +83,28 @@ def summarize(
         .agg(message="first", cases="size")
         .reset_index()
     )
-    idle = _idle(rows, passed)
+    idle = _idle_environments(rows, passed)
 
     tally = rows["status"].value_counts()
     counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
     notes = [counts or "no results"]
-    waived, issues = _waive(rows, known_issues)
+    waived, issues = _apply_issues(rows, known_issues)
     if known := (failing & waived).sum():
         notes.append(f"{known:,} with a known issue")
     complete = not (missing or idle) and bool(passed.any())
     if missing:
-        notes.append(f"{missing:,} planned results are missing")
+        notes.append(
+            f"{missing:,} planned {'result is' if missing == 1 else 'results are'} missing"
+        )
     decision = decide(failed=bool((failing & ~waived).any()), complete=complete)
     if decision is Decision.INCOMPLETE and idle:
         where = f" in {', '.join(idle)}" if passed.any() else ""
         notes.append(f"nothing was verified or timed{where}")
-    for half in ("verified", "timed"):
-        if passed.any() and not rows.loc[passed, half].any():
-            notes.append(f"nothing was {half}")
+    for column in ("verified", "timed"):
+        if passed.any() and not rows.loc[passed, column].any():
+            notes.append(f"nothing was {column}")
     if partial := (rows.loc[passed, "exact_coverage"] < 1).sum():
-        notes.append(f"in {partial:,}, k is too long for the exact pass to cover")
+        notes.append(f"{partial:,} with a k so large that the exact pass covered only part of it")
     if shared := (rows["other_processes"] > 0).sum():
         notes.append(f"{shared:,} shared the GPU with another process")
     if set(rows["device_kind"].dropna()) == {"cpu"}:
@@ -102,34 +112,38 @@ def summarize(
     failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
     by_suite = status_counts(rows, ["suite", "environment"])
     by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
-    finished = complete or not (missing or _idle(rows, passed | failing))
+    finished = complete or not (missing or _idle_environments(rows, passed | failing))
     return Summary(
         decision, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete, finished
     )
 
 
-def _idle(rows: pd.DataFrame, passed: "pd.Series[bool]") -> list[str]:
-    """The environments in which nothing passed, at all or else on one SKU."""
+def _idle_environments(rows: pd.DataFrame, passed: "pd.Series[bool]") -> list[str]:
+    """Return the environments in which nothing passed.
+
+    If there are none, return each environment, SKU and driver in which nothing passed.
+    """
     names = rows["environment"]
     if idle := sorted(set(names.unique()) - set(names[passed].unique())):
         return idle
-    places = (
+    groups = (
         rows[["environment", *_SKU]].assign(passed=passed).groupby(["environment", *_SKU]).any()
     )
-    return ["{} on {}, driver {}".format(*place) for place in places.index[~places["passed"]]]
+    return ["{} on {}, driver {}".format(*key) for key in groups.index[~groups["passed"]]]
 
 
-def _waive(
+def _apply_issues(
     rows: pd.DataFrame, issues: Sequence[KnownIssue]
 ) -> tuple["pd.Series[bool]", list[IssueReport]]:
+    """Return whether each row is waived, and a report on each relevant issue."""
     waived, reports = pd.Series(False, rows.index), []
     verified = (rows["status"] == Status.PASS) & rows["verified"]
     for issue in issues:
         matched = waived_rows(issue, rows)
         waived |= matched
-        # Only a comparison can tell that a verdict no longer holds.
-        compares = set(issue.waives) & set(Flag) - {Flag.BROKEN, Flag.UNSUPPORTED}
-        passing = 0 if compares else int((covered(issue, rows) & verified).sum())
+        # A single run cannot show that a case is no longer slower, for example.
+        needs_comparison = set(issue.waives) & set(Flag) - {Flag.BROKEN, Flag.UNSUPPORTED}
+        passing = 0 if needs_comparison else int((covered_rows(issue, rows) & verified).sum())
         if matched.any() or passing:
             reports.append(IssueReport(issue, int(matched.sum()), passing))
     return waived, reports

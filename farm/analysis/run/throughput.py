@@ -1,4 +1,4 @@
-"""How fast cases were: against the best that their SKU reached, and backend against backend."""
+"""Compares the speed of cases with the best that their SKU reached, and between backends."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,7 @@ import pandas as pd
 
 from farm.analysis.derived_columns import type_names
 from farm.analysis.run.variants import side_by_side
-from farm.model.kinds import (
-    SPARSE_KINDS,
-)
+from farm.model.kinds import SPARSE_KINDS
 
 __all__ = ["THROUGHPUT_COLUMNS", "Ceilings", "backends_compared", "ceilings_of", "on_roofline"]
 
@@ -16,17 +14,18 @@ THROUGHPUT_COLUMNS = ("tflops", "gbps", "time_us")
 
 
 class Ceilings(NamedTuple):
-    """The most that any case reached. A job of small cases has low ceilings."""
+    """The highest rates that any case reached. They are low if a job has only small cases."""
 
     tflops: dict[str, float]
-    """By `types`."""
+    """The highest TFLOP/s for each value of `types`."""
     gbps: float
+    """The highest GB/s. Sparse cases count only if there are no others."""
 
 
 def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows that did arithmetic, with their `types` and `intensity` in FLOP a byte."""
+    """Return the rows that did arithmetic, with their `types` and `intensity` in FLOP per byte."""
     rows = rows[rows["tflops"] > 0]
-    # A sparse product is credited with the dense one's work, and so has a ceiling of its own.
+    # A sparse product is credited with the FLOPs of the dense product, so it has its own ceiling.
     types = type_names(rows, with_output=False)
     return rows.assign(
         types=types.mask(rows["kind"].isin(SPARSE_KINDS), types + " sparse"),
@@ -35,7 +34,7 @@ def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def ceilings_of(points: pd.DataFrame) -> Ceilings:
-    """`points` are one SKU's, from `on_roofline`."""
+    """Return the ceilings of one SKU, given its rows from `on_roofline`."""
     best = points.groupby("types")["tflops"].max().sort_values(ascending=False)
     dense = points["gbps"][~points["kind"].isin(SPARSE_KINDS)]
     gbps = (dense if len(dense) else points["gbps"]).max()
@@ -43,13 +42,14 @@ def ceilings_of(points: pd.DataFrame) -> Ceilings:
 
 
 def backends_compared(rows: pd.DataFrame) -> pd.DataFrame:
-    """Of one place's timed rows, the problems that several backends have.
+    """Compare backends on the problems that several of them ran.
 
-    Each backend has its best variant, whose `ratio` is its time over the fastest backend's. The
-    problems that differ most come first.
+    `rows` are the timed rows of one environment on one SKU and driver. The result has each
+    backend's fastest variant of each problem, and its `ratio` is its time divided by that of the
+    fastest backend. The problems with the largest ratios come first.
     """
-    shapes = rows.groupby(["dtype", "m", "n", "k"])["backend"].transform("nunique")
-    rows = rows[shapes > 1]
+    backends = rows.groupby(["dtype", "m", "n", "k"])["backend"].transform("nunique")
+    rows = rows[backends > 1]
     if rows.empty:
         return rows
     found = side_by_side(rows, {}).join(rows[["name", "backend", "device_uuid"]])

@@ -1,4 +1,8 @@
-"""Variants of one problem, side by side: they were given the same operands."""
+"""Compares the variants of each problem side by side.
+
+Variants are cases that get the same operands and must give the same result, but that ask for it in
+different ways, such as through another backend or layout.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,19 +11,14 @@ import pandas as pd
 
 from farm.analysis.compare.side import STACK_KEY
 from farm.analysis.derived_columns import with_pads
-from farm.model.axes import (
-    LEADING_DIMENSIONS,
-    PADS,
-    Effect,
-    axes_with,
-)
+from farm.model.axes import LEADING_DIMENSIONS, PADS, Effect, axes_with
 from farm.model.case import Case
 from farm.model.run.result import FAILING, Status
 from farm.model.run.settings import DEFAULT_BACKENDS
 
 __all__ = ["AGREEMENT_COLUMNS", "VARIANT_COLUMNS", "passing_variants", "side_by_side"]
 
-# Variants differ in these alone. None changes the right answer.
+# Variants differ only in these axes, none of which changes the correct result.
 _VARIANT_AXES = axes_with(Effect.VARIANT)
 
 VARIANT_COLUMNS = (*STACK_KEY, *Case._fields, "status")
@@ -27,68 +26,76 @@ AGREEMENT_COLUMNS = (*VARIANT_COLUMNS, "case_id", "suite", "digest", "time_us", 
 
 
 def side_by_side(rows: pd.DataFrame, outcome: Mapping[str, str]) -> pd.DataFrame:
-    """The rows that have variants, problem by problem, against the first variant that passed.
+    """Return the rows that have variants, grouped by problem.
 
-    `ratio` is the time over that one's, and `same_bits` says whether the outputs are identical.
-    A problem is kept if one of its variants has the values in `outcome`.
+    Each is compared with the first variant of its problem that passed. `ratio` is its time divided
+    by that variant's, and `same_bits` says whether their output bits are identical. A problem is
+    kept only if each column in `outcome` has the given value in one of its variants.
     """
-    # Rows are stored as they came. The plainest variant goes first, and is the yardstick.
+    # Rows are stored in the order in which they arrived. Sorting puts the variant with the most
+    # default values first, which makes it the reference.
     defaults = Case._field_defaults
-    plain = {axis: rows[axis] != defaults[axis] for axis in _VARIANT_AXES if axis in defaults}
+    changed = {axis: rows[axis] != defaults[axis] for axis in _VARIANT_AXES if axis in defaults}
     keys = rows.assign(
-        own=~rows["backend"].isin(DEFAULT_BACKENDS.values()), departures=sum(plain.values())
+        other_backend=~rows["backend"].isin(DEFAULT_BACKENDS.values()),
+        changes=sum(changed.values()),
     )
-    order = [*STACK_KEY, "suite", "m", "n", "k", "dtype", "transpose", "own", "departures"]
-    rows = _grouped(keys.sort_values([*order, *_VARIANT_AXES, "case_id"]))
+    order = [*STACK_KEY, "suite", "m", "n", "k", "dtype", "transpose", "other_backend", "changes"]
+    rows = _group_variants(keys.sort_values([*order, *_VARIANT_AXES, "case_id"]))
     for column, value in outcome.items():
         rows = rows[rows["group"].isin(rows["group"][rows[column] == value])]
     passed = rows[rows["status"] == Status.PASS]
     first = passed.drop_duplicates("group").set_index("group").reindex(rows["group"])
     first = first.set_axis(rows.index)
     same = (rows["digest"] == first["digest"]).astype("boolean")
-    judged = rows["digest"].notna() & first["digest"].notna()
+    comparable = rows["digest"].notna() & first["digest"].notna()
     found = rows.assign(
         problem=[_problem_name(row) for row in rows.to_dict("records")],
         ratio=rows["time_us"] / first["time_us"],
-        same_bits=same.where(judged),
-        note=_passing(rows).map("fails where {} passes".format, na_action="ignore"),
+        same_bits=same.where(comparable),
+        note=_passing_names(rows).map("fails where {} passes".format, na_action="ignore"),
     )
     shown = ("suite", "problem", "variant", "status", "failed_check", "time_us", "ratio")
     return found[[*STACK_KEY, "case_id", *shown, "same_bits", "note"]]
 
 
 def passing_variants(rows: pd.DataFrame) -> "pd.Series[str]":
-    """For each failing row that has any, the variants that pass."""
+    """Return, for each failing row, the names of its variants that pass. Other rows get null."""
     failing = rows["status"].isin(FAILING)
     if not failing.any():
         return pd.Series(None, rows.index, dtype=str)
     sizes = pd.MultiIndex.from_frame(rows[["m", "n", "k"]])
-    return _passing(_grouped(rows[sizes.isin(sizes[failing])])).reindex(rows.index)
+    return _passing_names(_group_variants(rows[sizes.isin(sizes[failing])])).reindex(rows.index)
 
 
-def _passing(grouped: pd.DataFrame) -> "pd.Series[str]":
+def _passing_names(grouped: pd.DataFrame) -> "pd.Series[str]":
     passed = grouped[grouped["status"] == Status.PASS].drop_duplicates(["group", "variant"])
     names = passed.groupby("group")["variant"].agg(" and ".join)
     return grouped["group"].map(names).where(grouped["status"].isin(FAILING)).astype(str)
 
 
-def _grouped(rows: pd.DataFrame) -> pd.DataFrame:
-    """Those that have variants, in order, with their pads, `group` and `variant`."""
+def _group_variants(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that have variants, sorted by problem, with their pads.
+
+    `group` numbers the problems, and `variant` names a row by the axes in which its group differs.
+    """
     rows = with_pads(rows[rows["status"] != Status.SKIPPED])
-    # A bias runs along the rows in one layout and along the columns in the other.
-    biased = rows["layout"].where(rows["epilogue"].str.startswith("bias"), "")
+    # A bias runs along the rows in one layout and along the columns in the other, so cases with a
+    # bias are different problems if their layouts differ.
+    bias_layout = rows["layout"].where(rows["epilogue"].str.startswith("bias"), "")
     fixed = [axis for axis in Case._fields if axis not in (*_VARIANT_AXES, *LEADING_DIMENSIONS)]
-    keys = rows.assign(biased=biased)
-    groups = keys.groupby([*STACK_KEY, *fixed, *PADS, "biased"], sort=False, dropna=False)
+    keys = rows.assign(bias_layout=bias_layout)
+    groups = keys.groupby([*STACK_KEY, *fixed, *PADS, "bias_layout"], sort=False, dropna=False)
     variant = pd.Series("", rows.index, dtype=str)
     for axis in _VARIANT_AXES:
-        words = rows[axis] if axis == "backend" else f"{axis}=" + rows[axis]
-        variant += (" " + words).where(groups[axis].transform("nunique") > 1, "")
+        text = rows[axis] if axis == "backend" else f"{axis}=" + rows[axis]
+        variant += (" " + text).where(groups[axis].transform("nunique") > 1, "")
     rows = rows.assign(group=groups.ngroup(), variant=variant.str.strip())
     return rows[rows["variant"] != ""].sort_values("group", kind="stable")
 
 
 def _problem_name(row: dict[Any, Any]) -> str:
+    """Return a name like that of the row's case, but without the axes in which variants differ."""
     case = Case(*(row[axis] for axis in Case._fields))
     pads = dict.fromkeys(row[pad] for pad in PADS)
     hidden = (*_VARIANT_AXES, "transpose", *LEADING_DIMENSIONS)

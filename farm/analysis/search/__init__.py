@@ -1,1 +1,1 @@
-"""Analysis for `farm hunt` and `farm bisect`."""
+"""Analyzes the results of `farm hunt` and `farm bisect`."""

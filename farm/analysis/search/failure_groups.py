@@ -1,4 +1,4 @@
-"""A hunt's failures, gathered by fault."""
+"""Groups the failures of a hunt by the fault that probably caused them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,28 +13,33 @@ from farm.model.run.hunt import HuntFailure
 
 __all__ = ["FailureGroup", "FailureGroups"]
 
-# Should the smallest not fail again, the next are tried.
-_KEPT = 3
+# A group keeps several failures, so that the next can be tried if the smallest does not fail again.
+_KEPT_FAILURES = 3
 
 
 @dataclass(eq=False)
 class FailureGroup:
+    """The failures that have the same signature."""
+
     card: DeviceId
-    """The first on which it was seen."""
+    """The device on which the first of them occurred."""
     count: int = 0
     smallest: list[HuntFailure] = field(default_factory=list)
+    """The failures with the smallest cases, smallest first."""
 
 
 class FailureGroups:
+    """Collects the failures of a hunt. Those that a known issue waives are only counted."""
+
     def __init__(self, issues: Sequence[KnownIssue]) -> None:
         self._issues = issues
         self._groups: dict[tuple[str, ...], FailureGroup] = {}
         self.waived: Counter[str] = Counter()
-        """By the known issue's reason."""
+        """The number of waived failures, by the reason of the known issue."""
 
     @property
     def groups(self) -> list[FailureGroup]:
-        """The causes take turns, so that one which is everywhere cannot crowd out another."""
+        """The groups, interleaved by cause, so that a frequent cause cannot crowd out the rest."""
         turns: Counter[tuple[str, ...]] = Counter()
         ranked = []
         for signature, group in self._groups.items():
@@ -42,25 +47,27 @@ class FailureGroups:
             turns[signature[:-1]] += 1
         return [group for _, group in sorted(ranked, key=lambda each: each[0])]
 
-    def add(self, card: DeviceId, sightings: Sequence[HuntFailure]) -> None:
-        for sighting, reason in zip(sightings, self._reasons(sightings), strict=True):
+    def add(self, device: DeviceId, failures: Sequence[HuntFailure]) -> None:
+        """Record failures that occurred on a device."""
+        for failure, reason in zip(failures, self._waiver_reasons(failures), strict=True):
             if reason:
                 self.waived[reason] += 1
                 continue
-            group = self._groups.setdefault(sighting.signature, FailureGroup(card))
+            group = self._groups.setdefault(failure.signature, FailureGroup(device))
             group.count += 1
-            group.smallest = sorted([*group.smallest, sighting], key=lambda s: s.size)[:_KEPT]
+            by_size = sorted([*group.smallest, failure], key=lambda each: each.size)
+            group.smallest = by_size[:_KEPT_FAILURES]
 
-    def _reasons(self, sightings: Sequence[HuntFailure]) -> list[str]:
-        """That of the first known issue that waives each, or none."""
-        if not (sightings and self._issues):
-            return [""] * len(sightings)
+    def _waiver_reasons(self, failures: Sequence[HuntFailure]) -> list[str]:
+        """Return the reason of the first known issue that waives each failure, or "" if none."""
+        if not (failures and self._issues):
+            return [""] * len(failures)
         rows = pd.DataFrame(
             each.fingerprint.columns()
             | each.case._asdict()
             | {"suite": None, "kernel": each.kernel}
             | {"status": each.failure.status, "failed_check": each.failure.check}
-            for each in sightings
+            for each in failures
         )
         reasons = pd.Series("", rows.index)
         for issue in reversed(self._issues):

@@ -1,4 +1,4 @@
-"""What sets a bad version apart from a good one, and whether a third version has it."""
+"""Finds how a bad version differs from a good one, and tests other versions for that symptom."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,64 +17,78 @@ _KEY = ["device_name", "case_id"]
 
 
 class VersionResult(NamedTuple):
+    """The result of testing one version for a symptom."""
+
     outcome: BisectOutcome
     struck: int = 0
-    """Of the symptom's cases."""
+    """The number of the symptom's cases that are worse than with the good version."""
     others: int = 0
-    """Further cases that are worse than with the good version. They decide nothing."""
+    """The number of other cases that are worse. They do not affect the outcome."""
     ratio: float | None = None
-    """The geometric mean over the symptom's slow cases."""
+    """The geometric mean of the time ratios of the cases that are slower with the bad version."""
     unlike: bool = False
-    """Every case that is struck is so in another way than at the bad end."""
+    """Whether all of the `struck` cases are worse in a different way than with the bad version."""
 
 
 @dataclass(frozen=True)
 class Symptom:
+    """The cases that are worse with the bad version than with the good version."""
+
     cases: pd.DataFrame
-    """Those that got worse, by SKU and id: `suite`, `harm`, and `halfway` to the bad ratio."""
+    """Indexed by SKU and case id. It has the `suite` and the kind of `regression`. For a slowdown,
+    `midpoint` is the geometric mean of 1 and the bad version's time ratio."""
 
     @property
     def needs_times(self) -> bool:
-        return bool((self.cases["harm"] == Verdict.SLOWER).any())
+        """Whether the symptom includes a slowdown, so that versions must be timed."""
+        return bool((self.cases["regression"] == Verdict.SLOWER).any())
 
     def read(self, comparison: Comparison) -> VersionResult:
-        """A doubtful time clears a case if it is surely nearer to the good one than to the bad."""
-        worse, sought = _worse(comparison), self.cases["harm"]
-        harm, is_slow = worse["harm"].reindex(sought.index), sought == Verdict.SLOWER
-        # A version that refuses a case says nothing of what it would do to it.
-        refused = (harm == Status.UNSUPPORTED) & (harm != sought)
-        struck = harm.notna() & ~refused
-        now = comparison.cases.set_index(_KEY).reindex(sought.index)
-        settled = (now["verdict"] != Verdict.INCONCLUSIVE) | (now["high"] < self.cases["halfway"])
-        cleared = now["both_pass"].isin([True]) & (~is_slow | settled)
+        """Judge a version from its comparison with the good version.
+
+        An inconclusive time counts as good if its whole interval is below the `midpoint`.
+        """
+        regressed, expected = _regressions(comparison), self.cases["regression"]
+        observed = regressed["regression"].reindex(expected.index)
+        is_slowdown = expected == Verdict.SLOWER
+        # If a version does not support a case, the case says nothing about that version.
+        unsupported = (observed == Status.UNSUPPORTED) & (observed != expected)
+        affected = observed.notna() & ~unsupported
+        cases = comparison.cases.set_index(_KEY).reindex(expected.index)
+        below_midpoint = cases["high"] < self.cases["midpoint"]
+        decided = (cases["verdict"] != Verdict.INCONCLUSIVE) | below_midpoint
+        cleared = cases["both_pass"].isin([True]) & (~is_slowdown | decided)
         outcomes = {
-            BisectOutcome.BAD: struck.any(),
+            BisectOutcome.BAD: affected.any(),
             BisectOutcome.GOOD: cleared.all(),
-            BisectOutcome.UNUSABLE: (cleared | refused).all(),
+            BisectOutcome.UNUSABLE: (cleared | unsupported).all(),
         }
-        ratios = now["ratio"][is_slow].dropna()
+        ratios = cases["ratio"][is_slowdown].dropna()
         return VersionResult(
             next(
-                (outcome for outcome, holds in outcomes.items() if holds),
+                (outcome for outcome, applies in outcomes.items() if applies),
                 BisectOutcome.INCONCLUSIVE,
             ),
-            int(struck.sum()),
-            len(worse) - int(harm.notna().sum()),
+            int(affected.sum()),
+            len(regressed) - int(observed.notna().sum()),
             float(np.exp(np.log(ratios).mean())) if len(ratios) else None,
-            unlike=bool(struck.any() and not (harm == sought).any()),
+            unlike=bool(affected.any() and not (observed == expected).any()),
         )
 
 
-def symptom_of(ends: Comparison) -> Symptom:
-    worse = _worse(ends)
-    halfway = (worse["ratio"] ** 0.5).where(worse["time_verdict"] == Verdict.SLOWER)
-    return Symptom(worse[["suite", "harm"]].assign(halfway=halfway))
+def symptom_of(comparison: Comparison) -> Symptom:
+    """Return the symptom that a comparison of the bad version with the good version shows."""
+    regressed = _regressions(comparison)
+    midpoint = (regressed["ratio"] ** 0.5).where(regressed["time_verdict"] == Verdict.SLOWER)
+    return Symptom(regressed[["suite", "regression"]].assign(midpoint=midpoint))
 
 
-def _worse(comparison: Comparison) -> pd.DataFrame:
+def _regressions(comparison: Comparison) -> pd.DataFrame:
+    """Return the gating cases that passed in the baseline, each with its kind of `regression`."""
     cases = comparison.cases
-    worse = cases[cases["gates"] & (cases["base_status"] == Status.PASS)].set_index(_KEY)
-    # That a case gates with neither of these verdicts is for its bits.
-    harm = worse["verdict"].where(worse["verdict"].isin([Verdict.SLOWER, Verdict.LESS_ACCURATE]))
-    harm = harm.fillna(worse["failure"].replace(Status.PASS.value, Flag.BITS_CHANGED.value))
-    return worse.assign(harm=harm)
+    regressed = cases[cases["gates"] & (cases["base_status"] == Status.PASS)].set_index(_KEY)
+    verdict = regressed["verdict"]
+    kind = verdict.where(verdict.isin([Verdict.SLOWER, Verdict.LESS_ACCURATE]))
+    # A case that passes and has neither of those verdicts can gate only because of its output bits.
+    kind = kind.fillna(regressed["failure"].replace(Status.PASS.value, Flag.BITS_CHANGED.value))
+    return regressed.assign(regression=kind)
