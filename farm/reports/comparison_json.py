@@ -1,4 +1,4 @@
-"""A comparison as JSON."""
+"""Formats a comparison as JSON."""
 
 import json
 from collections.abc import Mapping
@@ -19,14 +19,15 @@ _CASE_COLUMNS = [
 ]
 
 
-def json_object(fields: Mapping[str, Any], **written: str) -> str:
-    """`written` are further fields, which are JSON already."""
+def json_object(fields: Mapping[str, Any], **encoded: str) -> str:
+    """Return a JSON object of `fields`, followed by the fields that are `encoded` already."""
     texts = {key: json.dumps(plain(value), allow_nan=False) for key, value in fields.items()}
-    members = (f'"{key}": {text}' for key, text in (texts | written).items())
+    members = (f'"{key}": {text}' for key, text in (texts | encoded).items())
     return "{\n" + ",\n".join(members) + "\n}"
 
 
 def comparison_json(comparison: Comparison) -> str:
+    """Return the whole comparison as one JSON object. docs/comparing.md describes its keys."""
     fields = {
         "exit_code": comparison.exit_code,
         "headline": comparison.headline,
@@ -54,10 +55,12 @@ def _side(side: Side) -> dict[str, Any]:
 
 
 def _cases(comparison: Comparison) -> pd.DataFrame:
+    """Return the cases, each with its list of `flags`, a `cause` and a `known_issue`."""
     cases, flags = comparison.cases, comparison.flags
-    # As bits, because a list built for each case would take longer than the comparison.
+    # Flags are combined as bit masks, because building a list for each case would take longer than
+    # the comparison itself.
     bits = {flag.value: 1 << position for position, flag in enumerate(Flag)}
-    held = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
-    lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in held.unique()}
+    masks = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
+    lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in masks.unique()}
     worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
-    return cases[_CASE_COLUMNS].assign(flags=held.map(lists)).join(worst)
+    return cases[_CASE_COLUMNS].assign(flags=masks.map(lists)).join(worst)

@@ -1,4 +1,4 @@
-"""A comparison, for people."""
+"""Formats a comparison as a document for people to read."""
 
 from collections.abc import Iterator
 
@@ -18,29 +18,31 @@ _LISTED_CASES = 10
 
 
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
-    """All but the headline."""
-    # With one SKU, it is named once.
+    """Yield the whole report except the headline, which the caller puts first or last."""
     skus = comparison.cases["device_name"].unique()
     thresholds = sorted(comparison.cases["threshold"].unique())
+    # The SKU is the first column of each table. If there is only one SKU, that column is left out.
     start = 0 if len(skus) > 1 else 1
     yield Lines(
         [
             f"Baseline: {_title(comparison.base)}",
             f"Candidate: {_title(comparison.candidate)}",
-            f"On: {listed(skus)}",
+            f"SKU: {listed(skus)}",
             f"Threshold: {listed(f'{each * 100:g}%' for each in thresholds) or 'none'}",
             *comparison.notes,
-            *([] if comparison.differences else ["No difference between the fingerprints."]),
+            *([] if comparison.differences else ["The fingerprints are identical."]),
         ]
     )
     differing = [(d.sku, d.field, d.base, d.candidate)[start:] for d in comparison.differences]
-    yield Table(("SKU", "differs in", "baseline", "candidate")[start:], differing)
+    yield Table(("SKU", "what differs", "baseline", "candidate")[start:], differing)
     yield Lines([f"Warning: {warning}" for warning in comparison.warnings])
     yield _suites(comparison.suites, start)
     yield Lines([f"{each.sku}: " * (not start) + each.text for each in comparison.workloads])
     yield Lines([_finding(finding, name_sku=not start) for finding in comparison.findings])
     yield _worst_cases(comparison.cases, start)
-    yield Lines([*(report.text for report in comparison.issues), *_resolution(comparison.cases)])
+    yield Lines(
+        [*(report.text for report in comparison.issues), *_detection_limit(comparison.cases)]
+    )
 
 
 def _title(side: Side) -> str:
@@ -60,8 +62,10 @@ def _suites(suites: pd.DataFrame, start: int) -> Table:
 
 
 def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
+    """Return a table of the largest slowdowns among the cases that fail the comparison."""
     ratios = cases["ratio"][cases["gates"] & (cases["time_verdict"] == Verdict.SLOWER)]
-    header = "SKU", "slowed most", "base_us", "candidate_us", "ratio", f"{CONFIDENCE:.0%} interval"
+    interval = f"{CONFIDENCE:.0%} interval"
+    header = "SKU", "largest slowdowns", "base_us", "candidate_us", "ratio", interval
     rows = [
         (
             *(case["device_name"], f"{case['suite']}/{case['name']}"),
@@ -73,11 +77,11 @@ def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
     return Table(header[start:], rows)
 
 
-def _resolution(cases: pd.DataFrame) -> Iterator[str]:
-    """What an inconclusive case may be hiding."""
-    bars = cases.loc[cases["time_verdict"] == Verdict.INCONCLUSIVE, "detectable"]
-    if len(bars):
-        yield f"A typical inconclusive case would be flagged if {bars.median():.1%} slower."
+def _detection_limit(cases: pd.DataFrame) -> Iterator[str]:
+    """Say how large a slowdown could go undetected in the median inconclusive case."""
+    limits = cases.loc[cases["time_verdict"] == Verdict.INCONCLUSIVE, "detectable"]
+    if len(limits):
+        yield f"A typical inconclusive case must be {limits.median():.1%} slower to be flagged."
 
 
 def _ratio(ratio: float) -> str | None:

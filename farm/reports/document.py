@@ -1,4 +1,4 @@
-"""A report as blocks, and those as Markdown."""
+"""Defines the blocks that a report consists of, and renders them as Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,10 +12,14 @@ class Heading(NamedTuple):
 
 
 class Lines(NamedTuple):
+    """Lines of prose. In Markdown, they are a list."""
+
     lines: Sequence[str]
 
 
 class Code(NamedTuple):
+    """Lines that are shown exactly as they are."""
+
     lines: Sequence[str]
 
 
@@ -26,16 +30,17 @@ class Table(NamedTuple):
 
 Block = Heading | Lines | Code | Table
 
-# What Markdown or GitHub would make markup, a link, a mention, an emoji or a formula of.
+# Characters that Markdown or GitHub could read as markup, a link, a mention, an emoji or a formula.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|^[-+=]|(?<=\d)[.)](?=\s)|(?<=www)\.")
 
 
 def markdown(blocks: Iterable[Block]) -> str:
-    """Blocks with nothing in them are left out."""
+    """Render blocks as Markdown, with all of their text escaped. Empty blocks are left out."""
     return "\n\n".join(_markdown(block) for block in blocks if block[-1]) + "\n"
 
 
 def cell_text(value: object) -> str:
+    """Format a value for a cell of a table."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -49,7 +54,7 @@ def _markdown(block: Block) -> str:
     if isinstance(block, Lines):
         return "\n".join(f"- {_escaped(line)}" for line in block.lines)
     if isinstance(block, Code):
-        # Indented, since no text can end such a block early.
+        # The block is indented and not fenced, so that no text inside it can end it early.
         return "\n".join(f"    {part}" for line in block.lines for part in line.splitlines())
     header, *rows = (
         [_escaped(cell_text(cell)) for cell in row] for row in (block.header, *block.rows)

@@ -9,12 +9,12 @@ from typing import Any, TextIO
 
 __all__ = ["plain", "write_csv", "write_json"]
 
-# A spreadsheet runs a cell that begins with one of these.
+# A spreadsheet evaluates a cell that starts with one of these characters as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_json(file: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
-    """A list with one record a line, written as it is made."""
+    """Write a JSON list with one record per line, without keeping all records in memory."""
     opening = "["
     for record in records:
         file.write(f"{opening}\n{json.dumps(plain(record), allow_nan=False)}")
@@ -23,7 +23,7 @@ def write_json(file: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def write_csv(file: TextIO, header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
-    """Lists become JSON."""
+    """Write records as CSV. Lists become JSON, and text that looks like a formula is escaped."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     for record in records:
@@ -31,7 +31,11 @@ def write_csv(file: TextIO, header: Sequence[str], records: Iterable[Mapping[str
 
 
 def plain(value: Any, nested: bool = False) -> Any:
-    """As JSON can hold it. In a column NaN marks a gap; in a list of elements it is the finding."""
+    """Convert a value to the types that JSON supports.
+
+    An infinity becomes a string. NaN in a column means a missing value, and becomes None. NaN that
+    is `nested` in a list is a real value, such as a wrong element, and becomes a string.
+    """
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, float):

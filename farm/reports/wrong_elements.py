@@ -15,7 +15,7 @@ __all__ = ["element_table"]
 
 
 def element_table(case: Case, stored: Iterable[Mapping[str, Any]] | None) -> Table:
-    """Of a row's `wrong_elements`."""
+    """Return a table of the elements in `stored`, which is a row's `wrong_elements`."""
     rows = []
     for element in (WrongElement(**each) for each in (() if stored is None else stored)):
         name = element.matrix.partition(".")[0]
