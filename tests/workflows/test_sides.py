@@ -1,4 +1,4 @@
-"""Which runs a comparison's selectors take."""
+"""Tests which runs the selectors of a comparison choose, and how several runs are pooled."""
 
 import pytest
 
@@ -20,9 +20,9 @@ def run_ids(side):
     return [run.run_id for run in side.runs]
 
 
-def test_the_baseline_counts_back_through_whole_submits_of_the_same_job(tmp_path):
+def test_the_baseline_counts_back_through_complete_unfiltered_submits_of_the_same_job(tmp_path):
     older, previous = add_run(tmp_path, CASES), add_run(tmp_path, CASES)
-    for unfit in (
+    for unsuitable in (
         {"job": "other"},
         {"command": "hunt"},
         {"keywords": "f16"},
@@ -30,7 +30,7 @@ def test_the_baseline_counts_back_through_whole_submits_of_the_same_job(tmp_path
         {"settings": Settings(time=False)},
         {"suites": make_manifest(rows=9).suites},
     ):
-        add_run(tmp_path, CASES, **unfit)
+        add_run(tmp_path, CASES, **unsuitable)
     add_run(tmp_path, on(CASES, sku="L4"))
     latest = add_run(tmp_path, CASES)
     for back, expected in ((1, previous), (2, older)):
@@ -60,7 +60,7 @@ def test_a_pinned_baseline_keeps_a_regression_from_becoming_the_norm(tmp_path):
         label_run("job=job", {"a": "b"}, store=tmp_path)
 
 
-def test_a_selector_that_mixes_libraries_is_refused_with_choices_that_work(tmp_path):
+def test_a_selector_that_mixes_libraries_is_rejected_with_choices_that_work(tmp_path):
     first = add_run(tmp_path, on(CASES, library="13.1.0.3"))
     add_run(tmp_path, on(CASES, library="13.1.0.4"))
     add_run(tmp_path, on(CASES, driver="590", library="13.1.0.3"))
@@ -78,37 +78,37 @@ def test_a_selector_that_mixes_libraries_is_refused_with_choices_that_work(tmp_p
 def test_a_run_is_never_its_own_baseline(tmp_path):
     earlier, _ = add_run(tmp_path, CASES), add_run(tmp_path, CASES)
     assert run_ids(compare("driver=580.1", "latest", store=tmp_path).base) == [earlier]
-    with pytest.raises(UserError, match="choose the same rows"):
+    with pytest.raises(UserError, match="select the same rows"):
         compare("latest", "latest", store=tmp_path)
 
 
 def test_a_side_pools_its_newest_runs_and_no_pass_hides_a_failure(tmp_path):
     add_run(tmp_path, CASES)
-    whole = add_run(tmp_path, on(CASES, driver="590"))
+    unfiltered = add_run(tmp_path, on(CASES, driver="590"))
     for outcome in ("pass", "pass", "crash", "pass", "pass", "pass"):
         add_run(tmp_path, on([result(1, outcome=outcome)], driver="590"), keywords="1x")
     comparison = compare("driver=580.1", "driver=590", store=tmp_path)
     assert verdicts(comparison) == {1: "broken", 2: "same"}
-    assert len(run_ids(comparison.candidate)) == 6 and whole in run_ids(comparison.candidate)
+    assert len(run_ids(comparison.candidate)) == 6 and unfiltered in run_ids(comparison.candidate)
     assert "matches 1 more run" in comparison.notes[0]
 
 
-def test_the_card_that_measured_both_sides_is_heard_alone(tmp_path):
+def test_if_one_gpu_measured_both_sides_the_other_gpus_are_ignored(tmp_path):
     add_run(tmp_path, CASES)
     add_run(tmp_path, on([result(1, 9), result(2, 9)], card="GPU-fast"))
     add_run(tmp_path, on(CASES, driver="590"))
     assert verdicts(compare("driver=580.1", "driver=590", store=tmp_path)) == {1: "same", 2: "same"}
 
 
-def drivers(folder, **options):
+def compare_drivers(folder, **options):
     return compare("driver=580.1", "driver=590", store=folder, **options)
 
 
-def test_a_slowdown_on_any_card_that_measured_both_sides_counts(tmp_path):
-    for card, us in (("GPU-0", 15), ("GPU-1", 10)):
-        add_run(tmp_path, on(CASES, card=card))
-        add_run(tmp_path, on([result(1, us), result(2)], card=card, driver="590"))
-    assert verdicts(drivers(tmp_path)) == {1: "slower", 2: "same"}
+def test_a_slowdown_on_any_gpu_that_measured_both_sides_counts(tmp_path):
+    for gpu, us in (("GPU-0", 15), ("GPU-1", 10)):
+        add_run(tmp_path, on(CASES, card=gpu))
+        add_run(tmp_path, on([result(1, us), result(2)], card=gpu, driver="590"))
+    assert verdicts(compare_drivers(tmp_path)) == {1: "slower", 2: "same"}
 
 
 def test_one_run_of_a_side_never_hides_what_another_shows(tmp_path):
@@ -119,21 +119,23 @@ def test_one_run_of_a_side_never_hides_what_another_shows(tmp_path):
     second = [result(1, 50), result(2, outcome="exact"), result(3), result(4)]
     waiver = KnownIssue("r", ("exact",), suites=("dense",))
     add_run(tmp_path, on(second, driver="590"), known_issues=(waiver,))
-    gating = [each.flag for each in drivers(tmp_path, gate_bits=True).findings if each.gates]
+    gating = [
+        each.flag for each in compare_drivers(tmp_path, gate_bits=True).findings if each.gates
+    ]
     assert gating == ["broken", "less_accurate", "slower", "bits_changed"]
 
 
-def test_a_jobs_thresholds_and_known_issues_stay_its_own(tmp_path):
+def test_a_jobs_thresholds_and_known_issues_apply_only_to_its_own_cases(tmp_path):
     waiver = KnownIssue("r", ("exact",), suites=("dense",))
     loose = {"criteria": Criteria(0.3), "known_issues": (waiver,)}
     for job, m, fields in (("a", 1, {}), ("b", 3, loose)):
         add_run(tmp_path, [result(m), result(m + 1)], job=job)
         after = [result(m, 12), result(m + 1, outcome="exact")]
         add_run(tmp_path, on(after, driver="590"), job=job, **fields)
-    assert drivers(tmp_path).cases["gates"].tolist() == [True, True, False, False]
+    assert compare_drivers(tmp_path).cases["gates"].tolist() == [True, True, False, False]
 
 
-def test_the_newest_pin_counts_and_a_baseline_from_later_is_a_warning(tmp_path):
+def test_the_newest_pin_is_used_and_a_baseline_newer_than_the_candidate_gives_a_warning(tmp_path):
     with pytest.raises(UserError, match='nothing matches "baseline=approved"'):
         compare("baseline=approved", add_run(tmp_path, CASES), store=tmp_path)
     newer = add_run(tmp_path, on(CASES, library="13.6.0.2"), labels={"baseline": "approved"})

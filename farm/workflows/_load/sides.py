@@ -1,4 +1,7 @@
-"""From a selector to one side of a comparison."""
+"""Resolves a selector to runs, and loads them as one side of a comparison.
+
+docs/comparing.md lists the rules by which runs are chosen.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,75 +26,93 @@ from farm.store.selector import Selection, select
 
 __all__ = ["RunSelector", "check_comparable", "load_side", "stacks_of", "worth_reading"]
 
-# Of one job on one set of SKUs. Each narrows the intervals, and each must be read.
-_MOST_RUNS = 5
+# A side pools this many of the newest runs of each job and set of SKUs. Each further run narrows
+# the confidence intervals, but takes time to read.
+_MAX_POOLED_RUNS = 5
 
 
 class RunSelector:
+    """Loads the candidate or the baseline that a selector names."""
+
     def __init__(
         self, store: Store, before: Manifest | None = None, runs: Sequence[Manifest] = ()
     ) -> None:
-        """Among the store's `runs`, which it reads if need be, or those `before` this one."""
+        """Select among the store's runs, or only among those that started `before` a run.
+
+        `runs` are the store's runs, if the caller has already read them.
+        """
         self._store, runs = store, runs or list_runs(store)
         self.runs = [r for r in runs if not before or r.started_at < before.started_at]
         self._select = partial(select, store, runs=self.runs, spellings=SPELLINGS)
 
     def candidate(self, selector: str, sku: str | None = None) -> Side:
+        """Load a candidate. With `sku`, only the rows of that SKU are selected."""
         selection = self._select(selector, sku=sku)
-        side = self._side(selector, selection, _submits(selection))
-        return replace(side, gaps=[*side.gaps, *_unfinished(side)])
+        side = self._side(selector, selection, _prefer_submits(selection))
+        return replace(side, gaps=[*side.gaps, *_incomplete_run_gaps(side)])
 
     def baseline(
         self, selector: str, candidate: Side, sku: str | None = None, *, across: bool = False
     ) -> Side:
+        """Load the baseline for a candidate, preferring runs of the candidate's job.
+
+        Runs that would share rows with the candidate are left out, unless the comparison is
+        `across` an axis.
+        """
         like = candidate.runs
-        selection = self._select(selector, sku=sku, countable=partial(_before_newest, like))
-        runs = _submits(selection)
+        selection = self._select(selector, sku=sku, countable=partial(_countable_for_stored, like))
+        runs = _prefer_submits(selection)
         if not across:
-            taken = _places(candidate.stacks)
-            runs = [run for run in runs if not taken & _places(stacks_of(selection, [run]))]
+            taken = _row_sources(candidate.stacks)
+            runs = [run for run in runs if not taken & _row_sources(stacks_of(selection, [run]))]
         if not runs:
             raise NoMatch(
-                f"{quoted(selector)} and {quoted(candidate.selector)} choose the same rows; "
-                "name two runs or environments, or an axis with --across"
+                f"{quoted(selector)} and {quoted(candidate.selector)} select the same rows; "
+                "name two runs or two environments, or name an axis with --across"
             )
-        return self._side(selector, selection, _preferring(runs, _same_job(like)))
+        return self._side(selector, selection, _prefer(runs, _same_job(like)))
 
     def runs_before(self, selector: str, run: Manifest) -> Selection:
-        """For a run that is yet to be made. Its fingerprints need not be known."""
-        return self._select(selector, countable=partial(_before_upcoming, run))
+        """Resolve the baseline of a run that has yet to start, and may have no fingerprints."""
+        return self._select(selector, countable=partial(_countable_for_upcoming, run))
 
     def baseline_before(self, selector: str, run: Manifest) -> Side:
+        """Load the baseline of a run that has yet to start.
+
+        Runs of the same job, SKU and timing mode are preferred. If they all have the run's first
+        environment, and the selector names no environment, only that one is loaded.
+        """
         selection = self.runs_before(selector, run)
-        runs = _submits(selection)
+        runs = _prefer_submits(selection)
         for test in (_same_job, _same_mode):
-            runs = _preferring(runs, test([run]))
+            runs = _prefer(runs, test([run]))
         if all(run.environments[0] in each.environments for each in runs):
             equal = {"environment": run.environments[0]} | selection.equal
             selection = replace(selection, equal=equal)
         return self._side(selector, selection, runs)
 
     def _side(self, selector: str, selection: Selection, runs: list[Manifest]) -> Side:
+        """Load those of `runs` that can be pooled."""
         if selection.pinned:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]
-        _refuse_mixture(selector, stacks_of(selection, runs))
-        whole = replace(selection, equal=_without_library(selection.equal))
-        pooled = _pooled(whole, runs)
+        _check_not_mixed(selector, stacks_of(selection, runs))
+        any_library = replace(selection, equal=_without_library(selection.equal))
+        pooled = _runs_to_pool(any_library, runs)
         notes = []
         if left_out := len(selection.runs) - len(pooled):
             notes.append(
-                f"{selector} matches {counted(left_out, 'more run')}, left out as older, or as "
-                "of another job, stack or timing mode."
+                f"{selector} matches {counted(left_out, 'more run')}, left out for being older or "
+                "for having a different job, software or timing mode."
             )
-        side = load_side(self._store, selector, replace(whole, runs=pooled), notes)
-        if whole.equal == selection.equal:
+        side = load_side(self._store, selector, replace(any_library, runs=pooled), notes)
+        if any_library.equal == selection.equal:
             return side
-        # A library picks the environments that hold it, with whatever other backends they ran.
-        places = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[STACK_KEY])
+        # A library selects the environments that loaded it, with all the backends that they ran.
+        environments = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[STACK_KEY])
         side = side.only(
             lambda rows: (
-                rows["library_version"].notna() & rows.set_index(STACK_KEY).index.isin(places)
+                rows["library_version"].notna() & rows.set_index(STACK_KEY).index.isin(environments)
             ),
             selector,
         )
@@ -103,121 +124,151 @@ def _without_library(equal: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_side(store: Store, selector: str, selection: Selection, notes: Sequence[str] = ()) -> Side:
-    rows, setups = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
-    stacks = stacks_of(selection, selection.runs)
+    """Read all of a selection's runs as one side. Each damaged part becomes a gap."""
+    rows, replicates = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
+    fingerprints = stacks_of(selection, selection.runs)
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
     gaps = [f"{store.shown(part)} is damaged" for part in damaged]
     asked = frozenset(selection.equal)
-    return Side(selector, selection.runs, rows, setups, stacks, asked, notes, gaps)
+    return Side(selector, selection.runs, rows, replicates, fingerprints, asked, notes, gaps)
 
 
 def stacks_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
-    stacks = [stack for run in runs for stack in selection.stacks(run)]
-    return pd.DataFrame(stacks, columns=list(STACK_COLUMNS))
+    """Return a table of the fingerprints of these runs that the selection's filter allows."""
+    fingerprints = [each for run in runs for each in selection.stacks(run)]
+    return pd.DataFrame(fingerprints, columns=list(STACK_COLUMNS))
 
 
 def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
-    """Of two sides' stacks."""
+    """Check that two tables of fingerprints share a SKU and timing mode. Raises NoMatch if not."""
     old, new = (
-        set(stacks[TIMING_MODE].dropna().itertuples(index=False)) for stacks in (base, candidate)
+        set(side[TIMING_MODE].dropna().itertuples(index=False)) for side in (base, candidate)
     )
     if not old & new:
-        had, has = (
+        old_text, new_text = (
             listed(sorted("{} ({} cache, method {:.0f})".format(*mode) for mode in modes))
             for modes in (old, new)
         )
         raise NoMatch(
-            "times compare only within one SKU and one timing mode; the baseline has "
-            f"{had or 'no device'}, and the candidate {has or 'no device'}"
+            "times can be compared only within one SKU and one timing mode, but the baseline has "
+            f"{old_text or 'no device'}, and the candidate has {new_text or 'no device'}"
         )
 
 
-def _unfinished(side: Side) -> list[str]:
-    """Where a SKU has several targets, the rows of one hide those that another lacks."""
+def _incomplete_run_gaps(side: Side) -> list[str]:
+    """Return a gap for each newest run that is incomplete and has several targets on one SKU.
+
+    Pairing the cases would not reveal this, because one target's rows hide those another lacks.
+    """
     gaps = []
     for run in {(run.job, run.skus): run for run in side.runs}.values():
         skus = set(side.stacks.loc[side.stacks["run_id"] == run.run_id, "device_name"])
         targets = [target.sku for target in run.coverage.targets if target.sku in skus]
         if run.state != "complete" and len(targets) > len(set(targets)):
-            gaps.append(f"run {run.run_id}, over several drivers or every card, is not complete")
+            gaps.append(f"run {run.run_id} is not complete on all of its drivers or GPUs")
     return gaps
 
 
-def _submits(selection: Selection) -> list[Manifest]:
-    return _preferring(selection.runs, lambda run: run.command == "submit")
+def _prefer_submits(selection: Selection) -> list[Manifest]:
+    return _prefer(selection.runs, lambda run: run.command == "submit")
 
 
-def _preferring(runs: list[Manifest], test: Callable[[Manifest], bool]) -> list[Manifest]:
+def _prefer(runs: list[Manifest], test: Callable[[Manifest], bool]) -> list[Manifest]:
+    """Return the runs that pass the test, or all of the runs if none does."""
     return [run for run in runs if test(run)] or runs
 
 
 def _same_job(like: Sequence[Manifest]) -> Callable[[Manifest], bool]:
+    """Return a test of whether a run has the job of any run in `like`."""
     return lambda run: any(run.job == each.job for each in like)
 
 
 def _same_mode(like: Sequence[Manifest]) -> Callable[[Manifest], bool]:
+    """Return a test of whether a run shares a SKU and timing mode with any run in `like`."""
+
     def modes(run: Manifest) -> set[tuple[str, str, int]]:
-        found = run.fingerprints
         return {
-            (each.device.device_name, run.settings.cache, each.method_version) for each in found
+            (each.device.device_name, run.settings.cache, each.method_version)
+            for each in run.fingerprints
         }
 
     wanted = {mode for run in like for mode in modes(run)}
     return lambda run: bool(modes(run) & wanted)
 
 
-def _alike(like: Sequence[Manifest], runs: list[Manifest]) -> list[Manifest]:
-    """The runs of the same job; of those, the ones in the same SKU and mode, if there are any."""
-    return _preferring(list(filter(_same_job(like), runs)), _same_mode(like))
+def _similar_runs(like: Sequence[Manifest], runs: list[Manifest]) -> list[Manifest]:
+    """Return the runs of the same job as `like`, preferring the same SKU and timing mode."""
+    return _prefer(list(filter(_same_job(like), runs)), _same_mode(like))
 
 
-def _places(stacks: pd.DataFrame) -> set[tuple[object, ...]]:
-    return set(stacks[["run_id", "environment", "device_uuid"]].fillna("").itertuples(index=False))
+def _row_sources(fingerprints: pd.DataFrame) -> set[tuple[object, ...]]:
+    """Return each combination of run, environment and device in a table of fingerprints."""
+    sources = fingerprints[["run_id", "environment", "device_uuid"]].fillna("")
+    return set(sources.itertuples(index=False))
 
 
-def _before_newest(like: Sequence[Manifest], runs: list[Manifest], back: int) -> list[Manifest]:
-    """What `latest~N` counts as a baseline: the job's newest run, and its whole ones before."""
-    alike = _alike(like, runs)
+def _countable_for_stored(
+    like: Sequence[Manifest], runs: list[Manifest], back: int
+) -> list[Manifest]:
+    """Return the runs through which `latest~N` counts, as the baseline of the stored runs `like`.
+
+    They are the job's newest run, and its complete and unfiltered submits before that one.
+    """
+    similar = _similar_runs(like, runs)
     if not back:
-        return alike or runs
-    return [*_whole(alike[:-1], back, like[-1].job, runs), alike[-1]]
+        return similar or runs
+    return [*_complete_submits(similar[:-1], back, like[-1].job, runs), similar[-1]]
 
 
-def _before_upcoming(run: Manifest, runs: list[Manifest], back: int) -> list[Manifest]:
-    """To a run that is yet to be made, `latest` and `latest~1` both mean the one before it."""
-    alike = _alike([run], runs)
-    return _whole(alike, max(back, 1), run.job, runs) + ([run] if back else [])
+def _countable_for_upcoming(run: Manifest, runs: list[Manifest], back: int) -> list[Manifest]:
+    """Return the runs through which `latest~N` counts, as the baseline of a run yet to start.
+
+    For such a run, `latest` and `latest~1` both mean the previous run.
+    """
+    similar = _similar_runs([run], runs)
+    return _complete_submits(similar, max(back, 1), run.job, runs) + ([run] if back else [])
 
 
-def _whole(alike: list[Manifest], needed: int, job: str, runs: list[Manifest]) -> list[Manifest]:
-    whole = [run for run in alike if run.whole]
-    if len(whole) < needed:
+def _complete_submits(
+    similar: list[Manifest], needed: int, job: str, all_runs: list[Manifest]
+) -> list[Manifest]:
+    """Return the complete and unfiltered submits. Raises NoMatch if there are too few."""
+    complete = [run for run in similar if run.whole]
+    if len(complete) < needed:
         raise NoMatch(
-            f"a baseline counts back through complete, unfiltered submits, and job {quoted(job)} "
-            f"has {len(whole)} before the candidate; any other run can be named by its id: "
-            + listed(f"{run.run_id} ({run.job})" for run in reversed(runs))
+            "a baseline counts back only through complete, unfiltered runs of `farm submit`, and "
+            f"job {quoted(job)} has {len(complete)} before the candidate; to use another run, give "
+            "its id: " + listed(f"{run.run_id} ({run.job})" for run in reversed(all_runs))
         )
-    return whole
+    return complete
 
 
-def _refuse_mixture(selector: str, stacks: pd.DataFrame) -> None:
-    for _, of_run in stacks.groupby("run_id"):
+def _check_not_mixed(selector: str, fingerprints: pd.DataFrame) -> None:
+    """Check that a side has one environment per run, and one library build per SKU and backend.
+
+    Raises UserError with the selector terms that would resolve the ambiguity.
+    """
+    for _, of_run in fingerprints.groupby("run_id"):
         if len(names := of_run["environment"].unique()) > 1:
             choices = listed(f"environment={name}" for name in names)
             raise UserError(f"{quoted(selector)} mixes environments; add one of: {choices}")
-    for _, alike in stacks.groupby(["device_name", "backend"]):
-        builds = alike.drop_duplicates("library_build_id")
+    for _, group in fingerprints.groupby(["device_name", "backend"]):
+        builds = group.drop_duplicates("library_build_id")
         if len(builds) > 1:
             versions = map(full_version, builds["library_version"], builds["library_package"])
             terms = [f"library={version}" for version in versions]
             if len(set(terms)) < len(terms):
                 terms = [f"library_build_id={build}" for build in builds["library_build_id"]]
-            choices = listed([*terms, "latest"] if alike["run_id"].nunique() > 1 else terms)
+            choices = listed([*terms, "latest"] if group["run_id"].nunique() > 1 else terms)
             raise UserError(f"{quoted(selector)} mixes library versions; add one of: {choices}")
 
 
-def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
-    """For each job and set of SKUs: its newest runs that have the stack of the very newest."""
+def _runs_to_pool(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
+    """Return the runs whose results are pooled.
+
+    For each job and set of SKUs, they are the newest runs that have the same software and timing
+    mode as the newest of all.
+    """
 
     def modes(run: Manifest) -> set[tuple[object, ...]]:
         return {tuple(map(each.get, TIMING_MODE)) for each in selection.stacks(run)}
@@ -238,7 +289,11 @@ def _pooled(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
     return [run for run in runs if run.run_id in kept]
 
 
-def worth_reading(alike: list[Manifest]) -> set[str]:
-    """The ids of the newest. Runs of a few cases must not crowd out the one that has them all."""
-    whole = [run for run in alike if run.whole]
-    return {run.run_id for run in alike[-_MOST_RUNS:] + whole[-1:]}
+def worth_reading(runs: list[Manifest]) -> set[str]:
+    """Return the ids of the newest runs, and of the newest complete and unfiltered submit.
+
+    That submit is always included, so that runs of a few cases cannot displace the only run that
+    has all of them.
+    """
+    complete = [run for run in runs if run.whole]
+    return {run.run_id for run in runs[-_MAX_POOLED_RUNS:] + complete[-1:]}

@@ -1,4 +1,4 @@
-"""Finding one case in the store."""
+"""Finds one case in the store, and the other results that it can be compared with."""
 
 from typing import Any, NamedTuple
 
@@ -17,14 +17,16 @@ from farm.store.selector import Selection, select
 
 __all__ = ["StoredCase", "counterparts", "find_case"]
 
-# The search for an earlier result goes no further back.
+# The search for an earlier result covers at most this many runs.
 _EARLIER_RUNS = 10
 
 
 class StoredCase(NamedTuple):
+    """One stored row, and the run that it belongs to."""
+
     run: Manifest
     row: dict[Any, Any]
-    """A gap is None."""
+    """The row's values by column. A missing value is None."""
 
     @property
     def case(self) -> Case:
@@ -32,9 +34,12 @@ class StoredCase(NamedTuple):
 
 
 def find_case(store: Store, case: str, selector: str | None, environment: str | None) -> StoredCase:
-    """In the newest of the runs that has it: a failing row if there is any, and else the last."""
+    """Find a case by its id, a prefix of its id, or its name, in the newest run that has it.
+
+    If that run has several rows for the case, return the last failing one, or else the last one.
+    """
     if not case:
-        raise UserError("name a case by its id, the start of that, or its name")
+        raise UserError("name a case by its id, the start of its id, or its name")
     selection = Selection(list_runs(store), {})
     if selector is not None or not selection.runs:
         selection = select(store, selector or "latest", runs=selection.runs, spellings=SPELLINGS)
@@ -49,16 +54,22 @@ def find_case(store: Store, case: str, selector: str | None, environment: str | 
         named = (names["name"] == case) | (names["suite"] + "/" + names["name"] == case)
         ids = names["case_id"][named | names["case_id"].str.startswith(case.lower())].unique()
         if len(ids) > 1:
-            raise UserError(f"{quoted(case)} begins several ids: {listed(sorted(ids))}")
+            raise UserError(
+                f"{quoted(case)} begins several ids, so give one of: {listed(sorted(ids))}"
+            )
         if len(ids):
             rows = read_rows(store, [run.run_id], None, equal | {"case_id": ids[0]})
             failing = rows[rows["status"].isin(FAILING)]
             return StoredCase(run, _records(failing if len(failing) else rows)[-1])
-    raise NoMatch(f"no run that was chosen has the case {quoted(case)}; `farm results` lists them")
+    raise NoMatch(f"no selected run has the case {quoted(case)}; `farm results` lists the cases")
 
 
 def counterparts(store: Store, stored: StoredCase) -> list[dict[Any, Any]]:
-    """Its rows on the same SKU: in its run's other environments, or else in the job's last run."""
+    """Return other rows of the same case, on the same SKU and in the same timing mode.
+
+    They come from the other environments of its run. If there are none, they come from the newest
+    earlier run of the job that has the case.
+    """
     run, row = stored
     equal = {key: row[key] for key in ("case_id", "device_name", "cache", "method_version")}
     rows = read_rows(store, [run.run_id], None, equal)
