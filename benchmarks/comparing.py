@@ -1,4 +1,4 @@
-"""Wall time of `farm compare`, start-up included, on made-up runs in a store with a history.
+"""Measures the wall time of `farm compare`, including startup, on a store of synthetic runs.
 
 python benchmarks/comparing.py [--cases N] [--store DIR]
 """
@@ -27,14 +27,14 @@ BATCH = 1000
 
 
 def make_run(store: Store, day: int, cases: int) -> None:
-    """Each day has its own driver, and slows another tenth of the cases by 20%."""
+    """Store one day's run. It has its own driver, and its own tenth of the cases is 20% slower."""
     random = np.random.default_rng(day)
     device = DeviceInfo("gpu", "Made-up GPU", "GPU-0", 1 << 30, f"580.{day}")
     library = LibraryInfo("madeBLAS", "1.2.3", "/lib.so", "ab12", None)
-    stack = Fingerprint("default", "cublas", "node", device, library, "0", 1)
+    fingerprint = Fingerprint("default", "cublas", "node", device, library, "0", 1)
     run = Manifest(
         *(f"202601{day:02}-000000-aaaaaa", datetime(2026, 1, day, tzinfo=UTC), "job", "", ""),
-        *(Settings(), ("default",), [SuiteCount("dense", cases, cases)], [stack], "0"),
+        *(Settings(), ("default",), [SuiteCount("dense", cases, cases)], [fingerprint], "0"),
     )
     entries = [
         Entry("dense", Case("cublas", "f16", "f16", "f32", m, 64, 64, m, 64, m))
@@ -49,7 +49,7 @@ def make_run(store: Store, day: int, cases: int) -> None:
             f"gemm_{'slow' if slow else 'fast'}_{entry.case.m % 50}", (4, 1, 1), (128, 1, 1)
         )
         verified = Verification(1.0, 1, digest=entry.case.m)
-        return Result(entry, "default", stack, None, verified, (kernel,), replicates)
+        return Result(entry, "default", fingerprint, None, verified, (kernel,), replicates)
 
     with write_run(store, run, entries) as writer:
         for start in range(0, cases, BATCH):
@@ -60,7 +60,7 @@ def make_run(store: Store, day: int, cases: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=100_000)
-    parser.add_argument("--store", type=Path, help="Kept, and used again if it has runs.")
+    parser.add_argument("--store", type=Path, help="A store to keep. Its runs are reused.")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -72,9 +72,9 @@ def main() -> None:
             command += ["--store", str(store.root), "--format", output]
             seconds = []
             for _ in range(5):
-                began = time.perf_counter()
+                started = time.perf_counter()
                 done = subprocess.run(command, capture_output=True)
-                seconds.append(time.perf_counter() - began)
+                seconds.append(time.perf_counter() - started)
                 assert done.returncode == 1, done.stderr.decode()
             print(f"{output}: {', '.join(f'{each:.1f}' for each in seconds)} s")
             if output == "table":

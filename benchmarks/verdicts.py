@@ -1,4 +1,4 @@
-"""False alarms and detection on a GPU, with real device time planted in a tenth of the cases.
+"""Measures false alarms and detection on a GPU, by adding real device time to a tenth of the cases.
 
 python benchmarks/verdicts.py paired between workspace [--runs N] [--planted-runs N] [--store DIR]
 """
@@ -36,11 +36,16 @@ shape = ["16x32x16384", "128x128x65536", "255x255x9999", "2048x2048x512", "4096x
 
 
 class Bench:
+    """Submits the benchmark's jobs to one store."""
+
     def __init__(self, store: Path, folder: Path) -> None:
         self.store, self.folder, self.random = store, folder, random.Random(1)
 
     def submit(self, name: str, *planted: dict[str, float], baseline: str | None = None) -> Run:
-        """An environment for each of `planted`: the microseconds to add to a call, by case id."""
+        """Submit the suites with one environment for each of `planted`.
+
+        Each gives the microseconds to add to a call, by case id.
+        """
         path = os.pathsep.join(filter(None, [str(HERE / "plant"), os.environ.get("PYTHONPATH")]))
         text = ""
         for environment, extra in zip("ab", planted, strict=False):
@@ -58,25 +63,28 @@ class Bench:
         return run
 
     def plant(self, times: Comparison, slowdown: float) -> dict[str, float]:
+        """Choose a random tenth of the cases, and return the microseconds to add to each."""
         cases = times.cases.sample(frac=0.1, random_state=self.random.getrandbits(32))
         return dict(zip(cases["case_id"], slowdown * cases["base_us"], strict=True))
 
 
 def report(title: str, trials: Sequence[tuple[Comparison, dict[str, float]]]) -> None:
+    """Print the false alarm and detection rates. A trial is a comparison and its slowdowns."""
     frames = [
         each.cases.assign(planted=each.cases["case_id"].isin(planted), trial=number)
         for number, (each, planted) in enumerate(trials)
     ]
     cases = pd.concat(frames)
     slowed, others = cases[cases["planted"]], cases[~cases["planted"]]
-    wrong = others[~others["verdict"].isin(["same", "inconclusive"])]
-    undecided = (others["verdict"] == "inconclusive").groupby(others["trial"]).mean()
+    false_alarms = others[~others["verdict"].isin(["same", "inconclusive"])]
+    inconclusive = (others["verdict"] == "inconclusive").groupby(others["trial"]).mean()
     print(f"\n{title}: {len(trials)} comparisons of {len(frames[0])} cases")
-    print(f"  unchanged cases: {len(wrong)} of {len(others)} flagged", *wrong["name"])
-    print(f"  inconclusive: mean {undecided.mean():.1%}, worst {undecided.max():.1%}")
-    # A case that looked the same was not measured again, and its bar is higher than it need be.
-    bars = (slowed if len(slowed) else cases)["detectable"].quantile([0.5, 0.95])
-    print("  slowdown that would be flagged: median {:.1%}, p95 {:.1%}".format(*bars))
+    print(f"  unchanged cases: {len(false_alarms)} of {len(others)} flagged", *false_alarms["name"])
+    print(f"  inconclusive: mean {inconclusive.mean():.1%}, worst {inconclusive.max():.1%}")
+    # Prefer the planted cases. A case that looked the same was not confirmed, so its detection
+    # limit is higher than a suspect's would be.
+    limits = (slowed if len(slowed) else cases)["detectable"].quantile([0.5, 0.95])
+    print("  slowdown that would be flagged: median {:.1%}, p95 {:.1%}".format(*limits))
     if len(slowed):
         hits = (slowed["verdict"] == "slower").sum()
         print(f"  planted: {hits} of {len(slowed)} found ({hits / len(slowed):.1%})", end=", ")
@@ -86,17 +94,18 @@ def report(title: str, trials: Sequence[tuple[Comparison, dict[str, float]]]) ->
     print(flush=True)
 
 
-def without_revisits(comparison: Comparison) -> Comparison:
-    """What `farm compare` would say of two plain runs."""
+def without_confirmations(comparison: Comparison) -> Comparison:
+    """Return what `farm compare` would give if neither run had any confirmations."""
 
-    def first_visit(side: Side) -> Side:
+    def first_measurement(side: Side) -> Side:
         return replace(side, setups=side.setups[side.setups["visit"] == 0])
 
-    sides = map(first_visit, (comparison.base, comparison.candidate))
+    sides = map(first_measurement, (comparison.base, comparison.candidate))
     return compare_sides(*sides, comparison.criteria)
 
 
 def paired(bench: Bench, runs: int, planted_runs: int) -> None:
+    """Compare two environments of one run, first unchanged and then with 3% planted."""
     trials = [(bench.submit("paired", {}, {}).comparisons[0], {}) for _ in range(runs)]
     report("paired, unchanged", trials)
     plants = [bench.plant(trials[0][0], 0.03) for _ in range(planted_runs)]
@@ -104,7 +113,7 @@ def paired(bench: Bench, runs: int, planted_runs: int) -> None:
 
 
 def between(bench: Bench, runs: int, planted_runs: int) -> None:
-    """Each unchanged run is held against the one before, and each planted one against another."""
+    """Compare each unchanged run with the one before, and runs with 6% planted with those."""
     plain = [bench.submit("between", {})]
     plain += (bench.submit("between", {}, baseline="latest~1") for _ in range(runs))
     unchanged = [(run.comparisons[0], {}) for run in plain[1:]]
@@ -115,10 +124,11 @@ def between(bench: Bench, runs: int, planted_runs: int) -> None:
         slowed.append((run.comparisons[0], planted))
     for title, trials in (("unchanged", unchanged), ("6%", slowed)):
         report(f"submit --baseline, {title}", trials)
-        report(f"compare, {title}", [(without_revisits(each), p) for each, p in trials])
+        report(f"compare, {title}", [(without_confirmations(each), p) for each, p in trials])
 
 
 def workspace(bench: Bench, runs: int, planted_runs: int) -> None:
+    """Show a real slowdown: that of cases with a long k when they have no workspace."""
     run = bench.run("workspace", LONG_K).run_id
     found = compare(run, run, store=bench.store, across="workspace")
     print_document(comparison_blocks(found))
@@ -131,7 +141,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--planted-runs", type=int, default=3)
-    parser.add_argument("--store", type=Path, help="Default: a temporary one.")
+    parser.add_argument("--store", type=Path, help="Default: a temporary store.")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, session(None, None):
