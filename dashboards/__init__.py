@@ -1,1 +1,1 @@
-"""Plotly pages drawn from what `farm.analysis` found."""
+"""Renders the results of `farm.analysis` as a static site with Plotly figures."""

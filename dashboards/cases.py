@@ -1,4 +1,4 @@
-"""The data of the Case page: an index, and the results in a few files that load on demand."""
+"""Builds the data for the Cases page: an index, and a few files of results that load on demand."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboards.links import pair_key, run_link
-from dashboards.markup import brief
+from dashboards.links import comparison_key, run_link
+from dashboards.markup import without_elements
 from dashboards.packing import pack
 from farm.analysis.compare.side import STACK_KEY, Side
 from farm.analysis.derived_columns import type_names
@@ -19,12 +19,12 @@ from farm.model.run.result import WrongElement
 
 __all__ = ["case_data"]
 
-# A file of this many results unpacks in a tenth of a second.
-_ROWS_A_FILE = 20_000
-# The first two hexadecimal digits of an id choose its file.
-_MOST_FILES = 256
+# A browser unpacks a file of this many results in a tenth of a second.
+_ROWS_PER_FILE = 20_000
+# The first two hexadecimal digits of a case's id determine its file. case.js uses the same rule.
+_MAX_FILES = 256
 
-_SHOWN = [
+_RESULT_COLUMNS = [
     *(*STACK_KEY, "case_id", "cache", "host", "device_uuid", "status", "failed_check", "message"),
     *("time_us", "host_us", "tflops", "sm_clock_mhz", "kernel", "grid"),
     *("max_error", "max_error_bound", "frobenius_error", "frobenius_error_bound"),
@@ -32,76 +32,81 @@ _SHOWN = [
 
 
 def case_data(review: Review) -> Iterator[tuple[str, dict[str, Any]]]:
-    history_table = review.history_table
-    files = min(_MOST_FILES, len(history_table.rows) // _ROWS_A_FILE + 1)
-    yield "cases", _index(review, files)
-    listed = history_table.cases.assign(types=type_names(history_table.cases)).reset_index()
-    yield "cases-list", pack(listed[["case_id", "name", "suite", "types", "m", "n", "k"]])
+    """Yield the name and the data of each file that case.js loads."""
+    table = review.history_table
+    file_count = min(_MAX_FILES, len(table.rows) // _ROWS_PER_FILE + 1)
+    yield "cases", _index(review, file_count)
+    case_list = table.cases.assign(types=type_names(table.cases)).reset_index()
+    yield "cases-list", pack(case_list[["case_id", "name", "suite", "types", "m", "n", "k"]])
 
-    def file_of(ids: "pd.Index[Any]") -> Any:
-        return np.array([int(each[:2], 16) % files for each in ids], np.int16)
+    def file_numbers(case_ids: "pd.Index[Any]") -> Any:
+        return np.array([int(each[:2], 16) % file_count for each in case_ids], np.int16)
 
-    ids = history_table.rows["case_id"].cat
-    of_row = file_of(ids.categories)[ids.codes]
-    parts = (
-        (history_table.cases, file_of(history_table.cases.index)),
-        (history_table.rows, of_row),
-        (history_table.setups, of_row[history_table.setups["row"]]),
+    case_ids = table.rows["case_id"].cat
+    row_files = file_numbers(case_ids.categories)[case_ids.codes]
+    frames = (
+        (table.cases, file_numbers(table.cases.index)),
+        (table.rows, row_files),
+        (table.replicates, row_files[table.replicates["row"]]),
     )
-    changes = _changes(review)
-    for number in range(files):
-        cases, rows, setups = (part.take(np.flatnonzero(of == number)) for part, of in parts)
-        data = _results(history_table, rows, setups)
-        # As text, because an alpha of 0.1 is no 32-bit number.
+    changes = _changes_by_case(review)
+    for number in range(file_count):
+        cases, rows, replicates = (
+            frame.take(np.flatnonzero(files == number)) for frame, files in frames
+        )
+        data = _results(table, rows, replicates)
+        # The axes are sent as text, because a 32-bit float cannot hold an alpha of 0.1 exactly.
         data["cases"] = pack(cases.astype(str).reset_index())
         data["changes"] = {case: changes[case] for case in cases.index if case in changes}
         yield f"cases-{number}", data
 
 
-def _index(review: Review, files: int) -> dict[str, Any]:
-    def places(side: Side) -> list[list[str]]:
+def _index(review: Review, file_count: int) -> dict[str, Any]:
+    """Return the data that every case needs: the runs, their stacks and the comparisons."""
+
+    def stack_keys(side: Side) -> list[list[str]]:
         return side.stacks[STACK_KEY].dropna().drop_duplicates().to_numpy().tolist()  # type: ignore[no-any-return]
 
-    runs = {run.run_id: run for run in (*review.runs, *(each.run for each in review.places))}
+    runs = {run.run_id: run for run in (*review.runs, *(stack.run for stack in review.stacks))}
     return {
-        "files": files,
+        "files": file_count,
         "runs": {
             run_id: {
                 "job": run.job,
                 "started": run.started_at.isoformat(),
                 "environments": run.environments,
-                "page": run_link("correctness", run) if run_id in review.detailed else None,
+                "page": run_link("correctness", run) if run_id in review.run_reviews else None,
             }
             for run_id, run in runs.items()
         },
-        "places": [[each.key, each.version.title, each.canary] for each in review.places],
-        "pairs": {
-            pair_key(pair): {
-                "title": f"{pair.base} → {pair.candidate}",
-                "base": places(pair.comparison.base),
-                "candidate": places(pair.comparison.candidate),
+        "stacks": [[stack.key, stack.version.title, stack.canary] for stack in review.stacks],
+        "comparisons": {
+            comparison_key(comparison): {
+                "title": f"{comparison.base_title} → {comparison.candidate_title}",
+                "base": stack_keys(comparison.details.base),
+                "candidate": stack_keys(comparison.details.candidate),
             }
-            for pair in review.pairs
+            for comparison in review.comparisons
         },
     }
 
 
-def _results(
-    history_table: HistoryTable, rows: pd.DataFrame, setups: pd.DataFrame
-) -> dict[str, Any]:
-    # A case's results are much alike, and so take less room side by side.
-    rows = rows[_SHOWN].sort_values("case_id", kind="stable")
-    rows["message"] = rows["message"].astype(object).map(brief, na_action="ignore")
-    setups = setups.assign(row=rows.index.get_indexer(pd.Index(setups["row"])).astype("int32"))
-    wrong = history_table.wrong[history_table.wrong.index.isin(rows.index)]
+def _results(table: HistoryTable, rows: pd.DataFrame, replicates: pd.DataFrame) -> dict[str, Any]:
+    """Pack the rows of one file. Replicates and wrong elements refer to a row by its position."""
+    # The results of one case are similar, so they compress better when they are adjacent.
+    rows = rows[_RESULT_COLUMNS].sort_values("case_id", kind="stable")
+    rows["message"] = rows["message"].astype(object).map(without_elements, na_action="ignore")
+    positions = rows.index.get_indexer(pd.Index(replicates["row"]))
+    replicates = replicates.assign(row=positions.astype("int32"))
+    wrong = table.wrong_outputs[table.wrong_outputs.index.isin(rows.index)]
     kernels = rows["kernel"].dropna().unique()
     return {
         "rows": pack(rows),
-        "setups": pack(setups.sort_values("row", kind="stable")),
+        "replicates": pack(replicates.sort_values("row", kind="stable")),
         "kernels": {kernel: short_name(kernel) for kernel in kernels},
         "wrong": {
-            int(place): {"count": int(count), "elements": list(map(_element, elements))}
-            for place, count, elements in zip(
+            int(position): {"count": int(count), "elements": list(map(_element_cells, elements))}
+            for position, count, elements in zip(
                 rows.index.get_indexer(wrong.index),
                 wrong["wrong_count"],
                 wrong["wrong_elements"],
@@ -111,18 +116,19 @@ def _results(
     }
 
 
-def _element(fields: dict[str, Any]) -> list[str]:
-    """As text, which can hold a NaN."""
+def _element_cells(fields: dict[str, Any]) -> list[str]:
+    """Return a wrong element's location and values as text, because JSON has no NaN."""
     element = WrongElement(**fields)
     return [element.place, repr(element.got), repr(element.expected)]
 
 
-def _changes(review: Review) -> dict[str, list[dict[str, Any]]]:
-    found = defaultdict(list)
+def _changes_by_case(review: Review) -> dict[str, list[dict[str, Any]]]:
+    """Return the steps and drifts in each case's history, by case id."""
+    changes = defaultdict(list)
     for event in (event for history in review.histories for event in history.events):
         shared = {key: getattr(event, key) for key in ("sku", "environment", "drift")}
         for case_id, ratio in event.ratios.items():
-            found[case_id].append(
+            changes[case_id].append(
                 {**shared, "before": event.before, "after": event.after, "ratio": round(ratio, 4)}
             )
-    return found
+    return changes

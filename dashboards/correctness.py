@@ -1,10 +1,10 @@
-"""What a run's Correctness page shows."""
+"""Builds the content of a run's Correctness page."""
 
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dashboards.figures import Figure, axis, case_points, rows_layout, thinned, type_markers
+from dashboards.figures import Figure, axis, case_points, downsample, rows_layout, type_markers
 from dashboards.links import with_links
 from farm.analysis.overview.review import RunReview
 from farm.analysis.run.correctness import known_failures, margins, support
@@ -13,133 +13,140 @@ from farm.model.run.result import Check, Status
 
 __all__ = ["correctness_page"]
 
-_MEANINGS = {
-    Check.EXACT: "Integer operands, which leave no room for rounding, gave a wrong result.",
+_CAUSE_DESCRIPTIONS = {
+    Check.EXACT: "The result is wrong for integer operands, which need no rounding.",
     Check.ACCURACY: "An element's error, or the norm of all errors, is above its bound.",
-    Check.UNWRITTEN: "Some of the output was not written.",
+    Check.UNWRITTEN: "Part of the output was not written.",
     Check.BETA_ZERO: "C was read although beta is 0.",
     Check.ALPHA_ZERO: "A or B was read although alpha is 0.",
-    Check.OVERREAD: "Memory outside A or B reached the result.",
+    Check.OVERREAD: "Memory outside A or B affected the result.",
     Check.OUT_OF_BOUNDS: "Memory outside C was written.",
     Check.PADDING: "The padding of C was written.",
-    Check.INPUT_CHANGED: "An input was written.",
-    Check.REPEAT: "The results are right, but their bits differ from launch to launch.",
-    Check.LIBRARY_STATUS: "The library answered a valid call with an error.",
-    Check.PRUNE: "Pruning did not keep just the two largest of each four.",
-    Check.CONTRACT: "An invalid or empty call got the wrong answer, or had an effect.",
+    Check.INPUT_CHANGED: "An input was modified.",
+    Check.REPEAT: "The results are correct, but the output bits differ between launches.",
+    Check.LIBRARY_STATUS: "The library returned an error for a valid call.",
+    Check.PRUNE: "Pruning did not keep exactly the two largest of each four values.",
+    Check.CONTRACT: "An invalid or empty call returned the wrong status, or had a side effect.",
     Check.SEVERAL: "The instances of a sweep failed in different ways.",
     Status.CRASH: "The process died, or the GPU reported a fault.",
-    Status.TIMEOUT: "The case did not end in time.",
+    Status.TIMEOUT: "The case did not finish in time.",
 }
 
-_LISTED_FAILURES, _LISTED_MARGINS = 30, 10
-# The axes that an operand's rows and columns run along. Any other has those of C.
-_SIDES = {"A": ("m", "k"), "B": ("k", "n")}
+_MAX_FAILURES_PER_GROUP, _MAX_CLOSEST_CASES = 30, 10
+# The axes that give the height and width of an operand. Every other matrix has the shape of C.
+_OPERAND_AXES = {"A": ("m", "k"), "B": ("k", "n")}
 
 
-class _Map(NamedTuple):
-    """Where the listed wrong elements lie in their matrix."""
+class _ElementMap(NamedTuple):
+    """A small picture of where a row's stored wrong elements are in their matrix."""
 
-    words: str
+    description: str
     marks: list[tuple[float, float]]
-    """Across and down, as shares of the matrix. One that is outside it lies just past the edge."""
-    share: float
-    """Of the matrix that is wrong."""
+    """The x and y of each element, as fractions of the matrix's width and height."""
+    wrong_fraction: float
+    """The fraction of the matrix that is wrong."""
 
 
-def correctness_page(found: RunReview) -> dict[str, Any]:
-    close, served = margins(found.rows), support(found.rows)
-    drawn, places = thinned(close, "share"), ["device_name", "driver_version", "environment"]
-    lines: dict[object, dict[object, Any]] = {}
-    for each in served.to_dict("records"):
-        line = lines.setdefault((each["backend"], each["kind"], each["types"]), {})
-        line[tuple(each[name] for name in places)] = each
+def correctness_page(run_review: RunReview) -> dict[str, Any]:
+    """Return the variables for correctness.html."""
+    run, rows = run_review.run, run_review.rows
+    margin_rows, support_rows = margins(rows), support(rows)
+    drawn = downsample(margin_rows, "share")
+    column_key = ["device_name", "driver_version", "environment"]
+    support_table: dict[object, dict[object, Any]] = {}
+    for each in support_rows.to_dict("records"):
+        cells = support_table.setdefault((each["backend"], each["kind"], each["types"]), {})
+        cells[tuple(each[name] for name in column_key)] = each
     return {
-        "failures": _grouped(found.summary.failures, "cause"),
-        "meanings": _MEANINGS,
-        "known": _grouped(known_failures(found.rows, found.run.known_issues), "known_issue"),
+        "failures": _failure_groups(run_review.summary.failures, "cause"),
+        "cause_descriptions": _CAUSE_DESCRIPTIONS,
+        "waived": _failure_groups(known_failures(rows, run.known_issues), "known_issue"),
         "recurrences": RECURRENCE_WORDS,
-        "margins": _margin_figure(drawn) if len(drawn) else None,
-        "margin_points": len(drawn),
-        "with_margins": len(close),
-        "closest": with_links(close.head(_LISTED_MARGINS)).to_dict("records"),
-        "places": sorted(
-            set(served[places].itertuples(index=False)),
-            key=lambda place: (*place[:2], found.run.environments.index(place[2])),
+        "margin_figure": _margin_figure(drawn) if len(drawn) else None,
+        "drawn_margins": len(drawn),
+        "total_margins": len(margin_rows),
+        "closest": with_links(margin_rows.head(_MAX_CLOSEST_CASES)).to_dict("records"),
+        "support_columns": sorted(
+            set(support_rows[column_key].itertuples(index=False)),
+            key=lambda column: (*column[:2], run.environments.index(column[2])),
         ),
-        "support": lines,
+        "support_table": support_table,
     }
 
 
-def _grouped(rows: pd.DataFrame, by: str) -> list[dict[str, Any]]:
-    """The largest group first."""
+def _failure_groups(rows: pd.DataFrame, by: str) -> list[dict[str, Any]]:
+    """Group failing rows by a column. The largest group comes first."""
     groups = sorted(rows.groupby(by), key=lambda group: -len(group[1]))
     return [
         {
             "name": name,
-            "count": len(alike),
+            "count": len(group),
             "rows": [
-                row | {"map": _map(row)}
-                for row in with_links(alike.head(_LISTED_FAILURES)).to_dict("records")
+                row | {"map": _element_map(row)}
+                for row in with_links(group.head(_MAX_FAILURES_PER_GROUP)).to_dict("records")
             ],
         }
-        for name, alike in groups
+        for name, group in groups
     ]
 
 
-def _map(row: dict[Any, Any]) -> _Map | None:
+def _element_map(row: dict[Any, Any]) -> _ElementMap | None:
     elements = row["wrong_elements"]
     if elements is None or not len(elements):
         return None
-    matrix = elements[0]["matrix"].partition(".")[0]
-    height, width = (row[axis] for axis in _SIDES.get(matrix, ("m", "n")))
+    name = elements[0]["matrix"].partition(".")[0]
+    height, width = (row[axis] for axis in _OPERAND_AXES.get(name, ("m", "n")))
     count, size = row["wrong_count"], height * width * row["batch"]
     inside = all(0 <= each["row"] < height and 0 <= each["col"] < width for each in elements)
-    whole = f"{matrix}, which is {height:,} × {width:,}"
+    matrix = f"{name}, which is {height:,} × {width:,}"
     if count == size and inside:
-        return _Map(f"Every element of {whole}.", [], 1.0)
-    spans = [
-        _span(word, [each[key] for each in elements])
-        for word, key in (("row", "row"), ("column", "col"))
+        return _ElementMap(f"Every element of {matrix}.", [], 1.0)
+    ranges = [
+        _range_text(noun, [each[key] for each in elements])
+        for noun, key in (("row", "row"), ("column", "col"))
     ]
-    where = ", ".join(spans)
-    share = count / size if inside else 0.0
-    words = f"{where.capitalize()}, {'of' if inside else 'outside'} {whole}."
+    where = ", ".join(ranges)
+    fraction = count / size if inside else 0.0
+    description = f"{where.capitalize()}, {'of' if inside else 'outside'} {matrix}."
     if count > len(elements):
-        many = f"{share:.0%}" if share >= 0.01 else f"{count:,} elements"
-        words = (
-            f"{many} {'of' if inside else 'around'} {whole}. The first {len(elements)}: {where}."
+        amount = f"{fraction:.0%}" if fraction >= 0.01 else f"{count:,} elements"
+        description = (
+            f"{amount} {'of' if inside else 'around'} {matrix}. "
+            f"The first {len(elements)} are in {where}."
         )
-    marks = [(_share(each["col"], width), _share(each["row"], height)) for each in elements]
-    return _Map(words, marks, share)
+    marks = [(_position(each["col"], width), _position(each["row"], height)) for each in elements]
+    return _ElementMap(description, marks, fraction)
 
 
-def _span(word: str, indices: list[int]) -> str:
+def _range_text(noun: str, indices: list[int]) -> str:
     low, high = min(indices), max(indices)
-    return f"{word} {low:,}" if low == high else f"{word}s {low:,} to {high:,}"
+    return f"{noun} {low:,}" if low == high else f"{noun}s {low:,} to {high:,}"
 
 
-def _share(index: int, size: int) -> float:
+def _position(index: int, size: int) -> float:
+    """Return an index as a fraction of the size. An index out of bounds is just past the edge."""
     return -0.08 if index < 0 else 1.08 if index >= size else round((index + 0.5) / size, 3)
 
 
-def _margin_figure(close: pd.DataFrame) -> Figure:
-    close = with_links(close)[["case_id", "name", "link", "types", "share"]]
-    inputs = {name: name.partition(" ")[0] for name in close["types"].unique()}
-    markers, data = type_markers(inputs.values()), []
-    for line, name in enumerate(inputs):
-        own = close[close["types"] == name]
-        # Spread out within the line, by something that does not change from build to build.
-        y = [round(line + int(case[:2], 16) / 512 - 0.25, 2) for case in own["case_id"].tolist()]
-        x, marker = (100 * own["share"]).round(1).tolist(), markers[inputs[name]] | {"size": 6}
-        data.append(case_points(own, "%{x}% of its bound", x=x, y=y, marker=marker))
+def _margin_figure(rows: pd.DataFrame) -> Figure:
+    """Plot each error as a percentage of its bound, on one line per combination of types."""
+    rows = with_links(rows)[["case_id", "name", "link", "types", "share"]]
+    input_types = {name: name.partition(" ")[0] for name in rows["types"].unique()}
+    markers, data = type_markers(input_types.values()), []
+    for line, name in enumerate(input_types):
+        group = rows[rows["types"] == name]
+        # The vertical jitter comes from the case's id, so that it is the same in every build.
+        y = [round(line + int(case[:2], 16) / 512 - 0.25, 2) for case in group["case_id"].tolist()]
+        x = (100 * group["share"]).round(1).tolist()
+        marker = markers[input_types[name]] | {"size": 6}
+        data.append(case_points(group, "%{x}% of its bound", x=x, y=y, marker=marker))
     bound = {"x0": 100, "x1": 100, "y0": 0, "y1": 1, "yref": "paper", "type": "line"}
     label = {"x": 100, "y": 1, "yref": "paper", "xanchor": "right", "yanchor": "bottom"}
     layout = rows_layout(
-        list(inputs),
-        xaxis=axis("error, as a share of its bound (%)", range=[-2, 104]),
+        list(input_types),
+        xaxis=axis("error (% of its bound)", range=[-2, 104]),
         showlegend=False,
         shapes=[bound | {"line": {"color": "var(--regressed)", "dash": "dash", "width": 1.5}}],
-        annotations=[label | {"text": "the bound", "showarrow": False}],
+        annotations=[label | {"text": "bound", "showarrow": False}],
     )
     return {"data": data, "layout": layout}

@@ -1,4 +1,7 @@
-"""What all figures share. A colour is a variable of style.css, which the page looks up."""
+"""Helpers that all figures share.
+
+Colors are written as variables of style.css, which plots.js resolves for the current theme.
+"""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -9,48 +12,51 @@ import pandas as pd
 
 __all__ = [
     "Figure",
-    "as_text",
     "axis",
     "case_points",
+    "downsample",
+    "escape_label",
     "log_axis",
-    "marker_of",
     "rows_layout",
-    "thinned",
+    "series_marker",
     "type_markers",
 ]
 
-# Plotly's `data` and `layout`. Its own classes would check and copy every point, which for a large
-# store takes a tenth of the build. The tests have them check the figures instead.
+# A figure is a plain dict with Plotly's `data` and `layout`. Plotly's classes would validate and
+# copy every point, which takes a tenth of the build time for a large store. The tests use those
+# classes to validate the figures instead.
 Figure = dict[str, Any]
 
-# SVG grows sluggish past a few thousand points, and WebGL is often missing where CI artefacts are
-# read. More would only hide one another.
-_MOST_POINTS = 2500
+# SVG becomes slow beyond a few thousand points, and WebGL is often unavailable where CI artifacts
+# are viewed. More points would only hide each other anyway.
+_MAX_POINTS = 2500
 
-_SERIES = 7
+# The number of `--series-N` colors in style.css.
+_SERIES_COLORS = 7
 _SYMBOLS = (
     *("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "x", "star"),
     *("pentagon", "hourglass", "bowtie"),
 )
-# These keep their look from run to run.
-_USUAL_TYPES = ("bf16", "f16", "f32/tf32", "f32", "f64", "e4m3", "i8")
+# These types have the same marker in every run.
+_COMMON_TYPES = ("bf16", "f16", "f32/tf32", "f32", "f64", "e4m3", "i8")
 
 _ROW_PIXELS, _FRAME_PIXELS = 28, 145
-_LABEL_CHARACTERS = 44
-# In a window that is narrower than its labels and this, a figure scrolls.
-_PLOT_PIXELS, _CHARACTER_PIXELS = 185, 7
-# Over more powers of ten, an axis has no ticks between them.
-_FINE_DECADES = 3
+_MAX_LABEL_LENGTH = 44
+# A figure scrolls horizontally if the window cannot fit its labels and a plot of this width.
+_MIN_PLOT_PIXELS, _CHARACTER_PIXELS = 185, 7
+# A logarithmic axis that spans more decades than this has ticks only at the powers of ten.
+_MAX_DECADES_WITH_MINOR_TICKS = 3
 
 
-def as_text(words: object) -> str:
-    """Plotly reads tags and entities in labels."""
-    return html.escape(str(words), quote=False)
+def escape_label(text: object) -> str:
+    """Escape text for Plotly, which interprets HTML tags and entities in labels."""
+    return html.escape(str(text), quote=False)
 
 
-def marker_of(number: int) -> dict[str, Any]:
+def series_marker(number: int) -> dict[str, Any]:
+    """Return the color and symbol for the series with this number."""
     return {
-        "color": f"var(--series-{number % _SERIES})",
+        "color": f"var(--series-{number % _SERIES_COLORS})",
         "symbol": _SYMBOLS[number % len(_SYMBOLS)],
         "size": 8,
         "opacity": 0.85,
@@ -58,15 +64,19 @@ def marker_of(number: int) -> dict[str, Any]:
 
 
 def type_markers(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    order = [*_USUAL_TYPES, *sorted(set(names) - set(_USUAL_TYPES))]
-    return {name: marker_of(number) for number, name in enumerate(order)}
+    """Return a marker for each of these type names, and for each common type."""
+    order = [*_COMMON_TYPES, *sorted(set(names) - set(_COMMON_TYPES))]
+    return {name: series_marker(number) for number, name in enumerate(order)}
 
 
 def case_points(rows: pd.DataFrame, hover: str, **trace: object) -> dict[str, Any]:
-    """A trace whose points lead to their rows' `link`. `hover` follows the case's name."""
+    """Return a trace in which a click on a point opens its row's `link`.
+
+    The hover label has the case's name, followed by the template `hover`.
+    """
     return {
         "mode": "markers",
-        "text": list(map(as_text, rows["name"].tolist())),
+        "text": list(map(escape_label, rows["name"].tolist())),
         "customdata": rows["link"].tolist(),
         "hovertemplate": f"%{{text}}<br>{hover}<extra></extra>",
         **trace,
@@ -78,35 +88,39 @@ def axis(title: str, **options: object) -> dict[str, object]:
 
 
 def log_axis(title: str, low: float, high: float) -> dict[str, object]:
-    """With ticks as people write numbers."""
+    """Return a logarithmic axis whose ticks are labeled with plain numbers, such as 2,000."""
     powers = range(floor(log10(low)), ceil(log10(high)) + 1)
-    steps = (1, 2, 5) if len(powers) <= _FINE_DECADES + 1 else (1,)
+    steps = (1, 2, 5) if len(powers) <= _MAX_DECADES_WITH_MINOR_TICKS + 1 else (1,)
     ticks = [step * 10.0**power for power in powers for step in steps]
     texts = [f"{tick:,.0f}" if tick >= 1 else f"{tick:g}" for tick in ticks]
     return axis(title, type="log", tickvals=ticks, ticktext=texts)
 
 
 def rows_layout(labels: Sequence[object], **layout: object) -> dict[str, object]:
-    """With a line for each label, from the top down. A point's `y` is the number of its line."""
+    """Return a layout with one row per label, from the top down. A point's `y` is its row."""
     texts = [
-        text if len(text) <= _LABEL_CHARACTERS else f"{text[: _LABEL_CHARACTERS - 1]}…"
+        text if len(text) <= _MAX_LABEL_LENGTH else f"{text[: _MAX_LABEL_LENGTH - 1]}…"
         for text in map(str, labels)
     ]
-    lines = {
+    yaxis = {
         "tickvals": list(range(len(texts))),
-        "ticktext": list(map(as_text, texts)),
+        "ticktext": list(map(escape_label, texts)),
         "range": [len(texts) - 0.5, -0.5],
         "fixedrange": True,
     }
-    width = _PLOT_PIXELS + _CHARACTER_PIXELS * max(map(len, texts), default=0)
+    width = _MIN_PLOT_PIXELS + _CHARACTER_PIXELS * max(map(len, texts), default=0)
     height = _FRAME_PIXELS + _ROW_PIXELS * len(texts)
-    return {"height": height, "meta": {"leastWidth": width}, "yaxis": lines, **layout}
+    return {"height": height, "meta": {"minWidth": width}, "yaxis": yaxis, **layout}
 
 
-def thinned(rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """Evenly through the ranks of `by` within each of the `types`, and with both ends."""
-    if len(rows) <= _MOST_POINTS:
+def downsample(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Return about as many rows as a figure can draw.
+
+    For each value of `types`, the sample is evenly spaced in the order of the column `by`, and
+    includes the smallest and the largest value.
+    """
+    if len(rows) <= _MAX_POINTS:
         return rows
     groups = rows.groupby("types")[by]
     rank, size = groups.rank(method="first") - 1, groups.transform("size")
-    return rows[(rank % ceil(len(rows) / _MOST_POINTS) == 0) | (rank == size - 1)]
+    return rows[(rank % ceil(len(rows) / _MAX_POINTS) == 0) | (rank == size - 1)]

@@ -1,11 +1,11 @@
-"""What a run's Fleet page shows."""
+"""Builds the content of a run's Fleet page."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from dashboards.figures import Figure, as_text, axis, case_points, rows_layout
+from dashboards.figures import Figure, axis, case_points, escape_label, rows_layout
 from dashboards.links import with_links
 from farm.analysis.history.outlier_devices import DeviceReport
 from farm.analysis.overview.review import RunReview
@@ -19,83 +19,92 @@ from farm.model.run.result import Status
 
 __all__ = ["fleet_page"]
 
-_BARS = {
+# The color and fill pattern of each activity's bars.
+_BAR_STYLES = {
     Activity.MEASURING: ("var(--series-0)", ""),
     Activity.CONFIRMING: ("var(--series-4)", "."),
     Activity.THROTTLED: ("var(--series-1)", "/"),
 }
-_MISHAPS = {Status.FAIL: "x", Status.CRASH: "star", Status.TIMEOUT: "hourglass"}
-_MOST_MISHAPS = 1000
+_FAILURE_SYMBOLS = {Status.FAIL: "x", Status.CRASH: "star", Status.TIMEOUT: "hourglass"}
+_MAX_FAILURE_POINTS = 1000
 
-# Enough of a UUID to tell a node's cards apart: "GPU-" and eight digits.
-_UUID_CHARACTERS = 12
-# Healthy cards differ by about this much, and a narrower axis would make noise look like news.
-_LEAST_PERCENT = 3.0
+# "GPU-" and eight digits are enough to distinguish the GPUs of one node.
+_UUID_LENGTH = 12
+# Healthy GPUs differ by about this much, so a narrower axis would make noise look significant.
+_MIN_AXIS_PERCENT = 3.0
 
 
-def fleet_page(found: RunReview) -> dict[str, Any]:
-    seen = device_totals(found.rows).to_dict("index")
-    cards = [card for card in found.cards if card.uuid in seen]
-    with_peers = [card for card in cards if card.ratio or card.calibration_ratio]
+def fleet_page(run_review: RunReview) -> dict[str, Any]:
+    """Return the variables for fleet.html."""
+    totals = device_totals(run_review.rows).to_dict("index")
+    devices = [device for device in run_review.devices if device.uuid in totals]
+    with_peers = [device for device in devices if device.ratio or device.calibration_ratio]
+    by_host = sorted(devices, key=lambda device: (device.sku, device.host, device.uuid))
     return {
-        "cards": [(card, seen[card.uuid]) for card in cards],
-        "offsets": _offsets(with_peers) if with_peers else None,
-        "timeline": _timeline(found, sorted(cards, key=lambda c: (c.sku, c.host, c.uuid))),
+        "devices": [(device, totals[device.uuid]) for device in devices],
+        "offset_figure": _offset_figure(with_peers) if with_peers else None,
+        "timeline": _timeline(run_review, by_host),
     }
 
 
-def _label(card: DeviceReport) -> str:
-    return f"{card.host} {card.uuid[:_UUID_CHARACTERS]}"
+def _label(device: DeviceReport) -> str:
+    return f"{device.host} {device.uuid[:_UUID_LENGTH]}"
 
 
-def _offsets(cards: Sequence[DeviceReport]) -> Figure:
+def _offset_figure(devices: Sequence[DeviceReport]) -> Figure:
+    """Plot how far each device's time is from the median of its SKU."""
+
     def trace(name: str, ratios: list[float | None], **marker: object) -> dict[str, Any]:
         return {
             **{"name": name, "mode": "markers", "marker": marker},
             "x": [ratio and round(100 * (ratio - 1), 2) for ratio in ratios],
-            "y": list(range(len(cards))),
-            "text": [as_text(f"{_label(card)}, {card.sku}") for card in cards],
+            "y": list(range(len(devices))),
+            "text": [escape_label(f"{_label(device)}, {device.sku}") for device in devices],
             "hovertemplate": f"%{{text}}<br>%{{x:+.1f}}% in {name}<extra></extra>",
         }
 
     ring = {"symbol": "diamond-open", "size": 12, "line": {"width": 2}, "color": "var(--series-3)"}
     data = [
-        trace("cases in common", [card.ratio for card in cards], size=9, color="var(--series-0)"),
-        trace("calibration", [card.calibration_ratio for card in cards], **ring),
+        trace("shared cases", [each.ratio for each in devices], size=9, color="var(--series-0)"),
+        trace("calibration", [each.calibration_ratio for each in devices], **ring),
     ]
-    reach = 1.15 * max(_LEAST_PERCENT, *(abs(x or 0) for each in data for x in each["x"]))
-    xaxis = axis("time against the SKU's median (%)", zeroline=True, range=[-reach, reach])
-    labels = [f"{'▲ ' if card.slow else ''}{_label(card)}" for card in cards]
+    limit = 1.15 * max(_MIN_AXIS_PERCENT, *(abs(x or 0) for each in data for x in each["x"]))
+    xaxis = axis("time vs. SKU median (%)", zeroline=True, range=[-limit, limit])
+    labels = [f"{'▲ ' if device.slow else ''}{_label(device)}" for device in devices]
     return {"data": data, "layout": rows_layout(labels, xaxis=xaxis)}
 
 
-def _timeline(found: RunReview, cards: Sequence[DeviceReport]) -> Figure | None:
-    work = activity_periods(found.rows, found.setups)
-    if work.empty:
+def _timeline(run_review: RunReview, devices: Sequence[DeviceReport]) -> Figure | None:
+    """Plot each device's activity and failures over time. Return None if nothing was timed."""
+    periods = activity_periods(run_review.rows, run_review.replicates)
+    if periods.empty:
         return None
-    origin, lines = work["start"].min(), {card.uuid: line for line, card in enumerate(cards)}
+    origin = periods["start"].min()
+    lines = {device.uuid: line for line, device in enumerate(devices)}
 
-    def places(rows: pd.DataFrame, seconds: "pd.Series[float]") -> dict[str, Any]:
+    def coordinates(rows: pd.DataFrame, seconds: "pd.Series[float]") -> dict[str, Any]:
         return {"x": seconds.round(3).tolist(), "y": rows["device_uuid"].map(lines).tolist()}
 
     data: list[dict[str, Any]] = [
         {
-            **{"type": "bar", "name": doing, "orientation": "h", "width": 0.6},
-            **places(own, own["end"] - own["start"]),
-            "base": (own["start"] - origin).round(3).tolist(),
-            "marker": {"color": colour, "pattern": {"shape": shape, "fillmode": "overlay"}},
-            "hovertemplate": f"{doing}, from %{{base:,.1f}} s<extra></extra>",
+            **{"type": "bar", "name": activity, "orientation": "h", "width": 0.6},
+            **coordinates(group, group["end"] - group["start"]),
+            "base": (group["start"] - origin).round(3).tolist(),
+            "marker": {"color": color, "pattern": {"shape": shape, "fillmode": "overlay"}},
+            "hovertemplate": f"{activity}, from %{{base:,.1f}} s<extra></extra>",
         }
-        for doing, (colour, shape) in _BARS.items()
-        if len(own := work[work["doing"] == doing])
+        for activity, (color, shape) in _BAR_STYLES.items()
+        if len(group := periods[periods["doing"] == activity])
     ]
-    failed = with_links(timed_failures(found.rows, found.setups).head(_MOST_MISHAPS))
-    ink = {"size": 13, "color": "var(--ink)", "line": {"color": "var(--card)", "width": 1}}
-    for status, symbol in _MISHAPS.items():
-        if len(own := failed[failed["status"] == status]):
-            look = {"name": status, "marker": ink | {"symbol": symbol}}
-            data.append(case_points(own, status, **places(own, own["unix_time"] - origin), **look))
+    failures = timed_failures(run_review.rows, run_review.replicates)
+    failures = with_links(failures.head(_MAX_FAILURE_POINTS))
+    marker = {"size": 13, "color": "var(--text)", "line": {"color": "var(--surface)", "width": 1}}
+    for status, symbol in _FAILURE_SYMBOLS.items():
+        if len(group := failures[failures["status"] == status]):
+            style = {"name": status, "marker": marker | {"symbol": symbol}}
+            points = coordinates(group, group["unix_time"] - origin)
+            data.append(case_points(group, status, **points, **style))
     xaxis = axis("time since the first case (s)", rangemode="tozero")
-    labels = list(map(_label, cards))
+    labels = list(map(_label, devices))
     layout = rows_layout(labels, xaxis=xaxis, barmode="overlay", showlegend=True)
     return {"data": data, "layout": layout}

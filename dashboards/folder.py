@@ -1,4 +1,4 @@
-"""Writing the site into a folder that may hold other things, and may be in use."""
+"""Writes the site into a folder that may contain other files, and may be in use."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,34 +7,36 @@ from farm.model.errors import UserError
 
 __all__ = ["site_names", "write_folder"]
 
-# Lists the files of the last build. Nothing else is ever removed or served.
-_RECORD = ".farm-site"
+# This file lists the files of the last build. No other file is ever removed or served.
+_FILE_LIST = ".farm-site"
 
 
 def write_folder(folder: Path, contents: Iterable[tuple[str, str]]) -> None:
+    """Write each name and text in `contents`, and remove the previous build's other files."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         old, new = site_names(folder), set()
-        with (folder / _RECORD).open("a", encoding="utf-8") as record:
+        with (folder / _FILE_LIST).open("a", encoding="utf-8") as file_list:
             for name, text in contents:
-                # First, so that the next build clears up after one that was cut short.
-                print(name, file=record, flush=True)
+                # List the file first, so that the next build can remove it if this one is killed.
+                print(name, file=file_list, flush=True)
                 new.add(name)
-                _replace(folder / name, text)
+                _write_atomically(folder / name, text)
         for name in old - new:
             (folder / name).unlink(missing_ok=True)
-        _replace(folder / _RECORD, "".join(f"{name}\n" for name in sorted(new)))
+        _write_atomically(folder / _FILE_LIST, "".join(f"{name}\n" for name in sorted(new)))
     except OSError as error:
         raise UserError(f"cannot write {error.filename or folder}: {error.strerror}") from None
 
 
 def site_names(folder: Path) -> set[str]:
-    record = folder / _RECORD
-    listed = record.read_text("utf-8").splitlines() if record.exists() else []
+    """Return the names of the files in the folder that belong to the site."""
+    file_list = folder / _FILE_LIST
+    listed = file_list.read_text("utf-8").splitlines() if file_list.exists() else []
     return set(listed) & {path.name for path in folder.iterdir()}
 
 
-def _replace(path: Path, text: str) -> None:
-    draft = path.with_name(f"{_RECORD}.draft")
+def _write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f"{_FILE_LIST}.draft")
     draft.write_text(text, encoding="utf-8", errors="backslashreplace")
     draft.replace(path)

@@ -1,4 +1,7 @@
-"""The names of the site's files, and links into them."""
+"""Defines the file names of the site's pages, and builds links to them.
+
+A page's state, such as its filters or the selected case, is in the fragment of its URL.
+"""
 
 import hashlib
 import re
@@ -10,24 +13,27 @@ import pandas as pd
 from farm.analysis.overview.review import ReviewedComparison
 from farm.model.run.manifest import Manifest
 
-__all__ = ["case_link", "pair_key", "pair_link", "run_link", "with_links"]
+__all__ = ["case_link", "comparison_key", "comparison_link", "run_link", "with_links"]
 
 _KEY_BYTES = 5
 
-_PLACE = {"run": "run_id", "env": "environment", "sku": "device_name", "card": "device_uuid"}
+# The URL parameters that select one result of a case, and the column that each one matches.
+_URL_COLUMNS = {"run": "run_id", "env": "environment", "sku": "device_name", "card": "device_uuid"}
 
 
-def pair_key(pair: ReviewedComparison) -> str:
-    """The same in the next build, so that a link outlasts the next run."""
-    words = pair.occasion, pair.since.run_id, pair.base, pair.candidate
-    return hashlib.blake2b(repr(words).encode(), digest_size=_KEY_BYTES).hexdigest()
+def comparison_key(comparison: ReviewedComparison) -> str:
+    """Return an id that is the same in every build, so that links survive new runs."""
+    titles = comparison.base_title, comparison.candidate_title
+    identity = comparison.kind, comparison.since.run_id, *titles
+    return hashlib.blake2b(repr(identity).encode(), digest_size=_KEY_BYTES).hexdigest()
 
 
-def pair_link(pair: ReviewedComparison, **state: object) -> str:
-    return _link(f"comparison-{pair_key(pair)}.html", state)
+def comparison_link(comparison: ReviewedComparison, **state: object) -> str:
+    return _link(f"comparison-{comparison_key(comparison)}.html", state)
 
 
 def run_link(page: str, run: Manifest, **state: object) -> str:
+    """Return the link to a run's "correctness", "performance" or "fleet" page."""
     return _link(f"{page}-{re.sub(r'[^0-9A-Za-z-]', '_', run.run_id)}.html", state)
 
 
@@ -36,14 +42,16 @@ def case_link(case_id: str, **state: object) -> str:
 
 
 def with_links(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds the `link` to each result on its case's page."""
-    places = list(
-        zip(*(rows[column].fillna("").tolist() for column in _PLACE.values()), strict=True)
+    """Add a `link` column, which opens each row's result on the Cases page."""
+    keys = list(
+        zip(*(rows[column].fillna("").tolist() for column in _URL_COLUMNS.values()), strict=True)
     )
-    # Thousands of results have a few places, and quoting is slow.
-    tails = {place: _fragment(dict(zip(_PLACE, place, strict=True))) for place in set(places)}
-    ids = rows["case_id"].tolist()
-    links = [f"case.html#id={case}&{tails[place]}" for case, place in zip(ids, places, strict=True)]
+    # URL encoding is slow, and thousands of rows share a few keys, so each key is encoded once.
+    encoded = {key: _fragment(dict(zip(_URL_COLUMNS, key, strict=True))) for key in set(keys)}
+    case_ids = rows["case_id"].tolist()
+    links = [
+        f"case.html#id={case}&{encoded[key]}" for case, key in zip(case_ids, keys, strict=True)
+    ]
     return rows.assign(link=links)
 
 

@@ -1,4 +1,4 @@
-"""The templates, and how numbers and times are written in them."""
+"""Sets up the Jinja templates, and the filters that format numbers, times and messages."""
 
 import re
 from datetime import UTC, datetime
@@ -8,42 +8,45 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dashboards.links import case_link, pair_key, pair_link, run_link
+from dashboards.links import case_link, comparison_key, comparison_link, run_link
 from farm.analysis.kernel_names import short_name
 from farm.model.kinds import GEMM
 from farm.model.text import counted
 
-__all__ = ["brief", "templates"]
+__all__ = ["templates", "without_elements"]
 
 
 def templates() -> Environment:
-    found = Environment(
+    """Return a new Jinja environment with the site's templates, filters and link functions."""
+    jinja = Environment(
         loader=PackageLoader("dashboards"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    found.filters |= {
-        "amount": _amount,
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    jinja.filters |= {
         "breakable": _breakable,
-        "brief": brief,
-        "change": _change,
         "counted": counted,
-        "numeric": "#{}".format,
+        # The `table` macro aligns a column to the right if its header begins with #.
+        "number_header": "#{}".format,
+        "percent_change": _percent_change,
+        "rounded": _rounded,
         "short_kernel": short_name,
-        "when": _when,
-        "whole": "{:,}".format,
+        "utc": _utc,
+        "with_commas": "{:,}".format,
+        "without_elements": without_elements,
     }
-    found.tests["known"] = lambda value: pd.notna([value])[0]
-    found.globals |= {each.__name__: each for each in (case_link, pair_key, pair_link, run_link)}
-    found.globals["GEMM"] = GEMM
-    return found
+    jinja.tests["present"] = lambda value: pd.notna([value])[0]
+    link_functions = case_link, comparison_key, comparison_link, run_link
+    jinja.globals |= {function.__name__: function for function in link_functions}
+    jinja.globals["GEMM"] = GEMM
+    return jinja
 
 
-def _amount(value: float | None) -> str:
-    """Three digits, or all that come before the point."""
+def _rounded(value: float | None) -> str:
+    """Format a number with three significant digits, but keep all digits before the point."""
     if value is None or pd.isna(value):
         return ""
     if not (value and isfinite(value)) or abs(value) < 1e-4:
@@ -51,19 +54,20 @@ def _amount(value: float | None) -> str:
     return f"{value:,.{max(0, 2 - floor(log10(abs(value))))}f}"
 
 
-def _change(ratio: float | None) -> str:
+def _percent_change(ratio: float | None) -> str:
+    """Format a ratio of 1.3 as `+30.0%`. Adding 0.0 turns a negative zero into a positive one."""
     return "" if ratio is None or pd.isna(ratio) else f"{round(ratio - 1, 3) + 0.0:+.1%}"
 
 
-def _when(moment: datetime) -> str:
+def _utc(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def brief(message: str) -> str:
-    """Without the elements that a failure quotes, which the case's page lists."""
+def without_elements(message: str) -> str:
+    """Remove the wrong elements that a failure's message quotes. The Cases page lists them."""
     return re.sub(r"[.;] \S+ -?\d+\] got \S+, expected [\w.+-]+", "", message)
 
 
 def _breakable(text: str) -> Markup:
-    """A kernel's name is one long word."""
+    """Allow a line break after each underscore, because a kernel's name is one long word."""
     return Markup("_<wbr>").join(text.split("_"))

@@ -1,4 +1,7 @@
-"""Data for the pages' scripts. A page that was opened from a file can load nothing but scripts."""
+"""Packs data for the pages' scripts.
+
+The data is written as JavaScript, because a page that was opened from a file cannot fetch JSON.
+"""
 
 import base64
 import json
@@ -13,12 +16,15 @@ __all__ = ["data_script", "pack"]
 
 
 def data_script(name: str, data: object) -> str:
-    """`load` in site.js waits for this call."""
+    """Return a script that passes the data to `load` in site.js."""
     return f"farm.loaded({json.dumps(name)},{json.dumps(data, separators=(',', ':'))});\n"
 
 
 def pack(frame: pd.DataFrame) -> dict[str, Any]:
-    """Columns as deflated arrays, and text as numbers into its `values`. site.js unpacks it."""
+    """Encode each column as a compressed array, which `unpack` in site.js decodes.
+
+    A text column becomes an array of indices into a list of its distinct `values`.
+    """
     return {str(name): _column(column) for name, column in frame.items()}
 
 
@@ -26,9 +32,9 @@ def _column(column: "pd.Series[Any]") -> dict[str, Any]:
     if not is_numeric_dtype(column.dtype):
         codes, values = pd.factorize(column)
         return _array(codes.astype("<i4")) | {"values": values.tolist()}
-    # Seven digits are more than any measurement has, and fewer than a size may need.
-    kind = "<f4" if is_float_dtype(column.dtype) else "<i4" if column.dtype == "int32" else "<f8"
-    return _array(column.to_numpy(kind, na_value=np.nan) if kind != "<i4" else column.to_numpy())
+    # The seven digits of a 32-bit float are enough for any measurement, but not for every size.
+    dtype = "<f4" if is_float_dtype(column.dtype) else "<i4" if column.dtype == "int32" else "<f8"
+    return _array(column.to_numpy(dtype, na_value=np.nan) if dtype != "<i4" else column.to_numpy())
 
 
 def _array(values: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a run's Performance page shows."""
+"""Builds the content of a run's Performance page."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,13 +8,13 @@ import pandas as pd
 
 from dashboards.figures import (
     Figure,
-    as_text,
     axis,
     case_points,
+    downsample,
+    escape_label,
     log_axis,
-    marker_of,
     rows_layout,
-    thinned,
+    series_marker,
     type_markers,
 )
 from dashboards.links import with_links
@@ -25,69 +25,75 @@ from farm.model.rules.verdict import Criteria
 
 __all__ = ["performance_page"]
 
-_LISTED_SHAPES, _LISTED_PROBLEMS, _LISTED_GAINS = 40, 25, 25
+_MAX_SHAPES, _MAX_PROBLEMS, _MAX_GAINS = 40, 25, 25
 _SHAPE = ["m", "n", "k", "batch"]
-# Past this ratio of times, a linear axis would crowd the near ones together.
-_LINEAR_RATIOS = 5
+# Above this ratio of times, a linear axis would crowd the ratios near 1 together.
+_MAX_LINEAR_RATIO = 5
 
 
-def performance_page(found: RunReview) -> dict[str, Any]:
-    """A view for each SKU, driver and environment. Those of one SKU share their ceilings."""
-    points, views = on_roofline(found.rows), []
+def performance_page(run_review: RunReview) -> dict[str, Any]:
+    """Return the variables for performance.html.
+
+    There is one view per SKU, driver and environment. All views of a SKU have the same ceilings.
+    """
+    run, points, views = run_review.run, on_roofline(run_review.rows), []
     markers = type_markers(points["types"].unique())
-    for sku, of_sku in points.groupby("device_name"):
-        ceilings = ceilings_of(of_sku)
-        for driver, of_driver in of_sku.groupby("driver_version"):
-            for name in found.run.environments:
-                if len(own := of_driver[of_driver["environment"] == name]):
-                    place = {"sku": sku, "driver": driver, "environment": name}
-                    views.append(place | _view(own, ceilings, markers, found.run.criteria))
+    for sku, sku_points in points.groupby("device_name"):
+        ceilings = ceilings_of(sku_points)
+        for driver, driver_points in sku_points.groupby("driver_version"):
+            for name in run.environments:
+                if len(group := driver_points[driver_points["environment"] == name]):
+                    key = {"sku": sku, "driver": driver, "environment": name}
+                    views.append(key | _view(group, ceilings, markers, run.criteria))
     return {"views": views}
 
 
 def _view(
     points: pd.DataFrame, ceilings: Ceilings, markers: dict[str, Any], criteria: Criteria
 ) -> dict[str, Any]:
-    shown = with_links(thinned(points, "tflops"))[["name", "link", "types", "intensity", "tflops"]]
+    """Return the figures and tables for one SKU, driver and environment."""
+    drawn = with_links(downsample(points, "tflops"))
+    drawn = drawn[["name", "link", "types", "intensity", "tflops"]]
     backends = backends_compared(points)
     problems = list(backends["problem"].unique()) if len(backends) else []
     swept = points[points["instances"].notna()]
-    gains = _gains(swept, criteria)
+    gains = _tuning_gains(swept, criteria)
     return {
-        "cases": len(points),
-        "points": len(shown),
+        "total_points": len(points),
+        "drawn_points": len(drawn),
         "ceilings": ceilings,
-        "roofline": _roofline(shown, ceilings, markers),
-        **_by_shape(points),
-        "problems": len(problems),
-        "backends": _backends(backends, problems[:_LISTED_PROBLEMS]) if problems else None,
-        "swept": len(swept),
-        "gaining": len(gains),
-        "gains": gains[:_LISTED_GAINS],
+        "roofline": _roofline(drawn, ceilings, markers),
+        **_shape_table(points),
+        "total_problems": len(problems),
+        "backends": _backend_comparison(backends, problems[:_MAX_PROBLEMS]) if problems else None,
+        "swept_cases": len(swept),
+        "total_gains": len(gains),
+        "gains": gains[:_MAX_GAINS],
     }
 
 
 def _roofline(points: pd.DataFrame, ceilings: Ceilings, markers: dict[str, Any]) -> Figure:
+    """Plot throughput against arithmetic intensity, with the memory and arithmetic ceilings."""
     slope, top = ceilings.gbps / 1e3, max(ceilings.tflops.values())
     left = min(points["intensity"].min(), min(ceilings.tflops.values()) / slope) / 1.5
     right = 1.5 * max(points["intensity"].max(), top / slope)
 
-    def roof(x: list[float], y: list[float], text: str, **line: str) -> dict[str, Any]:
-        ends = {"x": _digits(x), "y": _digits(y), "line": {"width": 1.5, **line}}
+    def ceiling(x: list[float], y: list[float], text: str, **line: str) -> dict[str, Any]:
+        ends = {"x": _four_digits(x), "y": _four_digits(y), "line": {"width": 1.5, **line}}
         return {"mode": "lines", "text": text, "hoverinfo": "text", **ends}
 
     text = f"{ceilings.gbps:,.0f} GB/s"
-    memory = roof([left, top / slope], [left * slope, top], text, color="var(--quiet)")
+    memory = ceiling([left, top / slope], [left * slope, top], text, color="var(--muted)")
     data = [memory | {"name": "memory"}]
     for name, peak in ceilings.tflops.items():
-        own, marker = points[points["types"] == name], markers[name]
-        line = roof([peak / slope, right], [peak, peak], name, color=marker["color"], dash="dot")
+        group, marker = points[points["types"] == name], markers[name]
+        line = ceiling([peak / slope, right], [peak, peak], name, color=marker["color"], dash="dot")
         data.append(line | {"legendgroup": name, "showlegend": False})
         data.append(
             case_points(
-                own,
+                group,
                 "%{y:,.3~r} TFLOP/s at %{x:,.3~r} FLOP/byte",
-                **{"x": _digits(own["intensity"]), "y": _digits(own["tflops"])},
+                **{"x": _four_digits(group["intensity"]), "y": _four_digits(group["tflops"])},
                 **{"name": name, "legendgroup": name, "marker": marker},
             )
         )
@@ -96,47 +102,50 @@ def _roofline(points: pd.DataFrame, ceilings: Ceilings, markers: dict[str, Any])
     return {"data": data, "layout": {"height": 480, "xaxis": xaxis, "yaxis": yaxis}}
 
 
-def _by_shape(points: pd.DataFrame) -> dict[str, Any]:
-    """The fastest case of each shape and type, for shapes spread evenly from small to large."""
+def _shape_table(points: pd.DataFrame) -> dict[str, Any]:
+    """Return the fastest case per shape and type, for shapes sampled evenly from small to large."""
     best = points[[*_SHAPE, "types", "tflops"]].sort_values("tflops")
     best = best.drop_duplicates([*_SHAPE, "types"], keep="last")
     shapes = best[_SHAPE].drop_duplicates().sort_values(_SHAPE)
     shapes = shapes.iloc[np.argsort(shapes.astype(float).prod(axis=1), kind="stable")]
-    picks = np.unique(np.linspace(0, len(shapes) - 1, _LISTED_SHAPES).round().astype(int))
-    kept = with_links(points.loc[shapes.iloc[picks].merge(best.reset_index(names="row"))["row"]])
-    lines: dict[str, dict[str, Any]] = {}
+    sample = np.unique(np.linspace(0, len(shapes) - 1, _MAX_SHAPES).round().astype(int))
+    kept = with_links(points.loc[shapes.iloc[sample].merge(best.reset_index(names="row"))["row"]])
+    table: dict[str, dict[str, Any]] = {}
     for row in kept[[*_SHAPE, "types", "tflops", "link"]].to_dict("records"):
         batch = f", batch {row['batch']}" if row["batch"] > 1 else ""
-        lines.setdefault(f"{row['m']} × {row['n']} × {row['k']}{batch}", {})[row["types"]] = row
-    return {"shapes": len(shapes), "by_shape": lines, "shape_types": set(kept["types"])}
+        table.setdefault(f"{row['m']} × {row['n']} × {row['k']}{batch}", {})[row["types"]] = row
+    return {"total_shapes": len(shapes), "shape_table": table, "shape_types": set(kept["types"])}
 
 
-def _backends(found: pd.DataFrame, problems: list[str]) -> dict[str, Any]:
-    found = with_links(found[found["problem"].isin(problems)])
-    names, data = sorted(found["backend"].unique()), []
+def _backend_comparison(rows: pd.DataFrame, problems: list[str]) -> dict[str, Any]:
+    """Return a figure and a table of each backend's time on these problems."""
+    rows = with_links(rows[rows["problem"].isin(problems)])
+    names, data = sorted(rows["backend"].unique()), []
     for number, name in enumerate(names):
-        own = found[found["backend"] == name]
-        # Side by side, or two that tie would hide one another.
+        group = rows[rows["backend"] == name]
+        # Each backend is shifted vertically, so that two with the same time are both visible.
         shift = ((number + 0.5) / len(names) - 0.5) / 2
-        y = [problems.index(each) + shift for each in own["problem"]]
-        look = {"name": as_text(name), "marker": marker_of(number)}
-        data.append(case_points(own, "%{x:.2f}×", x=_digits(own["ratio"]), y=y, **look))
-    title, most = "time over the fastest (×)", found["ratio"].max()
-    xaxis = log_axis(title, 1, most) if most > _LINEAR_RATIOS else axis(title)
-    lines: dict[str, dict[str, Any]] = {}
-    for row in found.to_dict("records"):
-        lines.setdefault(row["problem"], {})[row["backend"]] = row
+        y = [problems.index(each) + shift for each in group["problem"]]
+        style = {"name": escape_label(name), "marker": series_marker(number)}
+        data.append(case_points(group, "%{x:.2f}×", x=_four_digits(group["ratio"]), y=y, **style))
+    title, max_ratio = "time / fastest time", rows["ratio"].max()
+    xaxis = log_axis(title, 1, max_ratio) if max_ratio > _MAX_LINEAR_RATIO else axis(title)
+    table: dict[str, dict[str, Any]] = {}
+    for row in rows.to_dict("records"):
+        table.setdefault(row["problem"], {})[row["backend"]] = row
     figure = {"data": data, "layout": rows_layout(problems, xaxis=xaxis)}
-    return {"figure": figure, "names": names, "lines": lines}
+    return {"figure": figure, "names": names, "table": table}
 
 
-def _gains(swept: pd.DataFrame, criteria: Criteria) -> list[dict[Any, Any]]:
+def _tuning_gains(swept: pd.DataFrame, criteria: Criteria) -> list[dict[Any, Any]]:
+    """Return the swept cases that have a faster instance than the default, largest gain first."""
     if swept.empty:
         return []
-    found = best_instances(swept, criteria).assign(link=with_links(swept)["link"].to_numpy())
-    gaining = [each for each in found.to_dict("records") if (each["gain"] or 0) > 1]
-    return sorted(gaining, key=lambda each: -each["gain"])
+    best = best_instances(swept, criteria).assign(link=with_links(swept)["link"].to_numpy())
+    gains = [each for each in best.to_dict("records") if (each["gain"] or 0) > 1]
+    return sorted(gains, key=lambda each: -each["gain"])
 
 
-def _digits(values: Iterable[float]) -> list[float]:
+def _four_digits(values: Iterable[float]) -> list[float]:
+    """Round to four significant digits, which keeps the page small."""
     return [float(f"{value:.4g}") for value in values]

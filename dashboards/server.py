@@ -1,4 +1,4 @@
-"""Serving the site to this machine alone. Its pages reload when it has been built again."""
+"""Serves the site to this machine only, and makes open pages reload after each new build."""
 
 import mimetypes
 import threading
@@ -15,34 +15,36 @@ from farm.model.errors import UserError
 __all__ = ["serving"]
 
 _LOOPBACK = "127.0.0.1"
-# A page from elsewhere can point a name of its own at this address, and must get nothing.
-_OWN_NAMES = (_LOOPBACK, "localhost")
+# Requests for any other host name are refused, because a remote site can point its own name at the
+# loopback address (DNS rebinding).
+_ALLOWED_HOSTS = (_LOOPBACK, "localhost")
 
-_BUILD = "build"
-_WATCHER = '<script src="live.js" data-build="{}"></script></body>'
+# live.js polls this path, and reloads its page when the answer changes.
+_BUILD_PATH = "build"
+_RELOAD_SCRIPT = '<script src="live.js" data-build="{}"></script></body>'
 
 
 @contextmanager
 def serving(folder: Path, port: int) -> Iterator[str]:
-    """Gives the front page's address. Port 0 is any that is free."""
+    """Serve the folder from a thread, and yield the front page's URL. Port 0 picks a free port."""
 
-    def build() -> str:
+    def build_id() -> str:
         return str((folder / FRONT_PAGE).stat().st_mtime_ns)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             name = self.path.partition("?")[0].removeprefix("/") or FRONT_PAGE
-            if self.headers.get("Host", "").partition(":")[0] not in _OWN_NAMES:
-                self.send_error(HTTPStatus.FORBIDDEN, "Open it as localhost")
-            elif name == _BUILD:
-                self._send(name, build().encode())
+            if self.headers.get("Host", "").partition(":")[0] not in _ALLOWED_HOSTS:
+                self.send_error(HTTPStatus.FORBIDDEN, "Open the dashboard as localhost")
+            elif name == _BUILD_PATH:
+                self._send(name, build_id().encode())
             elif name in site_names(folder):
                 body = (folder / name).read_bytes()
                 if name.endswith(".html"):
-                    body = body.replace(b"</body>", _WATCHER.format(build()).encode())
+                    body = body.replace(b"</body>", _RELOAD_SCRIPT.format(build_id()).encode())
                 self._send(name, body)
             elif name.endswith(".html") and name != FRONT_PAGE:
-                # The page of a run that is no longer among the newest.
+                # This is probably the page of a run that is no longer recent.
                 self.send_response(HTTPStatus.SEE_OTHER)
                 self.send_header("Location", "/")
                 self.end_headers()
@@ -51,8 +53,8 @@ def serving(folder: Path, port: int) -> Iterator[str]:
 
         def _send(self, name: str, body: bytes) -> None:
             self.send_response(HTTPStatus.OK)
-            kind = mimetypes.guess_type(name)[0] or "text/plain"
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            content_type = mimetypes.guess_type(name)[0] or "text/plain"
+            self.send_header("Content-Type", f"{content_type}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             with suppress(ConnectionError):
                 self.end_headers()

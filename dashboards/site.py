@@ -1,4 +1,4 @@
-"""The site: every file that it has, by name."""
+"""Generates every file of the site."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +12,13 @@ from dashboards.cases import case_data
 from dashboards.comparison import comparison_data
 from dashboards.correctness import correctness_page
 from dashboards.fleet import fleet_page
-from dashboards.links import pair_key, pair_link, run_link
+from dashboards.links import comparison_key, comparison_link, run_link
 from dashboards.markup import templates
 from dashboards.packing import data_script
 from dashboards.performance import performance_page
 from farm.analysis.overview.review import ComparisonKind, Review
 from farm.analysis.overview.status import overall_status
-from farm.analysis.overview.version_grid import grids_of
+from farm.analysis.overview.version_grid import version_grids
 
 __all__ = ["FRONT_PAGE", "site_files"]
 
@@ -28,45 +28,50 @@ _RUN_PAGES = {"correctness": correctness_page, "performance": performance_page, 
 
 
 def site_files(review: Review, note: str | None = None) -> Iterator[tuple[str, str]]:
-    """The front page comes last. A `note` stands at the top of every page."""
-    standing, pages, built = overall_status(review), templates(), datetime.now(UTC)
-    pairs = sorted(review.pairs, key=lambda pair: pair.since.started_at, reverse=True)
-    pairs.sort(key=lambda pair: list(ComparisonKind).index(pair.occasion))
+    """Yield the name and the text of each file. `note` is shown at the top of every page.
+
+    The front page comes last, because served pages reload when it changes.
+    """
+    overall, jinja, built = overall_status(review), templates(), datetime.now(UTC)
+    comparisons = sorted(review.comparisons, key=lambda each: each.since.started_at, reverse=True)
+    comparisons.sort(key=lambda each: list(ComparisonKind).index(each.kind))
     rank = attrgetter("state.rank")
-    pages.globals |= {
+    jinja.globals |= {
         "review": review,
-        "standing": standing,
-        "pairs": pairs,
+        "overall": overall,
+        "comparisons": comparisons,
         "note": note,
         "built": built,
-        # Browsers keep a script for longer than a page, and must not mix two builds.
+        # Browsers cache scripts for longer than pages. This stamp in a script's URL keeps them from
+        # mixing two builds.
         "stamp": f"{built.timestamp():.3f}",
-        # Where the tabs lead, from a page that has no run or pair of its own.
-        "found": min(reversed(review.standing), key=rank, default=None),
-        "pair": min(standing.pairs or pairs, key=rank, default=None),
+        # On a page that has no run or comparison of its own, the tabs link to the worst ones.
+        "run_review": min(reversed(review.current), key=rank, default=None),
+        "comparison": min(overall.comparisons or comparisons, key=rank, default=None),
     }
 
-    def page(name: str, **context: object) -> str:
-        return pages.get_template(f"{name}.html").render(page=name, **context)
+    def render(name: str, **variables: object) -> str:
+        return jinja.get_template(f"{name}.html").render(page=name, **variables)
 
     for file in files("dashboards").joinpath("static").iterdir():
         yield file.name, file.read_text("utf-8")
-    with ThreadPoolExecutor(1) as beside:
-        # Mostly deflating, which goes on beside Python.
-        results = beside.submit(lambda: list(case_data(review)) if review.runs else [])
-        for pair in pairs:
-            name = f"comparison-{pair_key(pair)}"
-            yield f"{name}.js", data_script(name, comparison_data(pair))
-            yield pair_link(pair), page("comparison", pair=pair)
-        for found in review.detailed.values():
-            for name, context in _RUN_PAGES.items():
-                yield run_link(name, found.run), page(name, found=found, **context(found))
-    for name, data in results.result():
+    with ThreadPoolExecutor(1) as executor:
+        # This is mostly compression, which releases the GIL, so it overlaps with the rendering.
+        case_files = executor.submit(lambda: list(case_data(review)) if review.runs else [])
+        for comparison in comparisons:
+            name = f"comparison-{comparison_key(comparison)}"
+            yield f"{name}.js", data_script(name, comparison_data(comparison))
+            yield comparison_link(comparison), render("comparison", comparison=comparison)
+        for run_review in review.run_reviews.values():
+            for name, variables_of in _RUN_PAGES.items():
+                page = render(name, run_review=run_review, **variables_of(run_review))
+                yield run_link(name, run_review.run), page
+    for name, data in case_files.result():
         yield f"{name}.js", data_script(name, data)
     if review.runs:
         yield "plotly.min.js", get_plotlyjs()
-        yield "case.html", page("case")
+        yield "case.html", render("case")
     events = [event for history in review.histories for event in history.events]
     runs = {run.run_id: run for run in review.runs}
     events.sort(key=lambda event: (runs[event.after].started_at, event.slower), reverse=True)
-    yield FRONT_PAGE, page("overview", grids=grids_of(review), events=events, runs=runs)
+    yield FRONT_PAGE, render("overview", grids=version_grids(review), events=events, runs=runs)

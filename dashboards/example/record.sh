@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Records the example store into the folder STORE, on a GPU: record.sh STORE
+# Records the example store in the directory STORE. It needs a GPU.
+# Usage: record.sh STORE
 set -euo pipefail
 store=$(realpath "$1")
 suites=$(realpath "$(dirname "$0")/suites.toml")
 cd "$(mktemp -d)"
 export FARM_HOST=h100-node
 
-# Exit code 1 is a failure or a regression, which the example is there to show.
+# Exit code 1 means a failure or a regression. It is accepted, because the example shows both.
 submit() {
     printf 'name = "%s"\nseed = 1\n%b\n' "$1" "$2" | cat - "$suites" >"$1.toml"
     python3 -m farm submit "$1.toml" --store "$store" || [ $? -eq 1 ]
@@ -20,7 +21,7 @@ for _ in 1 2 3; do
 done
 submit trial '[environments.current]\n[environments.candidate]\nenv.NVIDIA_TF32_OVERRIDE = "1"'
 
-# Of each path, only the file's name is kept. Nothing else is changed.
+# Shorten each path to its file name, and delete each run's lease file. No result is changed.
 python3 - "$store" <<'PYTHON'
 import re
 import sys

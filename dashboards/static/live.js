@@ -1,10 +1,10 @@
-// Only `--serve` puts this into a page.
+// Reloads the page after a new build. The server of `farm dashboard --serve` adds this script.
 "use strict";
 
 {
   const { build } = document.currentScript.dataset;
   setInterval(async () => {
-    const answer = await fetch("build", { cache: "no-store" }).catch(() => null);
-    if (answer?.ok && (await answer.text()) !== build) location.reload();
+    const response = await fetch("build", { cache: "no-store" }).catch(() => null);
+    if (response?.ok && (await response.text()) !== build) location.reload();
   }, 2000);
 }

@@ -1,15 +1,15 @@
-// Drawing figures in the page's theme. A point whose customdata is a link leads there.
+// Draws figures in the page's theme. If a point's `customdata` is a link, a click opens it.
 "use strict";
 
 {
   const axis = {
-    gridcolor: "var(--rule)",
-    linecolor: "var(--rule)",
-    zerolinecolor: "var(--quiet)",
+    gridcolor: "var(--border)",
+    linecolor: "var(--border)",
+    zerolinecolor: "var(--muted)",
     zeroline: false,
     automargin: true,
-    // The margin then grows for a label at an axis's end. Otherwise Plotly hides it, and with all
-    // of them hidden puts the title at infinity.
+    // This makes the margin grow to fit a label at the end of an axis. Otherwise Plotly hides the
+    // label, and if all labels are hidden, it places the axis title at infinity.
     ticklabeloverflow: "allow",
     exponentformat: "power",
     minexponent: 5,
@@ -19,17 +19,17 @@
   const family = getComputedStyle(document.body).fontFamily;
   const template = {
     layout: {
-      font: { family, size: 12, color: "var(--quiet)" },
-      paper_bgcolor: "var(--card)",
-      plot_bgcolor: "var(--card)",
+      font: { family, size: 12, color: "var(--muted)" },
+      paper_bgcolor: "var(--surface)",
+      plot_bgcolor: "var(--surface)",
       margin: { l: 8, r: 12, t: 28, b: 8 },
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
       hovermode: "closest",
       hoverlabel: {
         align: "left",
-        bgcolor: "var(--card)",
-        bordercolor: "var(--quiet)",
-        font: { family, color: "var(--ink)" },
+        bgcolor: "var(--surface)",
+        bordercolor: "var(--muted)",
+        font: { family, color: "var(--text)" },
       },
       xaxis: axis,
       yaxis: axis,
@@ -37,74 +37,94 @@
   };
 
   const probe = document.body.appendChild(farm.element("span", { hidden: "" }));
-  const colours = new Map();
-  function colourOf(variable) {
+  const colors = new Map();
+  /** Return the color that a CSS variable has in the current theme. */
+  function colorOf(variable) {
     probe.style.color = variable;
-    return colours.get(variable) ?? colours.set(variable, getComputedStyle(probe).color).get(variable);
+    return (
+      colors.get(variable) ?? colors.set(variable, getComputedStyle(probe).color).get(variable)
+    );
   }
 
-  /** A copy with real colours. Only a colour is looked up: a label may spell one too. */
-  function themed(value, isColour = false) {
-    if (typeof value === "string") return isColour && value.startsWith("var(") ? colourOf(value) : value;
-    if (Array.isArray(value)) return value.map((each) => themed(each, isColour));
+  /**
+   * Return a copy in which CSS variables are replaced by their colors. Only values under a color
+   * key are replaced, because a label could also begin with "var(".
+   */
+  function themed(value, isColor = false) {
+    if (typeof value === "string")
+      return isColor && value.startsWith("var(") ? colorOf(value) : value;
+    if (Array.isArray(value)) return value.map((each) => themed(each, isColor));
     if (value === null || typeof value !== "object") return value;
-    const entries = Object.entries(value).map(([key, each]) => [key, themed(each, key.includes("color"))]);
+    const entries = Object.entries(value).map(([key, each]) => [
+      key,
+      themed(each, key.includes("color")),
+    ]);
     return Object.fromEntries(entries);
   }
 
   const isLink = (point) => typeof point.customdata === "string";
 
-  // A figure's room changes with its neighbour's too, and Plotly watches only the window.
-  const sizes = new ResizeObserver((changes) => {
+  // A figure's width also depends on its neighbor's, and Plotly watches only the window's size.
+  const resizeObserver = new ResizeObserver((changes) => {
     for (const { target } of changes) {
-      const drawn = target.querySelector(".main-svg")?.clientWidth;
-      if (drawn && Math.abs(drawn - target.clientWidth) > 1) Plotly.Plots.resize(target);
+      const drawnWidth = target.querySelector(".main-svg")?.clientWidth;
+      if (drawnWidth && Math.abs(drawnWidth - target.clientWidth) > 1) Plotly.Plots.resize(target);
     }
   });
 
-  async function draw(holder, figure) {
-    const fresh = !holder.figure;
-    holder.figure = figure;
+  async function draw(container, figure) {
+    const isFirstDraw = !container.figure;
+    container.figure = figure;
     const { data, layout } = themed({ data: figure.data, layout: { ...figure.layout, template } });
-    holder.style.height = `${layout.height}px`;
-    holder.style.minWidth = `${layout.meta?.leastWidth ?? 0}px`;
-    await Plotly.react(holder, data, layout, { responsive: true, displayModeBar: false, showTips: false });
-    sizes.observe(holder);
-    if (!fresh) return;
-    const cursor = (shape) => (holder.querySelector(".nsewdrag").style.cursor = shape);
-    holder.on("plotly_hover", ({ points }) => cursor(isLink(points[0]) ? "pointer" : ""));
-    holder.on("plotly_unhover", () => cursor(""));
-    holder.on("plotly_click", ({ points }) => isLink(points[0]) && location.assign(points[0].customdata));
+    container.style.height = `${layout.height}px`;
+    container.style.minWidth = `${layout.meta?.minWidth ?? 0}px`;
+    await Plotly.react(container, data, layout, {
+      responsive: true,
+      displayModeBar: false,
+      showTips: false,
+    });
+    resizeObserver.observe(container);
+    if (!isFirstDraw) return;
+    const setCursor = (shape) => (container.querySelector(".nsewdrag").style.cursor = shape);
+    container.on("plotly_hover", ({ points }) => setCursor(isLink(points[0]) ? "pointer" : ""));
+    container.on("plotly_unhover", () => setCursor(""));
+    container.on(
+      "plotly_click",
+      ({ points }) => isLink(points[0]) && location.assign(points[0].customdata),
+    );
   }
 
-  /** Plotly reads tags and entities in labels. */
-  const asText = (words) =>
-    String(words).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  /** Escape text for Plotly, which interprets HTML tags and entities in labels. */
+  const escapeLabel = (text) =>
+    String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-  Object.assign(farm, { asText, draw });
+  Object.assign(farm, { draw, escapeLabel });
 
   addEventListener("farm-theme", () => {
-    colours.clear();
-    for (const holder of document.querySelectorAll("figure")) {
-      if (holder.figure && holder.offsetParent) draw(holder, holder.figure);
+    colors.clear();
+    for (const container of document.querySelectorAll("figure")) {
+      if (container.figure && container.offsetParent) draw(container, container.figure);
     }
   });
 
-  // The figures that came with the page. Where it has several views, the URL names one.
-  const chooser = document.querySelector("[data-views]");
-  chooser?.addEventListener("change", () => farm.state.set({ view: chooser.value }));
-  const given = [...document.querySelectorAll("figure > script")].map((script) => [script.parentNode, script.text]);
+  // Draw the figures that are embedded in the page. If it has several views, the URL selects one.
+  const viewSelect = document.querySelector("[data-views]");
+  viewSelect?.addEventListener("change", () => farm.state.set({ view: viewSelect.value }));
+  const embedded = [...document.querySelectorAll("figure > script")].map((script) => [
+    script.parentNode,
+    script.text,
+  ]);
   farm.state.watch(() => {
-    if (chooser) {
-      chooser.disabled = false;
-      chooser.value = farm.state.get("view");
-      chooser.selectedIndex = Math.max(chooser.selectedIndex, 0);
-      document.querySelectorAll("[data-view]").forEach((view, place) => {
-        view.hidden = place !== chooser.selectedIndex;
+    if (viewSelect) {
+      viewSelect.disabled = false;
+      viewSelect.value = farm.state.get("view");
+      viewSelect.selectedIndex = Math.max(viewSelect.selectedIndex, 0);
+      document.querySelectorAll("[data-view]").forEach((view, index) => {
+        view.hidden = index !== viewSelect.selectedIndex;
       });
     }
-    for (const [holder, text] of given) {
-      if (holder.offsetParent) draw(holder, JSON.parse(text));
+    for (const [container, text] of embedded) {
+      if (container.offsetParent) draw(container, JSON.parse(text));
     }
   });
 }

@@ -1,11 +1,12 @@
-// What every page needs: the theme, the state in the URL, elements, numbers and data.
+// Helpers for every page: the theme, the state in the URL, DOM elements, numbers and data loading.
 "use strict";
 
 const farm = (() => {
   const root = document.documentElement;
 
-  // A browser may refuse storage to a file or a sandboxed frame. The choice then lasts one page.
-  function remembered(use) {
+  // A browser may deny storage to a local file or a sandboxed frame. The chosen theme then applies
+  // only to the current page.
+  function withStorage(use) {
     try {
       return use(localStorage);
     } catch {
@@ -14,7 +15,7 @@ const farm = (() => {
   }
 
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-  function applyTheme(chosen = remembered((kept) => kept.getItem("farm-theme"))) {
+  function applyTheme(chosen = withStorage((storage) => storage.getItem("farm-theme"))) {
     root.dataset.theme = chosen ?? (prefersDark.matches ? "dark" : "light");
     document.getElementById("theme")?.setAttribute("aria-pressed", root.dataset.theme === "dark");
     dispatchEvent(new Event("farm-theme"));
@@ -22,80 +23,98 @@ const farm = (() => {
   prefersDark.addEventListener("change", () => applyTheme());
   applyTheme();
 
+  /** The page's state, which is stored as parameters in the URL's fragment. */
   const state = {
     get: (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "",
-    /** An empty value takes its key away. Only a `step` is one that Back undoes. */
-    set(changes, { step = false } = {}) {
+    /** An empty value removes its key. With `push`, the browser's Back button undoes the change. */
+    set(changes, { push = false } = {}) {
       const next = new URLSearchParams(location.hash.slice(1));
       for (const [key, value] of Object.entries(changes)) {
         if (value) next.set(key, value);
         else next.delete(key);
       }
-      history[step ? "pushState" : "replaceState"](null, "", `#${next}`);
+      history[push ? "pushState" : "replaceState"](null, "", `#${next}`);
       dispatchEvent(new Event("hashchange"));
     },
+    /** Call the listener now, and whenever the state changes. */
     watch(listener) {
-      addEventListener("hashchange", () => attempt(listener));
-      return attempt(listener);
+      addEventListener("hashchange", () => showingErrors(listener));
+      return showingErrors(listener);
     },
   };
 
+  /** Return a link to the page, with the non-empty values as its state. */
   function link(page, values) {
     return `${page}#${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
   }
 
   const isShown = (value) => value !== null && value !== undefined && value !== false;
 
-  /** Children that are text stay text. */
+  /** Create an element. A child that is a string becomes text, and is never parsed as HTML. */
   function element(tag, attributes = {}, ...children) {
-    const made = document.createElement(tag);
+    const node = document.createElement(tag);
     for (const [name, value] of Object.entries(attributes)) {
-      if (typeof value === "function") made[name] = value;
-      else if (isShown(value)) made.setAttribute(name, value);
+      if (typeof value === "function") node[name] = value;
+      else if (isShown(value)) node.setAttribute(name, value);
     }
-    return fill(made, ...children);
+    return fill(node, ...children);
   }
 
+  /** Replace the parent's children. Any that are null, undefined or false are left out. */
   function fill(parent, ...children) {
     parent.replaceChildren(...children.flat(2).filter(isShown));
     return parent;
   }
 
+  // The `data-state` that gives each verdict or status its color and icon in style.css.
   const STATES = {
-    broken: "regressed", less_accurate: "regressed", slower: "regressed",
-    failing: "fails", fail: "fails", crash: "fails", timeout: "fails",
-    missing: "incomplete", inconclusive: "inconclusive", new: "note",
-    fixed: "pass", pass: "pass", faster: "faster", same: "same",
+    broken: "regressed",
+    less_accurate: "regressed",
+    slower: "regressed",
+    failing: "fails",
+    fail: "fails",
+    crash: "fails",
+    timeout: "fails",
+    missing: "incomplete",
+    inconclusive: "inconclusive",
+    new: "note",
+    fixed: "pass",
+    pass: "pass",
+    faster: "faster",
+    same: "same",
   };
   const stateOf = (word) => STATES[word] ?? "not run";
   const spaced = (word) => word.replaceAll("_", " ");
-  const badge = (word, tone = stateOf(word)) =>
-    element("span", { class: "badge", "data-state": tone }, spaced(word));
+  const badge = (word, shownState = stateOf(word)) =>
+    element("span", { class: "badge", "data-state": shownState }, spaced(word));
 
-  /** A kernel's name is one long word. */
+  /** Allow a line break after each underscore, because a kernel's name is one long word. */
   const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
 
-  const whole = (value) => value.toLocaleString("en-US");
-  const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+  const withCommas = (value) => value.toLocaleString("en-US");
+  const counted = (count, noun) => `${withCommas(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-  /** Three digits, or all that come before the point. */
-  function amount(value, unit = "") {
+  /** Format a number with three significant digits, but keep all digits before the point. */
+  function rounded(value, unit = "") {
     if (value === null) return "";
     const small = value !== 0 && Math.abs(value) < 1e-3;
-    const digits = Math.abs(value) >= 999.5 ? whole(Math.round(value)) : value.toPrecision(3);
+    const digits = Math.abs(value) >= 999.5 ? withCommas(Math.round(value)) : value.toPrecision(3);
     return (small ? value.toExponential(2) : digits) + unit;
   }
 
-  const waiting = new Map();
+  const resolvers = new Map();
   const loads = new Map();
+  /** Load a data file once. The file is a script that calls `loaded` with its data. */
   function load(name) {
     if (!loads.has(name)) {
-      const arrival = new Promise((resolve, reject) => {
-        waiting.set(name, resolve);
-        const onerror = () => reject(new Error(`${name}.js is missing. Copy the whole folder.`));
-        document.head.append(element("script", { src: `${name}.js?${root.dataset.stamp}`, onerror }));
+      const promise = new Promise((resolve, reject) => {
+        resolvers.set(name, resolve);
+        const onerror = () => reject(new Error(`${name}.js is missing. Copy the whole directory.`));
+        document.head.append(
+          element("script", { src: `${name}.js?${root.dataset.stamp}`, onerror }),
+        );
       });
-      loads.set(name, arrival);
+      loads.set(name, promise);
     }
     return loads.get(name);
   }
@@ -105,36 +124,46 @@ const farm = (() => {
   async function unpackColumn({ type, bytes, values }) {
     const text = atob(bytes);
     const packed = new Uint8Array(text.length);
-    for (let place = 0; place < text.length; place++) packed[place] = text.charCodeAt(place);
+    for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
     const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
     const numbers = new ARRAYS[type](await new Response(stream).arrayBuffer());
-    return Array.from(numbers, (each) => (values ? values[each] ?? null : Number.isNaN(each) ? null : each));
+    return Array.from(numbers, (each) =>
+      values ? (values[each] ?? null) : Number.isNaN(each) ? null : each,
+    );
   }
 
-  /** The rows of what packing.py made, each with its `place` among them. A gap is null. */
+  /** Decode a table from packing.py into rows. Each has its `position`. A missing value is null. */
   async function unpack(table) {
     const names = Object.keys(table);
     const columns = await Promise.all(Object.values(table).map(unpackColumn));
-    return columns[0].map((_, place) => {
-      const row = { place };
-      names.forEach((name, column) => (row[name] = columns[column][place]));
+    return columns[0].map((_, position) => {
+      const row = { position };
+      names.forEach((name, column) => (row[name] = columns[column][position]));
       return row;
     });
   }
 
-  /** A page that stayed blank would look like one with nothing to report. From a file, no event tells of an error. */
-  async function attempt(work) {
+  /**
+   * Run `work`, and show any error at the top of the page. A blank page would look as if there were
+   * nothing to report, and the `error` event does not describe errors in local files.
+   */
+  async function showingErrors(work) {
     try {
       await work();
     } catch (error) {
-      const words = element("h2", {}, `This page is not whole: ${error.message}`);
+      const heading = element(
+        "h2",
+        {},
+        `This page could not be shown completely: ${error.message}`,
+      );
       const attributes = { class: "verdict", "data-state": "incomplete", role: "alert" };
       document.querySelector("[role=alert]")?.remove();
-      document.getElementById("main").prepend(element("section", attributes, words));
+      document.getElementById("main").prepend(element("section", attributes, heading));
       throw error;
     }
   }
 
+  /** Close every open picker, unless it contains the element `except`. */
   function closePickers(except) {
     for (const picker of document.querySelectorAll(".picker[open]")) {
       picker.open = picker.contains(except);
@@ -145,16 +174,16 @@ const farm = (() => {
     applyTheme();
     document.getElementById("theme").onclick = () => {
       const chosen = root.dataset.theme === "dark" ? "light" : "dark";
-      remembered((kept) => kept.setItem("farm-theme", chosen));
+      withStorage((storage) => storage.setItem("farm-theme", chosen));
       applyTheme(chosen);
     };
   });
   addEventListener("submit", (event) => event.preventDefault());
   addEventListener("click", ({ target }) => {
     closePickers(target);
-    // The fragment holds the state, and so cannot name a place on the page.
-    const goal = document.getElementById(target.closest("[data-goto]")?.dataset.goto);
-    if (goal) setTimeout(() => (goal.focus(), goal.scrollIntoView()));
+    // The URL's fragment holds the state, so links within a page use `data-goto` instead.
+    const destination = document.getElementById(target.closest("[data-goto]")?.dataset.goto);
+    if (destination) setTimeout(() => (destination.focus(), destination.scrollIntoView()));
   });
   addEventListener("keydown", ({ key, target }) => {
     if (key !== "Escape") return;
@@ -162,6 +191,22 @@ const farm = (() => {
     closePickers(null);
   });
 
-  const loaded = (name, data) => waiting.get(name)(data);
-  return { amount, attempt, badge, breakable, counted, element, fill, link, load, loaded, spaced, state, stateOf, unpack, whole };
+  const loaded = (name, data) => resolvers.get(name)(data);
+  return {
+    badge,
+    breakable,
+    counted,
+    element,
+    fill,
+    link,
+    load,
+    loaded,
+    rounded,
+    showingErrors,
+    spaced,
+    state,
+    stateOf,
+    unpack,
+    withCommas,
+  };
 })();

@@ -1,59 +1,64 @@
+"""Fixtures that open the dashboard's pages in headless Chromium, without a network."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from farm.workflows.dashboard import write_dashboard
-from tests.support.stories import bad_driver
 from tests.support.tools import program
 
-# The limit only keeps a broken test from hanging.
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
+# This limit only keeps a broken test from hanging.
+TIMEOUT_MS = 60_000
+expect.set_options(timeout=TIMEOUT_MS)
+
+VIEWPORT = {"width": 1300, "height": 900}
+CHROMIUM_FLAGS = [
+    # No host name resolves, so the browser's own services cannot use the network either.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # These two only save CPU time, about a sixth of it on pages that load Plotly.
+    "--disable-gpu",
+    "--js-flags=--no-script-streaming",
+]
 
 
 @pytest.fixture(scope="module")
-def window():
-    """Shared, with a tab that keeps it open: a new one takes longer than most tests."""
+def shared_tab():
+    """One tab for all the tests in a file, because a new tab costs as much as a typical test.
+
+    It is not shared between files, because Playwright keeps an event loop running in this thread.
+    """
     chromium = program("chromium")
     with sync_playwright() as playwright:
-        # No name resolves, so the browser's own services stay silent too.
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=chromium, args=[offline])
-        window = browser.new_context(viewport={"width": 1300, "height": 900})
-        window.new_page()
-        yield window
+        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        tab = browser.new_page(viewport=VIEWPORT)
+        tab.set_default_timeout(TIMEOUT_MS)
+        tab.on("pageerror", lambda error: tab.errors.append(error))
+        tab.on("console", lambda line: line.type == "error" and tab.errors.append(line.text))
+        tab.on("request", lambda request: tab.requested.append(request.url))
+        yield tab
+        browser.close()
 
 
 @pytest.fixture
-def page(window):
-    """Fails its test on a console error, or on a request that is not in `page.allowed`."""
-    page, trouble = window.new_page(), []
-    page.allowed, page.trouble = ("file:", "data:", "blob:"), trouble
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", trouble.append)
-    page.on("console", lambda line: line.type == "error" and trouble.append(line.text))
-    page.on("request", lambda each: each.url.startswith(page.allowed) or trouble.append(each.url))
+def page(shared_tab):
+    """A blank tab. The test fails on a console error, or a request outside `page.allowed`."""
+    page = shared_tab
+    page.errors, page.requested, page.allowed = [], [], ("file:", "data:", "blob:")
     yield page
-    if not page.is_closed():
-        # The next test would inherit the theme. A blank page has no storage.
-        page.evaluate("try { localStorage.clear() } catch {}")
-        page.close()
-    assert not trouble
-
-
-@pytest.fixture(scope="module")
-def story(tmp_path_factory):
-    """The folder of the site of `bad_driver`."""
-    folder = tmp_path_factory.mktemp("story")
-    bad_driver(folder / "store")
-    return write_dashboard(folder / "site", store=folder / "store").parent
+    # The storage holds the chosen theme. A blank page has no storage, and throws.
+    page.evaluate("try { localStorage.clear() } catch {}")
+    page.goto("about:blank")
+    page.emulate_media(color_scheme="light")
+    page.set_viewport_size(VIEWPORT)
+    assert not page.errors
+    assert not [url for url in page.requested if not url.startswith(page.allowed)]
 
 
 @pytest.fixture
-def show(page, tmp_path):
-    """Opens the overview of the store in `tmp_path`."""
+def open_overview(page, tmp_path):
+    """A function that builds the site for the store in `tmp_path`, and opens its overview."""
 
-    def build_and_open(selector=None, store=tmp_path, **options):
-        page.goto(write_dashboard(tmp_path / "site", selector, store=store, **options).as_uri())
+    def build_and_open(**options):
+        page.goto(write_dashboard(tmp_path / "site", store=tmp_path, **options).as_uri())
         return page
 
     return build_and_open

@@ -1,20 +1,34 @@
-"""A reader's ways through the site, in a real browser with no network."""
+"""Tests navigation, filters and figures in a real browser."""
 
 import csv
 import shutil
+import signal
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
+from farm.workflows.dashboard import write_dashboard
+from tests.support.commands import FARM
 from tests.support.comparisons import add_run, result
-from tests.support.stories import BIG, SMALL, night
+from tests.support.stories import BIG, SMALL, bad_driver, nightly_results
 
-SLOW = {each.entry.case.name for each in night(bad=True) if "slow" in each.kernels[0].name}
+SLOW = {
+    each.entry.case.name for each in nightly_results(bad=True) if "slow" in each.kernels[0].name
+}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The folder of the site for the `bad_driver` store."""
+    folder = tmp_path_factory.mktemp("bad_driver")
+    bad_driver(folder / "store")
+    return write_dashboard(folder / "site", store=folder / "store").parent
 
 
 @pytest.fixture
-def overview(page, story):
-    page.goto((story / "index.html").as_uri())
+def overview(page, site):
+    page.goto((site / "index.html").as_uri())
     return page
 
 
@@ -25,7 +39,7 @@ def comparison(overview):
     return overview
 
 
-def listed(page):
+def listed_cases(page):
     return page.locator("#cases tbody a").all_inner_texts()
 
 
@@ -35,8 +49,8 @@ def test_the_overview_says_what_regressed_where_since_when_and_why(overview):
     assert cells == ["regressed", "pass", "not run", "pass"]
     broken, slower = overview.locator("#findings li").all_inner_texts()
     assert "1 case broken" in broken and "f32-TN-512x32x64" in broken
-    for words in ("6 cases slower by 30%", "bf16, m ≤ 256", "2026-01-04", "580.1 → 590.2"):
-        assert words in slower
+    for text in ("6 cases slower by 30%", "bf16, m ≤ 256", "2026-01-04", "580.1 → 590.2"):
+        assert text in slower
     assert "gemm_fast_tile became gemm_slow_tile" in slower
     assert overview.locator("#runs tbody tr").count() == 5
 
@@ -45,7 +59,7 @@ def test_a_finding_leads_to_its_cases_and_a_case_to_its_history(overview):
     page = overview
     page.click("#findings >> text=6 cases slower")
     expect(page.get_by_role("status")).to_have_text("6 cases")
-    assert set(listed(page)) == SLOW
+    assert set(listed_cases(page)) == SLOW
     expect(page.locator("#differences")).to_contain_text("590.2")
 
     page.click("#cases >> text=bf16-TN-128x32x64")
@@ -61,10 +75,12 @@ def test_a_finding_leads_to_its_cases_and_a_case_to_its_history(overview):
     assert "2026-01-04" in change and "became slower by 30.0%" in change
     kernels = page.locator("#side-by-side tr", has_text="Kernel").locator("td").all_inner_texts()
     assert kernels == ["gemm_fast_tile", "gemm_slow_tile"]
-    setups = page.evaluate("document.querySelector('#setups figure').data.map(t => t.y.length)")
-    assert setups == [9, 6]
+    replicates = page.evaluate("document.querySelector('#setups figure').data.map(t => t.y.length)")
+    assert replicates == [9, 6]
     (case,) = (
-        each.entry.case for each in night() if each.entry.case.name == page.inner_text("h1:visible")
+        each.entry.case
+        for each in nightly_results()
+        if each.entry.case.name == page.inner_text("h1:visible")
     )
     run = f"20260105-000000-aaaaaa,device={BIG}"
     command = f"farm replay {case.id} --run '{run}' --environment default"
@@ -74,7 +90,7 @@ def test_a_finding_leads_to_its_cases_and_a_case_to_its_history(overview):
 
 
 def test_a_broken_case_lists_its_wrong_elements(overview):
-    overview.click("#findings >> text=The case")
+    overview.click("#findings >> text=View case")
     expect(overview.locator("#verdict h2")).to_have_text("Broken.")
     cells = overview.locator("#wrong td").all_inner_texts()
     assert cells == ["C[510, 31]", "4.0", "5.0", "C[511, 31]", "nan", "6.0"]
@@ -87,7 +103,7 @@ def test_filters_and_order_survive_a_reload_and_the_csv_has_what_they_show(compa
     page.fill("[name=search]", "tn")
     page.click("th >> text=Baseline (µs)")
     expected = [f"bf16-TN-{m}x32x64-blas" for m in (1024, 512, 256, 128, 64)]
-    assert listed(page) == expected
+    assert listed_cases(page) == expected
 
     page.reload()
     expect(page.locator("#cases tbody a")).to_have_text(expected)
@@ -102,10 +118,10 @@ def test_filters_and_order_survive_a_reload_and_the_csv_has_what_they_show(compa
 
     page.select_option("[name=verdict]", "slower")
     page.click("th >> text=Baseline (µs)")
-    assert listed(page) == expected[:1:-1]
+    assert listed_cases(page) == expected[:1:-1]
 
 
-def test_the_heatmap_is_centred_on_no_change_and_says_more_than_its_colours(comparison):
+def test_the_heatmap_is_centered_on_no_change_and_labels_its_cells(comparison):
     comparison.wait_for_selector("#heatmap .heatmap-label")
     trace = comparison.evaluate("document.querySelector('#heatmap').data[0]")
     assert trace["zmin"] == -trace["zmax"] < 0
@@ -113,10 +129,10 @@ def test_the_heatmap_is_centred_on_no_change_and_says_more_than_its_colours(comp
     assert (texts.count("▲1.30"), texts.count("1.00"), texts.count("✕")) == (6, 21, 2)
 
 
-def test_of_two_open_cases_in_a_cell_the_heatmap_shows_the_slower(show, tmp_path):
+def test_a_heatmap_cell_shows_the_slower_of_two_inconclusive_cases(open_overview, tmp_path):
     add_run(tmp_path, [result(), result(beta=0.5)])
     add_run(tmp_path, [result(us=10.2), result(us=9.7, beta=0.5)])
-    page = show(compare=[("latest~1", "latest")])
+    page = open_overview(compare=[("latest~1", "latest")])
     page.click("nav >> text=Comparison")
     expect(page.locator("#heatmap .heatmap-label")).to_have_text("?1.02")
 
@@ -140,7 +156,7 @@ def test_one_click_on_a_point_opens_its_case(overview, tab, point):
     assert overview.inner_text("#name") in named
 
 
-def test_failures_are_grouped_by_check_and_known_ones_stand_apart(overview):
+def test_failures_are_grouped_by_check_and_known_issues_are_listed_separately(overview):
     overview.click("nav >> text=Correctness")
     expect(overview.locator("#failures tbody a")).to_have_text(["f32-TN-512x32x64-blas"])
     expect(overview.locator("#failures h3 .badge")).to_have_text("exact")
@@ -148,7 +164,7 @@ def test_failures_are_grouped_by_check_and_known_ones_stand_apart(overview):
     expect(overview.locator("#known tbody a")).to_have_text(["f32-NN-7x32x64-blas"] * 2)
 
 
-def test_the_chosen_sku_of_the_performance_page_is_in_its_address(overview):
+def test_the_selected_sku_of_the_performance_page_is_in_its_url(overview):
     overview.click("nav >> text=Performance")
     overview.select_option("[data-views]", index=1)
     overview.reload()
@@ -157,12 +173,12 @@ def test_the_chosen_sku_of_the_performance_page_is_in_its_address(overview):
 
 
 def test_the_keyboard_alone_reaches_a_case(overview):
-    def tab_to(words):
+    def tab_to(text):
         for _ in range(80):
             overview.keyboard.press("Tab")
-            if words in overview.evaluate("document.activeElement.textContent"):
+            if text in overview.evaluate("document.activeElement.textContent"):
                 return overview.keyboard.press("Enter")
-        pytest.fail(f"Tab never reached {words}")
+        pytest.fail(f"Tab never reached {text}")
 
     tab_to("6 cases slower")
     expect(overview.get_by_role("status")).to_have_text("6 cases")
@@ -182,8 +198,8 @@ def test_the_theme_follows_the_system_until_it_is_chosen_and_figures_follow_it(c
     expect(paper).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
-def test_an_unknown_case_gives_a_table_to_find_one_in(page, story):
-    page.goto(f"{(story / 'case.html').as_uri()}#id=0000")
+def test_an_unknown_case_shows_the_table_of_all_cases(page, site):
+    page.goto(f"{(site / 'case.html').as_uri()}#id=0000")
     expect(page.locator("#lost")).to_contain_text("has the case 0000")
     page.fill("[name=search]", "f32 nn 4096")
     page.click("#cases tbody a")
@@ -192,9 +208,26 @@ def test_an_unknown_case_gives_a_table_to_find_one_in(page, story):
     expect(page.get_by_role("status")).to_have_text("1 case")
 
 
-def test_a_page_whose_data_is_missing_says_so(page, story, tmp_path):
-    shutil.copytree(story, tmp_path / "copy", ignore=shutil.ignore_patterns("cases-list.js"))
+def test_a_page_whose_data_is_missing_says_so(page, site, tmp_path):
+    shutil.copytree(site, tmp_path / "copy", ignore=shutil.ignore_patterns("cases-list.js"))
     page.goto((tmp_path / "copy" / "case.html").as_uri())
     expect(page.get_by_role("alert")).to_contain_text("cases-list.js is missing")
-    page.close()
-    page.trouble.clear()
+    page.goto("about:blank")
+    page.errors.clear()
+
+
+def test_a_served_page_picks_up_new_runs(page, tmp_path):
+    command = [*FARM, "dashboard", "--serve", "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            page.allowed += (address := server.stdout.readline().strip(),)
+            assert address.startswith("http://127.0.0.1:")
+            page.goto(address)
+            expect(page.locator("h1")).to_have_text("No runs yet.")
+            add_run(tmp_path / "farm-results", [result(outcome="crash")])
+            expect(page.locator("h1")).to_contain_text("Failed: 1 case")
+            page.goto("about:blank")
+            server.send_signal(signal.SIGINT)
+            assert server.wait(120) == 0
+        finally:
+            server.kill()

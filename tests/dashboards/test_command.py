@@ -1,23 +1,20 @@
-"""`farm dashboard`: its folder, its options and its server."""
+"""Tests the output directory, the options and the server of `farm dashboard`."""
 
 import os
-import signal
-import subprocess
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect
 
 from dashboards.server import serving
 from farm.model.errors import UserError
 from farm.workflows.dashboard import write_dashboard
-from tests.support.commands import FARM, farm
+from tests.support.commands import farm, invoke
 from tests.support.comparisons import add_run, result
 
 
-def test_a_build_removes_the_last_ones_files_and_no_others(tmp_path):
+def test_a_build_removes_the_previous_builds_files_and_no_others(tmp_path):
     site = tmp_path / "site"
     first = add_run(tmp_path / "one", [result()])
     write_dashboard(site, store=tmp_path / "one")
@@ -29,7 +26,7 @@ def test_a_build_removes_the_last_ones_files_and_no_others(tmp_path):
         write_dashboard(site / "fleet-notes.html", store=tmp_path / "one")
 
 
-def test_a_named_pair_counts_for_the_verdict_and_the_page_is_opened(tmp_path):
+def test_a_named_comparison_affects_the_status_and_the_page_is_opened(tmp_path):
     ids = [add_run(tmp_path, [result(us=us)]) for us in (10.0, 20.0, 20.0)]
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "$1" > opened\n')
@@ -42,36 +39,19 @@ def test_a_named_pair_counts_for_the_verdict_and_the_page_is_opened(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options, words",
+    "options, message",
     [
         (["--compare", "latest"], "BASE..CANDIDATE"),
-        (["--example", "--store", "x"], "leave out --store"),
+        (["--example", "--store", "x"], "cannot be combined with --store"),
         (["--port", "1"], "needs --serve"),
     ],
 )
-def test_options_that_make_no_sense_are_refused(tmp_path, options, words):
-    done = farm("dashboard", *options, cwd=tmp_path)
-    assert done.returncode == 2 and words in done.stderr and not list(tmp_path.iterdir())
+def test_invalid_options_are_rejected(tmp_path, options, message):
+    done = invoke("dashboard", *options, cwd=tmp_path)
+    assert done.returncode == 2 and message in done.stderr and not list(tmp_path.iterdir())
 
 
-def test_a_served_page_picks_up_new_runs(page, tmp_path):
-    command = [*FARM, "dashboard", "--serve", "--port", "0"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            page.allowed += (address := server.stdout.readline().strip(),)
-            assert address.startswith("http://127.0.0.1:")
-            page.goto(address)
-            expect(page.locator("h1")).to_have_text("No runs yet.")
-            add_run(tmp_path / "farm-results", [result(outcome="crash")])
-            expect(page.locator("h1")).to_contain_text("Failed: 1 case")
-            page.goto("about:blank")
-            server.send_signal(signal.SIGINT)
-            assert server.wait(120) == 0
-        finally:
-            server.kill()
-
-
-def test_the_server_gives_only_the_site_and_only_under_its_own_name(tmp_path):
+def test_the_server_serves_only_the_site_and_only_to_local_host_names(tmp_path):
     site = write_dashboard(tmp_path / "site", store=tmp_path).parent
     (site / "notes.txt").write_text("mine")
     with serving(site, 0) as address:
@@ -80,8 +60,8 @@ def test_the_server_gives_only_the_site_and_only_under_its_own_name(tmp_path):
         def status(path, host="localhost"):
             connection = HTTPConnection("127.0.0.1", port)
             connection.request("GET", path, headers={"Host": host})
-            with connection.getresponse() as answer:
-                return answer.status
+            with connection.getresponse() as response:
+                return response.status
 
         assert [status(path) for path in ("/", "/style.css?1", "/gone.html")] == [200, 200, 303]
         assert status("/notes.txt") == status("/../site/style.css") == 404

@@ -1,4 +1,4 @@
-"""The pages of all kinds of store."""
+"""Tests the pages for different kinds of store, from an empty one to the shipped example."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from farm.model.run.result import Telemetry
 from farm.workflows.dashboard import EXAMPLE_STORE, write_dashboard
 from tests.support.comparisons import add_run, on, result
 from tests.support.rows import store_run
-from tests.support.stories import night, stamped
+from tests.support.stories import nightly_results, with_timestamps
 
 TABS = ("Comparison", "Cases", "Correctness", "Performance", "Fleet")
 
@@ -26,8 +26,8 @@ def example(tmp_path_factory):
     return write_dashboard(tmp_path_factory.mktemp("example"), store=EXAMPLE_STORE)
 
 
-def visit_every_tab(page):
-    """Gives their texts, once their figures are drawn."""
+def open_every_tab(page):
+    """Open each tab, check its text and width once its figures are drawn, and return the texts."""
     texts = {}
     for tab in page.locator("nav a").all_inner_texts():
         page.click(f"nav >> text={tab}")
@@ -41,23 +41,25 @@ def visit_every_tab(page):
     return texts
 
 
-def test_an_empty_store_says_how_to_fill_it(show):
-    texts = visit_every_tab(show())
+def test_an_empty_store_says_how_to_fill_it(open_overview):
+    texts = open_every_tab(open_overview())
     assert list(texts) == ["Overview"]
     assert "No runs yet." in texts["Overview"] and "farm submit" in texts["Overview"]
 
 
-def test_a_single_run_has_nothing_to_be_compared_with(show, tmp_path):
-    add_run(tmp_path, night())
-    texts = visit_every_tab(show())
-    assert "Passed: no failure. There is nothing to compare times with yet." in texts["Overview"]
+def test_a_single_run_has_nothing_to_be_compared_with(open_overview, tmp_path):
+    add_run(tmp_path, nightly_results())
+    texts = open_every_tab(open_overview())
+    assert (
+        "Passed: no failures. There is nothing to compare the times with yet." in texts["Overview"]
+    )
     assert "Comparison" not in texts and "no peer" in texts["Fleet"]
     assert "measured on" not in texts["Overview"]
 
 
-def test_a_run_with_no_rows_is_incomplete(show, tmp_path):
+def test_a_run_with_no_rows_is_incomplete(open_overview, tmp_path):
     store_run(tmp_path, [], rows=7)
-    page = show()
+    page = open_overview()
     expect(page.locator("h1")).to_contain_text("Incomplete")
     page.click("nav >> text=Correctness")
     expect(page.locator("#verdict")).to_contain_text("7 planned results are missing")
@@ -65,18 +67,21 @@ def test_a_run_with_no_rows_is_incomplete(show, tmp_path):
     expect(page.locator("main")).to_contain_text("No case was timed")
 
 
-def test_stores_of_every_schema_are_shown_whole(show, tmp_path):
+def test_stores_of_every_schema_are_shown_completely(open_overview, tmp_path):
     folders = list(Path(__file__).parents[1].glob("store/schema-*"))
     for folder in folders:
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
-    page = show()
+    page = open_overview()
     expect(page.locator("footer")).to_contain_text(f"with {3 * len(folders)} results")
-    assert set(TABS) <= set(visit_every_tab(page))
+    assert set(TABS) <= set(open_every_tab(page))
 
 
-def test_a_label_at_the_end_of_an_axis_is_shown_whole(show, tmp_path):
-    add_run(tmp_path, on(stamped([result(1, 10.0)])) + on(stamped([result(1, 20.0)]), "second"))
-    page = show()
+def test_a_label_at_the_end_of_an_axis_is_not_cut_off(open_overview, tmp_path):
+    add_run(
+        tmp_path,
+        on(with_timestamps([result(1, 10.0)])) + on(with_timestamps([result(1, 20.0)]), "second"),
+    )
+    page = open_overview()
     page.click("nav >> text=Comparison")
     labels = page.locator("#ratios .xtick > text").locator("visible=true")
     expect(labels).to_have_count(2)
@@ -86,9 +91,9 @@ def test_a_label_at_the_end_of_an_axis_is_shown_whole(show, tmp_path):
     )
 
 
-def test_a_slow_throttled_card_stands_out_on_the_fleet_page(show, tmp_path):
-    def card(number, factor):
-        results = stamped(
+def test_a_slow_throttled_gpu_is_an_outlier_on_the_fleet_page(open_overview, tmp_path):
+    def gpu_results(number, factor):
+        results = with_timestamps(
             [result(m, 10.0 * factor, calibration=100 * factor) for m in range(1, 30)]
         )
         if factor > 1:
@@ -99,37 +104,43 @@ def test_a_slow_throttled_card_stands_out_on_the_fleet_page(show, tmp_path):
             ]
         return on(results, card=f"GPU-{number}")
 
-    add_run(tmp_path, [each for n, factor in enumerate((1, 1, 1, 1.3)) for each in card(n, factor)])
-    page = show()
-    page.click("text=1 card unlike the others")
-    expect(page.locator("#verdict h2")).to_have_text("1 of 4 cards is unlike the others.")
+    add_run(
+        tmp_path,
+        [each for n, factor in enumerate((1, 1, 1, 1.3)) for each in gpu_results(n, factor)],
+    )
+    page = open_overview()
+    page.click("text=1 outlier device")
+    expect(page.locator("#verdict h2")).to_have_text("1 of 4 devices differs from the others.")
     line = page.locator("#cards tr", has_text="GPU-3").inner_text()
-    assert all(words in line for words in ("+30.0%", "1,200", "hw thermal slowdown"))
+    assert all(text in line for text in ("+30.0%", "1,200", "hw thermal slowdown"))
     expect(page.locator("#timeline .legendtext")).to_have_text(["measuring", "throttled"])
 
 
-def test_a_case_loads_one_of_the_files_that_share_the_results_out(show, tmp_path, monkeypatch):
-    monkeypatch.setattr(cases, "_ROWS_A_FILE", 10)
-    add_run(tmp_path, results := night())
-    page, loaded = show(), []
+def test_a_case_loads_only_the_file_that_has_its_results(open_overview, tmp_path, monkeypatch):
+    monkeypatch.setattr(cases, "_ROWS_PER_FILE", 10)
+    add_run(tmp_path, results := nightly_results())
+    page = open_overview()
     assert len(list(tmp_path.glob("site/cases-[0-9]*.js"))) == 3
-    page.on("request", lambda each: loaded.extend(re.findall(r"cases-\d+", each.url)))
+
+    def loaded_files():
+        return re.findall(r"cases-\d+(?=\.js)", " ".join(page.requested))
+
     for number, each in enumerate(results[:10]):
         page.goto(f"{(tmp_path / 'site/case.html').as_uri()}#id={each.entry.case.id}")
         expect(page.locator("#name")).to_have_text(each.entry.case.name)
         expect(page.locator("#verdict h2")).to_have_text(
-            f"Passed, in {each.replicates[1].samples_us[0]:#.3g} µs."
+            f"Passed in {each.replicates[1].samples_us[0]:#.3g} µs."
         )
-        assert number or len(loaded) == 1
-    assert len(loaded) == 3
+        assert number or len(loaded_files()) == 1
+    assert len(loaded_files()) == 3
 
 
 def test_the_example_says_how_it_was_made_and_fits_a_narrow_window(page, example):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(example.as_uri())
     expect(page.locator("h1")).to_have_text("Regressed: 39 cases on NVIDIA H100 80GB HBM3.")
-    texts = visit_every_tab(page)
-    assert all("An example, measured on one NVIDIA H100" in texts[tab] for tab in TABS)
+    texts = open_every_tab(page)
+    assert all("This example was measured on one NVIDIA H100" in texts[tab] for tab in TABS)
 
 
 def test_every_link_has_its_file_and_plotly_accepts_every_figure(example):

@@ -1,4 +1,4 @@
-"""Text from users and libraries stays text."""
+"""Tests that text from users and libraries is never interpreted as markup, code or a formula."""
 
 import csv
 import shlex
@@ -18,7 +18,7 @@ def site(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "tab, places",
+    "tab, selectors",
     [
         ("Overview", ["#verdict", "#grid", "#findings", "#runs"]),
         ("Comparison", ["h1", "#verdict", "#findings", "#cases", "#filters"]),
@@ -28,15 +28,15 @@ def site(tmp_path_factory):
         ("Fleet", ["h1", "#cards"]),
     ],
 )
-def test_in_every_page(page, site, tab, places):
+def test_text_is_escaped_on_every_page(page, site, tab, selectors):
     page.goto(site.as_uri())
     page.click(f"nav >> text={tab}")
-    for place in places:
-        expect(page.locator(place).locator("visible=true")).to_contain_text(HOSTILE)
+    for selector in selectors:
+        expect(page.locator(selector).locator("visible=true")).to_contain_text(HOSTILE)
     assert page.locator("b").count() == 0
 
 
-def test_in_hover_labels_legends_ticks_the_command_and_the_csv(page, site):
+def test_text_is_escaped_in_hover_labels_legends_ticks_the_command_and_the_csv(page, site):
     page.goto(site.as_uri())
     page.click("nav >> text=Comparison")
     page.hover("#ratios .scatterlayer .point", force=True)

@@ -1,4 +1,4 @@
-"""History and the fleet: planted changes are found where they are, and noise gives none."""
+"""Tests that `history` and `fleet` find planted changes, and find none in noise."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,10 @@ DAYS = np.arange(60)
 
 def changes(signal, seed):
     noise = 0.003 * np.random.default_rng(seed).standard_t(4, len(signal))
-    return find_changes(signal + noise, 0.003, threshold=0.02, chance=0.005 / 300)
+    return find_changes(signal + noise, 0.003, threshold=0.02, false_alarm_rate=0.005 / 300)
 
 
-def test_noise_with_heavy_tails_and_one_odd_run_anywhere_has_no_change():
+def test_noise_with_heavy_tails_and_one_outlier_anywhere_has_no_change():
     assert not any(changes(0.5 * (seed % len(DAYS) == DAYS), seed) for seed in range(1000))
 
 
@@ -33,14 +33,14 @@ def test_noise_with_heavy_tails_and_one_odd_run_anywhere_has_no_change():
     ],
     ids=["step", "late step", "and back", "drift", "drift and step", "too small", "four runs"],
 )
-def test_steps_and_drift_are_found_where_they_are(signal, expected):
-    def right(found):
+def test_steps_and_drift_are_found_at_the_right_runs(signal, expected):
+    def is_correct(found):
         return len(found) == len(expected) and all(
             got[:2] == wanted[:2] and abs(got.size - wanted[2]) < 0.015
             for got, wanted in zip(found, expected, strict=True)
         )
 
-    assert np.mean([right(changes(signal, seed)) for seed in range(100)]) >= 0.9
+    assert np.mean([is_correct(changes(signal, seed)) for seed in range(100)]) >= 0.9
 
 
 def test_history_names_what_changed_at_a_step_and_shows_a_drift(tmp_path):
@@ -65,12 +65,13 @@ def test_history_names_what_changed_at_a_step_and_shows_a_drift(tmp_path):
 
 
 def survey(folder, speeds, digests=(), shared=True):
+    """Add one run per GPU, and return the remarks on each GPU that has any."""
     for number, speed in enumerate(speeds):
         digest = dict(enumerate(digests)).get(number, 1)
         sizes = range(1, 9) if shared else [number + 1]
         cases = [result(m, m * speed, digest=digest, calibration=100 * speed) for m in sizes]
         add_run(folder, on(cases, card=f"GPU-{number}"))
-    return {card.uuid: card.remarks for card in fleet(store=folder) if card.remarks}
+    return {device.uuid: device.remarks for device in fleet(store=folder) if device.remarks}
 
 
 @pytest.mark.parametrize("shared", [True, False], ids=["by cases", "by calibration"])
@@ -84,35 +85,37 @@ def survey(folder, speeds, digests=(), shared=True):
         ([5.0], []),
     ],
 )
-def test_a_card_that_is_slower_than_its_peers_is_pointed_out(tmp_path, speeds, slow, shared):
+def test_a_gpu_that_is_slower_than_its_peers_is_reported(tmp_path, speeds, slow, shared):
     assert survey(tmp_path, speeds, shared=shared) == {
         uuid: ["slower than the others"] for uuid in slow
     }
 
 
-@pytest.mark.parametrize("digests, odd", [([1, 2, 1], ["GPU-1"]), ([1, 2], ["GPU-0", "GPU-1"])])
-def test_a_card_that_gives_other_bits_is_pointed_out(tmp_path, digests, odd):
+@pytest.mark.parametrize(
+    "digests, outliers", [([1, 2, 1], ["GPU-1"]), ([1, 2], ["GPU-0", "GPU-1"])]
+)
+def test_a_gpu_with_different_output_bits_is_reported(tmp_path, digests, outliers):
     assert survey(tmp_path, [1] * len(digests), digests) == {
-        u: ["other bits in 8 cases"] for u in odd
+        uuid: ["different output bits in 8 cases"] for uuid in outliers
     }
 
 
-def test_cards_on_other_stacks_or_of_other_skus_are_no_peers(tmp_path):
+def test_gpus_with_other_software_or_of_other_skus_are_not_peers(tmp_path):
     add_run(tmp_path, [result(m) for m in range(1, 9)])
     other = [result(m, 20, digest=2, calibration=200) for m in range(1, 9)]
     add_run(tmp_path, on(other, card="GPU-1", driver="590"))
     add_run(tmp_path, on(other, card="GPU-2", sku="L4"))
-    assert [card.remarks for card in fleet(store=tmp_path)] == [[], [], []]
+    assert [device.remarks for device in fleet(store=tmp_path)] == [[], [], []]
 
 
-def test_a_card_that_fails_what_another_passes_is_pointed_out(tmp_path):
-    for card, outcome in (("GPU-0", "pass"), ("GPU-1", "exact")):
-        add_run(tmp_path, on([result(1, outcome=outcome), result(2, outcome="crash")], card=card))
-    remarks = {card.uuid: card.remarks for card in fleet(store=tmp_path)}
-    assert remarks == {"GPU-0": [], "GPU-1": ["fails 1 case that another passes"]}
+def test_a_gpu_that_fails_what_another_passes_is_reported(tmp_path):
+    for uuid, outcome in (("GPU-0", "pass"), ("GPU-1", "exact")):
+        add_run(tmp_path, on([result(1, outcome=outcome), result(2, outcome="crash")], card=uuid))
+    remarks = {device.uuid: device.remarks for device in fleet(store=tmp_path)}
+    assert remarks == {"GPU-0": [], "GPU-1": ["fails 1 case that another device passes"]}
 
 
-def test_a_change_in_the_newest_run_alone_is_counted_and_no_step(tmp_path):
+def test_a_change_in_the_newest_run_alone_is_counted_but_is_not_a_step(tmp_path):
     for us in (10, 10, 10, 10, 15):
         add_run(tmp_path, [result(1, us), result(2)])
     found = history(store=tmp_path)

@@ -1,4 +1,4 @@
-"""Each card against the others of its SKU."""
+"""Compares each device with the other devices of its SKU, to find slow or faulty ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,84 +17,100 @@ from farm.model.text import counted
 
 __all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_fleet"]
 
-# Cards are held against each other only on one software stack.
-_STACK = [*TIMING_MODE, "driver_version"]
-_CASE = [*TIMING_MODE, "software", "case_id"]
-_CARD = "device_uuid"
+# Devices are compared only if they ran the same software. The calibration kernels use no library,
+# so for them only the driver must be the same.
+_CALIBRATION_KEY = [*TIMING_MODE, "driver_version"]
+_CASE_KEY = [*TIMING_MODE, "software", "case_id"]
+_UUID = "device_uuid"
 
 FLEET_COLUMNS = (
-    *(*TIMING_MODE, *SOFTWARE_COLUMNS, "case_id", _CARD, "host", "device_kind"),
+    *(*TIMING_MODE, *SOFTWARE_COLUMNS, "case_id", _UUID, "host", "device_kind"),
     *("status", "seed", "time_us", "digest", "recurrence", *CALIBRATIONS),
 )
 
-# With fewer cards, their median is no typical card, and their spread is not known.
-_ENOUGH_CARDS = 5
-# With fewer cases in common, one odd case would decide, and the calibration speaks instead.
-_ENOUGH_CASES = 5
-# In standard deviations: Iglewicz and Hoaglin's limit for an outlier.
-_OUTLIER = 3.5
+# With fewer devices, the median does not represent a typical device, and the spread is unknown.
+_MIN_DEVICES = 5
+# With fewer shared cases, one unusual case could decide the result, so the calibration is used.
+_MIN_SHARED_CASES = 5
+# Iglewicz and Hoaglin's limit for an outlier, in standard deviations.
+_OUTLIER_DEVIATIONS = 3.5
+# The median absolute deviation of a standard normal distribution.
 _MEDIAN_DEVIATION = 0.6745
 
 
 @dataclass(frozen=True)
 class DeviceReport:
+    """How one device compares with the other devices of its SKU."""
+
     sku: str
     uuid: str
     host: str
     shared_cases: int
-    """Those that another card of its SKU timed too, on the same stack."""
+    """The number of its cases that another device of the SKU also timed, with the same software."""
     ratio: float | None
-    """Its time in those, over the others'."""
+    """The median, over the shared cases, of its time divided by the typical device's time."""
     calibration_ratio: float | None
-    """The same for the calibration kernel in which it does worse."""
+    """The same ratio for the calibration kernel in which the device does worst."""
     slow: bool
+    """Whether the device is slower than a healthy device of its SKU should be."""
     other_bits: list[str]
-    """The ids of the cases in which it gave bits that most cards did not."""
+    """The ids of the cases in which its output bits are not those of the majority of devices."""
     own_failures: list[str]
-    """The ids of the cases that it failed, and that another card passed."""
+    """The ids of the cases that it failed and another device passed."""
 
     @property
     def remarks(self) -> list[str]:
-        said = {
+        """A description of each problem with the device. The list is empty if it is healthy."""
+        problems = {
             "slower than the others": self.slow,
-            f"other bits in {counted(len(self.other_bits))}": self.other_bits,
-            f"fails {counted(len(self.own_failures))} that another passes": self.own_failures,
+            f"different output bits in {counted(len(self.other_bits))}": self.other_bits,
+            f"fails {counted(len(self.own_failures))} that another device passes": (
+                self.own_failures
+            ),
         }
-        return [remark for remark, holds in said.items() if holds]
+        return [text for text, applies in problems.items() if applies]
 
 
 def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
-    """By SKU, slowest first."""
-    cards = rows.dropna(subset=_CARD).drop_duplicates(_CARD, keep="last").set_index(_CARD)
+    """Return a report for each device in the rows, sorted by SKU and then slowest first."""
+    devices = rows.dropna(subset=_UUID).drop_duplicates(_UUID, keep="last").set_index(_UUID)
     rows = rows.assign(software=_software_numbers(rows))
-    failing, rows = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
-    retried = failing[failing["recurrence"].isin([Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD])]
-    failing = failing.merge(rows[[*_CASE, _CARD]].drop_duplicates(), on=_CASE, suffixes=("", "_ok"))
-    failing = pd.concat([retried, failing[failing[_CARD] != failing[f"{_CARD}_ok"]]])
-    by_case = _offsets(rows, _CASE, "time_us")
-    fixed = pd.concat([_offsets(rows, _STACK, each)["median"] for each in CALIBRATIONS], axis=1)
-    cards = cards.assign(cases=by_case["size"], by_cases=by_case["median"], fixed=fixed.max(axis=1))
-    cards["offset"] = cards["by_cases"].where(cards["cases"] >= _ENOUGH_CASES, cards["fixed"])
-    odd, found = _odd_bits(rows), []
-    for sku, alike in cards.sort_values("offset", ascending=False).groupby("device_name"):
-        limit = _limit(alike["offset"].dropna(), alike["device_kind"].iloc[0], criteria)
-        found += [
+    failing, passing = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
+    own_failures = _own_failures(failing, passing)
+    by_case = _offsets(passing, _CASE_KEY, "time_us")
+    by_calibration = pd.concat(
+        [_offsets(passing, _CALIBRATION_KEY, column)["median"] for column in CALIBRATIONS], axis=1
+    )
+    devices = devices.assign(
+        cases=by_case["size"],
+        case_offset=by_case["median"],
+        calibration_offset=by_calibration.max(axis=1),
+    )
+    devices["offset"] = devices["case_offset"].where(
+        devices["cases"] >= _MIN_SHARED_CASES, devices["calibration_offset"]
+    )
+    minority_bits, reports = _minority_bits(passing), []
+    for sku, group in devices.sort_values("offset", ascending=False).groupby("device_name"):
+        limit = _max_healthy_offset(
+            group["offset"].dropna(), group["device_kind"].iloc[0], criteria
+        )
+        reports += [
             DeviceReport(
                 str(sku),
                 str(uuid),
-                card["host"],
-                0 if pd.isna(card["cases"]) else int(card["cases"]),
-                _ratio(card["by_cases"]),
-                _ratio(card["fixed"]),
-                bool(card["offset"] > limit),
+                device["host"],
+                0 if pd.isna(device["cases"]) else int(device["cases"]),
+                _ratio(device["case_offset"]),
+                _ratio(device["calibration_offset"]),
+                bool(device["offset"] > limit),
                 *(
-                    sorted(set(each["case_id"][each[_CARD] == str(uuid)]))
-                    for each in (odd, failing)
+                    sorted(set(each["case_id"][each[_UUID] == str(uuid)]))
+                    for each in (minority_bits, own_failures)
                 ),
             )
-            for uuid, card in alike.iterrows()
+            for uuid, device in group.iterrows()
         ]
-    return found
+    return reports
 
 
 def _software_numbers(rows: pd.DataFrame) -> Array:
@@ -102,36 +118,52 @@ def _software_numbers(rows: pd.DataFrame) -> Array:
     groups = rows.groupby(list(SOFTWARE_COLUMNS), dropna=False, sort=False)
     distinct = groups.head(1)[list(SOFTWARE_COLUMNS)].to_dict("records")
     numbers: dict[Software, int] = {}
-    of_group = [numbers.setdefault(Software.of(each), len(numbers)) for each in distinct]
-    return np.array(of_group, int)[groups.ngroup().to_numpy()]
+    group_numbers = [numbers.setdefault(Software.of(each), len(numbers)) for each in distinct]
+    return np.array(group_numbers, int)[groups.ngroup().to_numpy()]
 
 
-def _offsets(rows: pd.DataFrame, alike: Sequence[str], column: str) -> pd.DataFrame:
-    """By card: the `median` log ratio to the cards that measured the same, and their `size`."""
-    logs = pd.Series(np.log(rows.groupby([*alike, _CARD])[column].median().dropna()))
-    peers = logs.groupby(list(alike))
+def _own_failures(failing: pd.DataFrame, passing: pd.DataFrame) -> pd.DataFrame:
+    """Return the failing rows whose case passed on another device, in a retry or in another row."""
+    retried = failing[failing["recurrence"].isin([Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD])]
+    passes = passing[[*_CASE_KEY, _UUID]].drop_duplicates()
+    matched = failing.merge(passes, on=_CASE_KEY, suffixes=("", "_ok"))
+    return pd.concat([retried, matched[matched[_UUID] != matched[f"{_UUID}_ok"]]])
+
+
+def _offsets(rows: pd.DataFrame, key: Sequence[str], column: str) -> pd.DataFrame:
+    """Return each device's offset: the log ratio of its `column` to the median of its peers.
+
+    Peers are the devices that have rows with the same `key`. The result has the `median` offset
+    over all keys that have peers, and the number of those keys as `size`.
+    """
+    log_times = pd.Series(np.log(rows.groupby([*key, _UUID])[column].median().dropna()))
+    peers = log_times.groupby(list(key))
     count = peers.transform("size")
-    # The median of two lies halfway to the other.
-    offsets = (logs - peers.transform("median")) * np.where(count == 2, 2, 1)
-    return pd.DataFrame(offsets[count > 1].groupby(_CARD).agg(["median", "size"]))
+    # The median of two devices is halfway between them, so their offsets are doubled.
+    offsets = (log_times - peers.transform("median")) * np.where(count == 2, 2, 1)
+    return pd.DataFrame(offsets[count > 1].groupby(_UUID).agg(["median", "size"]))
 
 
-def _limit(offsets: "pd.Series[float]", kind: str, criteria: Criteria) -> float:
-    if len(offsets) < _ENOUGH_CARDS:
+def _max_healthy_offset(offsets: "pd.Series[float]", device_kind: str, criteria: Criteria) -> float:
+    """Return the offset above which a device is slow, given the offsets of its SKU's devices."""
+    if len(offsets) < _MIN_DEVICES:
         healthy = np.log1p(2 * criteria.card_offset)
     else:
         spread = (offsets - offsets.median()).abs().median() / _MEDIAN_DEVIATION
-        healthy = max(np.log1p(criteria.card_offset), _OUTLIER * spread)
-    return float(max(healthy, _OUTLIER * DEVICE_NOISE[kind].run))
+        healthy = max(np.log1p(criteria.card_offset), _OUTLIER_DEVIATIONS * spread)
+    return float(max(healthy, _OUTLIER_DEVIATIONS * DEVICE_NOISE[device_kind].run))
 
 
-def _odd_bits(rows: pd.DataFrame) -> pd.DataFrame:
-    """Where no bits have a majority, as between two cards, every card is named."""
-    problem = [*_CASE, "seed"]
-    seen = rows[[*problem, _CARD, "digest"]].dropna().drop_duplicates()
-    cards = seen.groupby(problem)[_CARD].transform("nunique")
-    agreeing = seen.groupby([*problem, "digest"])[_CARD].transform("size")
-    return seen[2 * agreeing <= cards]
+def _minority_bits(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows whose output bits are not those of the majority of devices.
+
+    If there is no majority, for example between two devices, every device's row is returned.
+    """
+    key = [*_CASE_KEY, "seed"]
+    digests = rows[[*key, _UUID, "digest"]].dropna().drop_duplicates()
+    devices = digests.groupby(key)[_UUID].transform("nunique")
+    agreeing = digests.groupby([*key, "digest"])[_UUID].transform("size")
+    return digests[2 * agreeing <= devices]
 
 
 def _ratio(offset: float) -> float | None:

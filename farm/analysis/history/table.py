@@ -1,4 +1,4 @@
-"""Every result of many runs, in few enough bytes that a million fit."""
+"""Holds the results of many runs in a compact form, so that a million rows fit in memory."""
 
 from dataclasses import dataclass
 
@@ -21,20 +21,25 @@ TABLE_COLUMNS = (
 
 @dataclass(frozen=True)
 class HistoryTable:
+    """Every result of the runs in a dashboard."""
+
     cases: pd.DataFrame
-    """Each case once, by its id."""
+    """The `CASE_COLUMNS` of each case, indexed by its id."""
     rows: pd.DataFrame
-    """Oldest run first. Text is held as categories."""
-    setups: pd.DataFrame
-    """`row`, `visit` and `time_us`."""
-    wrong: pd.DataFrame
-    """`wrong_count` and `wrong_elements` of the rows that have them."""
+    """The `TABLE_COLUMNS` of each result, oldest run first. Text columns are categorical."""
+    replicates: pd.DataFrame
+    """The `row`, `visit` (the confirmation round) and `time_us` of each replicate."""
+    wrong_outputs: pd.DataFrame
+    """The `wrong_count` and `wrong_elements` of the rows that have them."""
 
     def failing_since(self, case_id: str, run_id: str, environment: str, sku: str) -> str:
-        """The first run of the unbroken line of failures that ends with this one."""
+        """Return the id of the first run in the streak of failures that ends with `run_id`.
+
+        Only runs of the same job count. If the case did not fail in that run, return `run_id`.
+        """
         rows = self.rows[self.rows["case_id"] == case_id]
         rows = rows[(rows["environment"] == environment) & (rows["device_name"] == sku)]
         rows = rows[rows["job"].isin(rows["job"][rows["run_id"] == run_id])]
         failed = rows["status"].isin(FAILING).groupby(rows["run_id"].astype(str), sort=False).any()
-        line = failed[:run_id][::-1].cummin() if run_id in failed else failed[:0]
-        return str(line.index[line.sum() - 1]) if line.any() else run_id
+        streak = failed[:run_id][::-1].cummin() if run_id in failed else failed[:0]
+        return str(streak.index[streak.sum() - 1]) if streak.any() else run_id

@@ -1,4 +1,8 @@
-"""What a job's versions and runs are held against, where no one has said."""
+"""Chooses baselines for the comparisons that the dashboard makes automatically.
+
+Each version is compared with the one that it replaced, and each current run is compared with
+earlier runs on the same version.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -10,73 +14,90 @@ from farm.model.run.manifest import Manifest
 
 __all__ = ["VersionChange", "run_changes", "version_changes"]
 
-# For this many runs a slowdown with no new version stands. Then it is the new normal.
-_RUNS_BACK = 5
+# A slowdown that came without a new version is reported for this many runs. After that, the slower
+# time counts as normal.
+_MAX_EARLIER_RUNS = 5
 
-_AGE = attrgetter("run.started_at")
+_START_TIME = attrgetter("run.started_at")
 
 
 class VersionChange(NamedTuple):
-    """Both are oldest first, and have the same SKUs."""
+    """The two sides of an automatic comparison. Both have the same SKUs, and are oldest first."""
 
     before: list[RunStack]
     after: list[RunStack]
 
-    def on(self, skus: Collection[str]) -> "VersionChange":
-        return VersionChange(*([place for place in side if place.sku in skus] for side in self))
+    def for_skus(self, skus: Collection[str]) -> "VersionChange":
+        """Return the part of the change that is on these SKUs."""
+        return VersionChange(*([stack for stack in side if stack.sku in skus] for side in self))
 
 
-def version_changes(places: Sequence[RunStack]) -> list[VersionChange]:
-    """To each version from the one in use when it first came, oldest first.
+def version_changes(stacks: Sequence[RunStack]) -> list[VersionChange]:
+    """Pair each version with the one that was in use when it first appeared, oldest first.
 
-    So going back to a version is no step. SKUs that made the same step share one.
+    A rollback to an earlier version therefore does not start a new comparison. SKUs that went from
+    the same old version to the same new version share one change.
     """
-    steps: defaultdict[object, VersionChange] = defaultdict(lambda: VersionChange([], []))
-    for (job, _, *mode), line in _lineages(places).items():
-        for version in dict.fromkeys(place.version for place in line):
-            after = [place for place in line if place.version == version]
-            came = _AGE(_whole_if_any(after)[0])
-            if earlier := [p for p in line if _AGE(p) < came and p.version != version]:
-                old = _whole_if_any(earlier)[-1].version
-                step = steps[job, *mode, old, version]
-                step.before.extend(place for place in earlier if place.version == old)
-                step.after.extend(after)
-    found = (VersionChange(*(sorted(side, key=_AGE) for side in step)) for step in steps.values())
-    return sorted(found, key=lambda step: _AGE(step.after[0]))
+    changes: defaultdict[object, VersionChange] = defaultdict(lambda: VersionChange([], []))
+    for (job, _, *mode), timeline in _timelines(stacks).items():
+        for version in dict.fromkeys(stack.version for stack in timeline):
+            after = [stack for stack in timeline if stack.version == version]
+            first_used = _START_TIME(_prefer_complete_runs(after)[0])
+            earlier = [
+                stack
+                for stack in timeline
+                if _START_TIME(stack) < first_used and stack.version != version
+            ]
+            if earlier:
+                old_version = _prefer_complete_runs(earlier)[-1].version
+                change = changes[job, *mode, old_version, version]
+                change.before.extend(stack for stack in earlier if stack.version == old_version)
+                change.after.extend(after)
+    with_sorted_sides = (
+        VersionChange(*(sorted(side, key=_START_TIME) for side in change))
+        for change in changes.values()
+    )
+    return sorted(with_sorted_sides, key=lambda change: _START_TIME(change.after[0]))
 
 
-def run_changes(places: Sequence[RunStack], run: Manifest) -> list[list[VersionChange]]:
-    """To this run from each of the last whole ones on its version, the newest first.
+def run_changes(stacks: Sequence[RunStack], run: Manifest) -> list[list[VersionChange]]:
+    """Pair the run with each of the last few complete and unfiltered runs on the same version.
 
-    There is one list for SKUs that have those runs in common.
+    The result has one list for each group of SKUs that have the same earlier runs. In each list,
+    the newest of those runs comes first.
     """
-    found: dict[object, list[VersionChange]] = {}
-    so_far = [place for place in places if _AGE(place) <= run.started_at]
-    for *earlier, last in _lineages(so_far).values():
-        whole = [p for p in reversed(earlier) if p.run.whole and p.version == last.version]
-        if (bases := whole[:_RUNS_BACK]) and last.run.run_id == run.run_id:
-            ids = tuple(base.run.run_id for base in bases)
-            steps = found.setdefault(ids, [VersionChange([], []) for _ in bases])
-            for step, base in zip(steps, bases, strict=True):
-                step.before.append(base)
-                step.after.append(last)
-    return list(found.values())
+    groups: dict[object, list[VersionChange]] = {}
+    up_to_run = [stack for stack in stacks if _START_TIME(stack) <= run.started_at]
+    for *earlier, last in _timelines(up_to_run).values():
+        usable = [
+            each for each in reversed(earlier) if each.run.whole and each.version == last.version
+        ]
+        if (baselines := usable[:_MAX_EARLIER_RUNS]) and last.run.run_id == run.run_id:
+            run_ids = tuple(baseline.run.run_id for baseline in baselines)
+            changes = groups.setdefault(run_ids, [VersionChange([], []) for _ in baselines])
+            for change, baseline in zip(changes, baselines, strict=True):
+                change.before.append(baseline)
+                change.after.append(last)
+    return list(groups.values())
 
 
-def _whole_if_any(places: list[RunStack]) -> list[RunStack]:
-    """A few cases that were tried on a version do not make it the one in use."""
-    return [place for place in places if place.run.whole] or places
+def _prefer_complete_runs(stacks: list[RunStack]) -> list[RunStack]:
+    """Return the stacks of complete and unfiltered runs, or all the stacks if there are none.
 
-
-def _lineages(places: Sequence[RunStack]) -> dict[tuple[str, str, str, int], list[RunStack]]:
-    """The first environment's, by job, SKU and timing mode.
-
-    Other environments and canaries are trials, which their own run judges.
+    Trying a few cases on a version does not make it the version in use.
     """
-    lines = defaultdict(list)
-    for place in places:
-        run = place.run
-        trial = place.canary or place.environment != run.environments[0]
-        if run.command == "submit" and not trial:
-            lines[run.job, place.sku, run.settings.cache, place.method].append(place)
-    return lines
+    return [stack for stack in stacks if stack.run.whole] or stacks
+
+
+def _timelines(stacks: Sequence[RunStack]) -> dict[tuple[str, str, str, int], list[RunStack]]:
+    """Group the stacks of each submit's first environment by job, SKU and timing mode.
+
+    Other environments and canaries are left out, because they are compared within their own run.
+    """
+    timelines = defaultdict(list)
+    for stack in stacks:
+        run = stack.run
+        is_trial = stack.canary or stack.environment != run.environments[0]
+        if run.command == "submit" and not is_trial:
+            timelines[run.job, stack.sku, run.settings.cache, stack.method_version].append(stack)
+    return timelines

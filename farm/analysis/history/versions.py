@@ -1,4 +1,8 @@
-"""The versions that a job has run on."""
+"""Identifies and labels the versions of the software that each job has run on.
+
+A *version* is a driver, the builds of the libraries, the CUDA runtime and an environment's `env`.
+A *stack* is a `RunStack`: one environment on one SKU and driver, in one run.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,136 +20,156 @@ from farm.model.run.software import Platform, Software, same_software
 
 __all__ = ["RunStack", "VersionLabel", "run_stacks"]
 
-_BUILD_DIGITS = 8
+_BUILD_ID_DIGITS = 8
 
 
 class VersionLabel(NamedTuple):
-    """A driver, the libraries and the variables, in words that set it apart within its job."""
+    """The name of a version, with enough detail to distinguish it from its job's other versions."""
 
     library: str
     driver: str
     detail: str
+    """The variables, user-mode driver, CUDA runtime and build ids, where they are needed."""
 
     @property
     def title(self) -> str:
         return ", ".join(filter(None, self))
 
-    def apart_from(self, other: "VersionLabel") -> str:
-        """The title, less what the two share. One that would have no words keeps its library."""
-        own, theirs = (
+    def title_versus(self, other: "VersionLabel") -> str:
+        """Return the title without the parts that it shares with `other`.
+
+        If that would leave either of the two titles empty, the library is kept.
+        """
+        ours, theirs = (
             [a for a, b in zip(x, y, strict=True) if a and a != b]
             for x, y in ((self, other), (other, self))
         )
-        return ", ".join(own if own and theirs else [self.library, *own])
+        return ", ".join(ours if ours and theirs else [self.library, *ours])
 
 
 @dataclass(frozen=True)
 class RunStack:
-    """One software stack on one SKU, in one run."""
+    """One environment on one SKU and driver, in one run."""
 
     run: Manifest
     environment: str
     sku: str
     driver: str
-    method: int
+    method_version: int
     version: VersionLabel
     canary: bool
 
     @property
     def key(self) -> tuple[str, str, str, str]:
-        """The values of `sides.PLACE`."""
+        """The values that its rows have in the `STACK_KEY` columns."""
         return self.run.run_id, self.environment, self.sku, self.driver
 
 
 @dataclass(eq=False)
-class _Stack:
-    """One version of a job's software, which may have been seen in several runs."""
+class _Version:
+    """One version of a job's software, which several runs may have used."""
 
     platform: Platform
     on_cpu: bool
     software: dict[str, Software]
+    """The software of each backend."""
     libraries: dict[str, LibraryInfo]
-    """Both are by backend."""
+    """The library of each backend."""
 
 
 def run_stacks(runs: Sequence[Manifest]) -> list[RunStack]:
-    """Oldest first, as `runs` are."""
-    known: defaultdict[str, list[_Stack]] = defaultdict(list)
-    found = []
+    """Return the stacks of all the runs. Both `runs` and the result are sorted oldest first."""
+    versions_by_job: defaultdict[str, list[_Version]] = defaultdict(list)
+    unlabeled = []
     for run in runs:
-        for prints in _by_place(run):
-            own = _stack_of(prints)
-            stack = next(
+        for fingerprints in _fingerprints_by_stack(run):
+            observed = _version_of(fingerprints)
+            version = next(
                 (
-                    each
-                    for each in reversed(known[run.job])
-                    if same_software(each.software, own.software)
+                    known
+                    for known in reversed(versions_by_job[run.job])
+                    if same_software(known.software, observed.software)
                 ),
-                own,
+                observed,
             )
-            if stack is own:
-                known[run.job].append(own)
-            stack.software |= own.software
-            stack.libraries |= own.libraries
-            found.append((run, prints[0], stack))
-    names = {stack: name for stacks in known.values() for stack, name in _named(stacks)}
-    odd = {(run.run_id, *each) for run in runs for each in _canaries(run)}
-    places = []
-    for run, first, stack in found:
+            if version is observed:
+                versions_by_job[run.job].append(observed)
+            # This run may have loaded backends that the version's earlier runs did not.
+            version.software |= observed.software
+            version.libraries |= observed.libraries
+            unlabeled.append((run, fingerprints[0], version))
+    labels = {
+        version: label
+        for versions in versions_by_job.values()
+        for version, label in _label_versions(versions)
+    }
+    canary_keys = {(run.run_id, *target) for run in runs for target in _canary_targets(run)}
+    stacks = []
+    for run, first, version in unlabeled:
         target = first.device.device_name, first.device.driver_version
-        canary = (run.run_id, *target) in odd
-        places.append(
-            RunStack(run, first.environment, *target, first.method_version, names[stack], canary)
+        canary = (run.run_id, *target) in canary_keys
+        stacks.append(
+            RunStack(run, first.environment, *target, first.method_version, labels[version], canary)
         )
-    return places
+    return stacks
 
 
-def _by_place(run: Manifest) -> list[list[Fingerprint]]:
-    found = defaultdict(list)
+def _fingerprints_by_stack(run: Manifest) -> list[list[Fingerprint]]:
+    """Group the run's fingerprints by environment, SKU and driver, in the job's order."""
+    groups = defaultdict(list)
     for each in sorted(run.fingerprints, key=lambda each: run.environments.index(each.environment)):
-        found[each.environment, each.device.device_name, each.device.driver_version].append(each)
-    return list(found.values())
+        groups[each.environment, each.device.device_name, each.device.driver_version].append(each)
+    return list(groups.values())
 
 
-def _stack_of(prints: Sequence[Fingerprint]) -> _Stack:
-    return _Stack(
-        prints[0].software.platform,
-        prints[0].device.device_kind == "cpu",
-        {each.backend: each.software for each in prints},
-        {each.backend: each.library for each in prints},
+def _version_of(fingerprints: Sequence[Fingerprint]) -> _Version:
+    return _Version(
+        fingerprints[0].software.platform,
+        fingerprints[0].device.device_kind == "cpu",
+        {each.backend: each.software for each in fingerprints},
+        {each.backend: each.library for each in fingerprints},
     )
 
 
-def _canaries(run: Manifest) -> list[tuple[str, str]]:
+def _canary_targets(run: Manifest) -> list[tuple[str, str]]:
+    """Return the SKU and driver of each canary in the run."""
     devices = {each.device for each in run.fingerprints}
     if len({each.driver_version for each in devices}) < 2:
         return []
     return [(sku, driver) for sku, _, driver in canaries(pd.DataFrame(map(vars, devices)))]
 
 
-def _named(stacks: Sequence[_Stack]) -> Iterator[tuple[_Stack, VersionLabel]]:
-    """Each by its main library, and by whatever else differs among them."""
-    builds = {(name, each.library_build_id) for s in stacks for name, each in s.libraries.items()}
+def _label_versions(versions: Sequence[_Version]) -> Iterator[tuple[_Version, VersionLabel]]:
+    """Label each of a job's versions with its main library, its driver and whatever else varies.
+
+    Versions that would still have the same label also get their build ids.
+    """
+    builds = {
+        (backend, library.library_build_id)
+        for version in versions
+        for backend, library in version.libraries.items()
+    }
     varying = {name for name, count in Counter(name for name, _ in builds).items() if count > 1}
-    several_runtimes = len({stack.platform.cuda_runtime for stack in stacks}) > 1
-    plain = {}
-    for stack in stacks:
-        driver, libcuda, runtime, variables = stack.platform
-        names = sorted(stack.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
-        shown = [stack.libraries[name] for name in names if name in {names[0], *varying}]
+    several_runtimes = len({version.platform.cuda_runtime for version in versions}) > 1
+    drafts = {}
+    for version in versions:
+        driver, libcuda, runtime, variables = version.platform
+        backends = sorted(version.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
+        shown = [version.libraries[name] for name in backends if name in {backends[0], *varying}]
         details = [variables, libcuda, several_runtimes and runtime and f"CUDA {runtime}"]
-        version = VersionLabel(
+        label = VersionLabel(
             ", ".join(dict.fromkeys(map(_library_title, shown))),
-            f"Linux {str(driver).removeprefix('linux-')}" if stack.on_cpu else f"driver {driver}",
+            f"Linux {str(driver).removeprefix('linux-')}" if version.on_cpu else f"driver {driver}",
             ", ".join(each for each in details if each),
         )
-        plain[stack] = version, [each.library_build_id[:_BUILD_DIGITS] for each in shown]
-    alike = Counter(version for version, _ in plain.values())
-    for stack, (version, ids) in plain.items():
-        build = f"build {'+'.join(dict.fromkeys(ids))}" if alike[version] > 1 else ""
-        yield stack, version._replace(detail=", ".join(filter(None, (version.detail, build))))
+        drafts[version] = label, [each.library_build_id[:_BUILD_ID_DIGITS] for each in shown]
+    uses = Counter(label for label, _ in drafts.values())
+    for version, (label, build_ids) in drafts.items():
+        build = f"build {'+'.join(dict.fromkeys(build_ids))}" if uses[label] > 1 else ""
+        yield version, label._replace(detail=", ".join(filter(None, (label.detail, build))))
 
 
 def _library_title(library: LibraryInfo) -> str:
+    """Return the library's title, with its wheel's longer version number if it has one."""
     version = full_version(library.library_version, library.library_package)
     return library.title.replace(library.library_version, version)

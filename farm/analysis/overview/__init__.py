@@ -1,1 +1,1 @@
-"""The overall status of a store, as the dashboard shows it."""
+"""Works out the overall status of a store, which the dashboard shows."""

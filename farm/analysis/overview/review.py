@@ -1,4 +1,4 @@
-"""What was found in a store: all that a dashboard shows."""
+"""Defines the review of a store, which holds everything that a dashboard shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,20 +22,24 @@ __all__ = ["ComparisonKind", "Review", "ReviewedComparison", "RunReview", "State
 
 
 class State(StrEnum):
-    """How the dashboard displays a `Decision`. The worst comes first."""
+    """How the dashboard displays a `Decision`, from worst to best. style.css uses the values."""
 
     REGRESSED = "regressed"
     FAILS = "fails"
-    """Cases fail that were not seen to pass before."""
+    """Some cases fail, and they were not seen to pass before."""
     INCOMPLETE = "incomplete"
     INCONCLUSIVE = "inconclusive"
-    """Nothing was found, and most times could not be judged."""
+    """No problem was found, but most timings are inconclusive."""
     PASS = "pass"
     NOT_RUN = "not run"
 
     @classmethod
     def of(cls, decision: Decision, *, regressed: bool = False, conclusive: bool = True) -> "State":
-        """Distinguish a regression from another failure, and an inconclusive pass from a pass."""
+        """Return the state for a decision.
+
+        A state also distinguishes a regression from other failures, and an inconclusive pass from
+        other passes.
+        """
         return {
             Decision.FAIL: cls.REGRESSED if regressed else cls.FAILS,
             Decision.INCOMPLETE: cls.INCOMPLETE,
@@ -44,6 +48,7 @@ class State(StrEnum):
 
     @property
     def rank(self) -> int:
+        """A sort key that puts the worst state first."""
         return list(State).index(self)
 
 
@@ -52,99 +57,118 @@ def worst(*states: State) -> State:
 
 
 class ComparisonKind(StrEnum):
-    """Why two sides were compared."""
+    """Why two sides were compared. The dashboard lists comparisons in this order."""
 
     NAMED = "named"
+    """The user named both sides with `--compare`."""
     VERSIONS = "versions"
+    """A version is compared with an earlier version."""
     ENVIRONMENTS = "environments"
+    """An environment is compared with the first environment of its run."""
     CANARY = "canary"
+    """A canary is compared with the rest of its SKU."""
     BASELINE = "baseline"
+    """A run is compared with the baseline that was given with `--baseline`."""
     RUNS = "runs"
+    """A run is compared with an earlier run on the same version."""
 
 
 @dataclass(frozen=True, eq=False)
 class ReviewedComparison:
-    occasion: ComparisonKind
-    base: str
-    candidate: str
-    """Both in words."""
+    """A comparison as the dashboard shows it, with titles and a state for each SKU."""
+
+    kind: ComparisonKind
+    base_title: str
+    candidate_title: str
     since: Manifest
-    """The first run that had the candidate, or its regression."""
-    comparison: Comparison
-    """Its sides have no rows or set-ups."""
+    """The candidate's first run, or the run in which a regression that it inherited began."""
+    details: Comparison
+    """The verdicts and findings. To save memory, its sides have no rows or replicates."""
 
     @property
-    def asked(self) -> bool:
-        """By a job or by the user. The others are owed no verdict on every time."""
-        return self.occasion not in (ComparisonKind.VERSIONS, ComparisonKind.RUNS)
+    def requested(self) -> bool:
+        """Whether a job or the user asked for this comparison. Otherwise it is automatic.
+
+        An automatic comparison is not incomplete merely because its timings are inconclusive.
+        """
+        return self.kind not in (ComparisonKind.VERSIONS, ComparisonKind.RUNS)
 
     @cached_property
-    def places(self) -> set[tuple[str, ...]]:
-        """The keys of the candidate's."""
-        return set(self.comparison.candidate.stacks[STACK_KEY].itertuples(index=False, name=None))
+    def candidate_keys(self) -> set[tuple[str, ...]]:
+        """The `RunStack.key` of each of the candidate's stacks."""
+        return set(self.details.candidate.stacks[STACK_KEY].itertuples(index=False, name=None))
 
     @cached_property
     def states(self) -> dict[str, State]:
-        """By SKU."""
-        found, comparison = {}, self.comparison
-        lacking = set(comparison.lacking["device_name"])
-        other_gaps = len(comparison.gaps) > bool(lacking)
-        for sku, passing in comparison.cases.groupby("device_name")["both_pass"].any().items():
-            gating = {each.flag for each in comparison.findings if each.gates and each.sku == sku}
-            incomplete = sku in lacking or comparison.store_gaps or (self.asked and other_gaps)
-            found[str(sku)] = State.of(
+        """The state of each SKU."""
+        states, details = {}, self.details
+        lacking_skus = set(details.lacking["device_name"])
+        other_gaps = len(details.gaps) > bool(lacking_skus)
+        for sku, passing in details.cases.groupby("device_name")["both_pass"].any().items():
+            gating = {each.flag for each in details.findings if each.gates and each.sku == sku}
+            incomplete = (
+                sku in lacking_skus or details.store_gaps or (self.requested and other_gaps)
+            )
+            states[str(sku)] = State.of(
                 decide(failed=bool(gating), complete=not incomplete),
                 regressed=gating != {Flag.FAILING},
-                conclusive=passing and not comparison.mostly_open(str(sku)),
+                conclusive=passing and not details.mostly_open(str(sku)),
             )
-        return found
+        return states
 
     @property
-    def regressed(self) -> set[str]:
+    def regressed_skus(self) -> set[str]:
         return {sku for sku, state in self.states.items() if state == State.REGRESSED}
 
     @property
     def state(self) -> State:
+        """The worst state of any SKU. A comparison without cases is incomplete."""
         return worst(*self.states.values() or [State.INCOMPLETE])
 
 
 @dataclass(frozen=True, eq=False)
 class RunReview:
+    """The data behind one run's Correctness, Performance and Fleet pages."""
+
     run: Manifest
     decision: Decision
-    """As its submitter ended, but incomplete if its baseline can no longer be read."""
+    """The decision that the submitter reached, but incomplete if the baseline cannot be read."""
     summary: Summary
-    pairs: Sequence[ReviewedComparison]
-    """Those that its job asked for."""
-    remarks: Sequence[str]
+    comparisons: Sequence[ReviewedComparison]
+    """The comparisons that the run's job requested."""
+    problems: Sequence[str]
+    """Sentences that say why the run is incomplete, for example because it is still running."""
     rows: pd.DataFrame
-    setups: pd.DataFrame
-    cards: Sequence[DeviceReport]
-    surveyed: int
-    """The number of runs, up to this one, that `cards` rests on."""
+    replicates: pd.DataFrame
+    devices: Sequence[DeviceReport]
+    surveyed_runs: int
+    """The number of runs, ending with this one, that `devices` is based on."""
 
     @property
     def state(self) -> State:
-        return worst(State.of(self.decision), *(pair.state for pair in self.pairs))
+        """The worst state of the run's decision and its comparisons."""
+        return worst(State.of(self.decision), *(each.state for each in self.comparisons))
 
     @property
-    def own_state(self) -> State:
-        """By its checks alone, in all its environments."""
-        finished = decide(failed=False, complete=not self.remarks)
+    def checks_state(self) -> State:
+        """The state of the correctness checks in all environments, ignoring the comparisons."""
+        finished = decide(failed=False, complete=not self.problems)
         return State.of(combine([self.summary.decision, finished]))
 
 
 @dataclass(frozen=True)
 class Review:
+    """Everything that a dashboard shows. Runs and stacks are always sorted oldest first."""
+
     runs: Sequence[Manifest]
-    """Oldest first, as all that follow are."""
-    places: Sequence[RunStack]
-    """Those of the runs, and of older ones that were compared with them."""
-    standing: Sequence[RunReview]
-    """The runs that the verdict is about."""
-    detailed: Mapping[str, RunReview]
-    """By id: the standing runs, the newest, and those that speak for a version."""
-    pairs: Sequence[ReviewedComparison]
+    stacks: Sequence[RunStack]
+    """The stacks of `runs`, and of any other runs that a comparison uses."""
+    current: Sequence[RunReview]
+    """The runs that determine the overall status."""
+    run_reviews: Mapping[str, RunReview]
+    """The runs that have their own pages, by id: the current runs, the most recent runs, and the
+    runs that represent a cell of a version grid."""
+    comparisons: Sequence[ReviewedComparison]
     histories: Sequence[History]
-    """One for each job."""
+    """The history of each job."""
     history_table: HistoryTable

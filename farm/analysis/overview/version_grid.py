@@ -1,4 +1,4 @@
-"""How each SKU stands on each version."""
+"""Builds a grid for each job, which shows the state of each SKU on each version."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,122 +18,137 @@ from farm.model.rules.decision import decide
 from farm.model.run.manifest import Manifest
 from farm.model.text import counted
 
-__all__ = ["Cell", "Grid", "grids_of", "shown_stacks"]
+__all__ = ["Cell", "Grid", "shown_stacks", "version_grids"]
 
-# Of one job. Each costs a comparison, and more would not fit a window.
-_MOST_VERSIONS = 5
+# The number of versions shown per job. Each needs a comparison, and more would not fit in a window.
+_MAX_VERSIONS = 5
 
 
 class Cell(NamedTuple):
+    """The state of one SKU on one version."""
+
     state: State
-    words: str
+    text: str
     run: Manifest
-    """Where its state was seen, or for a SKU that was not run, the version's newest run."""
-    pair: ReviewedComparison | None = None
+    """The run in which the state was seen. If the SKU was not run, the version's newest run."""
+    comparison: ReviewedComparison | None = None
 
 
 @dataclass(frozen=True)
 class Grid:
+    """One job's table of SKUs and versions."""
+
     job: str
     versions: list[VersionLabel]
-    """In the order in which they came."""
+    """The versions, in the order in which they first appeared."""
     cells: dict[str, list[Cell]]
-    """By SKU, one for each version."""
-    older: int
-    """Versions that are left out."""
+    """For each SKU, one cell per version."""
+    omitted_versions: int
+    """The number of older versions that are not shown."""
 
 
-def shown_stacks(places: Sequence[RunStack]) -> list[RunStack]:
-    """Each cell's newest run, and its newest whole one: a few cases must not hide the rest.
+def shown_stacks(stacks: Sequence[RunStack]) -> list[RunStack]:
+    """Return the stacks that represent the cells of the grids.
 
-    Nor must one timing mode hide the other.
+    A cell is represented by its newest run, and by its newest complete and unfiltered run, so that
+    a run of a few cases cannot hide the other cases. These runs are chosen per timing mode, so that
+    one mode cannot hide the other.
     """
-    shown, newest = _newest_versions(places), {}
-    for place in places:
-        if place.version in shown[place.run.job]:
-            for whole in {False, place.run.whole}:
-                newest[_cell(place), place.run.settings.cache, whole] = place.run.run_id
-    speaking = {(cell, run_id) for (cell, *_), run_id in newest.items()}
-    return [place for place in places if (_cell(place), place.run.run_id) in speaking]
+    versions, newest = _shown_versions(stacks), {}
+    for stack in stacks:
+        if stack.version in versions[stack.run.job]:
+            for complete_only in {False, stack.run.whole}:
+                newest[_cell_key(stack), stack.run.settings.cache, complete_only] = stack.run.run_id
+    shown = {(cell_key, run_id) for (cell_key, *_), run_id in newest.items()}
+    return [stack for stack in stacks if (_cell_key(stack), stack.run.run_id) in shown]
 
 
-def grids_of(review: Review) -> list[Grid]:
-    """The job that ran last comes first."""
-    ids = {run.run_id for run in review.runs}
-    places = [place for place in review.places if place.run.run_id in ids]
-    shown, speaking = _newest_versions(places), shown_stacks(places)
+def version_grids(review: Review) -> list[Grid]:
+    """Return the grid of each job. The job that ran most recently comes first."""
+    run_ids = {run.run_id for run in review.runs}
+    stacks = [stack for stack in review.stacks if stack.run.run_id in run_ids]
+    versions, shown = _shown_versions(stacks), shown_stacks(stacks)
     return [
-        _grid(review, job, shown[job], [p for p in places if p.run.job == job], speaking)
-        for job in dict.fromkeys(place.run.job for place in reversed(places))
+        _grid(review, job, versions[job], [each for each in stacks if each.run.job == job], shown)
+        for job in dict.fromkeys(stack.run.job for stack in reversed(stacks))
     ]
 
 
 def _grid(
     review: Review,
     job: str,
-    shown: set[VersionLabel],
-    places: list[RunStack],
-    speaking: list[RunStack],
+    shown_versions: set[VersionLabel],
+    job_stacks: list[RunStack],
+    shown: list[RunStack],
 ) -> Grid:
-    newest = {place.version: place.run for place in places}
-    versions = [version for version in newest if version in shown]
-    ever_whole = any(place.run.whole for place in places)
+    newest_runs = {stack.version: stack.run for stack in job_stacks}
+    versions = [version for version in newest_runs if version in shown_versions]
+    has_complete_run = any(stack.run.whole for stack in job_stacks)
 
     def cell(sku: str, version: VersionLabel) -> Cell:
-        own = [place for place in speaking if _cell(place) == (job, sku, version)]
-        found = [each for place in reversed(own) for each in _evidence(review, place)]
-        absent = Cell(State.NOT_RUN, "", newest[version])
-        if own and ever_whole and not any(place.run.whole for place in own):
-            found.append(Cell(State.INCOMPLETE, "part of the job", own[-1].run))
-        return min(found, key=lambda each: each.state.rank, default=absent)
+        stacks = [stack for stack in shown if _cell_key(stack) == (job, sku, version)]
+        choices = [each for stack in reversed(stacks) for each in _possible_cells(review, stack)]
+        not_run = Cell(State.NOT_RUN, "", newest_runs[version])
+        if stacks and has_complete_run and not any(stack.run.whole for stack in stacks):
+            choices.append(Cell(State.INCOMPLETE, "only part of the job", stacks[-1].run))
+        return min(choices, key=lambda each: each.state.rank, default=not_run)
 
-    skus = sorted({place.sku for place in places if place.version in shown})
+    skus = sorted({stack.sku for stack in job_stacks if stack.version in shown_versions})
     cells = {sku: [cell(sku, version) for version in versions] for sku in skus}
-    return Grid(job, versions, cells, len(newest) - len(versions))
+    return Grid(job, versions, cells, len(newest_runs) - len(versions))
 
 
-def _evidence(review: Review, place: RunStack) -> Iterator[Cell]:
-    """Of equally bad ones, the first tells most."""
-    for pair in sorted(review.pairs, key=lambda pair: list(ComparisonKind).index(pair.occasion)):
-        if pair.occasion != ComparisonKind.NAMED and place.key in pair.places:
-            state = pair.states.get(place.sku, State.INCOMPLETE)
-            yield Cell(state, _compared(pair, place.sku, state), place.run, pair)
-    yield _by_itself(review.detailed[place.run.run_id], place)
+def _possible_cells(review: Review, stack: RunStack) -> Iterator[Cell]:
+    """Yield a cell for each of the stack's comparisons, and then one for its correctness checks.
+
+    The most informative cell comes first, because the grid shows the first of the worst cells.
+    """
+    kinds = list(ComparisonKind)
+    for comparison in sorted(review.comparisons, key=lambda each: kinds.index(each.kind)):
+        if comparison.kind != ComparisonKind.NAMED and stack.key in comparison.candidate_keys:
+            state = comparison.states.get(stack.sku, State.INCOMPLETE)
+            yield Cell(state, _comparison_text(comparison, stack.sku, state), stack.run, comparison)
+    yield _checks_cell(review.run_reviews[stack.run.run_id], stack)
 
 
-def _compared(pair: ReviewedComparison, sku: str, state: State) -> str:
-    cases = pair.comparison.cases[pair.comparison.cases["device_name"] == sku]
+def _comparison_text(comparison: ReviewedComparison, sku: str, state: State) -> str:
+    """Say how many cases fail the comparison or, if none does, how many were compared."""
+    cases = comparison.details.cases[comparison.details.cases["device_name"] == sku]
     if state in (State.REGRESSED, State.FAILS):
         return f"{cases['gates'].sum():,} of {counted(len(cases))}"
     compared = int(cases["both_pass"].sum())
-    some = f"{compared:,} of " if compared < len(cases) else ""
-    return f"{some}{len(cases):,} compared"
+    prefix = f"{compared:,} of " if compared < len(cases) else ""
+    return f"{prefix}{len(cases):,} compared"
 
 
-def _by_itself(found: RunReview, place: RunStack) -> Cell:
+def _checks_cell(run_review: RunReview, stack: RunStack) -> Cell:
+    """Return the cell for the stack's correctness checks, without any comparison."""
     rows, failures = (
-        each[(each[STACK_KEY] == list(place.key)).all(axis=1)]
-        for each in (found.rows, found.summary.failures)
+        each[(each[STACK_KEY] == list(stack.key)).all(axis=1)]
+        for each in (run_review.rows, run_review.summary.failures)
     )
     cases = counted(rows["case_id"].nunique())
-    complete = found.summary.complete and not found.remarks
-    failing = f"{failures['case_id'].nunique():,} of " if len(failures) else ""
+    complete = run_review.summary.complete and not run_review.problems
+    prefix = f"{failures['case_id'].nunique():,} of " if len(failures) else ""
     state = State.of(decide(failed=bool(len(failures)), complete=complete))
-    return Cell(state, failing + cases, place.run)
+    return Cell(state, prefix + cases, stack.run)
 
 
-def _cell(place: RunStack) -> tuple[str, str, VersionLabel]:
-    return place.run.job, place.sku, place.version
+def _cell_key(stack: RunStack) -> tuple[str, str, VersionLabel]:
+    return stack.run.job, stack.sku, stack.version
 
 
-def _newest_versions(places: Sequence[RunStack]) -> dict[str, set[VersionLabel]]:
-    """By job. The one that a SKU ran last is kept however many there are."""
+def _shown_versions(stacks: Sequence[RunStack]) -> dict[str, set[VersionLabel]]:
+    """Return each job's most recently used versions, and every version of a SKU's last run."""
     by_job = defaultdict(list)
-    for place in reversed(places):
-        by_job[place.run.job].append(place)
-    found = {}
-    for job, own in by_job.items():
-        last = {place.sku: place.run.run_id for place in reversed(own)}
-        found[job] = {place.version for place in own if place.run.run_id == last[place.sku]}
-        found[job].update(list(dict.fromkeys(place.version for place in own))[:_MOST_VERSIONS])
-    return found
+    for stack in reversed(stacks):
+        by_job[stack.run.job].append(stack)
+    versions = {}
+    for job, newest_first in by_job.items():
+        last_run = {each.sku: each.run.run_id for each in reversed(newest_first)}
+        versions[job] = {
+            each.version for each in newest_first if each.run.run_id == last_run[each.sku]
+        }
+        distinct = list(dict.fromkeys(each.version for each in newest_first))
+        versions[job].update(distinct[:_MAX_VERSIONS])
+    return versions

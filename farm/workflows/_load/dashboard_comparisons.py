@@ -1,4 +1,8 @@
-"""The comparisons that a dashboard offers."""
+"""Loads and makes the comparisons that a dashboard shows.
+
+The titles of a comparison's sides determine the file name of its page. If their wording changes,
+existing links to those pages break.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,141 +22,175 @@ from farm.workflows._load.run_comparisons import compare_run, load_baseline
 from farm.workflows._load.sides import load_side, worth_reading
 from farm.workflows.compare import compare
 
-__all__ = ["named_pair", "own_pairs", "unasked_pairs"]
+__all__ = ["automatic_comparisons", "job_comparisons", "named_comparison"]
 
 
-def named_pair(store: Store, base: str, candidate: str) -> ReviewedComparison:
-    found = compare(base, candidate, store=store.root)
+def named_comparison(store: Store, base: str, candidate: str) -> ReviewedComparison:
+    """Compare two selectors, as `farm compare` does."""
+    details = compare(base, candidate, store=store.root)
     return ReviewedComparison(
-        ComparisonKind.NAMED, base, candidate, found.candidate.runs[0], _without_rows(found)
+        ComparisonKind.NAMED, base, candidate, details.candidate.runs[0], _without_rows(details)
     )
 
 
-def own_pairs(store: Store, run: Manifest, every: Sequence[Manifest]) -> list[ReviewedComparison]:
-    """Those that its submitter made. Raises UserError if its baseline is no longer there."""
-    pairs = []
-    for found in compare_run(store, run, load_baseline(store, run, every)):
+def job_comparisons(
+    store: Store, run: Manifest, all_runs: Sequence[Manifest]
+) -> list[ReviewedComparison]:
+    """Repeat the comparisons that the run's submitter made.
+
+    Raises UserError if the run's baseline is no longer in the store.
+    """
+    comparisons = []
+    for details in compare_run(store, run, load_baseline(store, run, all_runs)):
         base, candidate = (
             side.selector.removeprefix("environment=").replace(",", ", ")
-            for side in (found.base, found.candidate)
+            for side in (details.base, details.candidate)
         )
-        occasion = ComparisonKind.CANARY if found.of_canary else ComparisonKind.ENVIRONMENTS
-        if found.base.runs[-1].run_id != run.run_id:
-            occasion, base, candidate = (
-                ComparisonKind.BASELINE,
-                _title(found.base.runs),
-                _title([run]),
-            )
-        pairs.append(ReviewedComparison(occasion, base, candidate, run, _without_rows(found)))
-    return pairs
+        kind = ComparisonKind.CANARY if details.of_canary else ComparisonKind.ENVIRONMENTS
+        if details.base.runs[-1].run_id != run.run_id:
+            kind = ComparisonKind.BASELINE
+            base, candidate = _runs_title(details.base.runs), _runs_title([run])
+        comparisons.append(ReviewedComparison(kind, base, candidate, run, _without_rows(details)))
+    return comparisons
 
 
-def unasked_pairs(
+def automatic_comparisons(
     store: Store,
-    places: Sequence[RunStack],
-    speaking: Sequence[RunStack],
-    standing: Sequence[Manifest],
+    stacks: Sequence[RunStack],
+    shown: Sequence[RunStack],
+    current: Sequence[Manifest],
 ) -> Iterator[ReviewedComparison]:
-    """The steps to the versions in sight and to the standing runs."""
-    in_sight = {place.key for place in speaking}
-    steps = [s for s in version_changes(places) if any(place.key in in_sight for place in s.after)]
-    yield from _of_versions(store, steps)
-    for run in standing:
-        for steps in run_changes(places, run):
-            yield from _of_runs(store, run, steps)
+    """Yield the comparisons that the dashboard makes without being asked.
+
+    The version of each `shown` stack is compared with the version that it replaced, and each
+    `current` run is compared with earlier runs on the same version.
+    """
+    shown_keys = {stack.key for stack in shown}
+    changes = [
+        change
+        for change in version_changes(stacks)
+        if any(stack.key in shown_keys for stack in change.after)
+    ]
+    yield from _compare_versions(store, changes)
+    for run in current:
+        for changes in run_changes(stacks, run):
+            yield from _compare_with_earlier_runs(store, run, changes)
 
 
-def _of_versions(store: Store, steps: Sequence[VersionChange]) -> Iterator[ReviewedComparison]:
-    """One that is no worse than a bad version is also held against the last good one."""
-    # By the key of a place that has regressed: against which places, and since when.
-    good: dict[object, tuple[list[RunStack], Manifest]] = {}
-    for step in steps:
-        yield (pair := _of_step(store, ComparisonKind.VERSIONS, step))
-        last = {place.sku: place.key for place in step.before}
-        for sku, key in last.items():
-            own, regressed = step.on({sku}), sku in pair.regressed
-            before, since = good.get(key, (own.before, pair.since))
-            if not regressed and key in good:
-                again = _of_step(store, ComparisonKind.VERSIONS, VersionChange(before, own.after))
-                if regressed := bool(again.regressed):
-                    yield replace(again, since=since)
+def _compare_versions(
+    store: Store, changes: Sequence[VersionChange]
+) -> Iterator[ReviewedComparison]:
+    """Compare each version with the one that it replaced.
+
+    A version that is no worse than a regressed version may still have the regression. It is
+    therefore also compared with the last good version.
+    """
+    # For the key of each regressed stack: the last good stacks, and the first regressed run.
+    last_good: dict[object, tuple[list[RunStack], Manifest]] = {}
+    for change in changes:
+        yield (comparison := _compare_change(store, ComparisonKind.VERSIONS, change))
+        previous_keys = {stack.sku: stack.key for stack in change.before}
+        for sku, key in previous_keys.items():
+            sku_change, regressed = change.for_skus({sku}), sku in comparison.regressed_skus
+            before, since = last_good.get(key, (sku_change.before, comparison.since))
+            if not regressed and key in last_good:
+                with_last_good = _compare_change(
+                    store, ComparisonKind.VERSIONS, VersionChange(before, sku_change.after)
+                )
+                if regressed := bool(with_last_good.regressed_skus):
+                    yield replace(with_last_good, since=since)
             if regressed:
-                good |= {place.key: (before, since) for place in own.after}
+                last_good |= {stack.key: (before, since) for stack in sku_change.after}
 
 
-def _of_runs(
-    store: Store, run: Manifest, steps: Sequence[VersionChange]
+def _compare_with_earlier_runs(
+    store: Store, run: Manifest, changes: Sequence[VersionChange]
 ) -> Iterator[ReviewedComparison]:
-    """A second bad run is no worse than the first, and must not clear it."""
+    """Compare a run with the earlier runs in `changes`, which are sorted newest first.
+
+    The previous run is not enough, because a second slow run is no slower than the first and must
+    not clear the regression. So the run is also compared with the oldest run. If that shows a
+    regression, the runs in between are searched for the one in which it began.
+    """
 
     @cache
-    def back(place: int) -> ReviewedComparison:
-        return _of_step(store, ComparisonKind.RUNS, steps[place], among=len(steps) if place else 1)
+    def compare_with(index: int) -> ReviewedComparison:
+        among = len(changes) if index else 1
+        return _compare_change(store, ComparisonKind.RUNS, changes[index], among=among)
 
     if run.baseline is None:
-        yield back(0)
-    if not steps[1:] or not (worse := back(len(steps) - 1).regressed):
+        yield compare_with(0)
+    if not changes[1:] or not (regressed := compare_with(len(changes) - 1).regressed_skus):
         return
-    told = back(0).regressed
-    for place in range(1, len(steps)):
-        if worse <= told:
+    reported = compare_with(0).regressed_skus
+    for index in range(1, len(changes)):
+        if regressed <= reported:
             return
-        if untold := back(place).regressed - told:
-            told = told | untold
-            yield replace(back(place), since=steps[place - 1].before[0].run)
+        if unreported := compare_with(index).regressed_skus - reported:
+            reported = reported | unreported
+            yield replace(compare_with(index), since=changes[index - 1].before[0].run)
 
 
-def _of_step(
-    store: Store, occasion: ComparisonKind, step: VersionChange, among: int = 1
+def _compare_change(
+    store: Store, kind: ComparisonKind, change: VersionChange, among: int = 1
 ) -> ReviewedComparison:
-    first, last = step.before[0], step.after[0]
-    base, candidate = _title([first.run]), _title([last.run])
-    if occasion == ComparisonKind.VERSIONS:
-        base = first.version.apart_from(last.version)
-        candidate = last.version.apart_from(first.version)
-    old, new = _side(store, base, step.before), _as_it_is_now(_side(store, candidate, step.after))
-    # A job's limit on what stays inconclusive is for the comparisons that it asks for.
+    """Load and compare the two sides of a change.
+
+    `among` is the number of comparisons that share the allowance for false alarms.
+    """
+    first_old, first_new = change.before[0], change.after[0]
+    base, candidate = _runs_title([first_old.run]), _runs_title([first_new.run])
+    if kind == ComparisonKind.VERSIONS:
+        base = first_old.version.title_versus(first_new.version)
+        candidate = first_new.version.title_versus(first_old.version)
+    old = _load_stacks(store, base, change.before)
+    new = _without_removed_cases(_load_stacks(store, candidate, change.after))
+    # A job's `max_inconclusive` applies only to the comparisons that the job requests.
     criteria = replace(criteria_of(new.runs), max_inconclusive=1.0)
     partial = new.runs[-1].state == "complete"
-    found = compare_sides(
+    details = compare_sides(
         old, new, criteria, known_issues_of(new.runs), partial=partial, among=among
     )
-    return ReviewedComparison(occasion, base, candidate, last.run, _without_rows(found))
+    return ReviewedComparison(kind, base, candidate, first_new.run, _without_rows(details))
 
 
-def _as_it_is_now(side: Side) -> Side:
-    """Without the cases that the job has lost since, which are no fault of the version's."""
-    whole = [place for place, run in enumerate(side.runs) if run.whole]
-    if not whole or not whole[-1]:
+def _without_removed_cases(side: Side) -> Side:
+    """Leave out cases that were removed from the job, so that they do not count against a version.
+
+    A case was removed if it is in neither the last complete and unfiltered run nor a later run.
+    """
+    complete = [position for position, run in enumerate(side.runs) if run.whole]
+    if not complete or not complete[-1]:
         return side
     rows = side.rows
-    newest = rows["run_id"].isin([run.run_id for run in side.runs[whole[-1] :]])
+    newest = rows["run_id"].isin([run.run_id for run in side.runs[complete[-1] :]])
     kept = newest.groupby(rows["case_id"]).transform("any")
     return side if kept.all() else replace(side, rows=rows[kept])
 
 
-def _side(store: Store, title: str, places: Sequence[RunStack]) -> Side:
-    kept = []
-    for sku in {place.sku for place in places}:
-        own = [place for place in places if place.sku == sku]
-        ids = worth_reading([place.run for place in own])
-        kept += [place.key for place in own if place.run.run_id in ids]
-    runs = {place.run.run_id: place.run for place in places if place.key in kept}
+def _load_stacks(store: Store, title: str, stacks: Sequence[RunStack]) -> Side:
+    """Load the newest few stacks of each SKU as one side of a comparison."""
+    keys = []
+    for sku in {stack.sku for stack in stacks}:
+        sku_stacks = [stack for stack in stacks if stack.sku == sku]
+        run_ids = worth_reading([stack.run for stack in sku_stacks])
+        keys += [stack.key for stack in sku_stacks if stack.run.run_id in run_ids]
+    runs = {stack.run.run_id: stack.run for stack in stacks if stack.key in keys}
     side = load_side(store, title, Selection(list(runs.values()), {}))
     return side.only(
-        lambda rows: pd.Series(rows.set_index(STACK_KEY).index.isin(kept), rows.index), title
+        lambda rows: pd.Series(rows.set_index(STACK_KEY).index.isin(keys), rows.index), title
     )
 
 
-def _title(runs: Sequence[Manifest]) -> str:
+def _runs_title(runs: Sequence[Manifest]) -> str:
     more = f" and {len(runs) - 1} before" if runs[1:] else ""
     return f"run {runs[-1].run_id}{more}"
 
 
-def _without_rows(found: Comparison) -> Comparison:
-    """A side holds up to six runs, and there may be dozens of sides."""
+def _without_rows(comparison: Comparison) -> Comparison:
+    """Drop the sides' rows to save memory. There may be dozens of sides, of up to six runs each."""
     base, candidate = (
         replace(side, rows=pd.DataFrame(), setups=pd.DataFrame())
-        for side in (found.base, found.candidate)
+        for side in (comparison.base, comparison.candidate)
     )
-    return replace(found, base=base, candidate=candidate)
+    return replace(comparison, base=base, candidate=candidate)

@@ -1,4 +1,4 @@
-"""Going through a store for all that a dashboard shows."""
+"""Reads a store and builds its `Review`, which holds everything that a dashboard shows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +26,11 @@ from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows, read_timed_rows
 from farm.store.selector import Selection, select
-from farm.workflows._load.dashboard_comparisons import named_pair, own_pairs, unasked_pairs
+from farm.workflows._load.dashboard_comparisons import (
+    automatic_comparisons,
+    job_comparisons,
+    named_comparison,
+)
 from farm.workflows._load.history_table import load_history_table
 from farm.workflows._load.sides import stacks_of
 from farm.workflows._run.outcome import Run
@@ -34,7 +38,8 @@ from farm.workflows.trends import SURVEYED_RUNS
 
 __all__ = ["review_store"]
 
-# Each is judged again and gets three pages, which takes a second at 10,000 cases.
+# Each recent run is judged again and gets three pages, which takes a second per 10,000 cases. So
+# fewer runs count as recent if any of them is large.
 _RECENT_RUNS, _RECENT_LARGE_RUNS, _LARGE_RUN_ROWS = 5, 3, 5_000
 
 _RUN_COLUMNS = list(
@@ -46,99 +51,110 @@ _RUN_COLUMNS = list(
 
 
 def review_store(
-    store: Store, selector: str | None, named: Sequence[tuple[str, str]], most_runs: int
+    store: Store, selector: str | None, selector_pairs: Sequence[tuple[str, str]], most_runs: int
 ) -> Review:
-    """The selector picks the runs to judge, and earlier runs of their jobs come along.
+    """Review the runs that the selector chooses, together with the earlier runs of their jobs.
 
-    Runs are taken whole, so that no filter sways a verdict.
+    All rows of a chosen run are used, so that a selector cannot hide a failure. `selector_pairs`
+    has the baseline and the candidate of each additional comparison.
     """
-    every = [with_current_state(store, run) for run in list_runs(store)]
+    all_runs = [with_current_state(store, run) for run in list_runs(store)]
     if selector is None:
         # A bisection runs bad versions on purpose.
-        chosen = [run for run in every if run.command != "bisect"] or every
+        selected = [run for run in all_runs if run.command != "bisect"] or all_runs
     else:
-        chosen = select(store, selector, runs=every, spellings=SPELLINGS).runs
-    every = _among(every, [*chosen, *(run for run in every if run.command != "bisect")])
-    pairs = [named_pair(store, *each) for each in named]
-    last = {run.job: run.started_at for run in chosen}
-    so_far = [run for run in every if run.job in last and run.started_at <= last[run.job]]
-    standing = current_runs(chosen)
-    runs = _among(every, [*so_far[-most_runs:], *standing])
+        selected = select(store, selector, runs=all_runs, spellings=SPELLINGS).runs
+    all_runs = _keep(all_runs, [*selected, *(run for run in all_runs if run.command != "bisect")])
+    comparisons = [named_comparison(store, *each) for each in selector_pairs]
+    last_start = {run.job: run.started_at for run in selected}
+    up_to_selected = [
+        run for run in all_runs if run.job in last_start and run.started_at <= last_start[run.job]
+    ]
+    current = current_runs(selected)
+    runs = _keep(all_runs, [*up_to_selected[-most_runs:], *current])
 
-    places = run_stacks(every)
-    speaking = shown_stacks(_places_in(places, runs))
-    wanted = _among(runs, [*_recent(runs), *standing, *(each.run for each in speaking)])
-    detailed = {run.run_id: _review_run(store, run, every, runs) for run in wanted}
-    pairs += [pair for each in detailed.values() for pair in each.pairs]
-    pairs += unasked_pairs(store, _places_in(places, so_far), speaking, standing)
+    stacks = run_stacks(all_runs)
+    shown = shown_stacks(_stacks_in(stacks, runs))
+    with_pages = _keep(runs, [*_recent_runs(runs), *current, *(each.run for each in shown)])
+    run_reviews = {run.run_id: _review_run(store, run, all_runs, runs) for run in with_pages}
+    comparisons += [comparison for each in run_reviews.values() for comparison in each.comparisons]
+    comparisons += automatic_comparisons(store, _stacks_in(stacks, up_to_selected), shown, current)
 
-    read = _among(every, [*runs, *_compared_runs(pairs)])
-    history_table = load_history_table(store, read)
+    to_load = _keep(all_runs, [*runs, *_compared_runs(comparisons)])
+    history_table = load_history_table(store, to_load)
     return Review(
         runs,
-        _places_in(places, read),
-        [detailed[run.run_id] for run in standing],
-        detailed,
-        pairs,
+        _stacks_in(stacks, to_load),
+        [run_reviews[run.run_id] for run in current],
+        run_reviews,
+        comparisons,
         list(_histories(runs, history_table)),
         history_table,
     )
 
 
-def _recent(runs: list[Manifest]) -> list[Manifest]:
+def _recent_runs(runs: list[Manifest]) -> list[Manifest]:
     large = any(run.planned_rows > _LARGE_RUN_ROWS for run in runs[-_RECENT_RUNS:])
     return runs[-(_RECENT_LARGE_RUNS if large else _RECENT_RUNS) :]
 
 
 def _review_run(
-    store: Store, run: Manifest, every: list[Manifest], shown: list[Manifest]
+    store: Store, run: Manifest, all_runs: list[Manifest], shown_runs: list[Manifest]
 ) -> RunReview:
-    rows, setups = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, SETUP_FIELDS)
+    """Judge a run again as its submitter did, and compare its devices with each other."""
+    rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, SETUP_FIELDS)
     rows = in_suite_order(rows, run.suites)
     summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
-    remarks = ["It is still going."] if run.state == "running" else []
-    remarks += [f"It ended early: {run.stopped_by}."] if run.stopped_by else []
-    remarks += [
-        f"Its {part.name} is damaged." for part in store.damaged if part.parent.name == run.run_id
+    problems = ["The run is still in progress."] if run.state == "running" else []
+    problems += [f"The run ended early: {run.stopped_by}."] if run.stopped_by else []
+    problems += [
+        f"The run's file {part.name} is damaged."
+        for part in store.damaged
+        if part.parent.name == run.run_id
     ]
     try:
-        pairs = own_pairs(store, run, every)
+        comparisons = job_comparisons(store, run, all_runs)
     except UserError as error:
-        pairs = []
-        remarks.append(f"Its baseline cannot be had: {error}.")
-    comparisons = [pair.comparison for pair in pairs]
-    decision = Run(run.run_id, store, summary, " ".join(remarks) or None, comparisons).decision
+        comparisons = []
+        problems.append(f"The run's baseline is not available: {error}.")
+    details = [each.details for each in comparisons]
+    decision = Run(run.run_id, store, summary, " ".join(problems) or None, details).decision
 
-    # In one run, a SKU's cards share its cases out and have few in common.
-    of_job = [each for each in shown if each.job == run.job]
-    surveyed = of_job[-SURVEYED_RUNS:] if run is of_job[-1] else [run]
-    earlier = read_rows(store, [each.run_id for each in surveyed[:-1]], FLEET_COLUMNS)
-    cards = survey_fleet(
-        pd.concat([earlier, rows[earlier.columns]], ignore_index=True), run.criteria
+    # A run divides its cases among the devices of a SKU, so they have few cases in common. For a
+    # job's newest run, the survey therefore includes earlier runs.
+    job_runs = [each for each in shown_runs if each.job == run.job]
+    surveyed = job_runs[-SURVEYED_RUNS:] if run is job_runs[-1] else [run]
+    earlier_rows = read_rows(store, [each.run_id for each in surveyed[:-1]], FLEET_COLUMNS)
+    devices = survey_fleet(
+        pd.concat([earlier_rows, rows[earlier_rows.columns]], ignore_index=True), run.criteria
     )
-    return RunReview(run, decision, summary, pairs, remarks, rows, setups, cards, len(surveyed))
+    return RunReview(
+        run, decision, summary, comparisons, problems, rows, replicates, devices, len(surveyed)
+    )
 
 
-def _histories(runs: list[Manifest], history_table: HistoryTable) -> Iterator[History]:
+def _histories(runs: list[Manifest], table: HistoryTable) -> Iterator[History]:
+    """Yield the history of each job."""
     for job in dict.fromkeys(run.job for run in runs):
-        own = Selection([run for run in runs if run.job == job], {})
-        rows = history_table.rows[
-            history_table.rows["run_id"].isin(own.run_ids) & history_table.rows["time_us"].notna()
+        selection = Selection([run for run in runs if run.job == job], {})
+        rows = table.rows[
+            table.rows["run_id"].isin(selection.run_ids) & table.rows["time_us"].notna()
         ]
-        stacks = stacks_of(own, own.runs)
-        yield trace_history(own.runs, rows, stacks, criteria_of(own.runs), history_table.cases)
+        fingerprints, criteria = stacks_of(selection, selection.runs), criteria_of(selection.runs)
+        yield trace_history(selection.runs, rows, fingerprints, criteria, table.cases)
 
 
-def _compared_runs(pairs: Sequence[ReviewedComparison]) -> list[Manifest]:
-    sides = (side for pair in pairs for side in (pair.comparison.base, pair.comparison.candidate))
+def _compared_runs(comparisons: Sequence[ReviewedComparison]) -> list[Manifest]:
+    sides = (side for each in comparisons for side in (each.details.base, each.details.candidate))
     return [run for side in sides for run in side.runs]
 
 
-def _places_in(places: list[RunStack], runs: Sequence[Manifest]) -> list[RunStack]:
-    ids = {run.run_id for run in runs}
-    return [place for place in places if place.run.run_id in ids]
+def _stacks_in(stacks: list[RunStack], runs: Sequence[Manifest]) -> list[RunStack]:
+    run_ids = {run.run_id for run in runs}
+    return [stack for stack in stacks if stack.run.run_id in run_ids]
 
 
-def _among(runs: list[Manifest], wanted: Sequence[Manifest]) -> list[Manifest]:
-    ids = {run.run_id for run in wanted}
-    return [run for run in runs if run.run_id in ids]
+def _keep(runs: list[Manifest], wanted: Sequence[Manifest]) -> list[Manifest]:
+    """Return the wanted runs, without duplicates and in the order of `runs`."""
+    run_ids = {run.run_id for run in wanted}
+    return [run for run in runs if run.run_id in run_ids]
