@@ -1,4 +1,4 @@
-"""What `farm dashboard` costs on a made-up store, and how soon its pages can be used in Chromium.
+"""Measures the cost of `farm dashboard` on a synthetic store, and its pages' load time in Chromium.
 
 python benchmarks/dashboard.py [--runs N] [--cases N] [--store DIR]
 """
@@ -35,15 +35,15 @@ from farm.model.run.settings import Settings
 from farm.store.location import Store
 from farm.store.writer import write_run
 
-SKU, CARDS, RUNS_A_DRIVER, TRIES = "Made-up GPU", 8, 10, 3
-SIDES = (16, 64, 256, 1024, 4096)
+SKU, GPUS, RUNS_PER_DRIVER, REPEATS = "Made-up GPU", 8, 10, 3
+SIZES = (16, 64, 256, 1024, 4096)
 
 
 def make_entries(cases: int) -> list[Entry]:
     def entries():
         for m in count(200, 200):
             for dtype, ops, n, k in product(
-                ("f32", "f16", "bf16", "f64"), ("NN", "NT", "TN", "TT"), SIDES, SIDES
+                ("f32", "f16", "bf16", "f64"), ("NN", "NT", "TN", "TT"), SIZES, SIZES
             ):
                 compute = "f64" if dtype == "f64" else "f32"
                 lds = tight_dimensions(m, n, k, ops, "col")
@@ -53,30 +53,35 @@ def make_entries(cases: int) -> list[Entry]:
 
 
 def make_run(store: Store, day: int, entries: list[Entry]) -> None:
-    """Held against the night before. Each driver slows another 50th of the cases by 20%."""
-    random, driver = np.random.default_rng(day), day // RUNS_A_DRIVER
+    """Store one nightly run, whose baseline is the previous run.
+
+    Each driver makes a different 2% of the cases 20% slower.
+    """
+    random, driver = np.random.default_rng(day), day // RUNS_PER_DRIVER
     library = LibraryInfo("madeBLAS", "1.2.3", "/lib.so", "ab12", None)
-    devices = [DeviceInfo("gpu", SKU, f"GPU-{i}", 1 << 30, f"580.{driver}") for i in range(CARDS)]
-    stacks = [Fingerprint("default", "cublas", "node", each, library, "0", 1) for each in devices]
+    devices = [DeviceInfo("gpu", SKU, f"GPU-{i}", 1 << 30, f"580.{driver}") for i in range(GPUS)]
+    fingerprints = [
+        Fingerprint("default", "cublas", "node", each, library, "0", 1) for each in devices
+    ]
     began = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(day)
     run = Manifest(
         *(f"{began:%Y%m%d-%H%M%S}-aaaaaa", began, "made-up", "", "", Settings(), ("default",)),
-        *([SuiteCount("dense", len(entries), len(entries))], stacks, "0"),
+        *([SuiteCount("dense", len(entries), len(entries))], fingerprints, "0"),
         baseline="latest~1" if day else None,
     )
 
-    def result(place: int, entry: Entry) -> Result:
-        slow, stamp = place % 50 == driver, began.timestamp() + place / CARDS / 10
+    def result(index: int, entry: Entry) -> Result:
+        slow, timestamp = index % 50 == driver, began.timestamp() + index / GPUS / 10
         usual = 2 + entry.case.flops / 5e8 + entry.case.traffic / 3e6
         replicates = tuple(
-            Replicate((t,) * 7, 32, 12.0, Telemetry(1980, 40), stamp, Calibration(100.0, 100.0))
+            Replicate((t,) * 7, 32, 12.0, Telemetry(1980, 40), timestamp, Calibration(100.0, 100.0))
             for t in usual * (1.2 if slow else 1) * random.lognormal(0, 0.003, 3)
         )
-        name = f"made_up_gemm_{entry.case.dtype}_{'slow' if slow else 'fast'}_tile_{place % 40}"
-        error = 1e-6 * (1 + place % 97)
+        name = f"made_up_gemm_{entry.case.dtype}_{'slow' if slow else 'fast'}_tile_{index % 40}"
+        error = 1e-6 * (1 + index % 97)
         return Result(
-            *(entry, "default", stacks[place % CARDS], None),
-            Verification(1.0, 1, Accuracy(4 * error, 1e-3, error, 2e-4), place),
+            *(entry, "default", fingerprints[index % GPUS], None),
+            Verification(1.0, 1, Accuracy(4 * error, 1e-3, error, 2e-4), index),
             *((Kernel(name, (4, 1, 1), (128, 1, 1)),), replicates, 0.1),
             Target(SKU, f"580.{driver}"),
         )
@@ -86,36 +91,37 @@ def make_run(store: Store, day: int, entries: list[Entry]) -> None:
 
 
 def build(store: Store, site: Path) -> str:
+    """Build the site in a new process, and return its time and peak memory as text."""
     command = [sys.executable, "-m", "farm", "dashboard", "--store", str(store.root)]
     began = time.perf_counter()
-    child = subprocess.Popen([*command, "--out", str(site)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
+    process = subprocess.Popen([*command, "--out", str(site)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return f"{time.perf_counter() - began:.1f} s and {usage.ru_maxrss / 1024:,.0f} MiB"
 
 
 def browse(browser, site: Path) -> str:
-    """From the click until the page has what a reader came for."""
-    page, found = browser.new_page(), []
+    """Open three pages in turn, and report the time from each click until the content appears."""
+    page, times = browser.new_page(), []
     steps = {
         "overview": (lambda: page.goto((site / "index.html").as_uri()), "#findings a"),
         "comparison": (lambda: page.click("#findings a"), "#cases tbody a"),
         "case": (lambda: page.click("#cases tbody a"), "#history .point"),
     }
-    for name, (step, sign) in steps.items():
+    for name, (step, selector) in steps.items():
         began = time.perf_counter()
         step()
-        page.wait_for_selector(sign)
-        found.append(f"{name} {time.perf_counter() - began:.2f} s")
+        page.wait_for_selector(selector)
+        times.append(f"{name} {time.perf_counter() - began:.2f} s")
     page.close()
-    return ", ".join(found)
+    return ", ".join(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--cases", type=int, default=10_000)
-    parser.add_argument("--store", type=Path, help="Kept, and used again if it has runs.")
+    parser.add_argument("--store", type=Path, help="Keep the store here, and reuse any runs in it.")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -123,7 +129,7 @@ def main() -> None:
         entries = make_entries(arguments.cases)
         for day in range(len(store.manifests()), arguments.runs):
             make_run(store, day, entries)
-        print("build:", "; ".join(build(store, site) for _ in range(TRIES)))
+        print("build:", "; ".join(build(store, site) for _ in range(REPEATS)))
         sizes = [file.stat().st_size for file in site.iterdir()]
         print(f"site: {len(sizes)} files, {sum(sizes) / 2**20:.0f} MiB")
         with sync_playwright() as playwright:
@@ -131,7 +137,7 @@ def main() -> None:
             browser = playwright.chromium.launch(
                 executable_path=shutil.which("chromium"), args=[offline]
             )
-            for _ in range(TRIES):
+            for _ in range(REPEATS):
                 print(browse(browser, site))
 
 
