@@ -9,11 +9,11 @@ __all__ = ["write_starters"]
 
 
 def write_starters(folder: Path) -> dict[Path, bool]:
-    """Write the starter jobs and the example kernel to `folder`, which is created if necessary.
+    """Write the starter jobs and the example kernel to the directory `folder`.
 
     Returns each file's path, and whether it was written. An existing file is never overwritten.
 
-    Raises UserError if the folder cannot be written.
+    Raises UserError if the directory cannot be created or written.
     """
     written = {}
     try:
