@@ -47,7 +47,10 @@ def test_the_table_has_the_differences_and_the_findings_and_ends_with_the_decisi
     assert "driver_version 580.1 590" in lines
     assert f"FAIL 1 case slower by 50%: f32-NN-2x32x64-blas; kernel gemm became {ODD}" in lines
     assert "known 1 case broken: f32-NN-5x32x64-blas; crash: made-up crash" in lines
-    assert lines[-1].startswith("Failed: 2 broken, 1 slower, 1 missing, 1 inconclusive, 1 same;")
+    assert lines[-1].startswith(
+        "Failed: 1 broken and 1 slower out of 6 cases "
+        "(also 1 broken with a known issue, 1 missing, 1 inconclusive, 1 same)."
+    )
     assert printed(store, "qualify", "table").splitlines()[-1].split()[:2] == ["L4", "incomplete"]
 
 

@@ -94,7 +94,7 @@ def _blocks(found: "Hunt", replay_line: Callable[..., str]) -> Iterator[Block]:
         yield Lines(list(_finding_lines(number, finding, found.run_id, replay_line)))
     yield Lines(
         [
-            *(f"Known issue, in {counted(n)}: {reason}" for reason, n in found.waived.items()),
+            *(f"Known issue in {counted(n)}: {reason}" for reason, n in found.waived.items()),
             *(
                 [f"Not examined: {counted(found.left_out, 'more group')} of failures."]
                 * bool(found.left_out)
