@@ -49,6 +49,7 @@ def embedded_ray(cpus: int, gpus: int | None) -> Iterator[str]:
                     **compat.driver_options(),
                 )
             except Exception as error:  # noqa: BLE001 (on a timeout, Ray raises a plain Exception)
+                _kill_half_started(directory)
                 raise Incomplete(
                     "Ray did not start, so nothing was run. If this machine is overloaded, try "
                     f"again later. Ray says: {on_one_line(str(error))}"
@@ -78,17 +79,38 @@ def _deferred_signals() -> Iterator[None]:
 
 
 def _shut_down(directory: str) -> None:
-    """Stop Ray, and kill the processes that it would leave behind.
+    """Stop Ray, and kill any agent that is still starting, which would live for another minute."""
+    started = [each for child in _ray_children(directory) for each in _descendants(child)]
+    ray.shutdown()
+    _kill(started)
 
-    Agents that are still starting would live for another minute. After a failed start, Ray stops
-    none of its processes.
-    """
-    started = []
+
+def _kill_half_started(directory: str) -> None:
+    """Kill the processes of a Ray that failed to start. `ray.shutdown` does not know them."""
+    for child in _ray_children(directory):
+        with suppress(psutil.Error):
+            # Otherwise a raylet could start an agent after its descendants have been listed.
+            child.suspend()
+            os.waitid(os.P_PID, child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        _kill([*_descendants(child), child])
+
+
+def _ray_children(directory: str) -> list[psutil.Process]:
+    children = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(directory in word for word in child.cmdline()):
-                started += [child, *child.children(recursive=True)]
-    ray.shutdown()
-    for process in started:
+                children.append(child)
+    return children
+
+
+def _descendants(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return list(process.children(recursive=True))
+    return []
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.Error):
             process.kill()
