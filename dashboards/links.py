@@ -24,8 +24,10 @@ _URL_COLUMNS = {"run": "run_id", "env": "environment", "sku": "device_name", "ca
 def comparison_key(comparison: ReviewedComparison) -> str:
     """Return an id that is the same in every build, so that links survive new runs."""
     titles = comparison.base_title, comparison.candidate_title
-    identity = comparison.kind, comparison.since.run_id, *titles
-    return hashlib.blake2b(repr(identity).encode(), digest_size=_KEY_BYTES).hexdigest()
+    # People keep these links, so the hashed text must never change.
+    kind = f"<Occasion.{comparison.kind.name}: {comparison.kind.value!r}>"
+    identity = ", ".join([kind, *map(repr, (comparison.since.run_id, *titles))])
+    return hashlib.blake2b(f"({identity})".encode(), digest_size=_KEY_BYTES).hexdigest()
 
 
 def comparison_link(comparison: ReviewedComparison, **state: object) -> str:

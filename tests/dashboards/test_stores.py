@@ -143,6 +143,10 @@ def test_the_example_says_how_it_was_made_and_fits_a_narrow_window(page, example
     assert all("This example was measured on one NVIDIA H100" in texts[tab] for tab in TABS)
 
 
+def test_links_to_a_comparison_from_the_last_release_still_work(example):
+    assert example.with_name("comparison-60a012284b.html").exists()
+
+
 def test_every_link_has_its_file_and_plotly_accepts_every_figure(example):
     figures = []
     for file in example.parent.glob("*.html"):
