@@ -257,7 +257,9 @@ def _confirm_and_shrink(
     """Confirm and shrink each group on the device that found it, and add it to `confirmed`."""
 
     def task_for(device: DeviceId) -> ShrinkTask | None:
-        own = {index: group.smallest for index, group in enumerate(groups) if group.card == device}
+        own = {
+            index: group.smallest for index, group in enumerate(groups) if group.device == device
+        }
         return ShrinkTask(own) if own else None
 
     if groups:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from farm import backends
-from farm.analysis.compare.fingerprints import STACK_COLUMNS, Difference, differences
+from farm.analysis.compare.fingerprints import FINGERPRINT_COLUMNS, Difference, differences
 from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
@@ -230,7 +230,7 @@ def _find_environment(job: Job, name: str) -> Environment:
 def _differences(stored: dict[Any, Any], now: dict[Any, Any]) -> list[Difference]:
     """Return the differences between the rows' fingerprints, even if their SKUs differ."""
     old, new = (
-        pd.DataFrame([{key: row[key] for key in STACK_COLUMNS}]).assign(device_name="")
+        pd.DataFrame([{key: row[key] for key in FINGERPRINT_COLUMNS}]).assign(device_name="")
         for row in (stored, now)
     )
     return differences(old, new) if stored["device_name"] else []

@@ -8,14 +8,14 @@ from farm.model.errors import UserError
 __all__ = ["write_starters"]
 
 
-def write_starters(folder: Path) -> dict[Path, bool]:
+def write_starters(folder: str | Path) -> dict[Path, bool]:
     """Write the starter jobs and the example kernel to the directory `folder`.
 
     Returns each file's path, and whether it was written. An existing file is never overwritten.
 
     Raises UserError if the directory cannot be created or written.
     """
-    written = {}
+    folder, written = Path(folder), {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for job in sorted(files("jobs").iterdir(), key=lambda each: each.name):

@@ -11,7 +11,7 @@ from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
 from farm.store.selector import Selection, select
-from farm.workflows._load.sides import stacks_of
+from farm.workflows._load.sides import fingerprints_of
 
 __all__ = ["SURVEYED_RUNS", "fleet", "history"]
 
@@ -35,7 +35,9 @@ def history(
     target = locate_store(store)
     found = _select_newest(target, selector, most_runs)
     rows = read_rows(target, found.run_ids, HISTORY_COLUMNS, found.equal | {"timed": True})
-    return trace_history(found.runs, rows, stacks_of(found, found.runs), criteria_of(found.runs))
+    return trace_history(
+        found.runs, rows, fingerprints_of(found, found.runs), criteria_of(found.runs)
+    )
 
 
 def fleet(

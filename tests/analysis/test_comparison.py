@@ -115,7 +115,7 @@ WRONG = result(2, outcome="exact")
             KNOWN,
             "Failed: 1 broken, 1 slower and 1 slower on the host out of 6 cases (also 1 broken "
             "with a known issue, 1 missing, 1 same; 1 with different output bits; 1 with both a "
-            "known issue and another problem). The comparison is also incomplete: the candidate "
+            "known issue and another problem). In addition, the candidate "
             "did not run 1 of the baseline's cases.",
         ),
         (

@@ -129,7 +129,7 @@ def test_a_candidate_that_fails_every_case_has_failed_and_can_be_replayed(
     job = write_job(environments + '[[suite]]\nname = "s"\nshape = "8x8x8"')
     done = invoke("submit", job, "--store", tmp_path / "my store", "--no-time", *CPU)
     assert done.returncode == 1 and "Failed: 1 broken" in done.stdout
-    assert "The run is incomplete" not in done.stdout and "Incomplete" not in done.stdout
+    assert "incomplete" not in done.stdout.lower()
     (command,) = (line for line in done.stdout.splitlines() if "farm replay" in line)
     again = invoke(*shlex.split(command)[1:])
     assert again.returncode == 1 and "Now: fail" in again.stdout

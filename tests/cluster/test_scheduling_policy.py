@@ -10,6 +10,7 @@ from farm.model.run.fleet import FleetRules
 from farm.model.run.result import Status
 from farm.model.run.settings import Environment, Settings
 from farm.model.timeouts import TIMEOUTS
+from farm.workflows._run import options
 from farm.workflows.trends import fleet
 from tests.support.fleet_jobs import CASES, target
 from tests.support.simulated_cluster import SimulatedCluster
@@ -137,8 +138,6 @@ def test_if_no_device_loads_the_environment_there_is_no_run(make_job):
 
 
 def test_a_job_is_planned_once_for_the_kind_of_device_that_the_cluster_has(make_job, monkeypatch):
-    from farm.workflows._run import options
-
     kinds, make_plan = [], options.make_plan
     monkeypatch.setattr(options, "make_plan", lambda *a: kinds.append(a[1]) or make_plan(*a))
     assert SimulatedCluster(a1="Alpha").submit(make_job()).exit_code == 0

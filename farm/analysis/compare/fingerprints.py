@@ -9,7 +9,7 @@ from farm.model.run.software import Software, same_software
 from farm.model.text import listed
 
 __all__ = [
-    "STACK_COLUMNS",
+    "FINGERPRINT_COLUMNS",
     "Difference",
     "confounding_warning",
     "differences",
@@ -36,7 +36,7 @@ _ASPECTS = {
 _ASPECT_OF = {column: aspect for aspect, columns in _ASPECTS.items() for column in columns}
 
 # The columns of a table of fingerprints, such as `Side.stacks`.
-STACK_COLUMNS = (
+FINGERPRINT_COLUMNS = (
     *("run_id", "job", "environment", "backend", "device_name", "cache", "method_version"),
     *_ASPECT_OF,
 )

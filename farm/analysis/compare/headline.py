@@ -38,8 +38,8 @@ def headline_of(comparison: "Comparison") -> str:
     if decision is Decision.PASS:
         return f"{decision.word}: {_what_passed(comparison)} ({comparison.tally})."
     if decision is Decision.FAIL:
-        incomplete = f" The comparison is also incomplete: {gaps}." if gaps else ""
-        return f"{decision.word}: {_what_failed(comparison)}.{incomplete}"
+        also = f" In addition, {gaps}." if gaps else ""
+        return f"{decision.word}: {_what_failed(comparison)}.{also}"
     cases = f" Cases: {comparison.tally}." if len(comparison.cases) else " There are no cases."
     return f"{decision.word}: {gaps}.{cases}"
 

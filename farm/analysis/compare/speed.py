@@ -31,7 +31,10 @@ FALSE_ALARMS = 0.005
 
 # The GPU values were measured on an H100. The CPU values are those of a shared virtual machine,
 # whose speed varies by a factor of two with the load of other tenants.
-DEVICE_NOISE = {"gpu": Noise(0.005, 0.002, 0.001, freak=0.035), "cpu": Noise(0.1, 0.015, 0.1)}
+DEVICE_NOISE = {
+    "gpu": Noise(0.005, 0.002, 0.001, outlier_bound=0.035),
+    "cpu": Noise(0.1, 0.015, 0.1),
+}
 _HOST_NOISE = Noise(0.08, 0.04, 0.07)
 
 # On a healthy H100, the calibration times of two runs agree within this fraction.

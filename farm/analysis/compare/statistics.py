@@ -34,7 +34,7 @@ class Noise:
     """The noise that all replicates of a measurement share, and which they therefore hide."""
     run: float
     """The noise that all measurements of a run share."""
-    freak: float = 0.0
+    outlier_bound: float = 0.0
     """A bound, not a standard deviation: the largest relative error that one process or run may
     have without any other sign of it."""
 
@@ -171,7 +171,7 @@ def _estimate(
     outlier_bound = np.where(
         (freedom == 0) & (fewest < _SEVERAL_MEASUREMENTS),
         _SINGLE_REPLICATE_DEVIATIONS * noise.setup,
-        noise.freak / np.sqrt(fewest if paired else _per(trial, "min", runs)),
+        noise.outlier_bound / np.sqrt(fewest if paired else _per(trial, "min", runs)),
     )
     columns = {
         "log_ratio": _per(trial, "sum", np.where(series % 3 == _BASE, -means, means)),

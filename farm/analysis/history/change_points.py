@@ -6,12 +6,12 @@ import numpy as np
 
 from farm.model.memory.arrays import Array
 
-__all__ = ["FEWEST_RUNS", "ChangePoint", "find_changes"]
+__all__ = ["MIN_RUNS", "ChangePoint", "find_changes"]
 
 # The first and the last level of a series must each last this many runs. Use `farm compare` to
 # judge a single unusual run.
 _MIN_LEVEL_RUNS = 2
-FEWEST_RUNS = 2 * _MIN_LEVEL_RUNS
+MIN_RUNS = 2 * _MIN_LEVEL_RUNS
 
 # The median of |x - y|, where x and y are independent standard normal numbers.
 _MEDIAN_DIFFERENCE = 0.954
@@ -41,7 +41,7 @@ def find_changes(
     `false_alarm_rate` is the accepted probability of finding a change in noise alone.
     """
     count = len(log_times)
-    if count < FEWEST_RUNS or np.ptp(log_times) < threshold:
+    if count < MIN_RUNS or np.ptp(log_times) < threshold:
         return []
     smoothed = _smooth(log_times)
     if np.ptp(smoothed) < threshold:

@@ -15,7 +15,7 @@ from farm.analysis.compare.findings import span
 from farm.analysis.compare.fingerprints import Difference, differences
 from farm.analysis.compare.side import TIMING_MODE
 from farm.analysis.compare.speed import DEVICE_NOISE, FALSE_ALARMS
-from farm.analysis.history.change_points import FEWEST_RUNS, find_changes
+from farm.analysis.history.change_points import MIN_RUNS, find_changes
 from farm.analysis.region import REGION_COLUMNS, Region
 from farm.model.rules.verdict import Criteria
 from farm.model.run.manifest import Manifest
@@ -105,7 +105,7 @@ def trace_history(
     rows = _one_row_per_run(rows[~is_canary(rows, fingerprints)])
     fingerprints = fingerprints[~is_canary(fingerprints, fingerprints)]
     lengths = rows.groupby([*TIMING_MODE, "environment", "case_id"]).size()
-    traced = int((lengths >= FEWEST_RUNS).sum())
+    traced = int((lengths >= MIN_RUNS).sum())
     false_alarm_rate = FALSE_ALARMS / max(traced, 1)
     events = [
         event
@@ -131,7 +131,7 @@ def _newest_outliers(rows: pd.DataFrame, criteria: Criteria) -> int:
     series = rows.groupby([*TIMING_MODE, "environment", "case_id"])["time_us"]
     distances = (np.abs(np.log(rows["time_us"] / series.shift(runs))) for runs in (1, 2))
     limits = {
-        kind: max(noise.freak, _OUTLIER_DEVIATIONS * noise.run)
+        kind: max(noise.outlier_bound, _OUTLIER_DEVIATIONS * noise.run)
         for kind, noise in DEVICE_NOISE.items()
     }
     limit = rows["device_kind"].map(limits).astype(float).clip(lower=criteria.threshold)

@@ -11,7 +11,7 @@ from farm.model.run.result import FAILING
 
 __all__ = [
     "ACTIVITY_COLUMNS",
-    "SETUP_FIELDS",
+    "REPLICATE_FIELDS",
     "Activity",
     "activity_periods",
     "device_totals",
@@ -20,7 +20,7 @@ __all__ = [
 
 # The columns of rows, and the fields of replicates, that this module needs.
 ACTIVITY_COLUMNS = ("sm_clock_mhz", "temperature_c", "throttle_reasons", "attempts", "wall_s")
-SETUP_FIELDS = ("unix_time", "throttle_reasons")
+REPLICATE_FIELDS = ("unix_time", "throttle_reasons")
 
 # A timeline is divided into slices that are about one pixel wide. With many devices it has fewer
 # slices, so that all timelines together have about `_TOTAL_SLICES`.

@@ -21,7 +21,7 @@ _KEPT_FAILURES = 3
 class FailureGroup:
     """The failures that have the same signature."""
 
-    card: DeviceId
+    device: DeviceId
     """The device on which the first of them occurred."""
     count: int = 0
     smallest: list[HuntFailure] = field(default_factory=list)

@@ -22,7 +22,7 @@ def command(
 
     For each change, the report also shows what changed in the software or hardware.
     """
-    from farm.analysis.history.change_points import FEWEST_RUNS
+    from farm.analysis.history.change_points import MIN_RUNS
     from farm.workflows.trends import history
 
     found = history(selector, store=store, most_runs=runs)
@@ -56,6 +56,6 @@ def command(
         )
     if found.too_short:
         closing.append(
-            f"Not analyzed: {counted(found.too_short)} with fewer than {FEWEST_RUNS} timed runs."
+            f"Not analyzed: {counted(found.too_short)} with fewer than {MIN_RUNS} timed runs."
         )
     print_document([*blocks, Lines(closing)])

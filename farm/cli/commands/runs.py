@@ -73,5 +73,5 @@ def _notes(run: Manifest) -> str:
     """Return one line with what the run waits for, why it stopped, and its first incidents."""
     notes = [f"waiting for {what}" for what in run.waiting_for]
     notes += run.stopped_by.splitlines()[:1] if run.stopped_by else []
-    notes += (f"{each.kind}: {each.card or each.host}" for each in run.incidents[:_MAX_INCIDENTS])
+    notes += (f"{each.word}: {each.card or each.host}" for each in run.incidents[:_MAX_INCIDENTS])
     return "; ".join(notes) + ("; ..." if run.incidents[_MAX_INCIDENTS:] else "")

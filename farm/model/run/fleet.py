@@ -150,7 +150,12 @@ class Incident:
     health: Health | None = None
 
     @property
+    def word(self) -> str:
+        """What reports call the `kind`."""
+        return _INCIDENT_WORDS[self.kind]
+
+    @property
     def text(self) -> str:
         place = f"{self.card} on {self.host}" if self.card else self.host
         health = f" ({self.health.text})" if self.health else ""
-        return f"{_INCIDENT_WORDS[self.kind]}: {place}: {self.reason}{health}"
+        return f"{self.word}: {place}: {self.reason}{health}"

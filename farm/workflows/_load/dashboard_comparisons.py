@@ -19,7 +19,7 @@ from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.selector import Selection
 from farm.workflows._load.run_comparisons import compare_run, load_baseline
-from farm.workflows._load.sides import load_side, worth_reading
+from farm.workflows._load.sides import load_side, runs_to_read
 from farm.workflows.compare import compare
 
 __all__ = ["automatic_comparisons", "job_comparisons", "named_comparison"]
@@ -173,7 +173,7 @@ def _load_stacks(store: Store, title: str, stacks: Sequence[RunStack]) -> Side:
     keys = []
     for sku in {stack.sku for stack in stacks}:
         sku_stacks = [stack for stack in stacks if stack.sku == sku]
-        run_ids = worth_reading([stack.run for stack in sku_stacks])
+        run_ids = runs_to_read([stack.run for stack in sku_stacks])
         keys += [stack.key for stack in sku_stacks if stack.run.run_id in run_ids]
     runs = {stack.run.run_id: stack.run for stack in stacks if stack.key in keys}
     side = load_side(store, title, Selection(list(runs.values()), {}))

@@ -13,7 +13,7 @@ from farm.analysis.overview.review import Review, ReviewedComparison, RunReview
 from farm.analysis.overview.status import current_runs
 from farm.analysis.overview.version_grid import shown_stacks
 from farm.analysis.run.correctness import CORRECTNESS_COLUMNS
-from farm.analysis.run.device_activity import ACTIVITY_COLUMNS, SETUP_FIELDS
+from farm.analysis.run.device_activity import ACTIVITY_COLUMNS, REPLICATE_FIELDS
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.run.throughput import THROUGHPUT_COLUMNS
 from farm.analysis.run.tuning import TUNING_COLUMNS
@@ -32,7 +32,7 @@ from farm.workflows._load.dashboard_comparisons import (
     named_comparison,
 )
 from farm.workflows._load.history_table import load_history_table
-from farm.workflows._load.sides import stacks_of
+from farm.workflows._load.sides import fingerprints_of
 from farm.workflows._run.outcome import Run
 from farm.workflows.trends import SURVEYED_RUNS
 
@@ -102,7 +102,7 @@ def _review_run(
     store: Store, run: Manifest, all_runs: list[Manifest], shown_runs: list[Manifest]
 ) -> RunReview:
     """Judge a run again as its submitter did, and compare its devices with each other."""
-    rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, SETUP_FIELDS)
+    rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, REPLICATE_FIELDS)
     rows = in_suite_order(rows, run.suites)
     summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
     problems = ["The run is still in progress."] if run.state == "running" else []
@@ -140,7 +140,10 @@ def _histories(runs: list[Manifest], table: HistoryTable) -> Iterator[History]:
         rows = table.rows[
             table.rows["run_id"].isin(selection.run_ids) & table.rows["time_us"].notna()
         ]
-        fingerprints, criteria = stacks_of(selection, selection.runs), criteria_of(selection.runs)
+        fingerprints, criteria = (
+            fingerprints_of(selection, selection.runs),
+            criteria_of(selection.runs),
+        )
         yield trace_history(selection.runs, rows, fingerprints, criteria, table.cases)
 
 

@@ -12,7 +12,7 @@ from farm.analysis.compare.side import Side
 from farm.model.run.manifest import Manifest
 from farm.store.location import Store
 from farm.store.selector import Selection
-from farm.workflows._load.sides import RunSelector, check_comparable, load_side, stacks_of
+from farm.workflows._load.sides import RunSelector, check_comparable, fingerprints_of, load_side
 
 __all__ = ["check_baseline", "compare_run", "load_baseline"]
 
@@ -32,7 +32,7 @@ def load_baseline(store: Store, run: Manifest, runs: Sequence[Manifest] = ()) ->
         return None
     baseline = RunSelector(store, run, runs).baseline_before(run.baseline, run)
     if run.fingerprints:
-        check_comparable(baseline.stacks, stacks_of(Selection([run], {}), [run]))
+        check_comparable(baseline.stacks, fingerprints_of(Selection([run], {}), [run]))
     return baseline
 
 
@@ -42,7 +42,7 @@ def compare_run(store: Store, run: Manifest, baseline: Side | None) -> list[Comp
     A canary's rows are left out of those comparisons. Its environments are compared with each
     other, and its first environment is compared with the rest of its SKU.
     """
-    fingerprints = stacks_of(Selection([run], {}), [run])
+    fingerprints = fingerprints_of(Selection([run], {}), [run])
     canary_drivers = canaries(fingerprints)
     if not run.fingerprints or not (baseline or canary_drivers or run.environments[1:]):
         return []

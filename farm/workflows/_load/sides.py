@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from farm.analysis.compare.fingerprints import STACK_COLUMNS
+from farm.analysis.compare.fingerprints import FINGERPRINT_COLUMNS
 from farm.analysis.compare.side import SIDE_COLUMNS, STACK_KEY, TIMING_MODE, Side
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import full_version
@@ -24,7 +24,7 @@ from farm.store.manifests import list_runs
 from farm.store.reader import read_timed_rows
 from farm.store.selector import Selection, select
 
-__all__ = ["RunSelector", "check_comparable", "load_side", "stacks_of", "worth_reading"]
+__all__ = ["RunSelector", "check_comparable", "fingerprints_of", "load_side", "runs_to_read"]
 
 # A side pools this many of the newest runs of each job and set of SKUs. Each further run narrows
 # the confidence intervals, but takes time to read.
@@ -64,7 +64,9 @@ class RunSelector:
         runs = _prefer_submits(selection)
         if not across:
             taken = _row_sources(candidate.stacks)
-            runs = [run for run in runs if not taken & _row_sources(stacks_of(selection, [run]))]
+            runs = [
+                run for run in runs if not taken & _row_sources(fingerprints_of(selection, [run]))
+            ]
         if not runs:
             raise NoMatch(
                 f"{quoted(selector)} and {quoted(candidate.selector)} select the same rows; "
@@ -96,7 +98,7 @@ class RunSelector:
         if selection.pinned:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]
-        _check_not_mixed(selector, stacks_of(selection, runs))
+        _check_not_mixed(selector, fingerprints_of(selection, runs))
         any_library = replace(selection, equal=_without_library(selection.equal))
         pooled = _runs_to_pool(any_library, runs)
         notes = []
@@ -109,7 +111,7 @@ class RunSelector:
         if any_library.equal == selection.equal:
             return side
         # A library selects the environments that loaded it, with all the backends that they ran.
-        environments = pd.MultiIndex.from_frame(stacks_of(selection, pooled)[STACK_KEY])
+        environments = pd.MultiIndex.from_frame(fingerprints_of(selection, pooled)[STACK_KEY])
         side = side.only(
             lambda rows: (
                 rows["library_version"].notna() & rows.set_index(STACK_KEY).index.isin(environments)
@@ -126,17 +128,17 @@ def _without_library(equal: dict[str, Any]) -> dict[str, Any]:
 def load_side(store: Store, selector: str, selection: Selection, notes: Sequence[str] = ()) -> Side:
     """Read all of a selection's runs as one side. Each damaged part becomes a gap."""
     rows, replicates = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
-    fingerprints = stacks_of(selection, selection.runs)
+    fingerprints = fingerprints_of(selection, selection.runs)
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
     gaps = [f"{store.shown(part)} is damaged" for part in damaged]
     asked = frozenset(selection.equal)
     return Side(selector, selection.runs, rows, replicates, fingerprints, asked, notes, gaps)
 
 
-def stacks_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
+def fingerprints_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
     """Return a table of the fingerprints of these runs that the selection's filter allows."""
     fingerprints = [each for run in runs for each in selection.stacks(run)]
-    return pd.DataFrame(fingerprints, columns=list(STACK_COLUMNS))
+    return pd.DataFrame(fingerprints, columns=list(FINGERPRINT_COLUMNS))
 
 
 def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
@@ -285,11 +287,11 @@ def _runs_to_pool(selection: Selection, runs: list[Manifest]) -> list[Manifest]:
         groups[run.job, run.skus].append(run)
     kept = set()
     for group in groups.values():
-        kept |= worth_reading([run for run in group if is_like(run, group[-1])])
+        kept |= runs_to_read([run for run in group if is_like(run, group[-1])])
     return [run for run in runs if run.run_id in kept]
 
 
-def worth_reading(runs: list[Manifest]) -> set[str]:
+def runs_to_read(runs: list[Manifest]) -> set[str]:
     """Return the ids of the newest runs, and of the newest complete and unfiltered submit.
 
     That submit is always included, so that runs of a few cases cannot displace the only run that
