@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from farm.devices.discovery import local_kind
-from farm.model.formats import FP8, TYPE_COMBINATIONS
+from farm.model.number_formats import FP8, TYPE_COMBINATIONS
 from farm.workflows.results import load_results
 from farm.workflows.submit import submit
 

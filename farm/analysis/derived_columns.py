@@ -4,7 +4,7 @@ import pandas as pd
 
 from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, PADS, SIZES
 from farm.model.case import tight_dimensions
-from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
 
 __all__ = ["SHORTHAND_COLUMNS", "type_names", "with_pads"]
 

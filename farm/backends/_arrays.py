@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from farm.model.formats import Format
 from farm.model.matrix import Matrix
 from farm.model.memory.arrays import host_bytes, numpy_type
+from farm.model.number_formats import Format
 
 __all__ = ["address_of", "array_at", "array_of", "member_pointers", "tensor_of"]
 

@@ -11,8 +11,8 @@ from nvmath.bindings import cublasLt as api
 from farm.backends import _nvidia as nvidia
 from farm.model.case import ALGO_KEYS, Case
 from farm.model.errors import LibraryError, Unsupported
-from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.matrix import Operands
+from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.model.run.result import Algorithm
 
 __all__ = ["Descriptors", "api", "call", "describe"]

@@ -16,8 +16,8 @@ from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
-from farm.model.formats import FORMATS
 from farm.model.matrix import Operands
+from farm.model.number_formats import FORMATS
 from farm.model.run.bundle import Source, sources_in
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind

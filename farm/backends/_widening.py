@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from farm.model.backend import Call
-from farm.model.formats import Format
 from farm.model.matrix import Operands
 from farm.model.memory.arrays import as_bits, host_buffers, inside, numpy_type
+from farm.model.number_formats import Format
 
 __all__ = ["widened"]
 

@@ -22,11 +22,11 @@ from farm.model.axes import SCALES
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported, UserError
-from farm.model.formats import FORMATS, Format
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, SPARSE, kind_names, kind_of
 from farm.model.loaded import file_of
 from farm.model.matrix import Operands
+from farm.model.number_formats import FORMATS, Format
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Blas", "load"]

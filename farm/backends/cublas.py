@@ -10,10 +10,10 @@ from farm.backends._instances import instance_index
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import Unsupported
-from farm.model.formats import FP8
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.matrix import Operands
+from farm.model.number_formats import FP8
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Cublas", "load"]

@@ -15,9 +15,9 @@ from farm.model.axes import SCALES
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import Unsupported
-from farm.model.formats import FP8
 from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.matrix import Operands
+from farm.model.number_formats import FP8
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
 

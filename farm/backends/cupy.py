@@ -12,10 +12,10 @@ from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Libra
 from farm.model.case import Case
 from farm.model.contraction import contraction_of
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
-from farm.model.formats import FORMATS
 from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
+from farm.model.number_formats import FORMATS
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Cupy", "load"]

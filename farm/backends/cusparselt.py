@@ -15,10 +15,10 @@ from farm.backends.cublas import Cublas
 from farm.model.backend import PLACEMENT_AXES, Backend, Call, Library
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
-from farm.model.formats import FORMATS, FP8
 from farm.model.kinds import GEMM, SPARSE, kind_names
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.matrices import matrices_of
+from farm.model.number_formats import FORMATS, FP8
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
 

@@ -9,9 +9,9 @@ from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 from farm.model.backend import Call
-from farm.model.formats import Format
 from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.memory.arrays import Array
+from farm.model.number_formats import Format
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.result import Kernel, Telemetry
 from farm.model.run.settings import DeviceKind

@@ -6,9 +6,9 @@ import numpy as np
 
 from farm.devices.base import Along, Operation, ReferenceCheck
 from farm.devices.generator import generate
-from farm.model.formats import Format
 from farm.model.matrix import Matrix, Pattern
 from farm.model.memory.arrays import Array
+from farm.model.number_formats import Format
 
 __all__ = ["expected_values", "logical_values", "to_double"]
 

@@ -9,9 +9,9 @@ from math import sqrt
 import numpy as np
 
 from farm.model.case import Case
-from farm.model.formats import Format
 from farm.model.matrix import Fill, Pattern
 from farm.model.memory.arrays import Array, numpy_type
+from farm.model.number_formats import Format
 
 __all__ = ["NORMAL_PEAK", "generate", "hashed", "stream_key"]
 

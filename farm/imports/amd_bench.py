@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from farm.imports.logged_call import Axes, LoggedCall, call_of, check_output
 from farm.imports.vendor_names import compute_named, number_in, type_named
-from farm.model.formats import FP8
+from farm.model.number_formats import FP8
 from farm.model.text import quoted
 
 __all__ = ["HIPBLASLT_BENCH", "read_bench_line"]

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 from farm.imports.logged_call import Axes, LoggedCall, call_of
 from farm.imports.vendor_names import compute_named, number_in, type_named
-from farm.model.formats import FORMATS, USUAL_COMPUTE
+from farm.model.number_formats import FORMATS, USUAL_COMPUTE
 from farm.model.text import quoted
 
 __all__ = ["CUBLAS_LOGGER", "CublasLog"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from farm.imports.logged_call import DEFAULT_BACKEND, Axes, LoggedCall, call_of, check_output
 from farm.imports.vendor_names import compute_named, number_in, type_named
-from farm.model.formats import FP8
+from farm.model.number_formats import FP8
 from farm.model.text import quoted
 from farm.spec import values
 

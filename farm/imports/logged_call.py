@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from farm.model.axes import STRIDES
 from farm.model.case import Case
-from farm.model.formats import FORMATS, FP8
 from farm.model.memory.matrices import matrices_of
+from farm.model.number_formats import FORMATS, FP8
 from farm.spec import values
 from farm.spec.planning.single_case import case_of
 

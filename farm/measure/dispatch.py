@@ -10,8 +10,8 @@ from farm.measure.oracle.dump import dump
 from farm.measure.oracle.exact import exact_pass, plan_exact
 from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
 from farm.measure.oracle.invalid_calls import contract_pass
-from farm.measure.oracle.pruning import prune_pass
 from farm.measure.oracle.repeat import repeat_call
+from farm.measure.oracle.sparse_pruning import prune_pass
 from farm.measure.timing.replicate import time_replicate
 from farm.model.backend import Call
 from farm.model.case import Case

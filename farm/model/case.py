@@ -4,7 +4,7 @@ import hashlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from farm.model.formats import FORMATS, USUAL_COMPUTE, USUAL_OUTPUT, pack_scalar
+from farm.model.number_formats import FORMATS, USUAL_COMPUTE, USUAL_OUTPUT, pack_scalar
 
 __all__ = [
     "ALGO_KEYS",
@@ -65,7 +65,7 @@ class Case(NamedTuple):
 
     backend: str
     dtype: str
-    """The type of A and B, as a key of `farm.model.formats.FORMATS`."""
+    """The type of A and B, as a key of `farm.model.number_formats.FORMATS`."""
     out_dtype: str
     """The type of C."""
     compute: str

@@ -9,8 +9,8 @@ from typing import Any
 
 from farm.model.axes import AXES, SHORTHANDS, AxisGroup, axes_in
 from farm.model.case import Case
-from farm.model.formats import Format
 from farm.model.invalid_calls import PROBES
+from farm.model.number_formats import Format
 
 __all__ = [
     "CONTRACT",

@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from farm.model.formats import Format
+from farm.model.number_formats import Format
 
 __all__ = ["ALIGNMENT", "Fill", "Matrix", "Operands", "Pattern", "aligned", "buffer_bytes"]
 

@@ -1,8 +1,8 @@
 """Rough estimates of how long a case takes, computed from the case alone."""
 
 from farm.model.case import EVERY_ALGO, Case
-from farm.model.formats import FORMATS
 from farm.model.memory.matrices import buffer_sizes
+from farm.model.number_formats import FORMATS
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["estimated_seconds", "nominal_seconds", "quick_check_seconds"]

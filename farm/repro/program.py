@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from farm.measure.oracle.bounds import bounds_for
+from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import plan_exact
 from farm.measure.oracle.operands import Contents, accuracy_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.kinds import GEMM, kind_of
 from farm.model.memory.layout import graph_launches, place
+from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.model.run.result import Check, Status
 from farm.model.run.settings import DeviceKind, Settings
 

@@ -17,7 +17,7 @@ from farm.model.run.fleet import FleetRules
 from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
 from farm.model.text import quoted, unknown
 from farm.spec import values
-from farm.spec.axis_values import AxisValues
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.own_kernels import build_bundle
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable
 from farm.spec.tables.environments import EnvironmentTable

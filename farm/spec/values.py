@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from farm.model.case import ALGO_KEYS
 from farm.model.run.settings import NAMED_SETUPS
 from farm.model.text import is_one_line, quoted, unknown
+from farm.spec.dtype_spellings import ACCUMULATOR_TYPES, DTYPES
 
 __all__ = [
     "LARGEST_DIMENSION",
@@ -57,19 +58,6 @@ _MAX_REPLICATES = 100
 
 _UNITS = {"": 1, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
-_DTYPES = {
-    "f32": ("fp32", "float32", "float", "single"),
-    "f16": ("fp16", "float16", "half"),
-    "bf16": ("bfloat16",),
-    "f64": ("fp64", "float64", "double"),
-    "c64": ("complex64", "cfloat"),
-    "c128": ("complex128", "cdouble"),
-    "i8": ("int8", "s8"),
-    "e4m3": ("fp8", "f8", "fp8_e4m3", "fp8e4m3", "float8_e4m3", "float8_e4m3fn"),
-    "e5m2": ("bf8", "fp8_e5m2", "fp8e5m2", "float8_e5m2"),
-}
-_ACCUMULATOR_TYPES = {"i32": ("int32", "s32")}
-
 
 def choice(what: str, spellings: Mapping[str, Iterable[str]]) -> Callable[[object], str]:
     """Return a case-insensitive parser for a fixed set of names.
@@ -87,11 +75,11 @@ def choice(what: str, spellings: Mapping[str, Iterable[str]]) -> Callable[[objec
     return parse
 
 
-_operand_type = choice("dtype", _DTYPES)
-_output_type = choice("dtype", _DTYPES | _ACCUMULATOR_TYPES)
+_operand_type = choice("dtype", DTYPES)
+_output_type = choice("dtype", DTYPES | ACCUMULATOR_TYPES)
 compute = choice(
     "compute type",
-    {"tf32": (), **{n: _DTYPES[n] for n in ("f32", "f16", "f64")}, **_ACCUMULATOR_TYPES},
+    {"tf32": (), **{n: DTYPES[n] for n in ("f32", "f16", "f64")}, **ACCUMULATOR_TYPES},
 )
 transpose = choice("transpose", {a + b: () for a in "NTC" for b in "NTC"})
 batch_mode = choice(

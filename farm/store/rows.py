@@ -6,8 +6,8 @@ from farm.model.kinds import (
     kind_of,
 )
 from farm.model.run.attempt import Purpose, recurrence
-from farm.model.run.columns import case_columns
 from farm.model.run.manifest import Manifest
+from farm.model.run.plan import case_columns
 from farm.model.run.result import FAILING, Instance, Kernel, Replicate, Result, Status
 from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 from farm.model.case import Entry
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.attempt import Purpose
-from farm.model.run.columns import case_values
 from farm.model.run.manifest import Manifest
+from farm.model.run.plan import case_values
 from farm.model.run.result import Result
 from farm.store.lease import Lease, take_lease
 from farm.store.location import Store, part_numbers

@@ -18,7 +18,7 @@ from farm.spec.policy import read_policy
 from farm.store.location import Store, locate_store
 from farm.store.reader import read_plan
 from farm.store.selector import Selection
-from farm.workflows._load.sides import RunSelector, check_comparable, load_side
+from farm.workflows._load.run_selection import RunSelector, check_comparable, load_side
 
 __all__ = ["qualify"]
 

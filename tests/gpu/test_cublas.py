@@ -6,7 +6,7 @@ import pytest
 
 from farm.measure.arena import MemoryArena
 from farm.model.errors import LibraryError
-from farm.model.formats import FORMATS, TYPE_COMBINATIONS
+from farm.model.number_formats import FORMATS, TYPE_COMBINATIONS
 from farm.model.run.result import Check, Status
 from tests.gpu.tampering import gpu_case, tampered
 from tests.support.benches import measure, with_settings

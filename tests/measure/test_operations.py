@@ -13,9 +13,9 @@ from farm.devices.eager import EagerGraph
 from farm.measure.oracle.operands import accuracy_contents
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
-from farm.model.formats import FP8, TYPE_COMBINATIONS
 from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.memory.arrays import arranged, host_buffers
+from farm.model.number_formats import FP8, TYPE_COMBINATIONS
 from farm.model.run.result import Check, Status
 from tests.support.benches import make_case, make_contraction, measure, with_settings
 

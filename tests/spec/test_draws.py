@@ -8,7 +8,7 @@ import pytest
 from farm import backends
 from farm.backends.cublas import Cublas
 from farm.backends.cublaslt import CublasLt
-from farm.model.formats import TYPE_COMBINATIONS
+from farm.model.number_formats import TYPE_COMBINATIONS
 from farm.spec.fuzzing.random_cases import CaseGenerator
 from farm.spec.fuzzing.shrinking import shrink
 from farm.spec.job import read_job

@@ -3,7 +3,7 @@
 import pytest
 
 from farm.model.errors import UserError
-from farm.spec.planning import product
+from farm.spec.planning import cartesian_product
 from farm.spec.values import mask
 
 
@@ -162,7 +162,7 @@ def test_a_cpu_skips_cases_that_need_a_gpu_unless_another_suite_can_run_them(pla
 
 
 def test_a_job_past_the_limit_is_refused_before_any_case_is_built(plan, monkeypatch):
-    monkeypatch.delattr(product, "Case")
+    monkeypatch.delattr(cartesian_product, "Case")
     huge = "".join(
         f"{axis} = {{start = 1, stop = 2147483647}}\n" for axis in ("m", "n", "k", "pad")
     )

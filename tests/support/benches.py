@@ -8,7 +8,7 @@ from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
 from farm.measure.dispatch import serve
 from farm.model.case import Case, tight_dimensions
-from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.protocol.messages import TimeReplicate, Verify
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.settings import Settings

@@ -26,7 +26,7 @@ from farm.model.run.result import Calibration, Kernel, Replicate, Result, Teleme
 from farm.store.location import Store
 from farm.store.writer import write_run
 from farm.workflows._load.run_comparisons import load_baseline
-from farm.workflows._load.sides import RunSelector
+from farm.workflows._load.run_selection import RunSelector
 from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.observer import Observer
 from tests.support.benches import make_case

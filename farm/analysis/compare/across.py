@@ -6,7 +6,7 @@ from farm.analysis.derived_columns import SHORTHAND_COLUMNS, with_pads
 from farm.model.axes import LEADING_DIMENSIONS, PADS
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.text import listed, unknown
 
 __all__ = ["check_axis", "split_across"]

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.special import fdtri
 
 from farm.analysis.compare.side import PROBLEM_KEY
-from farm.model.formats import FORMATS
 from farm.model.kinds import UNTIMED_KINDS
+from farm.model.number_formats import FORMATS
 from farm.model.rules.verdict import Criteria, Flag, Verdict
 from farm.model.run.result import FAILING, Status
 

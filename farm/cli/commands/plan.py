@@ -40,7 +40,7 @@ def command(
     For each suite, the table shows the number of cases, how many are dropped or skipped, and the
     memory that the largest case needs.
     """
-    from farm.model.run.columns import case_columns
+    from farm.model.run.plan import case_columns
     from farm.workflows.plan import memory_by_suite, plan_job
 
     # With a million cases, garbage collection takes seconds, and the process is about to exit.

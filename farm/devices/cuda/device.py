@@ -13,10 +13,10 @@ from farm.devices.base import Allocation, Deviation, Digest, EpilogueOp, Referen
 from farm.devices.cuda.graphs import CudaGraph, cuda_faults
 from farm.devices.cuda.telemetry import GpuMonitor
 from farm.model.backend import Call
-from farm.model.formats import Format
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Pattern
 from farm.model.memory.arrays import Array
+from farm.model.number_formats import Format
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.result import LISTED_ELEMENTS, Telemetry
 from farm.model.run.settings import DeviceKind

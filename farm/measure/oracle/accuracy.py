@@ -7,8 +7,8 @@ from dataclasses import replace
 from math import sqrt
 
 from farm.measure.bench import Bench
-from farm.measure.oracle.bounds import bounds_for
 from farm.measure.oracle.diagnosis import diagnose_wrong_output
+from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.failures import CheckFailed
 from farm.measure.oracle.guards import guarded_run
 from farm.measure.oracle.operands import accuracy_contents

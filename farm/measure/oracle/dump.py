@@ -15,7 +15,7 @@ import numpy as np
 
 from farm.devices.base import ReferenceCheck
 from farm.measure.bench import Bench
-from farm.measure.oracle.bounds import bounds_for
+from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import exact_deviation, plan_exact
 from farm.measure.oracle.failures import download
 from farm.measure.oracle.operands import Contents, accuracy_contents

@@ -11,9 +11,9 @@ from farm.measure.oracle.guards import guarded_run
 from farm.measure.oracle.operands import Contents, random_contents
 from farm.model.backend import Call
 from farm.model.case import Case
-from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Operands
+from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.model.run.result import Check
 from farm.model.run.settings import DeviceKind
 

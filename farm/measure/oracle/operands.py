@@ -6,9 +6,9 @@ from math import floor, log2, sqrt
 from farm.devices.base import Along, Device, EpilogueOp, Operation, ReferenceCheck
 from farm.devices.generator import NORMAL_PEAK, stream_key
 from farm.model.case import Case
-from farm.model.formats import FORMATS, FP8, pack_scalar
 from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Matrix, Operands, Pattern
+from farm.model.number_formats import FORMATS, FP8, pack_scalar
 
 __all__ = ["Contents", "accuracy_contents", "random_contents", "timed_contents"]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from farm.model.formats import Format
 from farm.model.matrix import Matrix
+from farm.model.number_formats import Format
 
 __all__ = [
     "Array",

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farm.model.formats import Format
 from farm.model.memory.arrays import Array, as_bits, numpy_type
+from farm.model.number_formats import Format
 
 __all__ = ["Discrepancy", "discrepancies"]
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.contraction import contraction_of
-from farm.model.formats import FORMATS, FP8, Format
 from farm.model.kinds import kind_of
 from farm.model.matrix import Matrix, buffer_bytes
+from farm.model.number_formats import FORMATS, FP8, Format
 
 __all__ = ["buffer_sizes", "matrices_of", "overlapping_operand"]
 

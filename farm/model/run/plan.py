@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
-from farm.model.case import Entry
+from farm.model.case import Case, Entry
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount"]
+__all__ = ["DISABLED", "FILTERED", "MASKED", "Plan", "SuiteCount", "case_columns", "case_values"]
 
 # Reasons for dropping a case. Never change them: they are stored in manifests, the release gate
 # looks for them, and `--resume` compares them with those of the new plan.
@@ -14,6 +15,8 @@ MASKED = "not in the mask"
 FILTERED = "not matched by -k"
 # This prefix is followed by the reason that the suite gives.
 DISABLED = "disabled: "
+
+_CASE_COLUMNS = ("case_id", "name", "suite", *Case._fields, "weight")
 
 
 @dataclass
@@ -58,3 +61,13 @@ class Plan:
     @property
     def size(self) -> int:
         return len(self.entries) + len(self.skipped)
+
+
+def case_columns(entry: Entry) -> dict[str, Any]:
+    """Return the entry's values by column name. Stored plans and results share these columns."""
+    return dict(zip(_CASE_COLUMNS, case_values(entry), strict=True))
+
+
+def case_values(entry: Entry) -> tuple[Any, ...]:
+    """Return the entry's values in column order."""
+    return *entry.case.id_and_name(), entry.suite, *entry.case, entry.weight

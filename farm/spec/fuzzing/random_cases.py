@@ -13,10 +13,10 @@ from farm.model.axes import (
 )
 from farm.model.case import DEFAULT_WORKSPACE, Case, tight_dimensions
 from farm.model.errors import UserError
-from farm.model.formats import FORMATS, FP8
+from farm.model.number_formats import FORMATS, FP8
 from farm.model.run.settings import DeviceKind
 from farm.model.time_estimates import quick_check_seconds
-from farm.spec.axis_values import AxisValues
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.planning.single_case import case_of
 from farm.spec.tables.hunt import allowed_types
 

@@ -12,11 +12,11 @@ from farm.model.axes import (
     STRIDES,
 )
 from farm.model.case import PACKED, Case, row_major_operands
-from farm.model.formats import FORMATS, FP8, accumulator
 from farm.model.invalid_calls import may_fault_device
 from farm.model.kinds import (
     KINDS,
 )
+from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.spec.planning.training_passes import pass_geometry
 
 __all__ = ["CaseTemplate", "make_template"]

@@ -10,8 +10,8 @@ from farm.model.run.plan import DISABLED, FILTERED, Plan, SuiteCount
 from farm.model.run.settings import DeviceKind, default_backend
 from farm.model.text import quoted
 from farm.spec.job import Job
+from farm.spec.planning.cartesian_product import Product
 from farm.spec.planning.keyword_filter import keyword_filter
-from farm.spec.planning.product import Product
 
 __all__ = ["MAX_CASES", "make_plan"]
 

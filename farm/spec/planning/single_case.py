@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from farm.model.case import Case
-from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
+from farm.spec.planning.cartesian_product import build_case
 from farm.spec.planning.case_template import make_template
-from farm.spec.planning.product import build_case
 
 __all__ = ["axes_of", "case_of"]
 

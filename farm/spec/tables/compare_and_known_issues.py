@@ -7,7 +7,7 @@ from pydantic import Field, PlainValidator, model_validator
 from farm.model.rules.known_issue import WAIVABLE, KnownIssue, MatchedValues
 from farm.model.rules.patterns import version_clauses
 from farm.spec import values
-from farm.spec.axis_values import AxisValues
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.tables.suite import AxesTable
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable
 

@@ -9,8 +9,8 @@ from pydantic import model_validator
 
 from farm.model.axes import TYPES
 from farm.model.case import EVERY_ALGO
-from farm.model.formats import TYPE_COMBINATIONS
-from farm.spec.axis_values import AxisValues
+from farm.model.number_formats import TYPE_COMBINATIONS
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.tables.suite import AxesTable
 
 __all__ = ["UNPINNABLE", "HuntTable", "allowed_types"]

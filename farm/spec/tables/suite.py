@@ -18,7 +18,7 @@ from farm.model.kinds import (
     Kind,
 )
 from farm.spec import contraction_values, values
-from farm.spec.axis_values import AxisValues, d_axis, integer_axis, plain_axis, shape_axis
+from farm.spec.axis_ranges import AxisValues, d_axis, integer_axis, plain_axis, shape_axis
 from farm.spec.own_kernels import backend_name
 from farm.spec.planning.training_passes import pass_name
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable

@@ -12,7 +12,12 @@ from farm.analysis.compare.side import Side
 from farm.model.run.manifest import Manifest
 from farm.store.location import Store
 from farm.store.selector import Selection
-from farm.workflows._load.sides import RunSelector, check_comparable, fingerprints_of, load_side
+from farm.workflows._load.run_selection import (
+    RunSelector,
+    check_comparable,
+    fingerprints_of,
+    load_side,
+)
 
 __all__ = ["check_baseline", "compare_run", "load_baseline"]
 

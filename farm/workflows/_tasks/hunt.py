@@ -11,7 +11,7 @@ from farm.model.protocol.messages import QuickCheck, Reply, ReplyBatch, RequestB
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure
 from farm.model.run.result import FAILING, Failure, Status
 from farm.model.run.settings import DeviceKind
-from farm.spec.axis_values import AxisValues
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.fuzzing.random_cases import CaseGenerator, RandomCase
 from farm.spec.fuzzing.shrinking import shrink
 from farm.worker.process import MeasuringProcess, ProcessKilled

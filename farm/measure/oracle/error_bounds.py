@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import hypot, sqrt
 
 from farm.model.case import Case
-from farm.model.formats import FORMATS, FP8, accumulator
+from farm.model.number_formats import FORMATS, FP8, accumulator
 
 __all__ = ["Bounds", "bounds_for"]
 

@@ -17,10 +17,10 @@ from farm.model.axes import (
 )
 from farm.model.case import Case, tight_dimensions
 from farm.model.contraction import GROUPS, contraction_of
-from farm.model.formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.memory.matrices import overlapping_operand
+from farm.model.number_formats import TYPE_COMBINATIONS, USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.run.plan import MASKED
-from farm.spec.axis_values import AxisValues
+from farm.spec.axis_ranges import AxisValues
 from farm.spec.planning.case_template import CaseTemplate, make_template
 from farm.spec.tables.suite import Suite
 from farm.spec.values import LARGEST_DIMENSION

@@ -7,7 +7,7 @@ from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Criteria
 from farm.model.run.settings import Settings
 from farm.store.location import Store
-from farm.workflows._load.sides import RunSelector
+from farm.workflows._load.run_selection import RunSelector
 from farm.workflows.compare import compare
 from farm.workflows.results import label_run, later_pins, load_results
 from tests.support.comparisons import add_run, on, result, verdicts
