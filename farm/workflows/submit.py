@@ -73,9 +73,10 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
     try:
         # The cluster is closed first, so that its devices are free while a large run is compacted.
         with ExitStack() as storage, LazySession(options.address, options.cpu_workers, kind) as ray:
+            # If only the cluster knows the kind of device, `ray.kind` joins it.
             plan = options.plan(job, ray.kind)
 
-            # These load Ray and pandas, which takes over a second. A bad job is reported first.
+            # These load Ray and pandas, which takes over a second, so they follow the planning.
             from farm.workflows._load.run_comparisons import check_baseline, load_baseline
             from farm.workflows._run import steps
             from farm.workflows._run.assign import Assigner

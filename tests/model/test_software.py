@@ -2,7 +2,11 @@ from math import nan
 
 import pytest
 
+from farm.cluster.pool.targets import describe_software, stored_coverage
+from farm.model.run.fleet import Coverage
 from farm.model.run.software import SOFTWARE_COLUMNS, Software, same_software
+from tests.support.comparisons import on, result
+from tests.support.rows import make_manifest
 
 ROW = {
     "library_build_id": "abc",
@@ -36,3 +40,12 @@ def test_a_backend_that_only_one_side_loaded_is_ignored_but_its_platform_is_not(
     both = {"cublas": software(), "cupy": software(library_build_id="other")}
     assert same_software({"cublas": software()}, both)
     assert not same_software({"cusparselt": software(driver_version="590.2")}, both)
+
+
+def test_a_run_whose_description_lacks_libcuda_can_be_resumed():
+    (stored,) = on([result()], libcuda_path="/compat/libcuda.so.590.2")
+    line = "cuBLAS 13.1.0 in default (build id13.1.0.3, timing method 1)"
+    coverage = Coverage(stacks={stored.target.name: (line,)})
+    run = make_manifest(fingerprints=[stored.fingerprint], coverage=coverage)
+    (current,) = stored_coverage(run).stacks.values()
+    assert current == describe_software(run.fingerprints) and "libcuda.so.590.2" in current[0]

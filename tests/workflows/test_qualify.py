@@ -1,6 +1,7 @@
 """Tests the release gate: its decision for each SKU, the reasons, and the checks of a policy."""
 
 from collections import Counter
+from dataclasses import replace
 from importlib.resources import files
 
 import pytest
@@ -230,3 +231,25 @@ def test_a_pass_without_times_says_so(tmp_path, gate, us):
     assert found.verdict == "pass" and ("times were not compared" in found.headline) == (not us)
     assert found.headline.startswith('Passed: the policy "policy" is met on 1 of 1 SKU')
     assert ("20 not timed on one or both sides" in found.skus[0].comparison.tally) == (not us)
+
+
+@pytest.mark.parametrize(
+    "before, after, same",
+    [
+        (["a", "b=X"], ["b=X", "a"], True),
+        (["a"], ["a", "cupy=X"], True),
+        (["a", "b"], ["a=X", "b"], False),
+    ],
+)
+def test_the_software_of_every_job_counts_in_any_order(gate, tmp_path, before, after, same):
+    for release, runs in (("old", before), ("new", after)):
+        for job, _, variables in (each.partition("=") for each in runs):
+            axes = {"a": {}, "b": {"suite": "b", "n": 8}, "cupy": {"suite": "c", "backend": "cupy"}}
+            results = [
+                replace(each, fingerprint=replace(each.fingerprint, variables=variables or None))
+                for each in on([result(m, **axes[job]) for m in range(1, 21)])
+            ]
+            add_run(tmp_path, results, job=job, labels={"release": release})
+    found = gate(baseline="release=old", candidate="release=new")
+    assert found.exit_code == (3 if same else 0)
+    assert any("the same software" in gap for gap in found.skus[0].gaps) == same

@@ -1,11 +1,12 @@
 """Finds the differences between two sets of fingerprints."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from farm.model.run.software import Software, same_software
+from farm.model.run.software import Software
 from farm.model.text import listed
 
 __all__ = [
@@ -103,18 +104,21 @@ def confounding_warning(changes: Sequence[Difference], asked: Collection[str]) -
 
 
 def sides_have_same_software(base: pd.DataFrame, candidate: pd.DataFrame) -> bool:
-    """Return whether two sides share a backend on some SKU, and used the same software."""
-    skus = set(base["device_name"]) & set(candidate["device_name"])
-    old, new = (_software_of(side[side["device_name"].isin(skus)]) for side in (base, candidate))
-    return bool(old.keys() & new.keys()) and same_software(old, new)
+    """Return whether two sides share a backend on some SKU, and used the same software for all.
+
+    A side can have several jobs, each with its own software, so the sets are compared.
+    """
+    old, new = _software_of(base), _software_of(candidate)
+    shared = old.keys() & new.keys()
+    return bool(shared) and all(old[key] == new[key] for key in shared)
 
 
-def _software_of(fingerprints: pd.DataFrame) -> dict[tuple[str, ...], Software]:
-    """Return the software of each SKU, driver and backend."""
-    return {
-        (each["device_name"], each["driver_version"], each["backend"]): Software.of(each)
-        for each in fingerprints.dropna(subset="backend").to_dict("records")
-    }
+def _software_of(fingerprints: pd.DataFrame) -> dict[tuple[str, str], set[Software]]:
+    """Return the software of each SKU and backend."""
+    found = defaultdict(set)
+    for each in fingerprints.dropna(subset="backend").to_dict("records"):
+        found[each["device_name"], each["backend"]].add(Software.of(each))
+    return found
 
 
 def _text(value: object) -> str:

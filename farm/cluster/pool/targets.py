@@ -1,36 +1,55 @@
 """Decides which targets a run covers, and which devices may measure for them."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from farm.model.errors import UserError
 from farm.model.rules.patterns import sku_matches
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import ANY_SKU, Coverage, FleetRules, Target
+from farm.model.run.manifest import Manifest
 from farm.model.text import listed
 
-__all__ = ["TargetRegistry", "describe_software"]
+__all__ = ["TargetRegistry", "describe_software", "stored_coverage"]
 
 
 def describe_software(fingerprints: Iterable[Fingerprint]) -> tuple[str, ...]:
     """Return a device's `Software` and timing method as text, one line per fingerprint.
 
     The driver is omitted, because it is part of the target. Manifests store these lines and a
-    resumed run compares them, so their format must not change.
+    resumed run compares them, so `stored_coverage` must convert any older format.
     """
+    return tuple(sorted(map(_describe, fingerprints)))
 
-    def describe(each: Fingerprint) -> str:
-        software = each.software
-        facts = {
-            "build": software.build_id,
-            "CUDA": software.platform.cuda_runtime,
-            "libcuda": software.platform.libcuda,
-            "variables": software.platform.variables,
-            "timing method": each.method_version,
-        }
-        details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
-        return f"{each.library.title} in {each.environment} ({details})"
 
-    return tuple(sorted(map(describe, fingerprints)))
+def stored_coverage(run: Manifest) -> Coverage:
+    """Return a stored run's coverage, with its software as `describe_software` gives it.
+
+    Some stored descriptions do not name libcuda, but the run's fingerprints do.
+    """
+    current = {
+        (Target(each.device.device_name, each.device.driver_version).name, line): _describe(each)
+        for each in run.fingerprints
+        for line in [_describe(replace(each, device=replace(each.device, libcuda_path=None)))]
+    }
+    stacks = {
+        target: tuple(sorted(current.get((target, line), line) for line in lines))
+        for target, lines in run.coverage.stacks.items()
+    }
+    return replace(run.coverage, stacks=stacks)
+
+
+def _describe(fingerprint: Fingerprint) -> str:
+    software = fingerprint.software
+    facts = {
+        "build": software.build_id,
+        "CUDA": software.platform.cuda_runtime,
+        "libcuda": software.platform.libcuda,
+        "variables": software.platform.variables,
+        "timing method": fingerprint.method_version,
+    }
+    details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+    return f"{fingerprint.library.title} in {fingerprint.environment} ({details})"
 
 
 class TargetRegistry:

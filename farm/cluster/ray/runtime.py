@@ -65,7 +65,8 @@ class _Call:
         except RayTaskError as error:
             # Pass on the original error. Ray's wrapper has a traceback in its message.
             error.cause.__cause__ = RuntimeError(str(error))
-            self.on_error(cast(Exception, error.cause))
+            cause = cast(Exception, error.cause)
+            self.on_error(ProcessLost(cause) if isinstance(cause, RayError) else cause)
         except RayError as error:
             self.on_error(ProcessLost(error))
         else:

@@ -12,6 +12,7 @@ from farm.analysis.known_issues import ISSUE_COLUMNS
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.run.variants import VARIANT_COLUMNS, passing_variants
 from farm.cluster.actor import WorkerSpec
+from farm.cluster.pool.targets import stored_coverage
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment, Scheduler
@@ -96,7 +97,7 @@ def start_devices(
         WorkerSpec(job.environments, manifest.settings, backends, bundle),
         replace(job.fleet, screened=job.fleet.screened - disabled),
         keep_devices=manifest.baseline is not None or len(job.environments) > 1,
-        resumed=manifest.coverage if resumed else None,
+        resumed=stored_coverage(manifest) if resumed else None,
         unfinished=resumed.unfinished_targets if resumed else (),
     )
 
