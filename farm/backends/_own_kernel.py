@@ -21,7 +21,7 @@ from farm.model.number_formats import FORMATS
 from farm.model.run.bundle import Source, sources_in
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
-from farm.model.text import on_one_line, unknown
+from farm.model.text import unknown
 
 __all__ = ["OwnKernel"]
 
@@ -164,8 +164,8 @@ class OwnKernel(Backend):
         return frozenset(each.name for each in named[3:]) & frozenset(_PARAMETERS)
 
     def _describe_error(self, error: Exception) -> str:
-        """Describe an exception on one line, with its innermost location in the user's files."""
+        """Describe an exception, with its innermost location in the user's files."""
         frames = traceback.extract_tb(error.__traceback__)
         own = [each for each in frames if Path(each.filename).is_relative_to(self._bundle_folder)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        return f"{type(error).__name__}: {on_one_line(str(error))}{place}"
+        return f"{type(error).__name__}: {error}{place}"

@@ -1,7 +1,6 @@
 """Starts a measuring process, sends it requests, and recovers when it crashes or hangs."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -29,11 +28,12 @@ from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
-from farm.model.run.settings import HIDDEN, Environment
+from farm.model.run.settings import Environment
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
 from farm.worker.package_cache import install, install_bundle
 from farm.worker.process_group import ProcessGroup
+from farm.worker.redaction import Redactor
 
 __all__ = ["ENDS_PROCESS", "MAX_KILLS", "MeasuringProcess", "ProcessKilled"]
 
@@ -58,9 +58,6 @@ _KILL_SECONDS = 30
 _EXIT_SECONDS = 5
 
 _LAST_OUTPUT_BYTES = 400
-# Shorter values of `env` are not hidden, because they are not secrets and hiding them would garble
-# the text.
-_MIN_SECRET_LENGTH = 4
 
 # A fault in a library does not raise these signals. They come from a person, a job scheduler or the
 # operating system.
@@ -99,6 +96,7 @@ class MeasuringProcess:
         """The axes that each backend supports."""
         self._start, self._bundle, self._progress = start, bundle, SharedProgress()
         self._process: subprocess.Popen[bytes] | None = None
+        self._redactor = Redactor(start.environment.env.values())
 
     @property
     def is_running(self) -> bool:
@@ -111,7 +109,7 @@ class MeasuringProcess:
             installed = {each: install(each, environment.wheels) for each in environment.packages}
             bundle_folder = install_bundle(self._bundle) if self._bundle else None
         except UserError as error:
-            raise self._start_error(str(error)) from None
+            raise self._start_error(self._redactor.redact(str(error))) from None
         self._start = replace(self._start, installed=installed, bundle_folder=bundle_folder)
 
     def spawn(self) -> None:
@@ -161,7 +159,7 @@ class MeasuringProcess:
         if not isinstance(answer, Ready):
             self.stop()
             reason = answer.reason if isinstance(answer, Refused) else "loading it timed out"
-            raise self._start_error(reason)
+            raise self._start_error(on_one_line(self._redactor.redact(reason)))
         if self.fingerprints and not same_software(
             _software(self.fingerprints), _software(answer.fingerprints)
         ):
@@ -186,7 +184,8 @@ class MeasuringProcess:
                 raise Unfit(f"environment {quoted(self.environment)} has stopped responding")
         while_waiting()
         try:
-            reply_batch = self._await_replies()
+            received = self._await_replies()
+            reply_batch = replace(received, replies=tuple(map(self._cleaned, received.replies)))
         except (EOFError, OSError):
             cause = f"the process {self._cause_of_death()} during {self._progress.stage}"
             if self._was_killed():
@@ -197,7 +196,7 @@ class MeasuringProcess:
         failure = reply_batch.replies[-1].failure
         if failure and failure.status in ENDS_PROCESS:
             self.stop()
-        return replace(reply_batch, replies=tuple(map(self._without_secrets, reply_batch.replies)))
+        return reply_batch
 
     def stop(self) -> None:
         """Kill the process and any processes that it forked. It is safe to call this twice."""
@@ -211,20 +210,20 @@ class MeasuringProcess:
         self._connection.close()
         self._output.close()
 
-    def _without_secrets(self, reply: Reply) -> Reply:
-        """Return the reply with the values of `env` hidden in its failure message.
+    def _cleaned(self, reply: Reply) -> Reply:
+        """Return the reply with its failure message on one line, and without the values of `env`.
 
-        A crash's last output is already redacted, and a list of wrong elements has no secrets.
+        A list of wrong elements has no secrets, and its numbers must stay as they are.
         """
         failure = reply.failure
-        if not failure or failure.status == Status.CRASH or failure.wrong_count:
+        if not failure or failure.wrong_count:
             return reply
-        return replace(reply, failure=replace(failure, message=self._redact(failure.message)))
+        message = on_one_line(self._redactor.redact(failure.message))
+        return replace(reply, failure=replace(failure, message=message))
 
     def _start_error(self, reason: str) -> Exception:
         """Return the error for a failed start: UserError on the first start, and Unfit later."""
         place = f"environment {quoted(self.environment)} on {host_name()}"
-        reason = self._redact(reason)
         if self.fingerprints:
             return Unfit(f"{place} failed to restart: {reason}")
         return UserError(f"{place}: {reason}")
@@ -277,7 +276,7 @@ class MeasuringProcess:
         message = self._connection.recv()
         if isinstance(message, Aborted):
             self.stop()
-            trace = self._redact(message.traceback)
+            trace = self._redactor.redact(message.traceback)
             raise Incomplete(f"gemm-farm itself failed, not the library:\n{trace}")
         return message
 
@@ -299,33 +298,13 @@ class MeasuringProcess:
     def _last_output(self) -> str:
         """Return the end of the process's output as a suffix for a message, with secrets hidden."""
         # Read extra bytes before the cut, so that a secret that spans the cut is still hidden.
-        margin = sum(len(value.encode()) for value in self._start.environment.env.values())
+        margin = self._redactor.longest
         size = self._output.seek(0, os.SEEK_END)
         self._output.seek(start := max(0, size - _LAST_OUTPUT_BYTES - margin))
         text = self._output.read().decode(errors="replace")
-        text = self._redact(text, cut=margin if start else 0)
+        text = self._redactor.redact(text, cut=margin if start else 0)
         line = on_one_line(text)
         return f"; its last output: {line}" if line else ""
-
-    def _redact(self, text: str, cut: int = 0) -> str:
-        """Return the text from position `cut` onward, with the values of `env` hidden.
-
-        A value that is the path of an existing file is not treated as a secret.
-        """
-        secrets = (
-            each
-            for each in self._start.environment.env.values()
-            if len(each) >= _MIN_SECRET_LENGTH and not _is_path(each)
-        )
-        characters = list(text)
-        for secret in secrets:
-            for found in re.finditer(re.escape(secret), text):
-                characters[found.start() : found.end()] = "\0" * len(secret)
-        return re.sub("\0+", HIDDEN, "".join(characters[cut:]))
-
-
-def _is_path(value: str) -> bool:
-    return value.startswith("/") and os.path.exists(value)  # noqa: PTH110 (never raises)
 
 
 def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:

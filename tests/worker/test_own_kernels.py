@@ -100,6 +100,33 @@ def gemm(a, b, c, lda):
     assert [run(lda=lda).status for lda in (8, 9)] == ["crash", "pass"]
 
 
+@pytest.mark.parametrize(
+    "secret", ["first-xyzzy\nxyzzy-second\n", "xyzzy\\'xyzzy", "xyzzy\t é  xyzzy", "xy\nzzy"]
+)
+def test_a_secret_is_hidden_however_it_is_escaped_or_split(start, secret):
+    source = """
+import json, os, urllib.parse
+from farm import Unsupported
+
+S = os.environ["TOKEN"]
+ERRORS = [
+    ValueError(S), ValueError(repr(S)), KeyError(S), KeyError(repr(S)), ValueError(S.encode()),
+    ValueError({"token": S, "other": '"'}), KeyError(f'"{S}"'), ValueError(json.dumps(S)),
+    ValueError(" ".join(S.split())), ValueError(urllib.parse.quote(S)), Unsupported(S),
+]
+
+def gemm(a, b, c, lda):
+    if lda - 5 < len(ERRORS):
+        raise ERRORS[lda - 5]
+    print(repr(S), S, *(line for line in S.splitlines() if len(line) > 3), flush=True)
+    os.abort()
+"""
+    run = start({"k.py": source}, ["k.py:gemm"], env={"TOKEN": secret})
+    for lda in range(5, 17):
+        message = run(lda=lda).failure.message
+        assert "<hidden>" in message and "zzy" not in message and "\n" not in message
+
+
 def test_imports_and_shipped_files_are_bundled_and_equal_names_do_not_clash(start):
     kernel = "def gemm(a, b, c):\n    from helper import FACTOR\n    c[...] = FACTOR * a @ b\n"
     reader = (
