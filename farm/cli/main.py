@@ -1,10 +1,12 @@
 """Registers the commands of `farm`, and turns errors into exit codes."""
 
+import errno
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from io import TextIOWrapper
-from typing import Annotated, cast
+from typing import Annotated, NoReturn, TextIO, cast
 
 import typer
 
@@ -32,6 +34,8 @@ from farm.cli.commands import (
 from farm.model.errors import ExitCode, Incomplete, UserError
 
 __all__ = ["app", "main"]
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     help="Verify and time GEMM libraries on a fleet of GPUs.",
@@ -78,10 +82,40 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app()
+        _run_command()
     except (UserError, Incomplete) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(ExitCode.BAD_INPUT if isinstance(error, UserError) else ExitCode.INCOMPLETE)
+        code = ExitCode.BAD_INPUT if isinstance(error, UserError) else ExitCode.INCOMPLETE
+        _exit_with(f"error: {error}", code)
     except Exception:  # noqa: BLE001 (Python's own exit code, 1, would report a regression)
-        traceback.print_exc()
-        sys.exit(ExitCode.INCOMPLETE)
+        _exit_with(traceback.format_exc().rstrip(), ExitCode.INCOMPLETE)
+
+
+def _run_command() -> None:
+    """Run the command and flush its output. Raises Incomplete if the disk is full."""
+    try:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in _NO_SPACE:
+            raise
+        _discard_if_unwritable(sys.stdout)
+        place = error.filename or "the output"
+        raise Incomplete(f"cannot write {place}: {error.strerror}") from None
+
+
+def _exit_with(message: str, code: ExitCode) -> NoReturn:
+    with suppress(OSError):
+        print(message, file=sys.stderr)
+    _discard_if_unwritable(sys.stderr)
+    sys.exit(code)
+
+
+def _discard_if_unwritable(stream: TextIO) -> None:
+    """Close a stream that cannot be flushed. Python would try again at exit, and exit with 120."""
+    try:
+        stream.flush()
+    except OSError:
+        with suppress(OSError):
+            stream.close()

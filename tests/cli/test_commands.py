@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -113,3 +114,19 @@ def test_any_name_prints_in_any_locale(write_job):
     job = write_job(SUITE.replace("dense", name))
     done = farm("plan", job, env=os.environ | {"PYTHONIOENCODING": "ascii"}, encoding="utf-8")
     assert done.returncode == 0 and name in done.stdout
+
+
+@pytest.mark.parametrize("rows", [1, 500], ids=["at exit", "while printing"])
+def test_a_report_to_a_full_disk_is_one_message_and_exit_3(tmp_path, rows):
+    store_run(tmp_path, [make_result(m + 1) for m in range(rows)])
+    command = [*FARM, "results", "--store", tmp_path]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert done.stderr == "error: cannot write the output: No space left on device\n"
+        assert done.returncode == subprocess.run(command, stdout=full, stderr=full).returncode == 3
+
+
+@pytest.mark.parametrize("command", ["plan", "submit", "qualify"])
+def test_an_endless_file_is_refused(command):
+    done = invoke(command, "/dev/zero")
+    assert done.returncode == 2 and "/dev/zero: the file may be at most 16 MiB" in done.stderr

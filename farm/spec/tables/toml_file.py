@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Collection, Sequence
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -120,9 +121,12 @@ def _describe_first_error(
 
 def _read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        # A pipe or a device has no size, so the limit applies to what is read.
+        with path.open("rb") as file:
+            contents = file.read(LARGEST_FILE + 1)
+        if len(contents) > LARGEST_FILE:
             raise UserError(f"{path}: the file may be at most {LARGEST_FILE >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
+        return TextIOWrapper(BytesIO(contents), encoding="utf-8-sig").read()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
