@@ -103,7 +103,7 @@ class EventLoop(ABC, Generic[_Output]):
         actor.busy = False
         host, uuid = actor.node.host, actor.device.uuid
         if isinstance(error, ProcessLost):
-            incident = Incident("lost", host, uuid, "its actor or node was lost")
+            incident = Incident("lost", host, uuid, error.reason)
             self._pool.release(actor)
             self.incidents.append(incident)
         elif isinstance(error, self._DEVICE_ERRORS):

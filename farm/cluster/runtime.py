@@ -16,6 +16,7 @@ __all__ = [
     "Capacity",
     "ListedNode",
     "NodeDescription",
+    "ProcessFrozen",
     "ProcessLost",
     "RemoteCall",
     "Runtime",
@@ -36,6 +37,14 @@ It is plain data with the version first, so that any version can read the answer
 
 class ProcessLost(Exception):
     """A remote call got no answer, because its process or its node is gone."""
+
+    reason = "its actor or node was lost"
+
+
+class ProcessFrozen(ProcessLost):
+    """An actor stopped responding, for example after SIGSTOP, and was killed."""
+
+    reason = "its actor stopped responding, and was killed"
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class Timeouts:
     idle_devices: float = 60.0
     """An idle run releases its devices after this long, because two runs can each hold a SKU that
     the other is waiting for."""
+    ping_interval: float = 5.0
+    """A busy actor is pinged when it has been silent for this long."""
+    frozen_actor: float = 45.0
+    """An actor that answers no ping is killed when it has been silent for this long."""
     loss_window: float = 2.0
     """The idle actors of a dead node fail one by one as they are given its cases. All that fail
     within this time count as one loss of a case."""

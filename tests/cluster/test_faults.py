@@ -45,6 +45,22 @@ def test_a_killed_process_actor_or_node_loses_nothing_and_blames_no_library(node
     assert history == [("first", "lost")] * 3 + [("first", "pass")]
 
 
+def test_a_frozen_actor_is_reported_and_replaced_but_a_busy_one_is_not(nodes, make_job):
+    cluster, job = nodes(**ONE_EACH), make_job(gate=12)
+    timeouts = {"ping_interval": 0.5, "frozen_actor": 6}
+    run = cluster.submit(job.path, job.store, timeouts=timeouts)
+    frozen, _ = job.held(2)
+    host, actor = frozen.host, frozen.actor
+    os.kill(actor, signal.SIGSTOP)
+    said(run, f"Lost: CPU-{host}-0 on {host}: its actor stopped responding")
+    job.held(3)
+    assert not {actor, frozen.child} & cluster.processes(host).keys()
+    job.open()
+    ended(run, 0)
+    assert (job.whole_rows(*BOTH)["status"] == "pass").all()
+    assert [each["host"] for each in job.manifest()["incidents"]] == [host]
+
+
 def test_ctrl_c_keeps_the_rows_frees_the_devices_and_prints_how_to_resume(
     nodes, make_job, tmp_path
 ):

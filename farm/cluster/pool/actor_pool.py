@@ -12,7 +12,7 @@ from farm.cluster.actor import DeviceActor, WorkerSpec
 from farm.cluster.pool.node_groups import NodeGroup, divide_limit, group_nodes
 from farm.cluster.pool.nodes import Node, NodeInventory
 from farm.cluster.pool.targets import TargetRegistry, describe_software
-from farm.cluster.runtime import ActorHandle, ProcessLost, RemoteCall, Runtime
+from farm.cluster.runtime import ActorHandle, ProcessFrozen, ProcessLost, RemoteCall, Runtime
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import DeviceId, Incident
@@ -247,6 +247,8 @@ class ActorPool:
     def _on_start_error(self, actor: ActorState, error: Exception) -> None:
         if actor not in self.actors:
             return
+        if isinstance(error, ProcessFrozen):
+            self.incidents.append(Incident("lost", actor.node.host, None, error.reason))
         if isinstance(error, ProcessLost):
             self.release(actor)
             node, nodes = actor.node, self.inventory.nodes

@@ -19,14 +19,17 @@ from farm.cluster.runtime import (
     Capacity,
     ListedNode,
     NodeDescription,
+    ProcessFrozen,
     ProcessLost,
     RemoteCall,
     Runtime,
 )
+from farm.cluster.watchdog import Watchdog
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["RayRuntime"]
 
+_PING_GROUP = "ping"
 _NODE_LABEL = "ray.io/node-id"
 _RESOURCES = {"gpu": {"num_gpus": 1, "num_cpus": 0}, "cpu": {"num_cpus": 1}}
 
@@ -38,6 +41,10 @@ _BATCHING_SECONDS = 0.05
 class _RayDeviceActor(DeviceActor):
     def node_id(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
+
+    @ray.method(concurrency_group=_PING_GROUP)
+    def ping(self) -> None:
+        """Return at once. This runs in a thread of its own, so a busy actor answers too."""
 
 
 @ray.remote(num_cpus=0, max_retries=0)
@@ -54,6 +61,8 @@ class _Call:
     runtime: "RayRuntime"
     reference: object = None
     """Ray's object reference, which must live until the call has ended."""
+    actor: Any = None
+    """The actor that runs the call, once Ray has placed it."""
 
     def then(self, on_result: Callable[[Any], None], on_error: Callable[[Exception], None]) -> None:
         self.on_result, self.on_error = on_result, on_error
@@ -78,9 +87,11 @@ class RayRuntime(Runtime):
 
     def __init__(self, capacity: Capacity) -> None:
         self.capacity = capacity
-        self._actor_class: Any = ray.remote(_RayDeviceActor)
+        as_actor = cast(Any, ray.remote)(concurrency_groups={_PING_GROUP: 1})
+        self._actor_class = as_actor(_RayDeviceActor)
         self._pending: set[_Call] = set()
         self._ended: SimpleQueue[_Call] = SimpleQueue()
+        self._watchdog = Watchdog(lambda actor: actor.ping.remote().future())
 
     def now(self) -> float:
         return time.monotonic()
@@ -97,6 +108,7 @@ class RayRuntime(Runtime):
             self._finish(call)
             while self._pending and (left := deadline - time.monotonic()) > 0:
                 self._finish(self._ended.get(timeout=left))
+        self._end_frozen_actors()
 
     def list_nodes(self) -> list[ListedNode]:
         resource = self.capacity.kind.upper()
@@ -126,15 +138,27 @@ class RayRuntime(Runtime):
     def call(
         self, actor: ActorHandle, method: Callable[..., Any], /, *arguments: Any, **keywords: Any
     ) -> RemoteCall[Any]:
-        return self._call_of(getattr(actor, method.__name__).remote(*arguments, **keywords))
+        return self._call_of(getattr(actor, method.__name__).remote(*arguments, **keywords), actor)
 
     def kill(self, actor: ActorHandle) -> None:
         if is_reachable():
             ray.kill(cast(Any, actor))
 
-    def _call_of(self, reference: Any) -> _Call:
-        return _Call(reference.future(), self, reference)
+    def _call_of(self, reference: Any, actor: ActorHandle | None = None) -> _Call:
+        return _Call(reference.future(), self, reference, actor)
 
     def _finish(self, call: _Call) -> None:
-        self._pending.remove(call)
-        call.run_callback()
+        # The calls of a frozen actor have failed already.
+        if call in self._pending:
+            self._pending.remove(call)
+            self._watchdog.heard_from(call.actor)
+            call.run_callback()
+
+    def _end_frozen_actors(self) -> None:
+        """Kill each actor that has stopped responding, and fail its calls."""
+        busy = (call.actor for call in self._pending if call.actor is not None)
+        for actor in self._watchdog.find_frozen(self.now(), busy):
+            self.kill(actor)
+            for call in [each for each in self._pending if each.actor is actor]:
+                self._pending.remove(call)
+                call.on_error(ProcessFrozen())
