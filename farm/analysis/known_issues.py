@@ -112,6 +112,8 @@ def covered_rows(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
     A missing value, such as an unknown kernel, does not match.
     """
     found = rows["suite"].isin(issue.suites) if issue.suites else pd.Series(True, rows.index)
+    # Jobs and policies reject such an issue, but a stored manifest may have one.
+    found &= not issue.matches_everything
     if issue.job is not None:
         found &= rows["job"] == issue.job
     for axis, values in issue.axes.items():

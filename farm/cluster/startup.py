@@ -1,10 +1,11 @@
 """Starts the actors of a command, and releases their devices when it ends."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from farm.cluster.actor import WorkerSpec
 from farm.cluster.pool.actor_pool import ActorPool, ActorStage
+from farm.cluster.pool.coverage import coverage_of
 from farm.cluster.pool.targets import TargetRegistry
 from farm.cluster.runtime import Runtime
 from farm.cluster.scheduler import Scheduler
@@ -28,13 +29,17 @@ def start_scheduler(
     keep_devices: bool = False,
     resumed: Coverage | None = None,
     unfinished: Collection[Target] = (),
+    on_discovery: Callable[[Coverage], None] | None = None,
 ) -> Iterator[Scheduler]:
     """Start actors on the free devices, and yield a scheduler for them.
 
     For a resumed run, pass its stored coverage and the `unfinished` targets, which lack rows.
+    `on_discovery` is called with the targets once the nodes are known, before anything is loaded.
     Raises UserError if no device can load the environments, or if a node has another gemm-farm.
     """
     with _actor_pool(runtime, spec, rules, resumed) as pool:
+        if on_discovery:
+            on_discovery(coverage_of(pool, rules))
         if rules.screened and pool.limit and pool.limit < len(pool.groups):
             raise UserError(
                 f"screening {len(pool.groups)} combinations of SKU and driver needs at least as "

@@ -6,18 +6,31 @@ Writes are atomic: a reader sees either the old file or the new one, and never a
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from farm.model.errors import Incomplete, UserError
 from farm.store.location import Store
 
-__all__ = ["atomic", "check_writable", "read_file", "remove", "remove_temporary_files"]
+__all__ = [
+    "atomic",
+    "check_writable",
+    "read_file",
+    "read_parsed",
+    "remove",
+    "remove_temporary_files",
+]
 
 # The prefix of a temporary file. Parquet readers skip names that start with a dot.
 _TEMPORARY_PREFIX = ".draft-"
+
+# The seconds between the attempts to read a file from a bucket.
+_RETRY_PAUSES = (0.0, 0.02, 0.05, 0.1, 0.2, 0.5)
+
+_Parsed = TypeVar("_Parsed")
 
 
 @contextmanager
@@ -51,6 +64,22 @@ def read_file(store: Store, path: Path) -> bytes | None:
             return bytes(file.read())
     except FileNotFoundError:
         return None
+
+
+def read_parsed(store: Store, path: Path, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
+    """Read and parse a file, or return None if it does not exist.
+
+    pyarrow asks a bucket for a file's size and then for that many bytes, so a file that is replaced
+    in between comes back cut short. The error of `parse` is therefore raised only once several
+    reads have failed.
+    """
+    for pause in () if store.is_local else _RETRY_PAUSES:
+        with suppress(OSError, ValueError):
+            contents = read_file(store, path)
+            return None if contents is None else parse(contents)
+        time.sleep(pause)
+    contents = read_file(store, path)
+    return None if contents is None else parse(contents)
 
 
 def remove(store: Store, path: Path) -> None:

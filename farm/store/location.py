@@ -4,11 +4,14 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from farm.model.errors import UserError
 from farm.model.text import quoted
+
+if TYPE_CHECKING:
+    from farm.model.run.row_counts import RowCount
 
 __all__ = ["Store", "locate_store", "part_numbers"]
 
@@ -16,6 +19,8 @@ _SCHEMES = ("s3", "gs")
 
 # A part's name has its number, or the first and last numbers of the parts compacted into it.
 _PART = re.compile(r"part-(\d+)(?:-(\d+))?\.parquet")
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-")
 
 
 class Store:
@@ -31,6 +36,10 @@ class Store:
         self.root = root
         self.damaged: dict[Path, str] = {}
         """The damaged parts that readers skipped, each with its error."""
+        self.without_manifest: dict[str, bool] = {}
+        """The runs that `manifests` found without one, and whether each has results."""
+        self.audits: dict[object, list[RowCount]] = {}
+        """The cache of `audit_rows`."""
 
     @property
     def is_local(self) -> bool:
@@ -71,17 +80,30 @@ class Store:
         return self.run_file(run_id, "plan.parquet")
 
     def manifests(self) -> list[Path]:
-        """Return the paths of all manifests."""
+        """Return the paths of all manifests, and update `without_manifest`."""
+        # A run writes its manifest before its results, so the results must be listed first.
+        folders = (each for each in self._entries(self._opened[1] / "results") if not each.is_file)
+        with_results = {each.base_name for each in folders if _RUN_ID.match(each.base_name)}
         found = self.listing(self._opened[1] / "runs", recursive=True)
-        return [path for path in found if path == self.manifest(path.parent.name)]
+        manifests = [path for path in found if path == self.manifest(path.parent.name)]
+        with_plan = {path.parent.name for path in found if path == self.plan(path.parent.name)}
+        lacking = (with_results | with_plan) - {path.parent.name for path in manifests}
+        self.without_manifest = {run_id: run_id in with_results for run_id in lacking}
+        return manifests
+
+    def exists(self, path: Path) -> bool:
+        return path in self.listing(path.parent)
 
     def listing(self, folder: Path, *, recursive: bool = False) -> list[Path]:
         """Return the files in a directory, or an empty list if it does not exist."""
+        return [Path(each.path) for each in self._entries(folder, recursive) if each.is_file]
+
+    def _entries(self, folder: Path, recursive: bool = False) -> list[Any]:
         from pyarrow.fs import FileSelector
 
         selector = FileSelector(str(folder), allow_not_found=True, recursive=recursive)
         try:
-            return [Path(each.path) for each in self.files.get_file_info(selector) if each.is_file]
+            return list(self.files.get_file_info(selector))
         except NotADirectoryError:
             return []
         except OSError as error:

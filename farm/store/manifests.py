@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest
-from farm.store.files import atomic, read_file
+from farm.model.run.row_counts import missing_manifest
+from farm.store.files import atomic, read_parsed
 from farm.store.location import Store
 from farm.store.schema import SCHEMA_VERSION
 
@@ -46,7 +47,9 @@ def _read(store: Store, path: Path) -> Manifest:
     A damaged manifest is an error, because skipping it could make `latest` select an older run.
     """
     try:
-        fields = json.loads(read_file(store, path) or b"")
+        fields = read_parsed(store, path, json.loads)
+        if fields is None:
+            raise UserError(missing_manifest(path.parent.name))
         if fields["schema_version"] > SCHEMA_VERSION:
             raise UserError(
                 f"{store.shown(path)} has schema version {fields['schema_version']}, and this "
@@ -58,5 +61,6 @@ def _read(store: Store, path: Path) -> Manifest:
     except (ValueError, KeyError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(
-            f"{store.shown(path)} is damaged ({cause}); move it out of the store to read other runs"
+            f"{store.shown(path)} is damaged ({cause}); restore it from a copy, or remove the "
+            "whole run, which has a directory under runs and one under results"
         ) from None

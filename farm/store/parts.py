@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from farm.model.errors import Incomplete, UserError
-from farm.store.files import atomic, read_file, remove, remove_temporary_files
+from farm.store.files import atomic, read_file, read_parsed, remove, remove_temporary_files
 from farm.store.location import Store, part_numbers
 from farm.store.schema import RESULT_SCHEMA
 
@@ -122,13 +122,21 @@ def _record_if_damaged(store: Store, part: Path) -> None:
 
     The whole file is fetched first, so that a network error is not mistaken for damage.
     """
-    contents = _contents(store, part)
-    if contents is None or part in store.damaged:
+
+    def parse(contents: bytes) -> None:
+        try:
+            for _ in _FORMAT.make_fragment(pa.py_buffer(contents)).to_batches(RESULT_SCHEMA):
+                pass
+        except OSError as error:
+            raise ValueError(error) from None
+
+    if part in store.damaged:
         return
     try:
-        for _ in _FORMAT.make_fragment(pa.py_buffer(contents)).to_batches(RESULT_SCHEMA):
-            pass
-    except (OSError, ValueError) as error:
+        read_parsed(store, part, parse)
+    except OSError as error:
+        raise UserError(f"cannot read {store.shown(part)}: {error}") from None
+    except ValueError as error:
         store.damaged[part] = cause = str(error).partition("\n")[0].rpartition("': ")[2]
         _LOG.warning("%s is damaged, and its rows are left out: %s", store.shown(part), cause)
 

@@ -6,7 +6,7 @@ key=value.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ _COLUMN_OF_KEY = {
     "driver": "driver_version",
     "library": "library_version",
     "device": "device_name",
-    **{field.name: field.name for field in RESULT_SCHEMA if not pa.types.is_nested(field.type)},
+    **{each.name: each.name for each in RESULT_SCHEMA if not pa.types.is_nested(each.type)},
 }
 
 # Terms on these columns choose the runs among which `latest` counts.
@@ -51,6 +51,14 @@ class Selection:
     """The value that a selected row must have, by column."""
     pinned: bool = False
     """Whether the selector names a pinned baseline by its label."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    run_terms: Sequence[str] = ()
+    """The selector's run ids, `latest` and `latest~N`."""
+
+    @property
+    def is_by_id(self) -> bool:
+        """Whether the selector names its run by id, so that no other run could have matched."""
+        return any(not term.startswith("latest") for term in self.run_terms)
 
     @property
     def run_ids(self) -> list[str]:
@@ -112,7 +120,7 @@ def select(
     # look like "no failures".
     for column in (column for column in deferred if column not in _CHOICES):
         _runs_with(store, runs, {}, column, equal[column])
-    return Selection(runs, equal, pinned=PIN in labels)
+    return Selection(runs, equal, PIN in labels, labels, run_terms)
 
 
 def select_one(store: Store, selector: str) -> Manifest:

@@ -104,8 +104,9 @@ class RunWriter:
         run_id, stopped_by = self.manifest.run_id, self.manifest.stopped_by
         try:
             self.flush()
-            finished = finished and not stopped_by
-            complete = finished and count_rows(self._store, run_id) == self.manifest.planned_rows
+            rows = count_rows(self._store, run_id)
+            self.manifest = replace(self.manifest, written_rows=rows)
+            complete = finished and not stopped_by and rows == self.manifest.planned_rows
             if complete:
                 self._lease.check()
                 compact(self._store, run_id)

@@ -41,7 +41,9 @@ def compare(
     run_selector = RunSelector(locate_store(store))
     new = run_selector.candidate(candidate)
     old = run_selector.baseline(base, new, across=across is not None)
-    check_comparable(old.stacks, new.stacks)
+    # A candidate that never loaded is not bad input. Its gaps say why it has no results.
+    if any(run.fingerprints for run in new.runs):
+        check_comparable(old.stacks, new.stacks)
     criteria = criteria_of(new.runs)
     if threshold is not None:
         criteria = replace(criteria, threshold=threshold, suite_thresholds={}, job_thresholds={})

@@ -51,7 +51,7 @@ def qualify(
         candidate=policy.candidate if candidate is None else candidate,
     )
     target = locate_store(store)
-    run_selector = RunSelector(target)
+    run_selector = RunSelector(target, all_rows=True)
     sides, absent = _load_candidates(run_selector, policy)
     _check_suites(path, policy, list(sides.values()))
     compared = {sku: _compare_sku(target, run_selector, policy, sku, sides) for sku in sides}

@@ -13,6 +13,7 @@ from farm.model.errors import NoMatch, UserError
 from farm.model.run.manifest import PIN, Manifest
 from farm.model.text import quoted
 from farm.spec.values import SPELLINGS
+from farm.store.audit import warn_about_rows
 from farm.store.lease import with_current_state
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs, write_manifest
@@ -39,6 +40,7 @@ def load_results(
     """
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
+    warn_about_rows(target, selection.runs)
     return read_rows(target, selection.run_ids, columns, selection.equal)
 
 
@@ -56,6 +58,7 @@ def load_side_by_side(selector: str = "latest", *, store: str | Path | None = No
     """
     target = locate_store(store)
     selection = select(target, selector, spellings=SPELLINGS)
+    warn_about_rows(target, selection.runs)
     # A term such as status=fail selects whole problems, including their variants that passed.
     outcome = {key: value for key, value in selection.equal.items() if key in _OUTCOME_COLUMNS}
     equal = {key: value for key, value in selection.equal.items() if key not in _OUTCOME_COLUMNS}
@@ -76,6 +79,8 @@ def load_runs(store: str | Path | None = None) -> list[tuple[Manifest, dict[str,
     """
     target = locate_store(store)
     runs = [with_current_state(target, run) for run in reversed(list_runs(target))]
+    # The state of an unfinished run already shows that it lacks rows.
+    warn_about_rows(target, runs, unfinished=False)
     rows = read_rows(target, [run.run_id for run in runs], ["run_id", "status"])
     counts = status_counts(rows, ["run_id"]).to_dict("index")
     return [

@@ -69,7 +69,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
     bundle = options.bundle(job)
     options.check_paths(job)
 
-    writer = None
+    started = False
     try:
         # The cluster is closed first, so that its devices are free while a large run is compacted.
         with ExitStack() as storage, LazySession(options.address, options.cpu_workers, kind) as ray:
@@ -96,18 +96,21 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
                 resumed.check_plan(plan)
             check_baseline(store, manifest)
 
-            # Start one actor per device, and load the environments in each.
+            # Store the run before its environments load, so that a failure to load is not lost.
             capacity = ray.capacity
-            observer.loading(job.environments)
-            scheduler = ray.enter_context(
-                steps.start_devices(capacity, job, plan, manifest, bundle, resumed)
-            )
-            manifest = steps.mark_running(manifest, scheduler, resumed)
-            baseline = load_baseline(store, manifest)
-            confirmer = Confirmer(store, baseline)
+            writer = storage.enter_context(steps.open_writer(store, manifest, plan, resumed))
+
+            # Start one actor per device, and load the environments in each.
+            with steps.recording_a_failed_start(writer):
+                observer.loading(job.environments)
+                scheduler = ray.enter_context(
+                    steps.start_devices(capacity, job, plan, writer, bundle, resumed)
+                )
+                manifest = steps.mark_running(writer, scheduler, resumed)
+                baseline = load_baseline(store, manifest)
+            confirmer, started = Confirmer(store, baseline), True
 
             # Run every case once, and then measure the suspects again.
-            writer = storage.enter_context(steps.open_writer(store, manifest, plan, resumed))
             observer.started(manifest, plan)
             if resumed:
                 observer.resumed(resumed.counts)
@@ -117,8 +120,8 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
                 confirmer.confirm(scheduler, writer, plan.entries, observer)
         stopped_by = writer.manifest.stopped_by
     except Incomplete as error:
-        # Once the run is in the store, an error while closing it must not hide its results.
-        if writer is None:
+        # Once the run has started, an error while closing it must not hide its results.
+        if not started:
             raise
         stopped_by = str(error)
     return steps.summarize_run(store, writer.manifest, confirmer, stopped_by)

@@ -7,6 +7,7 @@ from farm.analysis.history.events import HISTORY_COLUMNS, History, trace_history
 from farm.analysis.history.outlier_devices import FLEET_COLUMNS, DeviceReport, survey_fleet
 from farm.model.run.manifest import criteria_of
 from farm.spec.values import SPELLINGS
+from farm.store.audit import warn_about_rows
 from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
@@ -66,4 +67,6 @@ def _select_newest(store: Store, selector: str | None, most_runs: int) -> Select
     )
     if selector is None:
         found = replace(found, runs=[run for run in runs if run.job == found.runs[0].job])
-    return replace(found, runs=found.runs[-most_runs:])
+    found = replace(found, runs=found.runs[-most_runs:])
+    warn_about_rows(store, found.runs)
+    return found

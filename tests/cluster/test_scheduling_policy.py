@@ -129,12 +129,17 @@ def test_a_device_that_becomes_unusable_is_reported_with_its_health(make_job):
     assert (incident.reason, incident.health.xids) == ("it fell over", (79,))
 
 
-def test_if_no_device_loads_the_environment_there_is_no_run(make_job):
+def test_if_no_device_loads_the_environment_the_run_says_so_and_can_be_resumed(make_job):
     cluster, job = SimulatedCluster(**USUAL), make_job()
     cluster.load_error = lambda host: UserError("no such library")
     with pytest.raises(UserError, match="no such library"):
         cluster.submit(job)
-    assert not job.store.exists() and not cluster.held()
+    stored = job.manifest()
+    assert (stored["state"], stored["stopped_by"]) == ("incomplete", "no such library")
+    assert len(stored["coverage"]["targets"]) == 2 and job.rows().empty and not cluster.held()
+    cluster.load_error = lambda host: None
+    assert cluster.submit(job, resume="latest").exit_code == 0
+    job.whole_rows(*BOTH)
 
 
 def test_a_job_is_planned_once_for_the_kind_of_device_that_the_cluster_has(make_job, monkeypatch):

@@ -77,7 +77,10 @@ def test_a_mistake_in_a_suite_names_the_file_the_suite_and_the_key(plan, lines, 
         ("compare.budget_s = nan", "compare: budget_s: Input should be a finite number"),
         ('known_issue = { waives = "exact", m = 1 }', "known issue 1: reason: this key is missing"),
         ('known_issue = { reason = "r", m = 1 }', "known issue 1: waives: this key is missing"),
-        (KNOWN % "", "known issue 1: it would waive every case"),
+        *(
+            (KNOWN % scope, "known issue 1: it would waive every case")
+            for scope in ("", ', kernel = "*"', ', sku = ["L4", "?*"]', ', library = ">=0.0"')
+        ),
         (KNOWN % ', suite = "dens"', 'known issue 1: unknown suite "dens"; did you mean "dense"?'),
         (KNOWN % ", library = 13.10", "known issue 1: library: write a version in quotes"),
         (KNOWN % ', driver = "580 to 590"', 'known issue 1: driver: "580 to 590" is not a version'),

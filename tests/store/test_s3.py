@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from farm.model.errors import UserError
 from farm.store import writer as writer_module
 from farm.store.files import check_writable
 from farm.store.location import locate_store
+from farm.store.manifests import list_runs, write_manifest
 from farm.store.writer import write_run
 from farm.workflows.dashboard import write_dashboard
 from farm.workflows.results import label_run, load_results, load_runs
@@ -81,6 +83,17 @@ def test_a_run_in_a_bucket_grows_is_compacted_and_merges_by_copying(url, tmp_pat
     assert [part.name for part in tmp_path.glob("results/*/*")] == ["part-000000-000002.parquet"]
     copied = invoke_json("results", "site=north", "--store", tmp_path)
     assert copied == invoke_json("results", "--store", store.root)
+
+
+def test_a_manifest_that_is_being_replaced_is_never_reported_as_damaged(url):
+    store = locate_store(url("replaced"))
+    versions = [make_manifest(job_text="x" * size) for size in (10, 3_000, 100, 9_000)]
+    write_manifest(store, versions[0])
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [write_manifest(store, each) for each in versions * 25])
+        while not writing.done():
+            assert list_runs(store)[0] in versions
+        writing.result()
 
 
 def test_a_bucket_that_cannot_be_used_says_why_before_any_work(url, monkeypatch):

@@ -16,11 +16,13 @@ import pytest
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.attempt import Attempt, Purpose
 from farm.model.run.result import Check, Failure, Status, WrongElement
+from farm.store import files
 from farm.store import parts as parts_module
 from farm.store import writer as writer_module
 from farm.store.files import check_writable
 from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
+from farm.store.parts import repair
 from farm.store.reader import read_plan, read_timed_rows
 from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
 from farm.store.writer import write_run
@@ -255,3 +257,18 @@ def test_a_label_that_is_set_during_a_run_is_kept(tmp_path):
     with write_run(Store(tmp_path), make_manifest(), []):
         label_run("latest", {"a": "b"}, store=tmp_path)
     assert list_runs(Store(tmp_path))[0].labels == {"a": "b"}
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "part-000000.parquet"])
+def test_a_file_that_a_bucket_returns_cut_short_is_read_again(tmp_path, monkeypatch, name):
+    run, store = store_run(tmp_path, [make_result()]), Store(tmp_path)
+    real, cuts = files.read_file, [100, 200]
+
+    def read_file(store, path):
+        return real(store, path)[: cuts.pop() if cuts and path.name == name else None]
+
+    monkeypatch.setattr(files, "read_file", read_file)
+    monkeypatch.setattr(Store, "is_local", False)
+    assert list_runs(store)[0].run_id == run.run_id
+    repair(store, run.run_id)
+    assert len(store.parts(run.run_id)) == 1 and not cuts

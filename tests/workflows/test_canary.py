@@ -56,7 +56,7 @@ def test_rows_that_one_driver_lacks_are_not_hidden_by_the_others(tmp_path):
     complete, cut = fleet_run(tmp_path, (10, 10, 10)), fleet_run(tmp_path, (10,))
     comparison = compare(complete, cut, store=tmp_path)
     assert comparison.exit_code == 3
-    assert f"run {cut} is not complete on all of its drivers" in comparison.headline
+    assert f"run {cut} lacks 2 of 6 planned rows" in comparison.headline
 
 
 def test_the_history_has_one_point_per_run_and_none_from_a_canary(tmp_path):

@@ -131,7 +131,10 @@ def test_a_paired_run_that_was_cut_short_is_not_a_pass(tmp_path, gate):
     run = make_manifest(rows=20, environments=("a", "b"), fingerprints=fingerprints)
     with write_run(Store(tmp_path), run, [each.entry for each in CASES]) as writer:
         writer.append(results)
-    assert gate().skus[0].reasons == ["15 required cases missing"]
+    assert gate().skus[0].reasons == [
+        f"run {run.run_id} lacks 30 of 40 planned rows (it has not finished)",
+        "15 required cases missing",
+    ]
 
 
 def test_the_same_software_on_both_sides_is_not_a_pass(tmp_path, gate):

@@ -101,3 +101,27 @@ def test_two_real_openblas_releases_are_compared(write_job, tmp_path):
     assert found["library_package"] == tuple(f"scipy-openblas32=={v}" for v in versions)
     (case,) = comparison.cases.to_dict("records")
     assert case["paired"] and case["status"] == case["base_status"] == "pass"
+
+
+def test_a_release_that_cannot_load_does_not_pass_on_the_previous_release(
+    write_job, environment, faulty_library, tmp_path
+):
+    library = tmp_path / "release.so"
+    library.write_bytes(faulty_library.read_bytes())
+    job = write_job(
+        environment("current") + f'[environments.candidate]\nlibraries = ["{library}"]\n' + SUITE
+    )
+    policy = write_job(
+        'skus = "CPU"\ncompare.max_inconclusive = "100%"\n'
+        'baseline = "job=job,latest,environment=current"\n'
+        'candidate = "job=job,latest,environment=candidate"',
+        "policy.toml",
+    )
+    submit(job, store=tmp_path, cpu_workers=1, time=False)
+    assert invoke("qualify", policy, "--store", tmp_path).returncode == 0
+    library.write_bytes(faulty_library.read_bytes()[:3000])
+    with pytest.raises(UserError, match='environment "candidate"'):
+        submit(job, store=tmp_path, cpu_workers=1, time=False)
+    done = invoke("qualify", policy, "--store", tmp_path)
+    assert done.returncode == 3 and "did not start on" in done.stdout
+    assert 'environment "candidate"' in invoke("runs", "--store", tmp_path).stdout

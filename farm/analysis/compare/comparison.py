@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.causes import CAUSE_COLUMNS, cause_of
+from farm.analysis.compare.completeness import row_gaps
 from farm.analysis.compare.findings import Finding, group_findings
 from farm.analysis.compare.fingerprints import Difference, confounding_warning, differences
 from farm.analysis.compare.flags import bits_compared, error_growth, raise_flags, verdicts_of
@@ -130,8 +131,9 @@ class Comparison:
 
     @property
     def store_gaps(self) -> list[str]:
-        """The gaps of the two sides themselves, such as a damaged file."""
-        return list(dict.fromkeys([*self.base.gaps, *self.candidate.gaps]))
+        """The gaps of the two sides themselves, such as a damaged file or an unfinished run."""
+        base, candidate = self.base, self.candidate
+        return list(dict.fromkeys([*base.gaps, *candidate.gaps, *row_gaps(base, candidate)]))
 
     @property
     def bit_gaps(self) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from farm.model.axes import Effect, axes_with
 from farm.model.case import Case
 from farm.model.run.manifest import Manifest
+from farm.model.run.row_counts import RowCount
 
 __all__ = ["CALIBRATIONS", "PROBLEM_KEY", "SIDE_COLUMNS", "STACK_KEY", "TIMING_MODE", "Side"]
 
@@ -50,6 +51,8 @@ class Side:
     notes: Sequence[str] = ()
     gaps: Sequence[str] = ()
     """Reasons why the side is incomplete that pairing its cases would not reveal."""
+    row_counts: Sequence[RowCount] = ()
+    """The runs and SKUs whose rows do not match their plan."""
 
     def only(self, keep: Callable[[pd.DataFrame], "pd.Series[bool]"], selector: str) -> "Side":
         """Return a part of this side, named `selector`.
@@ -58,4 +61,7 @@ class Side:
         """
         rows, fingerprints = self.rows[keep(self.rows)], self.stacks[keep(self.stacks)]
         replicates = self.setups[self.setups["row"].isin(rows.index)]
-        return replace(self, selector=selector, rows=rows, setups=replicates, stacks=fingerprints)
+        others = set(self.stacks["device_name"].dropna()) - set(fingerprints["device_name"])
+        counts = [each for each in self.row_counts if each.sku not in others]
+        narrowed = replace(self, rows=rows, setups=replicates, stacks=fingerprints)
+        return replace(narrowed, selector=selector, row_counts=counts)

@@ -172,3 +172,5 @@ class Review:
     histories: Sequence[History]
     """The history of each job."""
     history_table: HistoryTable
+    problems: Sequence[str] = ()
+    """Sentences about runs that cannot be read, any of which could change the status."""

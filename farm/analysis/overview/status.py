@@ -117,7 +117,7 @@ def _supersedes(later: Manifest, run: Manifest) -> bool:
 
     def options(each: Manifest) -> tuple[object, ...]:
         stages = each.settings.verify, each.settings.time
-        return each.command, each.param_mask, each.keywords, each.instance_index, stages
+        return each.command, each.filters, stages
 
     def driver_counts(each: Manifest) -> Counter[object]:
         """Count the drivers of each environment and SKU. A canary adds one. An upgrade does not."""
@@ -127,15 +127,16 @@ def _supersedes(later: Manifest, run: Manifest) -> bool:
 
     covers_cases = later.whole or (later.state == "complete" and options(later) == options(run))
     same_job_and_mode = (later.job, later.settings.cache) == (run.job, run.settings.cache)
-    return same_job_and_mode and covers_cases and driver_counts(later) >= driver_counts(run)
+    covers_targets = driver_counts(later) >= driver_counts(run) and later.skus >= run.unreached_skus
+    return same_job_and_mode and covers_cases and covers_targets
 
 
 def overall_status(review: Review) -> OverallStatus:
     """Return the worst state of the current runs and of the comparisons that affect them."""
-    if not review.current:
+    if not review.current and not review.problems:
         return OverallStatus(State.NOT_RUN, "No runs yet.", [], [], [])
     relevant = dict(_relevant_comparisons(review))
-    states = [each.state for each in review.current]
+    states = [each.state for each in review.current] + [State.INCOMPLETE] * bool(review.problems)
     for comparison, skus in relevant.items():
         # An automatic comparison does not count cases that fail on both sides. The run's own
         # decision says whether those fail it.

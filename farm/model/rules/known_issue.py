@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from farm.model.rules.patterns import is_every_version, is_only_wildcards
 from farm.model.rules.verdict import Flag
 from farm.model.run.result import Check, Status
 
@@ -50,3 +51,14 @@ class KnownIssue:
     """A pattern for any part of the kernel's name."""
     job: str | None = None
     """The job that defines the issue. It is set when runs of several jobs are judged together."""
+
+    @property
+    def matches_everything(self) -> bool:
+        """Whether none of its conditions excludes any case. Such an issue waives nothing."""
+        ranges = filter(None, (self.driver, self.library))
+        return (
+            not (self.axes or self.suites)
+            and (not self.skus or any(map(is_only_wildcards, self.skus)))
+            and is_only_wildcards(self.kernel or "")
+            and all(map(is_every_version, ranges))
+        )

@@ -6,7 +6,15 @@ from collections.abc import Callable
 
 from farm.model.text import quoted
 
-__all__ = ["full_version", "in_range", "kernel_matches", "sku_matches", "version_clauses"]
+__all__ = [
+    "full_version",
+    "in_range",
+    "is_every_version",
+    "is_only_wildcards",
+    "kernel_matches",
+    "sku_matches",
+    "version_clauses",
+]
 
 _Numbers = tuple[int, ...]
 
@@ -36,6 +44,16 @@ def kernel_matches(pattern: str, kernel: str) -> bool:
     Whole words are not required, because a mangled name has no word boundaries.
     """
     return bool(re.search(_wildcard_regex(pattern), kernel, re.I))
+
+
+def is_only_wildcards(pattern: str) -> bool:
+    """Return whether a pattern has no letter or digit, and so tells no names apart."""
+    return not any(map(str.isalnum, pattern))
+
+
+def is_every_version(text: str) -> bool:
+    """Return whether a range has only lower bounds of zero, as ">=0" does."""
+    return all(sign in (">", ">=", "!=") and not any(n) for sign, n in version_clauses(text))
 
 
 def version_clauses(text: str) -> list[tuple[str, _Numbers]]:

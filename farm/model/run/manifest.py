@@ -56,6 +56,8 @@ class Manifest:
     """The reason that the run ended early, if it did."""
     instance_index: int | None = None
     include_disabled: bool = False
+    written_rows: int | None = None
+    """The number of rows that the run had when its submitter ended it."""
 
     @property
     def whole(self) -> bool:
@@ -67,7 +69,16 @@ class Manifest:
     @property
     def filtered(self) -> bool:
         """Whether a mask, `-k` or `--instance-index` changed which cases the run has."""
-        return (self.param_mask, self.keywords, self.instance_index) != (None, None, None)
+        return self.filters != (None, None, None)
+
+    @property
+    def filters(self) -> tuple[str | None, str | None, int | None]:
+        return self.param_mask, self.keywords, self.instance_index
+
+    @property
+    def unreached_skus(self) -> frozenset[str]:
+        """The SKUs that the run was to measure, but on which it loaded no environment."""
+        return frozenset(target.sku for target in self.coverage.targets) - self.skus
 
     @property
     def skus(self) -> frozenset[str]:
@@ -76,9 +87,12 @@ class Manifest:
     @property
     def planned_rows(self) -> int:
         """The number of rows that the run has when it is complete."""
-        counts = {screened: self.coverage.count(screened) for screened in (False, True)}
-        rows = sum((suite.kept + suite.skipped) * counts[suite.every_gpu] for suite in self.suites)
-        return rows * len(self.environments)
+        return sum(self.rows_per_target(each) * self.coverage.count(each) for each in (False, True))
+
+    def rows_per_target(self, screened: bool) -> int:
+        """Return the planned rows of one SKU and driver, or with `screened` those of one device."""
+        suites = (suite for suite in self.suites if suite.every_gpu == screened)
+        return sum(suite.kept + suite.skipped for suite in suites) * len(self.environments)
 
 
 def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:

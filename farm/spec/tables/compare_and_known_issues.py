@@ -59,7 +59,7 @@ class KnownIssueTable(AxesTable):
 
     @model_validator(mode="after")
     def _check_scope(self) -> Self:
-        if self.model_fields_set == {"reason", "waives"}:
+        if self.known_issue().matches_everything:
             raise ValueError("it would waive every case; name axes, a suite, a SKU or versions")
         return self
 

@@ -20,7 +20,9 @@ from farm.analysis.run.tuning import TUNING_COLUMNS
 from farm.analysis.run.variants import AGREEMENT_COLUMNS
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest, criteria_of
+from farm.model.run.row_counts import missing_manifest
 from farm.spec.values import SPELLINGS
+from farm.store.audit import audit_rows, runs_without_manifest
 from farm.store.lease import with_current_state
 from farm.store.location import Store
 from farm.store.manifests import list_runs
@@ -90,6 +92,7 @@ def review_store(
         comparisons,
         list(_histories(runs, history_table)),
         history_table,
+        [f"The {missing_manifest(run_id)}." for run_id in runs_without_manifest(store)],
     )
 
 
@@ -102,9 +105,11 @@ def _review_run(
     store: Store, run: Manifest, all_runs: list[Manifest], shown_runs: list[Manifest]
 ) -> RunReview:
     """Judge a run again as its submitter did, and compare its devices with each other."""
+    counts = audit_rows(store, [run])
     rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, REPLICATE_FIELDS)
     rows = in_suite_order(rows, run.suites)
-    summary = summarize(rows, run.planned_rows - len(rows), run.known_issues)
+    missing = sum(max(0, each.planned - each.stored) for each in counts)
+    summary = summarize(rows, missing, run.known_issues)
     problems = ["The run is still in progress."] if run.state == "running" else []
     problems += [f"The run ended early: {run.stopped_by}."] if run.stopped_by else []
     problems += [
@@ -112,6 +117,7 @@ def _review_run(
         for part in store.damaged
         if part.parent.name == run.run_id
     ]
+    problems += [f"The {each.problem}." for each in counts if each.duplicates]
     try:
         comparisons = job_comparisons(store, run, all_runs)
     except UserError as error:

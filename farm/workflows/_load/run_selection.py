@@ -16,13 +16,16 @@ from farm.analysis.compare.side import SIDE_COLUMNS, STACK_KEY, TIMING_MODE, Sid
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import full_version
 from farm.model.run.manifest import Manifest
+from farm.model.run.row_counts import RowCount
 from farm.model.run.software import Software, same_software
 from farm.model.text import counted, listed, quoted
 from farm.spec.values import SPELLINGS
+from farm.store.audit import audit_rows
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_timed_rows
 from farm.store.selector import Selection, select
+from farm.workflows._load.selection_gaps import failed_start_gaps, selector_gaps
 
 __all__ = ["RunSelector", "check_comparable", "fingerprints_of", "load_side", "runs_to_read"]
 
@@ -30,18 +33,27 @@ __all__ = ["RunSelector", "check_comparable", "fingerprints_of", "load_side", "r
 # the confidence intervals, but takes time to read.
 _MAX_POOLED_RUNS = 5
 
+# A term on one of these columns keeps or drops all rows of an environment on a SKU and driver.
+_WHOLE_ENVIRONMENTS = {*STACK_KEY, "job", "cache", "seed"}
+
 
 class RunSelector:
     """Loads the candidate or the baseline that a selector names."""
 
     def __init__(
-        self, store: Store, before: Manifest | None = None, runs: Sequence[Manifest] = ()
+        self,
+        store: Store,
+        before: Manifest | None = None,
+        runs: Sequence[Manifest] = (),
+        *,
+        all_rows: bool = False,
     ) -> None:
         """Select among the store's runs, or only among those that started `before` a run.
 
-        `runs` are the store's runs, if the caller has already read them.
+        `runs` are the store's runs, if the caller has already read them. With `all_rows`, a
+        selector chooses only runs and environments, and cannot leave out any of their rows.
         """
-        self._store, runs = store, runs or list_runs(store)
+        self._store, self._all_rows, runs = store, all_rows, runs or list_runs(store)
         self.runs = [r for r in runs if not before or r.started_at < before.started_at]
         self._select = partial(select, store, runs=self.runs, spellings=SPELLINGS)
 
@@ -49,7 +61,7 @@ class RunSelector:
         """Load a candidate. With `sku`, only the rows of that SKU are selected."""
         selection = self._select(selector, sku=sku)
         side = self._side(selector, selection, _prefer_submits(selection))
-        return replace(side, gaps=[*side.gaps, *_incomplete_run_gaps(side)])
+        return replace(side, gaps=[*side.gaps, *failed_start_gaps(selection, side, self.runs)])
 
     def baseline(
         self, selector: str, candidate: Side, sku: str | None = None, *, across: bool = False
@@ -99,40 +111,57 @@ class RunSelector:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]
         _check_not_mixed(selector, fingerprints_of(selection, runs))
-        any_library = replace(selection, equal=_without_library(selection.equal))
-        pooled = _runs_to_pool(any_library, runs)
+        widened = replace(selection, equal=_row_filter(selection.equal, self._all_rows))
+        pooled = _runs_to_pool(widened, runs)
         notes = []
         if left_out := len(selection.runs) - len(pooled):
             notes.append(
                 f"{selector} matches {counted(left_out, 'more run')}, left out for being older or "
                 "for having a different job, software or timing mode."
             )
-        side = load_side(self._store, selector, replace(any_library, runs=pooled), notes)
-        if any_library.equal == selection.equal:
+        dropped = selection.equal.keys() - widened.equal.keys()
+        if ignored := sorted(each for each in dropped if not each.startswith("library_")):
+            notes.append(f"All cases are judged, whatever {selector} says of {listed(ignored)}.")
+        side = load_side(self._store, selector, replace(widened, runs=pooled), notes)
+        side = replace(side, gaps=[*side.gaps, *selector_gaps(self._store, selector, widened)])
+        if not dropped:
             return side
-        # A library selects the environments that loaded it, with all the backends that they ran.
+        # Those terms select the environments that they match, with all the rows of each.
         environments = pd.MultiIndex.from_frame(fingerprints_of(selection, pooled)[STACK_KEY])
         side = side.only(
-            lambda rows: (
-                rows["library_version"].notna() & rows.set_index(STACK_KEY).index.isin(environments)
-            ),
+            lambda rows: pd.Series(rows.set_index(STACK_KEY).index.isin(environments), rows.index),
             selector,
         )
         return replace(side, asked=frozenset(selection.equal))
 
 
-def _without_library(equal: dict[str, Any]) -> dict[str, Any]:
+def _row_filter(equal: dict[str, Any], all_rows: bool) -> dict[str, Any]:
+    """Return the terms that filter rows. A library never does, so that other backends stay."""
+    if all_rows:
+        return {column: value for column, value in equal.items() if column in _WHOLE_ENVIRONMENTS}
     return {column: value for column, value in equal.items() if not column.startswith("library_")}
 
 
 def load_side(store: Store, selector: str, selection: Selection, notes: Sequence[str] = ()) -> Side:
     """Read all of a selection's runs as one side. Each damaged part becomes a gap."""
+    # Count first. Otherwise a run could finish in between, and seem to have been read in full.
+    counts = [each for each in audit_rows(store, selection.runs) if _concerns(each, selection)]
     rows, replicates = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
     fingerprints = fingerprints_of(selection, selection.runs)
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
     gaps = [f"{store.shown(part)} is damaged" for part in damaged]
     asked = frozenset(selection.equal)
-    return Side(selector, selection.runs, rows, replicates, fingerprints, asked, notes, gaps)
+    return Side(
+        selector, selection.runs, rows, replicates, fingerprints, asked, notes, gaps, counts
+    )
+
+
+def _concerns(count: RowCount, selection: Selection) -> bool:
+    """Return whether missing rows could be among the selected ones, if those are of one SKU."""
+    sku, coverage = selection.equal.get("device_name"), count.run.coverage
+    if count.sku or not sku:
+        return sku in (None, count.sku)
+    return bool(not coverage.targets or coverage.unknown or coverage.unreached or count.duplicates)
 
 
 def fingerprints_of(selection: Selection, runs: Sequence[Manifest]) -> pd.DataFrame:
@@ -155,20 +184,6 @@ def check_comparable(base: pd.DataFrame, candidate: pd.DataFrame) -> None:
             "times can be compared only within one SKU and one timing mode, but the baseline has "
             f"{old_text or 'no device'}, and the candidate has {new_text or 'no device'}"
         )
-
-
-def _incomplete_run_gaps(side: Side) -> list[str]:
-    """Return a gap for each newest run that is incomplete and has several targets on one SKU.
-
-    Pairing the cases would not reveal this, because one target's rows hide those another lacks.
-    """
-    gaps = []
-    for run in {(run.job, run.skus): run for run in side.runs}.values():
-        skus = set(side.stacks.loc[side.stacks["run_id"] == run.run_id, "device_name"])
-        targets = [target.sku for target in run.coverage.targets if target.sku in skus]
-        if run.state != "complete" and len(targets) > len(set(targets)):
-            gaps.append(f"run {run.run_id} is not complete on all of its drivers or GPUs")
-    return gaps
 
 
 def _prefer_submits(selection: Selection) -> list[Manifest]:

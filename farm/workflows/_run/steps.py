@@ -18,7 +18,7 @@ from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment, Scheduler
 from farm.cluster.startup import start_scheduler
 from farm.model.errors import Incomplete, UserError
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import Coverage, Target
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
 from farm.model.run.result import FAILING
@@ -40,6 +40,7 @@ __all__ = [
     "mark_running",
     "new_manifest",
     "open_writer",
+    "recording_a_failed_start",
     "recording_the_end",
     "run_first_pass",
     "start_devices",
@@ -83,7 +84,7 @@ def start_devices(
     capacity: Capacity,
     job: Job,
     plan: Plan,
-    manifest: Manifest,
+    writer: RunWriter,
     bundle: bytes | None,
     resumed: ResumedRun | None,
 ) -> AbstractContextManager[Scheduler]:
@@ -92,6 +93,12 @@ def start_devices(
     if all(job.backends.get(backend) == "cpu" for backend in backends):
         capacity = replace(capacity, kind="cpu")
     disabled = {suite.name for suite in plan.suites if suite.disabled}
+    manifest = writer.manifest
+
+    def record_targets(coverage: Coverage) -> None:
+        writer.revise(replace(writer.manifest, coverage=coverage))
+        writer.flush()
+
     return start_scheduler(
         RayRuntime(capacity),
         WorkerSpec(job.environments, manifest.settings, backends, bundle),
@@ -99,16 +106,29 @@ def start_devices(
         keep_devices=manifest.baseline is not None or len(job.environments) > 1,
         resumed=stored_coverage(manifest) if resumed else None,
         unfinished=resumed.unfinished_targets if resumed else (),
+        on_discovery=None if resumed else record_targets,
     )
 
 
-def mark_running(manifest: Manifest, scheduler: Scheduler, resumed: ResumedRun | None) -> Manifest:
-    """Return the manifest with the scheduler's devices. A new run starts when these are ready."""
-    started_at = manifest.started_at if resumed else datetime.now(UTC)
+@contextmanager
+def recording_a_failed_start(writer: RunWriter) -> Iterator[None]:
+    """If the block raises, record the reason in the manifest, and let the error pass."""
+    try:
+        yield
+    except (KeyboardInterrupt, Incomplete, UserError) as stop:
+        writer.revise(replace(writer.manifest, stopped_by=str(stop) or "interrupted"))
+        raise
+
+
+def mark_running(writer: RunWriter, scheduler: Scheduler, resumed: ResumedRun | None) -> Manifest:
+    """Store and return the manifest with the devices. A new run starts when these are ready."""
+    started_at = writer.manifest.started_at if resumed else datetime.now(UTC)
     running = replace(
-        manifest, started_at=started_at, state="running", finished_at=None, stopped_by=None
+        writer.manifest, started_at=started_at, state="running", finished_at=None, stopped_by=None
     )
-    return _with_fleet(running, scheduler)
+    writer.revise(_with_fleet(running, scheduler))
+    writer.flush()
+    return writer.manifest
 
 
 def open_writer(
