@@ -1,12 +1,13 @@
-"""Derives the values that people write, such as pads, from the resolved axes that rows store."""
+"""Derives columns that rows do not store, such as the pads that people write in jobs."""
 
 import pandas as pd
 
 from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, PADS, SIZES
 from farm.model.case import tight_dimensions
 from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.run.software import SOFTWARE_COLUMNS, Software
 
-__all__ = ["SHORTHAND_COLUMNS", "type_names", "with_pads"]
+__all__ = ["SHORTHAND_COLUMNS", "software_digests", "type_names", "with_pads"]
 
 # The columns that each shorthand key of a job sets.
 SHORTHAND_COLUMNS = {"pad": list(PADS), "offset": list(OFFSETS)}
@@ -36,3 +37,11 @@ def type_names(rows: pd.DataFrame, *, with_output: bool = True) -> "pd.Series[st
         for dtype, compute, output in groups.size().index
     ]
     return pd.Series(pd.array(names, dtype="str").take(groups.ngroup().to_numpy()), rows.index)
+
+
+def software_digests(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Return the `Software.digest` of each row. The rows need the `SOFTWARE_COLUMNS`."""
+    groups = rows.groupby(list(SOFTWARE_COLUMNS), dropna=False, sort=False)
+    distinct = groups.head(1)[list(SOFTWARE_COLUMNS)].to_dict("records")
+    digests = pd.array([Software.of(each).digest for each in distinct], dtype="str")
+    return pd.Series(digests.take(groups.ngroup().to_numpy()), rows.index)

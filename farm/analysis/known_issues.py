@@ -40,7 +40,11 @@ ISSUE_COLUMNS = (
 
 # A known issue waives these flags under another name. For example, a case that is `broken` in one
 # run is `failing` in the next, and the same known issue must waive both.
-_WAIVED_AS = {Flag.FAILING.value: Flag.BROKEN.value, Flag.NOT_RUN.value: Flag.MISSING.value}
+_WAIVED_AS = {
+    Flag.FAILING.value: Flag.BROKEN.value,
+    Flag.NOT_RUN.value: Flag.MISSING.value,
+    Flag.RUN_SLOWER.value: Flag.SLOWER.value,
+}
 
 
 @dataclass(frozen=True)

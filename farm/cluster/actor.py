@@ -54,10 +54,15 @@ class DeviceActor:
         return DeviceId(gpu.device_name, gpu.driver_version, gpu.device_uuid), fingerprints
 
     def start_chunk(
-        self, entries: Sequence[Entry], confirmation: int, environment: str | None, restart: bool
+        self,
+        entries: Sequence[Entry],
+        confirmation: int,
+        environment: str | None,
+        restart: bool,
+        baseline: Environment | None,
     ) -> list[Result]:
         """Run cases, as `Worker.run` describes. `continue_chunk` returns any that are missing."""
-        return self._worker.run(entries, confirmation, environment, restart)
+        return self._worker.run(entries, confirmation, environment, restart, baseline)
 
     def continue_chunk(self) -> list[Result]:
         return self._worker.run()

@@ -19,6 +19,7 @@ from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.run.attempt import Purpose
 from farm.model.run.fleet import Coverage, DeviceId, FleetRules, Incident, Target, Wait
 from farm.model.run.result import Result
+from farm.model.run.settings import Environment
 from farm.model.text import counted, listed
 from farm.model.timeouts import TIMEOUTS
 
@@ -61,6 +62,7 @@ class Scheduler(EventLoop[Result]):
         self.gaps: list[str] = []
         """Why some cases got no row. It is set at the end of the first pass."""
         self._assign: Callable[[Target], Assignment] = lambda _: Assignment({})
+        self._baselines: Mapping[Target, Environment] = {}
         self._assigned: set[Target] = set()
         self._peers: Counter[Target] = Counter()
         self._quarantined: set[DeviceId] = set()
@@ -99,10 +101,16 @@ class Scheduler(EventLoop[Result]):
         return self._results()
 
     def confirm(
-        self, number: int, suspects: Iterable[tuple[Entry, DeviceId]]
+        self,
+        number: int,
+        suspects: Iterable[tuple[Entry, DeviceId]],
+        baselines: Mapping[Target, Environment],
     ) -> Iterator[list[Result]]:
-        """Run a confirmation round: each suspect on its own device, in new processes."""
-        self._backlog.confirmation = number
+        """Run a confirmation round: each suspect on its own device, in new processes.
+
+        A target's environment in `baselines` takes part in the round, after those of the run.
+        """
+        self._backlog.confirmation, self._baselines = number, baselines
         for entry, device in suspects:
             self.add([entry], device)
         return self._results()
@@ -221,6 +229,7 @@ class Scheduler(EventLoop[Result]):
                 backlog.confirmation,
                 chunk.environment,
                 chunk.purpose == Purpose.NEW_PROCESS,
+                self._baselines.get(device.target),
             )
             self._expect_results(actor, chunk, self._runtime.now(), call)
 

@@ -16,6 +16,7 @@ __all__ = ["comparison_json", "json_object"]
 _CASE_COLUMNS = [
     *("case_id", "base_case_id", "name", "suite", "device_name", "status", "verdict", "gates"),
     *("ratio", "low", "high", "detectable", "base_us", "candidate_us", "host_ratio"),
+    *("limit", "remeasured"),
 ]
 
 
@@ -28,6 +29,7 @@ def json_object(fields: Mapping[str, Any], **encoded: str) -> str:
 
 def comparison_json(comparison: Comparison) -> str:
     """Return the whole comparison as one JSON object. docs/comparing.md describes its keys."""
+    limits = comparison.limits
     fields = {
         "exit_code": comparison.exit_code,
         "headline": comparison.headline,
@@ -37,6 +39,8 @@ def comparison_json(comparison: Comparison) -> str:
         "warnings": comparison.warnings,
         "notes": comparison.notes,
         "findings": [{"text": each.text, **vars(each)} for each in comparison.findings],
+        "limits": limits and {"text": limits.text, **limits._asdict()},
+        "shifts": [{"text": each.text, **each._asdict()} for each in comparison.shifts],
         "workloads": [{"text": each.text, **each._asdict()} for each in comparison.workloads],
         "known_issues": [
             {"reason": each.issue.reason, "waived": each.waived, "passing": each.passing}

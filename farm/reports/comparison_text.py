@@ -40,9 +40,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Lines([f"{each.sku}: " * (not start) + each.text for each in comparison.workloads])
     yield Lines([_finding(finding, name_sku=not start) for finding in comparison.findings])
     yield _worst_cases(comparison.cases, start)
-    yield Lines(
-        [*(report.text for report in comparison.issues), *_detection_limit(comparison.cases)]
-    )
+    yield Lines([*(report.text for report in comparison.issues), *_detection_limit(comparison)])
 
 
 def _title(side: Side) -> str:
@@ -77,11 +75,17 @@ def _worst_cases(cases: pd.DataFrame, start: int) -> Table:
     return Table(header[start:], rows)
 
 
-def _detection_limit(cases: pd.DataFrame) -> Iterator[str]:
-    """Say how large a slowdown could go undetected in the median inconclusive case."""
-    limits = cases.loc[cases["time_verdict"] == Verdict.INCONCLUSIVE, "detectable"]
-    if len(limits):
-        yield f"A typical inconclusive case must be {limits.median():.1%} slower to be flagged."
+def _detection_limit(comparison: Comparison) -> Iterator[str]:
+    """Say how large a slowdown could go undetected."""
+    cases = comparison.cases
+    unclear = (cases["time_verdict"] == Verdict.INCONCLUSIVE) & (cases["spread"] == 0)
+    if unclear.any():
+        limit = cases["detectable"][unclear].median()
+        yield f"A typical inconclusive case must be {limit:.1%} slower to be flagged."
+    if comparison.limits:
+        yield comparison.limits.text
+    for shift in (each for each in comparison.shifts if not each.slower):
+        yield f"On {shift.sku}, {shift.text}."
 
 
 def _ratio(ratio: float) -> str | None:

@@ -38,10 +38,12 @@ def tests_of(comparison: Comparison) -> Iterator[Test]:
     messages: dict[int, list[str]] = {}
     for pair, text in zip(flags["pair"].tolist(), texts.tolist(), strict=True):
         messages.setdefault(pair, []).append(text)
-    names = ("device_name", "suite", "name", "gates", "ratio", "low", "high")
-    columns = (comparison.cases[name].tolist() for name in names)
-    for pair, (sku, suite, name, gates, ratio, low, high) in enumerate(zip(*columns, strict=True)):
+    names = ("device_name", "suite", "name", "gates", "ratio", "low", "high", "spread", "limit")
+    rows = zip(*(comparison.cases[name].tolist() for name in names), strict=True)
+    for pair, (sku, suite, name, gates, ratio, low, high, spread, limit) in enumerate(rows):
         timing = [] if math.isnan(ratio) else [f"ratio {ratio:.3f} ({low:.3f} to {high:.3f})"]
+        if spread > 0 and not math.isnan(limit):
+            timing.append(f"different GPUs: no slowdown above {limit:.1%}")
         outcome = "failure" if gates else "skipped" if pair in skipped else None
         yield Test(f"{sku}.{suite}", name, outcome, "; ".join(messages.get(pair, []) + timing))
 

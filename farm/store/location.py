@@ -11,6 +11,7 @@ from farm.model.errors import UserError
 from farm.model.text import quoted
 
 if TYPE_CHECKING:
+    from farm.model.run.manifest import Manifest
     from farm.model.run.row_counts import RowCount
 
 __all__ = ["Store", "locate_store", "part_numbers"]
@@ -36,6 +37,8 @@ class Store:
         self.root = root
         self.damaged: dict[Path, str] = {}
         """The damaged parts that readers skipped, each with its error."""
+        self.listed_runs: list[Manifest] = []
+        """The runs that `list_runs` last returned."""
         self.without_manifest: dict[str, bool] = {}
         """The runs that `manifests` found without one, and whether each has results."""
         self.audits: dict[object, list[RowCount]] = {}

@@ -38,7 +38,8 @@ def list_runs(store: Store) -> list[Manifest]:
     """Return the manifests of all runs, oldest first."""
     with ThreadPoolExecutor(1 if store.is_local else _READER_THREADS) as pool:
         runs = pool.map(partial(_read, store), store.manifests())
-        return sorted(runs, key=lambda run: (run.started_at, run.run_id))
+        store.listed_runs = sorted(runs, key=lambda run: (run.started_at, run.run_id))
+    return list(store.listed_runs)
 
 
 def _read(store: Store, path: Path) -> Manifest:

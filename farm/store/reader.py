@@ -15,7 +15,7 @@ from farm.store.location import Store
 from farm.store.parts import scan, scan_runs
 from farm.store.schema import PLAN_SCHEMA
 
-__all__ = ["read_plan", "read_rows", "read_timed_rows"]
+__all__ = ["read_compared_rows", "read_plan", "read_rows", "read_timed_rows"]
 
 _NESTED = ("replicates", "confirmations")
 
@@ -46,16 +46,32 @@ def read_timed_rows(
     - `number`: the position of the replicate among those with the same `row` and `visit`.
     """
     table = _read(store, run_ids, [*columns, *_NESTED], equal)
+    return _to_frame(table.drop_columns(list(_NESTED))), _replicates(table, _NESTED, fields)
+
+
+def read_compared_rows(
+    store: Store, run_ids: Sequence[str], columns: Sequence[str], equal: Mapping[str, Any]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return the tables of `read_timed_rows`, and the baseline's replicates in the same form."""
+    nested, fields = [*_NESTED, "baseline_confirmations"], ("time_us", "host_us")
+    table = _read(store, run_ids, [*columns, *nested], equal)
+    own, of_baseline = (_replicates(table, names, fields) for names in (_NESTED, nested[-1:]))
+    return _to_frame(table.drop_columns(nested)), own, of_baseline
+
+
+def _replicates(table: pa.Table, names: Sequence[str], fields: Sequence[str]) -> pd.DataFrame:
     frames = []
-    for name in _NESTED:
+    for name in names:
         nested = table[name].combine_chunks()
         items = nested.flatten()
         times = {key: items.field(key) for key in fields}
         flat = pa.table({"row": nested.value_parent_indices(), **times}).to_pandas()
         frames.append(flat.assign(visit=0 if name == "replicates" else items.field("visit")))
-    replicates = pd.concat(frames, ignore_index=True).astype({"row": int, "visit": int})
+    replicates: pd.DataFrame = pd.concat(frames, ignore_index=True).astype(
+        {"row": int, "visit": int}
+    )
     replicates["number"] = replicates.groupby(["row", "visit"]).cumcount()
-    return _to_frame(table.drop_columns(list(_NESTED))), replicates
+    return replicates
 
 
 def read_plan(store: Store, run_id: str, columns: Sequence[str]) -> pd.DataFrame:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from farm.model.kinds import (
-    kind_of,
-)
+from farm.model.kinds import kind_of
 from farm.model.run.attempt import Purpose, recurrence
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import case_columns
@@ -81,6 +79,12 @@ def amended_row(
 
     A failure in a confirmation replaces a pass, but a pass never clears a failure.
     """
+    if result.purpose == Purpose.BASELINE:
+        assert result.fingerprint
+        software = result.fingerprint.software.digest
+        earlier = row["baseline_confirmations"] if row["baseline_software"] == software else []
+        times = _with_round(earlier, result, confirmation_round)
+        return row | {"baseline_confirmations": times, "baseline_software": software}
     attempts = row["attempts"] + _attempts(result)
     if result.purpose in _RETRIES or row["status"] != Status.PASS:
         return row | {"attempts": attempts, "recurrence": _recurrence(attempts)}
@@ -89,10 +93,15 @@ def amended_row(
         failed = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, result) | kept
         message = f"{failed['message']} (it had passed in another process)"
         return failed | {"message": message, "recurrence": _recurrence(attempts)}
-    earlier = [each for each in row["confirmations"] if each["visit"] != confirmation_round]
-    later = [{"visit": confirmation_round, **_replicate(each)} for each in result.replicates]
+    times = _with_round(row["confirmations"], result, confirmation_round)
     others = max(row["other_processes"] or 0, result.other_processes or 0) or row["other_processes"]
-    return row | {"confirmations": earlier + later, "other_processes": others}
+    return row | {"confirmations": times, "other_processes": others}
+
+
+def _with_round(stored: list[dict[str, Any]], result: Result, number: int) -> list[dict[str, Any]]:
+    """Return stored confirmations, with the result's replicates as those of round `number`."""
+    earlier = [each for each in stored if each["visit"] != number]
+    return earlier + [{"visit": number, **_replicate(each)} for each in result.replicates]
 
 
 def _attempts(result: Result) -> list[dict[str, Any]]:

@@ -9,8 +9,9 @@ from farm.model.case import Case
 __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 
 # Version 2 added one row per target, with its attempts. Version 3 added the axes after `batch`,
-# algorithms and sweeps. A new version may add columns, but never removes or changes one.
-SCHEMA_VERSION = 3
+# algorithms and sweeps. Version 4 added the times of a baseline that was measured again. A new
+# version may add columns, but never removes or changes one.
+SCHEMA_VERSION = 4
 
 _TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -38,6 +39,7 @@ _REPLICATE = [
     *_columns(_INT, "launches sm_clock_mhz temperature_c"),
     ("throttle_reasons", pa.list_(_TEXT)),
 ]
+_CONFIRMATIONS = pa.list_(pa.struct([("visit", _INT), *_REPLICATE]))
 
 _ATTEMPT = _columns(_TEXT, "purpose status host device_uuid message")
 _ALGORITHM = [
@@ -66,7 +68,7 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_FLOAT, "time_us tflops gbps noise host_us"),
         ("replicates", pa.list_(pa.struct(_REPLICATE))),
         *_columns(_FLOAT, "calibration_arithmetic_us calibration_memory_us"),
-        ("confirmations", pa.list_(pa.struct([("visit", _INT), *_REPLICATE]))),
+        ("confirmations", _CONFIRMATIONS),
         *_columns(_TEXT, "kernel grid"),
         ("kernels", pa.list_(pa.struct(_KERNEL))),
         *_columns(_INT, "sm_clock_mhz temperature_c"),
@@ -91,5 +93,7 @@ RESULT_SCHEMA = pa.schema(
         ("instances", pa.list_(pa.struct(_INSTANCE))),
         ("challenger", _TEXT),
         *_columns(pa.list_(_FLOAT), "default_us challenger_us"),
+        ("baseline_confirmations", _CONFIRMATIONS),
+        ("baseline_software", _TEXT),
     ]
 )

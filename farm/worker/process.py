@@ -102,6 +102,10 @@ class MeasuringProcess:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def set_memory_share(self, share: float) -> None:
+        """Set the fraction of the device's memory that the next process may allocate."""
+        self._start = replace(self._start, memory_share=share)
+
     def install(self) -> None:
         """Install the environment's packages and the job's own kernels, unless they are cached."""
         environment = self._start.environment

@@ -3,16 +3,16 @@
 import time
 from collections import deque
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from farm.devices.cuda.health import HealthMonitor
 from farm.model.case import EVERY_ALGO, Entry
-from farm.model.errors import Unfit
+from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.kinds import kind_of
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
-from farm.model.run.result import Result
+from farm.model.run.result import Failure, Result, Status
 from farm.model.run.settings import DeviceKind, Environment, Settings
 from farm.worker.case_run import CaseRun, PendingRequest, RequestSender
 from farm.worker.process import ENDS_PROCESS, MeasuringProcess
@@ -60,11 +60,12 @@ class Worker:
         their files.
         """
         self.settings = settings
+        self._own_count, self._sharers, self._bundle = len(environments), sharers, bundle
         share = 1 / (len(environments) * sharers)
-        self.processes = [
-            MeasuringProcess(Start(environment, settings, backends, slot, share, kind=kind), bundle)
-            for environment in environments
-        ]
+        self._start = Start(environments[0], settings, backends, slot, share, kind=kind)
+        self.processes = list(map(self._new_process, environments))
+        """One per environment of the run, followed by a rebuilt baseline's during its round."""
+        self._unloaded_baseline: tuple[str, Failure] | None = None
         self._unfinished: deque[_ActiveCase] = deque()
         self._overdue_at = 0.0
         self._round = 0
@@ -104,6 +105,7 @@ class Worker:
         confirmation: int = 0,
         environment: str | None = None,
         restart: bool = False,
+        baseline: Environment | None = None,
     ) -> list[Result]:
         """Run a chunk of cases, and return the results of the cases that finished.
 
@@ -115,15 +117,19 @@ class Worker:
         `confirmation` is the number of the round, or 0 for the first pass. Each round gets new
         processes, because a process can be consistently faster or slower for its whole life. A
         retry names the one `environment` to run in, and sets `restart` to get a new process.
+
+        `baseline` is a further environment for the round. If it cannot be loaded, its results are
+        `skipped`, and have the reason.
         """
         if self._unfit:
             raise self._unfit
         if chunk:
-            processes = [each for each in self.processes if environment in (None, each.environment)]
-            if confirmation != self._round:
+            is_new_round = confirmation != self._round
+            if is_new_round:
                 self._round = confirmation
-                self.start()
-            elif restart:
+                self._start_round(baseline)
+            processes = [each for each in self.processes if environment in (None, each.environment)]
+            if restart and not is_new_round:
                 processes[0].stop()
             self._unfinished.extend(
                 _ActiveCase(self._turns(*each, processes)) for each in enumerate(chunk)
@@ -140,7 +146,33 @@ class Worker:
             # Return the results before raising, because they may include the crash that made the
             # GPU unusable.
             self._unfit = error
+        if self._unloaded_baseline:
+            name, failure = self._unloaded_baseline
+            results += [Result(entry, name, None, failure) for entry in {r.entry for r in results}]
         return results or (self.run() if self._unfit else [])
+
+    def _new_process(self, environment: Environment) -> MeasuringProcess:
+        return MeasuringProcess(replace(self._start, environment=environment), self._bundle)
+
+    def _start_round(self, baseline: Environment | None) -> None:
+        """Start new processes for a confirmation round. All get an equal share of the memory."""
+        self.stop()
+        del self.processes[self._own_count :]
+        self._unloaded_baseline = None
+        share = 1 / ((self._own_count + bool(baseline)) * self._sharers)
+        for process in self.processes:
+            process.set_memory_share(share)
+        self.start()
+        if baseline:
+            process = self._new_process(baseline)
+            process.set_memory_share(share)
+            try:
+                process.install()
+                process.spawn()
+                process.await_ready()
+                self.processes.append(process)
+            except (UserError, Incomplete) as error:
+                self._unloaded_baseline = baseline.name, Failure(Status.SKIPPED, str(error))
 
     def _advance(self, overdue: bool) -> list[Result]:
         """Advance the first unfinished case by one step, and return its results if it is done."""

@@ -108,7 +108,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
                 )
                 manifest = steps.mark_running(writer, scheduler, resumed)
                 baseline = load_baseline(store, manifest)
-            confirmer, started = Confirmer(store, baseline), True
+            confirmer, started = Confirmer(store, baseline, job.environments), True
 
             # Run every case once, and then measure the suspects again.
             observer.started(manifest, plan)

@@ -96,8 +96,8 @@ WRONG = result(2, outcome="exact")
             [UNCHANGED],
             [result(1, us=None)],
             {},
-            "Passed: no new failures in 1 case, but times were not compared and most cases are "
-            "inconclusive (1 inconclusive; 1 not timed on one or both sides).",
+            "Passed: no new failures in 1 case, but times were not compared "
+            "(1 correct but not timed).",
         ),
         (
             [UNCHANGED, result(2)],
@@ -198,6 +198,17 @@ def test_host_time_has_a_wider_threshold(tmp_path):
     comparison = compared(tmp_path, [result(m) for m in (1, 2, 3)], after)
     assert verdicts(comparison) == {1: "same", 2: "inconclusive", 3: "slower"}
     assert comparison.findings[0].text.startswith("1 case slower on the host by 5.0×")
+
+
+def test_every_count_of_inconclusive_cases_agrees(tmp_path):
+    """The third case is slower, and its host time is unclear. The last one was not timed."""
+    after = [result(1, 10.19), result(2, host=17), result(3, 20, host=17), result(4, us=None)]
+    before, criteria = list(map(result, range(1, 5))), Criteria(max_inconclusive=0)
+    comparison = compared(tmp_path, before, after, criteria=criteria)
+    assert comparison.tally == "1 slower, 2 inconclusive, 1 correct but not timed"
+    assert "(2 inconclusive and 1 not timed of 4," in comparison.gaps[0]
+    listed = [len(each.case_ids) for each in comparison.findings if each.flag == "inconclusive"]
+    assert sum(listed) == comparison.suites.at[0, "inconclusive"] == 3
 
 
 def test_only_a_clear_growth_in_error_is_less_accurate(tmp_path):

@@ -76,19 +76,48 @@ def test_separate_runs_flag_nothing_unchanged_and_find_six_percent(confirm):
     assert np.mean(hits) >= 0.95
 
 
-@pytest.mark.parametrize("driver", ["580", "590"])
-def test_gpus_three_percent_off_raise_no_alarm_and_hide_no_large_slowdown(tmp_path, driver):
+def test_gpus_within_a_stated_offset_raise_no_alarm_and_hide_no_large_slowdown(tmp_path):
     farm = Farm(tmp_path)
     farm.submit(speed=0.97)
     planted = farm.slow_a_tenth(0.15)
     (comparison,) = farm.submit(
-        planted, baseline="latest", device="GPU-1", speed=1.03, driver=driver
+        planted, baseline="latest", device="GPU-1", speed=1.03, driver="590", card_offset=0.031
     )
     assert flagged(comparison) == ids(planted)
     assert "same" not in set(comparison.cases["verdict"])
     assert any("different devices" in finding.text for finding in comparison.findings)
     # The other cases are not measured again, because that could not decide them.
     assert len(farm.timer.rounds[1]) < len(ENTRIES) / 4
+
+
+@pytest.mark.parametrize("driver", ["580", "590"])
+def test_gpus_whose_calibrations_differ_raise_no_alarm_and_hide_no_large_slowdown(tmp_path, driver):
+    farm = Farm(tmp_path)
+    farm.submit(speed=0.97)
+    planted = farm.slow_a_tenth(0.2)
+    (comparison,) = farm.submit(
+        planted, baseline="latest", device="GPU-1", speed=1.03, driver=driver
+    )
+    assert flagged(comparison) == ids(planted) and inconclusive(comparison) <= 0.05
+    assert len(farm.timer.rounds[1]) < len(ENTRIES) / 4
+    # With a new driver, the baseline cannot be rebuilt, and the slower calibration is unexplained.
+    slower = comparison.cases.query("verdict == 'slower'")
+    assert set(slower["remeasured"]) == {driver == "580"}
+    assert any("the new driver could be" in gap for gap in comparison.gaps) == (driver == "590")
+    assert any("it needs driver 580" in note for note in farm.confirmer.notes) == (driver == "590")
+
+
+@pytest.mark.parametrize("cause", ["the software", "the GPU"])
+def test_measuring_the_baseline_again_finds_the_cause_of_a_broad_slowdown(tmp_path, cause):
+    farm = Farm(tmp_path)
+    farm.submit()
+    factors, speed = (dict.fromkeys(ENTRIES, 1.04), 1) if cause == "the software" else ({}, 1.04)
+    (comparison,) = farm.submit(
+        factors, baseline="latest", device="GPU-1", speed=speed, calibration=1
+    )
+    assert comparison.exit_code == (1 if cause == "the software" else 0)
+    assert 40 <= comparison.cases["remeasured"].sum() <= 60
+    assert compare("latest~1", "latest", store=tmp_path).headline == comparison.headline
 
 
 def test_a_slow_gpu_is_not_blamed_on_the_library_but_never_excuses_a_new_driver(tmp_path):

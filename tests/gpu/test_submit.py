@@ -6,8 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from farm.workflows.compare import compare
 from farm.workflows.replay import replay
+from farm.workflows.results import load_runs
 from tests.support.commands import farm
+from tests.support.rows import as_if_on_another_device
 
 pytestmark = pytest.mark.gpu
 
@@ -39,3 +42,18 @@ def test_each_environment_runs_on_its_own_cublas_and_variables(bench, write_job,
     again = replay(copy.case_id, environment="copy", store=tmp_path / "store")
     assert (again.now["kernel"], again.now["digest"]) == (copy.kernel, copy.digest)
     assert not again.differences
+
+
+def test_a_baseline_from_another_gpu_is_measured_again_for_changed_kernels(write_job, tmp_path):
+    suite = '[[suite]]\nname = "s"\ncompute = ["tf32", "f32"]\nshape = "1024x1024x1024"\n'
+    assert farm("submit", write_job(suite), "--store", tmp_path).returncode == 0
+    as_if_on_another_device(tmp_path, load_runs(tmp_path)[0][0].run_id)
+    job = write_job(
+        'compare.budget_s = 300\nenvironments.default.env.NVIDIA_TF32_OVERRIDE = "0"\n' + suite
+    )
+    done = farm("submit", job, "--store", tmp_path, "--baseline", "latest")
+    assert done.returncode == 1 and "was measured again" in done.stdout, done.stdout + done.stderr
+    cases = compare("latest~1", "latest", store=tmp_path).cases.set_index("compute")
+    assert cases["remeasured"].to_dict() == {"tf32": True, "f32": False}
+    assert cases["time_verdict"].to_dict() == {"tf32": "slower", "f32": "same"}
+    assert cases.at["tf32", "paired"] and cases.at["f32", "limit"] == pytest.approx(0.14)

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from farm.model.case import Entry
 from farm.model.run.fingerprint import DeviceInfo, Fingerprint, LibraryInfo
 from farm.model.run.fleet import Target
@@ -51,3 +54,15 @@ def store_run(folder, results, run_id="20260101-000000-aaaaaa", **fields):
     with write_run(Store(folder), manifest, dict.fromkeys(r.entry for r in results)) as writer:
         writer.append(results)
     return manifest
+
+
+def as_if_on_another_device(store, run_id):
+    """Give a stored run's device another UUID."""
+    manifest, (part,) = Store(store).manifest(run_id), Store(store).parts(run_id)
+    table = pq.read_table(part)
+    uuid = table["device_uuid"][0].as_py()
+    manifest.write_text(manifest.read_text().replace(uuid, "elsewhere"))
+    other = pa.array(["elsewhere"] * len(table))
+    pq.write_table(
+        table.set_column(table.column_names.index("device_uuid"), "device_uuid", other), part
+    )

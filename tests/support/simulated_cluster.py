@@ -146,7 +146,7 @@ class SimulatedCluster:
         ]
         return self.load_error(actor.host) or (actor.device, actor.fingerprints)
 
-    def _start_chunk(self, actor, entries, confirmation, environment, restart):
+    def _start_chunk(self, actor, entries, confirmation, environment, restart, baseline):
         results = []
         for entry in entries:
             if isinstance(outcome := self.outcome(actor.host, entry.case), Exception):

@@ -86,6 +86,7 @@ class _Timer:
         self.simulation, self.speed = simulation, speed
         self.factors = dict(zip("abc", factors or [{}], strict=False))
         self.rounds, self.clock = [], simulation.random.uniform(0, 1000)
+        self.calibration = speed
         self.run_noise = defaultdict(lambda: self._draw(simulation.noise.run))
 
     def measure(self, entries):
@@ -117,12 +118,23 @@ class Farm(_Simulation):
         super().__init__(**options)
         self.store = Store(folder)
 
-    def submit(self, *factors, baseline=None, device="GPU-0", speed=1.0, driver="580", **criteria):
+    def submit(
+        self,
+        *factors,
+        baseline=None,
+        device="GPU-0",
+        speed=1.0,
+        calibration=None,
+        driver="580",
+        **criteria,
+    ):
         """Make a run with one environment for each of `factors`, and return its comparisons.
 
-        `speed` multiplies every time on the device, including the calibration times.
+        `speed` multiplies every time on the device, including the calibration times unless
+        `calibration` gives their factor.
         """
         self.timer = _Timer(self, factors, speed)
+        self.timer.calibration = calibration or speed
         scheduler = _Scheduler(self.timer, DeviceInfo("gpu", "Made-up GPU", device, 1, driver))
         run = make_manifest(
             self.next_run_id(),
@@ -151,12 +163,18 @@ class _Scheduler:
         self.device = DeviceId(device.device_name, device.driver_version, device.device_uuid)
         self.devices, self.timer = {device.device_uuid: self.device}, timer
 
-    def confirm(self, round_number, work):
+    def confirm(self, round_number, work, baselines):
+        """A rebuilt baseline has no planted slowdown, and the same fingerprint as the run."""
+        own = self.timer.factors
+        for name in (environment.name for environment in baselines.values()):
+            self.fingerprints[name] = replace(self.fingerprints["a"], environment=name)
+            self.timer.factors = own | {name: {}}
         yield list(self.results([entry for entry, _ in work], Purpose.VISIT))
+        self.timer.factors = own
 
     def results(self, entries, purpose):
         kernels = (Kernel("gemm", (1, 1, 1), (128, 1, 1)),)
-        telemetry, calibration = Telemetry(1980), Calibration(*[100 * self.timer.speed] * 2)
+        telemetry, calibration = Telemetry(1980), Calibration(*[100 * self.timer.calibration] * 2)
         for entry, environment, times, host_times in self.timer.measure(entries):
             yield Result(
                 entry,
@@ -199,6 +217,8 @@ class InMemoryFarm(_Simulation):
             for name, replicates in self._measure(timer, pending, round_number).items():
                 both = pd.concat([sides[name].setups, replicates], ignore_index=True)
                 sides[name] = replace(sides[name], setups=both)
+                if not round_number:
+                    sides[name] = self._with_times(sides[name])
             compared = [baseline, *sides.values()] if baseline else list(sides.values())
             if len(compared) == 1:
                 break
@@ -211,6 +231,12 @@ class InMemoryFarm(_Simulation):
             pending = [by_id[case_id] for case_id in table["case_id"]]
         self.history.append(sides["a"])
         return comparison
+
+    def _with_times(self, side):
+        """Give the rows the columns that the store derives from their first measurement."""
+        times = side.setups.groupby("row")["time_us"].median().to_numpy()
+        traffic = np.array([entry.case.traffic for entry in self.entries])
+        return replace(side, rows=side.rows.assign(time_us=times, gbps=traffic / times / 1e3))
 
     def _measure(self, timer, entries, round_number):
         """Time one round, and return each environment's replicates as in `Side.setups`."""

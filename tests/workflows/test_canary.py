@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from farm.model.run.fleet import Coverage, Target
 from farm.store.location import Store
 from farm.store.manifests import list_runs
@@ -32,9 +34,10 @@ def latest_comparisons(folder):
 
 
 def test_a_canary_is_slower_only_beyond_what_another_gpu_could_explain(tmp_path):
-    fleet_run(tmp_path, (10, 10.5, 12))
+    fleet_run(tmp_path, (10, 11.2, 12))
     (comparison,) = latest_comparisons(tmp_path)
-    assert verdicts(comparison) == {1: "inconclusive", 2: "inconclusive", 3: "slower"}
+    assert verdicts(comparison) == {1: "same", 2: "inconclusive", 3: "slower"}
+    assert comparison.cases["limit"][0] == pytest.approx(0.14)
     assert comparison.of_canary and not comparison.cases["paired"].any()
     assert comparison.candidate.selector.endswith("driver=580.10") and not comparison.warnings
 

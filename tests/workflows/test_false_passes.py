@@ -85,7 +85,8 @@ def exit_codes(folder, selectors):
 
 def damage(random, folder):
     """Delete, truncate or duplicate one file of a run, and say what was done."""
-    path = random.choice(sorted(folder.glob(random.choice(["runs/*/*", "results/*/*"]))))
+    kinds = [sorted(folder.glob(pattern)) for pattern in ("runs/*/*", "results/*/*")]
+    path = random.choice(random.choice([paths for paths in kinds if paths]))
     how = random.choice(["delete", "delete", "truncate", "duplicate"])
     if how == "delete":
         path.unlink()

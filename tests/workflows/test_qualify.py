@@ -233,7 +233,7 @@ def test_a_pass_without_times_says_so(tmp_path, gate, us):
     found = gate('skus = "H100"\ncompare.max_inconclusive = "100%"')
     assert found.verdict == "pass" and ("times were not compared" in found.headline) == (not us)
     assert found.headline.startswith('Passed: the policy "policy" is met on 1 of 1 SKU')
-    assert ("20 not timed on one or both sides" in found.skus[0].comparison.tally) == (not us)
+    assert ("20 correct but not timed" in found.skus[0].comparison.tally) == (not us)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Tests runs that end with a comparison, with real Ray and real libraries."""
 
 import math
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ import pytest
 from farm.analysis.compare import speed
 from farm.model.errors import UserError
 from farm.workflows.compare import compare
+from farm.workflows.results import load_results
 from farm.workflows.submit import submit
 from tests.support.commands import invoke
+from tests.support.rows import as_if_on_another_device
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -125,3 +129,31 @@ def test_a_release_that_cannot_load_does_not_pass_on_the_previous_release(
     done = invoke("qualify", policy, "--store", tmp_path)
     assert done.returncode == 3 and "did not start on" in done.stdout
     assert 'environment "candidate"' in invoke("runs", "--store", tmp_path).stdout
+
+
+@pytest.mark.parametrize("old_library", ["kept", "overwritten", "deleted"])
+def test_on_another_device_the_baseline_is_rebuilt_if_its_library_still_exists(
+    write_job, environment, faulty_library, compile_library, tmp_path, old_library
+):
+    old = Path(shutil.copy(faulty_library, tmp_path / "old.so"))
+    before = write_job('environments.e.libraries = ["old.so"]\n' + SUITE)
+    first = submit(before, store=tmp_path, cpu_workers=1)
+    as_if_on_another_device(tmp_path, first.run_id)
+    if old_library != "kept":
+        old.unlink()
+    if old_library == "overwritten":
+        shutil.copy(compile_library("faulty_cblas.c", "other.so", "-O1"), old)
+    job = write_job("compare.budget_s = 600\n" + environment("e", "slow") + SUITE)
+    run = submit(job, store=tmp_path, cpu_workers=1, baseline="latest")
+    (case,) = run.comparisons[0].cases.query("m == 2").itertuples()
+    (row,) = load_results(f"{run.run_id},m=2", store=tmp_path).itertuples()
+    assert len(load_results(run.run_id, store=tmp_path)) == 3 and row.status == "pass"
+    assert case.remeasured == case.paired == (old_library == "kept")
+    if old_library == "kept":
+        assert (run.exit_code, case.verdict, run.notes) == (1, "slower", [])
+        assert len(row.baseline_confirmations) == len(row.confirmations) >= 12
+        later = compare(first.run_id, run.run_id, store=tmp_path)
+        assert later.headline == run.comparisons[0].headline and "measured again" in later.notes[0]
+    else:
+        why = {"overwritten": "now loads another build", "deleted": "a library cannot be loaded"}
+        assert row.baseline_confirmations is None and why[old_library] in run.notes[0]

@@ -19,6 +19,7 @@ CAUSE_COLUMNS = [
     *(f"base_{column}" for column in _BOTH_SIDES),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
     *("allowance", "threshold", "low", "time_verdict", "timed", "recurrence", "device_uuid"),
+    *("spread", "kernel_changed", "run_slowdown"),
 ]
 
 # The clock or the calibration is named as the cause if it accounts for this fraction of a change.
@@ -96,6 +97,10 @@ def _inconclusive_cause(case: Any) -> Cause:
         return _simple("the baseline was not timed" if case.timed else "not timed in the candidate")
     if case.time_verdict != Flag.INCONCLUSIVE:
         return _simple("the host time may have increased")
+    if case.spread and case.kernel_changed:
+        return _simple("a different kernel seems slower, but different GPUs could explain that")
+    if case.spread:
+        return _simple("measured on different GPUs, and close to the limit of what they explain")
     if case.low > 1 + case.threshold:
         return _simple("probably slower, but not proven")
     if not case.same_card:
@@ -132,6 +137,7 @@ _CAUSES: dict[str, Callable[[Any], Cause]] = {
     Flag.FAILING: _failure_cause,
     Flag.LESS_ACCURATE: _accuracy_cause,
     Flag.SLOWER: _speed_cause,
+    Flag.RUN_SLOWER: lambda case: _simple(case.run_slowdown),
     Flag.HOST_SLOWER: lambda case: _simple(""),
     Flag.BITS_CHANGED: _bits_cause,
     Flag.MISSING: lambda case: _absence_cause("candidate", case.status, case.message),

@@ -1,5 +1,6 @@
 """Compares two sides, and gives each case a verdict and the whole comparison a decision."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +14,14 @@ from farm.analysis.compare.findings import Finding, group_findings
 from farm.analysis.compare.fingerprints import Difference, confounding_warning, differences
 from farm.analysis.compare.flags import bits_compared, error_growth, raise_flags, verdicts_of
 from farm.analysis.compare.headline import OUTCOMES, headline_of, tally_of
+from farm.analysis.compare.limits import Limits, limit_gaps, limits_of
 from farm.analysis.compare.pairing import pair_cases
 from farm.analysis.compare.samples import collect_samples
 from farm.analysis.compare.side import Side
 from farm.analysis.compare.speed import FALSE_ALARMS, judge_speed
+from farm.analysis.compare.whole_run import RunShift, judge_whole_run
 from farm.analysis.compare.workloads import WorkloadChange, workload_changes
-from farm.analysis.known_issues import IssueReport, cause_of_failure, waive_flags
+from farm.analysis.known_issues import IssueReport, cause_of_failure, covered_rows, waive_flags
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
@@ -29,7 +32,14 @@ from farm.model.text import counted
 __all__ = ["Comparison", "compare_sides"]
 
 # These flags gate: they fail the comparison, unless a known issue waives them.
-_GATING = (Flag.BROKEN, Flag.FAILING, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER)
+_GATING = (
+    Flag.BROKEN,
+    Flag.FAILING,
+    Flag.LESS_ACCURATE,
+    Flag.SLOWER,
+    Flag.RUN_SLOWER,
+    Flag.HOST_SLOWER,
+)
 
 # A case with one of these flags is counted under that flag, and not under its verdict.
 _COUNTED_FLAGS = (Flag.FAILING, Flag.UNSUPPORTED, Flag.NOT_RUN)
@@ -58,6 +68,13 @@ class Comparison:
     """Whether the candidate leaves cases out on purpose, so that their absence is not a gap."""
     of_canary: bool = False
     """Whether it compares a canary's driver with the usual driver of the same run."""
+    shifts: Sequence[RunShift] = ()
+    """The change in the median case of each SKU that has enough unpaired cases."""
+
+    @cached_property
+    def limits(self) -> Limits | None:
+        """The slowdown that was ruled out between different GPUs, if any case ran on two."""
+        return limits_of(self.cases)
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -114,7 +131,26 @@ class Comparison:
         inconclusive = (timed == Verdict.INCONCLUSIVE).sum()
         if self.criteria.max_inconclusive is None and inconclusive == timed.count() > 0:
             gaps.append("every time that was compared is inconclusive")
-        return gaps + self.inconclusive_gaps() + self.bit_gaps + self.store_gaps
+        return gaps + self.timing_gaps() + self.bit_gaps + self.store_gaps
+
+    def timing_gaps(self, suites: Collection[str] | None = None) -> list[str]:
+        """Return the ways in which the times of these suites, or of all, are not judged enough."""
+        cases = self.cases if suites is None else self.cases[self.cases["suite"].isin(suites)]
+        untimed = int(self.untimed.loc[cases.index].sum())
+        undecided = [
+            f"the run is slower as a whole on {shift.sku} ({shift.text}), but so is the "
+            "calibration, so either the other GPU or the new driver could be the cause"
+            for shift in self.shifts
+            if shift.undecided
+        ]
+        limits = limit_gaps(cases, untimed, self.criteria.max_limit)
+        return self.inconclusive_gaps(suites) + limits + undecided
+
+    @cached_property
+    def untimed(self) -> "pd.Series[bool]":
+        """Whether each case is inconclusive because it passed on both sides without two times."""
+        cases = self.cases
+        return cases["both_pass"] & cases["ratio"].isna() & (cases["verdict"] == Flag.INCONCLUSIVE)
 
     def inconclusive_gaps(self, suites: Collection[str] | None = None) -> list[str]:
         """Apply `max_inconclusive` to the passing cases of these suites, or of all suites."""
@@ -123,10 +159,14 @@ class Comparison:
         passing, limit = int((cases["status"] == Status.PASS).sum()), self.criteria.max_inconclusive
         if limit is None or inconclusive <= limit * passing:
             return []
+        untimed = int(self.untimed.loc[cases.index].sum())
+        counts = {"inconclusive": inconclusive - untimed, "not timed": untimed}
+        parts = " and ".join(f"{number:,} {what}" for what, number in counts.items() if number)
+        scope = "" if len(cases) == len(self.cases) else " in the required suites"
         # `farm qualify` looks for the word "inconclusive", to decide whether to add its advice.
         return [
-            f"too many cases are inconclusive ({inconclusive:,} of {passing:,}, "
-            f"and the limit is {limit * 100:g}%)"
+            f"too many cases are inconclusive ({parts if untimed else f'{inconclusive:,}'} of "
+            f"{passing:,}{scope}, and the limit is {limit * 100:g}%)"
         ]
 
     @property
@@ -206,8 +246,13 @@ def compare_sides(
     new_driver_skus = {each.sku for each in changes if each.aspect == "driver"}
     pairs, false_alarms = pair_cases(base, candidate, known_issues, across), FALSE_ALARMS / among
     samples = collect_samples(pairs, in_turns=across is None)
-    speed = judge_speed(pairs.cases, samples, criteria, new_driver_skus, false_alarms)
+    history = candidate.load_history and functools.partial(candidate.load_history, base.runs)
+    speed = judge_speed(pairs.cases, samples, criteria, new_driver_skus, false_alarms, history)
     cases = pairs.cases.join(speed)
+    # The cases of an `--across` comparison are different calls, and have no common change.
+    excluded = _slowdown_is_waived(cases, known_issues) | (across is not None)
+    shifts, cases["run_slowdown"] = judge_whole_run(cases, excluded, new_driver_skus)
+    cases["limit"] = cases["limit"].mask(cases["run_slowdown"].notna())
     cases["failure"] = cause_of_failure(cases)
     cases["bits_compared"] = bits_compared(cases)
     cases["error_growth"] = error_growth(cases)
@@ -231,10 +276,31 @@ def compare_sides(
         issues,
         changes,
         warnings=_warnings(base, candidate, changes, across),
-        notes=[*base.notes, *candidate.notes, *pairs.notes],
+        notes=[*base.notes, *candidate.notes, *pairs.notes, *_remeasured_note(cases)],
         partial=partial or across is not None,
         of_canary=of_canary,
+        shifts=shifts,
     )
+
+
+def _slowdown_is_waived(cases: pd.DataFrame, issues: Sequence[KnownIssue]) -> "pd.Series[bool]":
+    waived = pd.Series(False, cases.index)
+    for issue in (issue for issue in issues if Flag.SLOWER in issue.waives):
+        waived |= covered_rows(issue, cases)
+    return waived
+
+
+def _remeasured_note(cases: pd.DataFrame) -> list[str]:
+    """Say in how many cases the baseline was timed again, and how the other device affected it."""
+    again = cases.loc[cases["remeasured"].fillna(False), ["base_us", "base_time_us"]]
+    if again.empty:
+        return []
+    changes = again["base_us"] / again["base_time_us"] - 1
+    return [
+        f"For {counted(len(again))}, the baseline's software was measured again on the "
+        f"candidate's device, and those times were used. They differ from the stored ones by "
+        f"{changes.min():+.1%} to {changes.max():+.1%}."
+    ]
 
 
 def _warnings(
@@ -257,6 +323,7 @@ def _flag_table(cases: pd.DataFrame, raised: pd.DataFrame) -> pd.DataFrame:
     """Return one row per raised flag, with its factor and its cause."""
     factors = {
         Flag.SLOWER: cases["ratio"],
+        Flag.RUN_SLOWER: cases["ratio"],
         Flag.FASTER: 1 / cases["ratio"],
         Flag.HOST_SLOWER: cases["host_ratio"],
         Flag.LESS_ACCURATE: cases["error_growth"],

@@ -23,6 +23,7 @@ _PHRASES = {
     Flag.FAILING: "failing (not passing in the baseline either)",
     Flag.LESS_ACCURATE: "less accurate by",
     Flag.SLOWER: "slower by",
+    Flag.RUN_SLOWER: "slower together, by",
     Flag.HOST_SLOWER: "slower on the host by",
     Flag.BITS_CHANGED: "with different output bits",
     Flag.MISSING: "missing",

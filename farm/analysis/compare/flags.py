@@ -19,16 +19,18 @@ _HARMLESS_ERROR_GROWTH = 2
 # output type.
 _MIN_ERROR_ROUNDOFFS = 0.25
 
-_VERDICTS = {Flag.HOST_SLOWER: Verdict.SLOWER, Flag.NOT_RUN: Verdict.MISSING} | {
-    Flag(verdict): verdict for verdict in Verdict if verdict != Verdict.SAME
+_VERDICTS = {
+    **{Flag(verdict): verdict for verdict in Verdict if verdict != Verdict.SAME},
+    **dict.fromkeys((Flag.RUN_SLOWER, Flag.HOST_SLOWER), Verdict.SLOWER),
+    Flag.NOT_RUN: Verdict.MISSING,
 }
 
 
 def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) -> pd.DataFrame:
     """Return a boolean column for each `Flag`.
 
-    `cases` are pairs with the columns of `judge_speed`, `bits_compared` and `error_growth`.
-    `false_alarms` is the family-wise error rate of the test for accuracy.
+    `cases` are pairs with the columns of `judge_speed`, `bits_compared`, `error_growth` and
+    `run_slowdown`. `false_alarms` is the family-wise error rate of the test for accuracy.
     """
     old, new = cases["base_status"], cases["status"]
     old_pass, new_pass = old == Status.PASS, new == Status.PASS
@@ -45,6 +47,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
         Flag.FAILING: new_fail & ~old_pass & ~old_unsupported,
         Flag.LESS_ACCURATE: both & _less_accurate(cases, false_alarms),
         Flag.SLOWER: time == Verdict.SLOWER,
+        Flag.RUN_SLOWER: cases["run_slowdown"].notna(),
         Flag.HOST_SLOWER: host == Verdict.SLOWER,
         Flag.BITS_CHANGED: cases["bits_compared"] & (cases["digest"] != cases["base_digest"]),
         Flag.MISSING: old_ran & ~new_ran,
@@ -56,6 +59,9 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
         Flag.FIXED: (old_fail & new_pass & verified) | (old_unsupported & new_pass),
         Flag.FASTER: time == Verdict.FASTER,
     }
+    # A case with a worse verdict is not also inconclusive, so that all counts of those agree.
+    for worse in (Flag.LESS_ACCURATE, Flag.SLOWER, Flag.RUN_SLOWER, Flag.HOST_SLOWER):
+        flags[Flag.INCONCLUSIVE] &= ~flags[worse]
     return pd.DataFrame({flag.value: flags[flag].to_numpy(bool) for flag in Flag}, cases.index)
 
 

@@ -25,8 +25,12 @@ __all__ = ["OUTCOMES", "headline_of", "tally_of"]
 # The values of `Comparison.outcomes`, in the order in which reports list them.
 OUTCOMES = [str(each) for each in (Flag.FAILING, *Verdict, Flag.UNSUPPORTED, Flag.NOT_RUN)]
 
+# A headline counts these apart from the cases whose times are inconclusive.
+_CORRECT, _NOT_TIMED = "correct but not timed", "not timed"
+
 # Any other flag or outcome is described by its own name.
 _PHRASES: dict[str, str] = {
+    Flag.RUN_SLOWER: "slower together",
     Flag.HOST_SLOWER: "slower on the host",
     Flag.BITS_CHANGED: "with different output bits",
 }
@@ -59,9 +63,11 @@ def _what_passed(comparison: "Comparison") -> str:
     limits = {
         "the candidate was not verified": not cases["verified"].any(),
         "times were not compared": not timed,
-        "most cases are inconclusive": comparison.mostly_open(),
+        "most cases are inconclusive": timed and comparison.mostly_open(),
     }
     claim = f"no new failures{' or slowdowns' if timed else ''} in {scope}"
+    if comparison.limits:
+        claim = f"no new failures in {scope}, and {comparison.limits.claim}"
     exceptions = [text for text, applies in limits.items() if applies]
     return f"{claim}, but {_joined(exceptions)}" if exceptions else claim
 
@@ -84,10 +90,13 @@ def _what_failed(comparison: "Comparison") -> str:
 def _outcome_counts(comparison: "Comparison", outcomes: "pd.Series[str]") -> str:
     """Count these outcomes. The cases that known issues keep from gating are counted apart."""
     excused = (_has_known_issue(comparison) & ~comparison.cases["gates"]).loc[outcomes.index]
+    untimed = comparison.untimed.loc[outcomes.index]
+    verified = comparison.cases["verified"].fillna(False).loc[outcomes.index]
+    outcomes = outcomes.mask(untimed, _NOT_TIMED).mask(untimed & verified, _CORRECT)
     counts = Counter(zip(outcomes.tolist(), excused.tolist(), strict=True))
     return ", ".join(
         _count(counts[outcome, known], outcome) + (" with a known issue" if known else "")
-        for outcome in OUTCOMES
+        for outcome in (*OUTCOMES, _CORRECT, _NOT_TIMED)
         for known in (False, True)
         if counts[outcome, known]
     )
@@ -103,9 +112,8 @@ def _caveats(comparison: "Comparison") -> Iterator[str]:
     verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]
     if unverified := len(verified) - verified.sum():
         yield f"{unverified:,} not verified on one or both sides"
-    inconclusive = flags["pair"][(flags["flag"] == Flag.INCONCLUSIVE) & flags["known_issue"].isna()]
-    if untimed := cases["ratio"].loc[inconclusive].isna().sum():
-        yield f"{untimed:,} not timed on one or both sides"
+    if comparison.limits:
+        yield f"{comparison.limits.cases:,} timed on different GPUs"
     if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
         yield "run on a CPU, not a GPU"
 

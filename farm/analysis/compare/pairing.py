@@ -37,6 +37,7 @@ _VERSIONS = ["driver_version", "library_version", "library_package"]
 _BASE_COLUMNS = [
     *("own", "case_id", *PROBLEM_KEY, "status", "failed_check", "message", "verified"),
     *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", "device_uuid"),
+    *("library_build_id", "time_us", "gbps"),
 ]
 
 
@@ -46,7 +47,7 @@ class CasePairs:
 
     cases: pd.DataFrame
     """One row per pair: the candidate's columns, some of the baseline's with the prefix `base_`,
-    and `both_pass`."""
+    `both_pass`, and `kernel_changed`, which includes a change of grid."""
     sides: list[Side]
     """The baseline and the candidate, with only the rows that take part. The rows of one case in
     one timing mode have the same number in the column `own`."""
@@ -73,6 +74,11 @@ def pair_cases(
         missing = missing[_IDENTITY].join(missing[_BASE_COLUMNS].add_prefix("base_"))
         cases = pd.concat([cases, missing.join(versions[_VERSIONS], on=key)], ignore_index=True)
     cases["both_pass"] = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
+    old_launch, launch = (
+        cases[f"{prefix}kernel"].fillna("") + cases[f"{prefix}grid"].fillna("")
+        for prefix in ("base_", "")
+    )
+    cases["kernel_changed"] = launch != old_launch
     return CasePairs(cases, [replace(base, rows=rows[0]), replace(candidate, rows=rows[1])], notes)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.fingerprints import sides_have_same_software
+from farm.analysis.compare.limits import limits_of
 from farm.analysis.compare.side import Side
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, combine, decide
@@ -79,6 +80,8 @@ class Qualification:
         untimed = sum(bool(cases["ratio"].isna().all()) for cases in compared)
         if decision is Decision.PASS and untimed:
             text += f", but times were not compared on {counted(untimed, 'SKU')}"
+        if decision is Decision.PASS and compared and (limits := limits_of(pd.concat(compared))):
+            text += f". Between different GPUs, it shows {limits.claim}"
         return f"{text}."
 
 
@@ -178,7 +181,9 @@ def _case_gaps(
     passing = cases[cases["status"] == Status.PASS]
     both = cases[cases["both_pass"]]
     inconclusive = in_required(comparison.unwaived(Flag.INCONCLUSIVE))
-    probably_slower = inconclusive["low"] > 1 + inconclusive["threshold"]
+    # Between GPUs, a few unchanged kernels always have their interval above the threshold.
+    explained = (inconclusive["spread"] > 0) & ~inconclusive["kernel_changed"]
+    probably_slower = (inconclusive["low"] > 1 + inconclusive["threshold"]) & ~explained
     counts = {
         "missing": not_run["status"].isna().sum() + only_planned["case_id"].nunique(),
         "out of memory": (not_run["status"] == Status.NO_MEMORY).sum(),
@@ -197,4 +202,4 @@ def _case_gaps(
     elif both.empty:
         yield "no required case passed on both sides"
     yield from comparison.bit_gaps
-    yield from comparison.inconclusive_gaps(required)
+    yield from comparison.timing_gaps(required)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from farm.analysis.compare.pairing import CasePairs
 from farm.analysis.compare.side import CALIBRATIONS
+from farm.analysis.derived_columns import software_digests
 
 __all__ = ["REQUIRED_CONFIRMATIONS", "Samples", "collect_samples"]
 
@@ -23,7 +24,8 @@ class Samples:
 
     trials: pd.DataFrame
     """One row per trial: its `pair`, whether one device timed both sides (`same_card`), and each
-    side's `device` number, `device_uuid` and calibrations. The baseline's start with `base_`."""
+    side's `device` number, `device_uuid` and calibrations. The baseline's start with `base_`.
+    `base_remeasured` says whether the candidate's run timed the baseline's software again."""
     replicates: pd.DataFrame
     """The columns of `Side.setups`, and each replicate's `trial`, `run` number and `side`, which is
     0 for the baseline and 1 for the candidate."""
@@ -36,7 +38,9 @@ def collect_samples(pairs: CasePairs, in_turns: bool) -> Samples:
     """
     timed = _timed_rows(pairs)
     timed = timed[timed.groupby("pair")["side"].transform("nunique") == 2]
-    same_device = timed.groupby(["pair", "device"])["side"].transform("nunique") == 2
+    if in_turns:
+        timed = pd.concat([timed, _remeasured_rows(timed, pairs)], ignore_index=True)
+    same_device = _is_on_both_sides(timed)
     timed = timed.assign(same_card=same_device)[
         same_device | ~timed["pair"].isin(timed["pair"][same_device])
     ]
@@ -45,13 +49,35 @@ def collect_samples(pairs: CasePairs, in_turns: bool) -> Samples:
     # Sides that were not measured in turns count as separate runs.
     timed["run"] = 2 * timed["run"] + timed["side"] * ~(timed["same_card"] & in_turns)
     old, new = (timed[timed["side"] == side] for side in (0, 1))
-    base_columns = _per_trial(old, ["device", "device_uuid"]).add_prefix("base_")
+    base_columns = _per_trial(old, ["device", "device_uuid", "remeasured"]).add_prefix("base_")
     trials = _per_trial(new, ["pair", "same_card", "device", "device_uuid"]).join(base_columns)
-    replicates = (
-        _unbiased_replicates(side.setups, rows, new["run"])
-        for side, rows in zip(pairs.sides, (old, new), strict=True)
-    )
+    base, candidate = pairs.sides
+    sources = [(base.setups, old[~old["remeasured"]]), (candidate.setups, new)]
+    if candidate.remeasured is not None and old["remeasured"].any():
+        sources.append((candidate.remeasured, old[old["remeasured"]]))
+    replicates = (_unbiased_replicates(*source, new["run"]) for source in sources)
     return Samples(trials, pd.concat(replicates, ignore_index=True))
+
+
+def _is_on_both_sides(timed: pd.DataFrame) -> "pd.Series[bool]":
+    """Return whether each row's device has timed both sides of its pair."""
+    return timed.groupby(["pair", "device"])["side"].transform("nunique") == 2
+
+
+def _remeasured_rows(timed: pd.DataFrame, pairs: CasePairs) -> pd.DataFrame:
+    """Return a baseline row for each candidate row with which the baseline was timed again.
+
+    Those times are used only if no device has both sides, and if they are from the software of
+    this comparison's baseline. The run may have been submitted with another.
+    """
+    base, candidate = (side.rows for side in pairs.sides)
+    if candidate["baseline_software"].isna().all():
+        return timed[:0]
+    apart = timed[~timed["pair"].isin(timed["pair"][_is_on_both_sides(timed)])]
+    old, new = (apart[apart["side"] == side] for side in (0, 1))
+    wanted = dict(zip(old["pair"], software_digests(base.loc[old["row"]]), strict=True))
+    timed_with = new["row"].map(candidate["baseline_software"])
+    return new[new["pair"].map(wanted).astype(str) == timed_with].assign(side=0, remeasured=True)
 
 
 def _timed_rows(pairs: CasePairs) -> pd.DataFrame:
@@ -61,7 +87,7 @@ def _timed_rows(pairs: CasePairs) -> pd.DataFrame:
         side.rows.loc[side.rows["timed"], ["own", "run_id", "device_uuid", *CALIBRATIONS]]
         .reset_index(names="row")
         .merge(pd.DataFrame({"own": passed[own].astype(int), "pair": passed.index}), on="own")
-        .assign(side=number)
+        .assign(side=number, remeasured=False)
         for number, (side, own) in enumerate(zip(pairs.sides, ("base_own", "own"), strict=True))
     ).reset_index(drop=True)
     return timed.assign(

@@ -1,6 +1,6 @@
 """One side of a comparison, which is the baseline or the candidate, and the columns it needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -28,6 +28,8 @@ SIDE_COLUMNS = (
     *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *TIMING_MODE, "device_kind", "device_uuid"),
     *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),
+    *("library_build_id", "libcuda_path", "cuda_runtime_version", "variables"),
+    *("time_us", "gbps", "baseline_software"),
 )
 
 
@@ -53,6 +55,10 @@ class Side:
     """Reasons why the side is incomplete that pairing its cases would not reveal."""
     row_counts: Sequence[RowCount] = ()
     """The runs and SKUs whose rows do not match their plan."""
+    remeasured: pd.DataFrame | None = None
+    """Like `setups`, but the replicates of a baseline's software, timed in turns with a row."""
+    load_history: Callable[[Sequence[Manifest], Collection[str]], pd.DataFrame] | None = None
+    """Takes a baseline's runs and some SKUs, and returns the history for `estimate_spread`."""
 
     def only(self, keep: Callable[[pd.DataFrame], "pd.Series[bool]"], selector: str) -> "Side":
         """Return a part of this side, named `selector`.

@@ -3,15 +3,19 @@
 A case is slower or faster if its change exceeds each of three limits: the threshold, the critical
 value of a t-test with a Bonferroni correction, and what one outlying process or run could explain.
 It is the same if its confidence interval lies inside the threshold. Otherwise it is inconclusive.
+
+If its sides ran on different GPUs, the change must also exceed the spread between GPUs. The case is
+then the same if it is shown to be below that larger limit.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from farm.analysis.compare.gpu_spread import estimate_spread
 from farm.analysis.compare.samples import Samples
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.statistics import Noise, estimate_log_ratios
@@ -40,11 +44,18 @@ _HOST_NOISE = Noise(0.08, 0.04, 0.07)
 # On a healthy H100, the calibration times of two runs agree within this fraction.
 _CALIBRATION_NOISE = 0.01
 
-_NUMBERS = ["ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "allowance"]
+# The spread between GPUs is a bound on rare extremes. Nine in ten differences are within this
+# fraction of it.
+_TYPICAL_SPREAD = 1 / 3
+
+_NUMBERS = [
+    *("ratio", "low", "high", "base_us", "candidate_us", "visits", "detectable", "limit"),
+    *("allowance", "device_slowdown", "spread", "gpus", "calibration", "host_ratio"),
+]
 _COLUMN_TYPES: dict[str, Any] = {
-    **dict.fromkeys([*_NUMBERS, "calibration", "host_ratio"], float),
-    **{"time_verdict": str, "host_verdict": str, "paired": "boolean", "same_card": "boolean"},
-    "timed_on": str,
+    **dict.fromkeys(_NUMBERS, float),
+    **dict.fromkeys(("paired", "same_card", "remeasured"), "boolean"),
+    **dict.fromkeys(("time_verdict", "host_verdict", "timed_on"), str),
 }
 
 
@@ -54,29 +65,37 @@ def judge_speed(
     criteria: Criteria,
     new_driver_skus: Collection[str],
     false_alarms: float,
+    load_history: Callable[[Collection[str]], pd.DataFrame] | None = None,
 ) -> pd.DataFrame:
     """Return one row per pair of cases, with its verdicts on device time and on host time.
 
     `new_driver_skus` are the SKUs whose driver differs between the sides, and `false_alarms` is
-    the family-wise error rate. If a side has no time, every column but `threshold` is null.
+    the family-wise error rate. `load_history` returns the history of some SKUs for
+    `estimate_spread`. If a side has no time, every column but `threshold` is null.
 
     - `time_verdict` and `host_verdict`: the verdicts.
     - `ratio` and `host_ratio`: the candidate's time divided by the baseline's.
     - `low` and `high`: the confidence interval of `ratio`, widened by the device's possible effect.
-    - `allowance`: the largest relative change that a difference in the device could explain.
+    - `allowance`: the largest relative change that the overall speed of the device could explain.
+      `device_slowdown` is the same for a slowdown.
+    - `spread` and `gpus`: as in `estimate_spread`. The spread is 0 unless it was applied.
+    - `limit`: the relative slowdown that was ruled out, unless the case is slower.
     - `detectable`: the smallest relative slowdown that would have been flagged.
     - `threshold`: the threshold of the case's suite.
     - `calibration`: the ratio of the calibration times, if they moved the same way as the case's
       time and by more than their noise. Otherwise it is 1.
     - `timed_on` and `same_card`: the candidate's device, and whether it timed the baseline too.
+    - `remeasured`: whether the baseline's software was timed again on that device.
     - `base_us`, `candidate_us`, `visits` and `paired`: as in `estimate_log_ratios`.
     """
     thresholds = pd.Series(criteria.threshold, cases.index, name="threshold")
     for (job, suite), members in cases[["job", "suite"]].groupby(["job", "suite"]):
         thresholds[members.index] = criteria.threshold_of(str(job), str(suite))
-    trials = samples.trials.join(cases[[*TIMING_MODE, "device_kind"]].join(thresholds), on="pair")
-    # Half of the error rate goes to device time, and half to host time.
-    alpha = false_alarms / 2 / max(len(trials), 1)
+    facts = cases[[*TIMING_MODE, "device_kind", "kernel_changed"]].join(thresholds)
+    trials = samples.trials.join(facts, on="pair")
+    trials = trials.join(_spreads(trials, cases, criteria, load_history)).fillna({"spread": 0.0})
+    # Each trial tests the device time. It tests the host time too, unless it spans two GPUs.
+    alpha = false_alarms / max(len(trials) + int((trials["spread"] == 0).sum()), 1)
     by_mode = [
         _judge_mode(group, samples.replicates, criteria, alpha, mode[0] in new_driver_skus)
         for mode, group in trials.groupby(TIMING_MODE)
@@ -84,6 +103,22 @@ def judge_speed(
     judged = _worst_trials(pd.concat(by_mode)) if by_mode else pd.DataFrame()
     every_pair = judged.reindex(index=cases.index, columns=list(_COLUMN_TYPES))
     return every_pair.astype(_COLUMN_TYPES).join(thresholds)
+
+
+def _spreads(
+    trials: pd.DataFrame,
+    cases: pd.DataFrame,
+    criteria: Criteria,
+    load_history: Callable[[Collection[str]], pd.DataFrame] | None,
+) -> pd.DataFrame:
+    """Return the spread of the trials between different GPUs, unless the user has set an offset."""
+    across = trials[~trials["same_card"] & (trials["device_kind"] == "gpu")]
+    if across.empty or criteria.card_offset != Criteria.card_offset:
+        return pd.DataFrame({"spread": [], "gpus": []})
+    columns = cases[[*TIMING_MODE, "case_id", "kernel"]].assign(time_us=cases["base_time_us"])
+    skus = set(across["device_name"])
+    history = load_history(skus) if load_history else pd.DataFrame({"trusted": []})
+    return estimate_spread(columns.loc[across["pair"]].set_axis(across.index), history)
 
 
 def _worst_trials(trials: pd.DataFrame) -> pd.DataFrame:
@@ -110,13 +145,19 @@ def _judge_mode(
     times = estimate_log_ratios(replicates, "time_us", DEVICE_NOISE[device_kind])
     times = times.reindex(trials.index)
     down, up = (np.where(times["paired"], 0.0, shift) for shift in _calibration_shifts(trials))
-    # Each of two devices may be `card_offset` away from a typical one, in opposite directions.
-    between_devices = np.log1p(2 * criteria.card_offset) * ~same_device
-    # A new driver can slow the calibration as well as the library, so then it excuses nothing.
-    weight = 0.0 if new_driver else 1.0
+    spread = trials["spread"].to_numpy()
+    # Without a spread, each device may be `card_offset` away from a typical one, on either side.
+    between_devices = np.log1p(2 * criteria.card_offset) * (~same_device & (spread == 0))
+    # A new driver can slow the calibration as well as the library, so on one device the calibration
+    # then excuses nothing.
+    weight = (not new_driver) | (spread > 0)
     slowdown = np.maximum(between_devices, weight * up)
-    speedup = np.maximum(between_devices, -weight * down)
-    columns = _judge(times, trials["threshold"].to_numpy(), alpha, slowdown, speedup)
+    speedup = np.maximum(between_devices, weight * -down)
+    thresholds = trials["threshold"].to_numpy()
+    columns = _judge(times, thresholds, alpha, slowdown, speedup, spread)
+    # The spread was learned from other kernels, and a new kernel is a likely cause of a change.
+    unexplained = (spread > 0) & trials["kernel_changed"] & (columns["ratio"] > 1 + thresholds)
+    columns["verdict"][unexplained & (columns["verdict"] == Verdict.SAME)] = Verdict.INCONCLUSIVE
     judged = pd.DataFrame(
         {
             "time_verdict": columns.pop("verdict"),
@@ -124,6 +165,10 @@ def _judge_mode(
             **{name: times[name] for name in ("base_us", "candidate_us", "visits", "paired")},
             "pair": trials["pair"],
             "same_card": same_device,
+            "remeasured": trials["base_remeasured"],
+            "spread": spread,
+            "gpus": trials["gpus"],
+            "device_slowdown": np.expm1(slowdown),
             "timed_on": trials["device_uuid"],
             "allowance": np.expm1(np.maximum(slowdown, speedup)),
             "calibration": np.exp(np.where(times["log_ratio"] > 0, up, down)),
@@ -147,11 +192,13 @@ def _judge(
     alpha: float,
     device_slowdown: Array | float = 0.0,
     device_speedup: Array | float = 0.0,
+    spread: Array | float = 0.0,
 ) -> dict[str, Array]:
-    """Return the `verdict`, `ratio`, `low`, `high` and `detectable` of each estimate.
+    """Return the `verdict`, `ratio`, `low`, `high`, `detectable` and `limit` of each estimate.
 
     `device_slowdown` and `device_speedup` are the most by which the device may have raised or
-    lowered the log ratio. `alpha` is the significance level of the two-sided t-test.
+    lowered the log ratio, and `spread` is how much more one case may differ between two GPUs.
+    `alpha` is the significance level of the two-sided t-test.
     """
     log_ratio, log_threshold = estimates["log_ratio"].to_numpy(), np.log1p(threshold)
     freedoms, position = np.unique(estimates["freedom"], return_inverse=True)
@@ -160,10 +207,14 @@ def _judge(
         for level in (1 - CONFIDENCE, alpha)
     )
     at_least, at_most = log_ratio - device_slowdown, log_ratio + device_speedup
+    margin = np.hypot(margin, _TYPICAL_SPREAD * spread)
     low, high = at_least - margin, at_most + margin
-    limit = np.maximum(log_threshold, np.maximum(critical, estimates["outlier_bound"].to_numpy()))
+    bound = np.maximum(estimates["outlier_bound"].to_numpy(), spread)
+    needed = np.maximum(log_threshold, np.maximum(critical, bound))
+    limit = np.where(spread > 0, np.maximum(log_threshold, spread) + device_slowdown, log_threshold)
+    is_same = (high < limit) & ((spread > 0) | (low > -log_threshold))
     verdict = np.select(
-        [at_least > limit, at_most < -limit, (low > -log_threshold) & (high < log_threshold)],
+        [at_least > needed, at_most < -needed, is_same],
         [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],
         Verdict.INCONCLUSIVE,
     )
@@ -172,7 +223,8 @@ def _judge(
         "ratio": np.exp(log_ratio),
         "low": np.exp(low),
         "high": np.exp(high),
-        "detectable": np.expm1(limit + device_slowdown),
+        "detectable": np.expm1(needed + device_slowdown),
+        "limit": np.where(at_least > needed, np.nan, np.expm1(np.maximum(limit, high))),
     }
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.speed import DEVICE_NOISE
-from farm.model.memory.arrays import Array
+from farm.analysis.derived_columns import software_digests
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Recurrence
 from farm.model.run.result import FAILING, Status
-from farm.model.run.software import SOFTWARE_COLUMNS, Software
+from farm.model.run.software import SOFTWARE_COLUMNS
 from farm.model.text import counted
 
 __all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_fleet"]
@@ -74,7 +74,7 @@ class DeviceReport:
 def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
     """Return a report for each device in the rows, sorted by SKU and then slowest first."""
     devices = rows.dropna(subset=_UUID).drop_duplicates(_UUID, keep="last").set_index(_UUID)
-    rows = rows.assign(software=_software_numbers(rows))
+    rows = rows.assign(software=software_digests(rows))
     failing, passing = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
     own_failures = _own_failures(failing, passing)
     by_case = _offsets(passing, _CASE_KEY, "time_us")
@@ -111,15 +111,6 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
             for uuid, device in group.iterrows()
         ]
     return reports
-
-
-def _software_numbers(rows: pd.DataFrame) -> Array:
-    """Return a number for each row. Rows with the same software get the same number."""
-    groups = rows.groupby(list(SOFTWARE_COLUMNS), dropna=False, sort=False)
-    distinct = groups.head(1)[list(SOFTWARE_COLUMNS)].to_dict("records")
-    numbers: dict[Software, int] = {}
-    group_numbers = [numbers.setdefault(Software.of(each), len(numbers)) for each in distinct]
-    return np.array(group_numbers, int)[groups.ngroup().to_numpy()]
 
 
 def _own_failures(failing: pd.DataFrame, passing: pd.DataFrame) -> pd.DataFrame:

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
+import pandas as pd
+
+from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.findings import Finding
 from farm.analysis.compare.fingerprints import Difference
+from farm.analysis.compare.limits import limits_of
 from farm.analysis.overview.review import (
     ComparisonKind,
     Review,
@@ -152,7 +156,7 @@ def overall_status(review: Review) -> OverallStatus:
     alerts.sort(key=lambda alert: alert.state.rank)
     alerts = sorted(_without_duplicates(alerts), key=_alert_rank)
     state, comparisons = worst(*states), sorted(relevant, key=lambda each: each.state.rank)
-    headline = _headline(review, state, alerts, bool(relevant))
+    headline = _headline(review, state, alerts, [each.details for each in relevant])
     if stale_failures := list(_stale_failures(review)):
         jobs = listed(dict.fromkeys(each.run.job for each in stale_failures))
         headline += f" Not passing when last run: {jobs}."
@@ -251,7 +255,7 @@ def _without_duplicates(alerts: Sequence[Alert]) -> Iterator[Alert]:
     reported: dict[object, set[str]] = {}
     for alert in alerts:
         flag = alert.finding.flag if alert.finding else Flag.FAILING
-        kind = Flag.BROKEN if flag == Flag.FAILING else flag
+        kind = {Flag.FAILING: Flag.BROKEN, Flag.RUN_SLOWER: Flag.SLOWER}.get(flag, flag)
         cases = reported.setdefault((alert.run.job, alert.environment, alert.sku, kind), set())
         if not cases.issuperset(alert.case_ids):
             cases.update(alert.case_ids)
@@ -266,7 +270,9 @@ def _alert_rank(alert: Alert) -> tuple[int, float, int]:
     return list(Flag).index(flag), -factor, -len(alert.case_ids)
 
 
-def _headline(review: Review, state: State, alerts: Sequence[Alert], has_comparisons: bool) -> str:
+def _headline(
+    review: Review, state: State, alerts: Sequence[Alert], comparisons: Sequence[Comparison]
+) -> str:
     """Return the headline. The text before its first colon is also the title of the page."""
     if state in (State.REGRESSED, State.FAILS):
         worst_alerts = [alert for alert in alerts if alert.state == state]
@@ -287,10 +293,16 @@ def _headline(review: Review, state: State, alerts: Sequence[Alert], has_compari
         for issue in comparison.details.issues
     ]
     caveat = " (apart from known issues)" if any(issue.waived for issue in issues) else ""
+    limits = limits_of(pd.concat(each.cases for each in comparisons)) if comparisons else None
+    limit = f" Between different GPUs, there is {limits.claim}." if limits else ""
     if any(len(each.summary.failures) for each in review.current):
-        return f"Passed: only the baseline has failures{caveat}."
+        return f"Passed: only the baseline has failures{caveat}.{limit}"
     if state == State.INCONCLUSIVE:
+        if all(each.cases["ratio"].isna().all() for each in comparisons):
+            return f"Passed: no failures{caveat}. The cases were not timed on both sides."
         return f"Passed: no failures{caveat}, but most timings are inconclusive."
-    if has_comparisons:
+    if limits:
+        return f"Passed: no failures{caveat}.{limit}"
+    if comparisons:
         return f"Passed: no failures or regressions{caveat}."
     return f"Passed: no failures{caveat}. There is nothing to compare the times with yet."

@@ -102,6 +102,9 @@ class Backlog:
             completed.append(
                 replace(result, target=target, purpose=chunk.purpose, attempts=attempts)
             )
+            # The failures of a rebuilt baseline are not the run's, and are not retried.
+            if result.environment not in self._environments:
+                continue
             if chunk.retries:
                 self.retries.record(chunk.retries[entry], chunk.purpose, result.status)
             elif result.status in FAILING:

@@ -29,6 +29,8 @@ class Flag(StrEnum):
     """The candidate fails, and the baseline also fails or has no result."""
     LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"
+    RUN_SLOWER = "run_slower"
+    """The case is part of a slowdown of the whole run, which is too small to flag it alone."""
     HOST_SLOWER = "host_slower"
     BITS_CHANGED = "bits_changed"
     MISSING = "missing"
@@ -54,13 +56,16 @@ class Criteria:
     host_threshold: float = 0.25
     """The threshold for host time, which varies by about 10% from one second to the next."""
     card_offset: float = 0.03
-    """How much a healthy GPU's times may differ from those of a typical GPU of its SKU."""
+    """How much a healthy GPU's times may differ from those of a typical GPU of its SKU. Any value
+    but the default also replaces the learned spread in comparisons between GPUs."""
     gate_bits: bool = False
     """Whether a change in output bits fails the comparison."""
     max_inconclusive: float | None = None
     """The comparison is incomplete if more than this fraction of its cases is inconclusive."""
     budget_s: float | None = None
     """The time allowed for confirming suspects. If None, it depends on the length of the run."""
+    max_limit: float | None = None
+    """The comparison is incomplete if a larger slowdown than this could be hidden in any case."""
 
     def threshold_of(self, job: str, suite: str) -> float:
         """Return the threshold for a suite of a job."""

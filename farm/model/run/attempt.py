@@ -16,6 +16,8 @@ class Purpose(StrEnum):
     FIRST = "first"
     VISIT = "visit"
     """A confirmation: a suspect is measured again."""
+    BASELINE = "baseline"
+    """The software of a stored baseline is measured in turns with a confirmation."""
     OTHER_CARD = "other_card"
     """A failure is retried on another device."""
     NEW_PROCESS = "new_process"

@@ -104,8 +104,9 @@ def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:
 def criteria_of(runs: Sequence[Manifest]) -> Criteria:
     """Combine the criteria of each job's newest run. `runs` must be sorted oldest first.
 
-    Each job keeps its own thresholds for its suites. `host_threshold`, `gate_bits` and
-    `max_inconclusive` take their strictest values, and the rest comes from the newest run.
+    Each job keeps its own thresholds for its suites. `host_threshold`, `gate_bits`,
+    `max_inconclusive` and `max_limit` take their strictest values, and the rest comes from the
+    newest run.
     """
     newest = _newest_of_each_job(runs)
     limits = [run.criteria for run in newest]
@@ -121,6 +122,7 @@ def criteria_of(runs: Sequence[Manifest]) -> Criteria:
         host_threshold=min(each.host_threshold for each in limits),
         gate_bits=any(each.gate_bits for each in limits),
         max_inconclusive=min(shares, default=None),
+        max_limit=min(filter(None, (each.max_limit for each in limits)), default=None),
     )
 
 

@@ -3,6 +3,8 @@
 The scheduler, the workers, baselines, the release gate and the dashboard all use this definition.
 """
 
+import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
@@ -40,6 +42,12 @@ class Software(NamedTuple):
 
     build_id: str | None
     platform: Platform
+
+    @property
+    def digest(self) -> str:
+        """A short text that identifies the software. Rows store it, so it must never change."""
+        facts = json.dumps([self.build_id, *self.platform])
+        return hashlib.blake2b(facts.encode(), digest_size=8).hexdigest()
 
     @classmethod
     def of(cls, columns: Mapping[Any, Any]) -> "Software":

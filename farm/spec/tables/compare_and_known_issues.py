@@ -25,6 +25,7 @@ class CompareTable(TomlTable):
     card_offset: _Fraction = None
     gate_bits: bool | None = None
     max_inconclusive: _Fraction = None
+    max_limit: _Threshold = None
     budget_s: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
     def written(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tomllib
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -14,7 +15,7 @@ from farm.model.run.settings import Environment
 from farm.model.text import quoted, unknown
 from farm.spec.tables.toml_file import OneOrMore, TomlTable
 
-__all__ = ["EnvironmentTable", "check_paths", "package_name"]
+__all__ = ["EnvironmentTable", "check_paths", "package_name", "stored_environment"]
 
 
 def _variable_name(name: str) -> str:
@@ -98,6 +99,12 @@ class EnvironmentTable(TomlTable):
             # A bare name is looked up on each node's PATH.
             python=resolve(self.python) if self.python and "/" in self.python else self.python,
         )
+
+
+def stored_environment(job_text: str, job: Path, name: str) -> Environment:
+    """Return an environment of a stored job. The values of its `env` are not the real ones."""
+    table = tomllib.loads(job_text).get("environments", {}).get(name, {})
+    return EnvironmentTable.model_validate(table).environment(name, job)
 
 
 def check_paths(job: Path, environment: Environment) -> None:

@@ -145,8 +145,8 @@ def _compare_change(
         candidate = first_new.version.title_versus(first_old.version)
     old = _load_stacks(store, base, change.before)
     new = _without_removed_cases(_load_stacks(store, candidate, change.after))
-    # A job's `max_inconclusive` applies only to the comparisons that the job requests.
-    criteria = replace(criteria_of(new.runs), max_inconclusive=1.0)
+    # A job's `max_inconclusive` and `max_limit` apply only to the comparisons that it requests.
+    criteria = replace(criteria_of(new.runs), max_inconclusive=1.0, max_limit=None)
     partial = new.runs[-1].state == "complete"
     details = compare_sides(
         old, new, criteria, known_issues_of(new.runs), partial=partial, among=among
@@ -190,7 +190,7 @@ def _runs_title(runs: Sequence[Manifest]) -> str:
 def _without_rows(comparison: Comparison) -> Comparison:
     """Drop the sides' rows to save memory. There may be dozens of sides, of up to six runs each."""
     base, candidate = (
-        replace(side, rows=pd.DataFrame(), setups=pd.DataFrame())
+        replace(side, rows=pd.DataFrame(), setups=pd.DataFrame(), remeasured=None)
         for side in (comparison.base, comparison.candidate)
     )
     return replace(comparison, base=base, candidate=candidate)

@@ -72,8 +72,8 @@ def compare_run(store: Store, run: Manifest, baseline: Side | None) -> list[Comp
         partial=run.filtered,
         among=len(pairs) + len(driver_pairs),
     )
-    # GPUs differ by more than most thresholds, so many of a canary's cases must stay inconclusive.
-    lenient = replace(run.criteria, max_inconclusive=1.0)
+    # A canary is always another GPU, so it cannot reach the precision that the job may demand.
+    lenient = replace(run.criteria, max_inconclusive=1.0, max_limit=None)
     return [
         *(compare(old, new, run.criteria) for old, new in pairs),
         *(compare(old, new, lenient, of_canary=True) for old, new in driver_pairs),

@@ -23,8 +23,9 @@ from farm.spec.values import SPELLINGS
 from farm.store.audit import audit_rows
 from farm.store.location import Store
 from farm.store.manifests import list_runs
-from farm.store.reader import read_timed_rows
+from farm.store.reader import read_compared_rows
 from farm.store.selector import Selection, select
+from farm.workflows._load.gpu_history import load_gpu_history
 from farm.workflows._load.selection_gaps import failed_start_gaps, selector_gaps
 
 __all__ = ["RunSelector", "check_comparable", "fingerprints_of", "load_side", "runs_to_read"]
@@ -146,13 +147,18 @@ def load_side(store: Store, selector: str, selection: Selection, notes: Sequence
     """Read all of a selection's runs as one side. Each damaged part becomes a gap."""
     # Count first. Otherwise a run could finish in between, and seem to have been read in full.
     counts = [each for each in audit_rows(store, selection.runs) if _concerns(each, selection)]
-    rows, replicates = read_timed_rows(store, selection.run_ids, SIDE_COLUMNS, selection.equal)
-    fingerprints = fingerprints_of(selection, selection.runs)
+    rows, replicates, remeasured = read_compared_rows(
+        store, selection.run_ids, SIDE_COLUMNS, selection.equal
+    )
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
-    gaps = [f"{store.shown(part)} is damaged" for part in damaged]
-    asked = frozenset(selection.equal)
     return Side(
-        selector, selection.runs, rows, replicates, fingerprints, asked, notes, gaps, counts
+        *(selector, selection.runs, rows, replicates, fingerprints_of(selection, selection.runs)),
+        asked=frozenset(selection.equal),
+        notes=notes,
+        gaps=[f"{store.shown(part)} is damaged" for part in damaged],
+        row_counts=counts,
+        remeasured=remeasured,
+        load_history=partial(load_gpu_history, store, selection.runs),
     )
 
 
@@ -220,7 +226,7 @@ def _similar_runs(like: Sequence[Manifest], runs: list[Manifest]) -> list[Manife
 
 def _row_sources(fingerprints: pd.DataFrame) -> set[tuple[object, ...]]:
     """Return each combination of run, environment and device in a table of fingerprints."""
-    sources = fingerprints[["run_id", "environment", "device_uuid"]].fillna("")
+    sources = fingerprints[["run_id", "environment", "device_uuid"]].astype(object).fillna("")
     return set(sources.itertuples(index=False))
 
 

@@ -11,15 +11,18 @@ from farm.analysis.compare.side import Side
 from farm.analysis.compare.suspects import suspects
 from farm.cluster.scheduler import Scheduler
 from farm.model.case import Entry
+from farm.model.rules.verdict import Verdict
 from farm.model.run.attempt import Purpose
 from farm.model.run.manifest import Manifest
 from farm.model.run.result import Result
+from farm.model.run.settings import Environment
 from farm.model.text import counted
 from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.writer import RunWriter
 from farm.workflows._load.run_comparisons import compare_run
 from farm.workflows._run.observer import Observer
+from farm.workflows._run.rebuild_baseline import RebuiltBaseline
 
 __all__ = ["Confirmer"]
 
@@ -32,8 +35,12 @@ _Suspect = tuple[str, str]
 
 
 class Confirmer:
-    def __init__(self, store: Store, baseline: Side | None) -> None:
+    def __init__(
+        self, store: Store, baseline: Side | None, environments: Sequence[Environment] = ()
+    ) -> None:
         """Create it when the first pass starts, because the default budget counts from then."""
+        self._environments = environments
+        self._not_rebuilt: list[str] = []
         self._store, self._baseline, self._started_at = store, baseline, time.monotonic()
         self._over_budget = 0
         self._without_device: set[_Suspect] = set()
@@ -48,7 +55,7 @@ class Confirmer:
             f"{counted(len(self._without_device), 'suspect')} could not be measured again: the "
             "device was gone or busy.": self._without_device,
         }
-        return [note for note, applies in notes.items() if applies]
+        return [note for note, applies in notes.items() if applies] + self._not_rebuilt
 
     def comparisons(self, run: Manifest) -> list[Comparison]:
         """Return the final comparisons. If `confirm` did not finish, compare the stored rows."""
@@ -67,42 +74,73 @@ class Confirmer:
         deadline = time.monotonic() + budget
         counts, round_number = _stored_confirmations(comparisons)
         by_id: dict[str, Entry] = {}
+        rebuilt = RebuiltBaseline(self._baseline, run, self._environments)
         while True:
-            pending = self._pending_suspects(run, comparisons, counts)
+            pending = self._pending_suspects(run, comparisons, counts, rebuilt)
             chosen = _within_budget(pending, deadline - time.monotonic())
             self._over_budget = len(pending) - len(chosen)
             if not chosen:
-                self._final = comparisons
+                self._final, self._not_rebuilt = comparisons, _not_rebuilt(comparisons, rebuilt)
                 return
             observer.revisiting(len(chosen), self._over_budget)
             by_id, devices = by_id or {entry.case.id: entry for entry in entries}, scheduler.devices
             work = [(by_id[case_id], devices[uuid]) for case_id, uuid in chosen if uuid in devices]
+            baselines = rebuilt.environments if any(chosen.values()) else {}
             round_number += 1
-            measured = set()
-            for results in scheduler.confirm(round_number, work):
-                writer.append(results, round_number)
-                measured |= {_key(each) for each in results if each.purpose == Purpose.VISIT}
+            measured, of_baseline = set(), []
+            for results in scheduler.confirm(round_number, work, baselines):
+                own = [each for each in results if each.environment in run.environments]
+                others = [each for each in results if each.environment not in run.environments]
+                writer.append([*own, *rebuilt.usable(others)], round_number)
+                measured |= {_key(each) for each in own if each.purpose == Purpose.VISIT}
+                of_baseline += others
             writer.flush()
-            counts.update(measured)
+            # If the baseline gets another environment, this round does not count.
+            counts.update(() if rebuilt.learn_from(of_baseline) else measured)
             self._without_device |= set(chosen) - measured
             comparisons = self.comparisons(run)
 
     def _pending_suspects(
-        self, run: Manifest, comparisons: list[Comparison], counts: Counter[_Suspect]
+        self,
+        run: Manifest,
+        comparisons: list[Comparison],
+        counts: Counter[_Suspect],
+        rebuilt: RebuiltBaseline,
     ) -> pd.DataFrame:
         """Return the suspects with the `seconds` that each needs.
 
         Those that need the fewest further confirmations come first, and then the worst.
         """
-        found = [suspects(each, counts) for each in comparisons]
+        # The comparison with the stored baseline comes first.
+        found = [
+            suspects(each, counts, () if position else rebuilt.available)
+            for position, each in enumerate(comparisons)
+        ]
         if not any(map(len, found)):
             return pd.DataFrame()
         pending = pd.concat(found).sort_values(["visits", "urgency"], ascending=[True, False])
         pending = pending[~pending.set_index(_SUSPECT_KEY).index.isin(self._without_device)]
         rows = read_rows(self._store, [run.run_id], [*_SUSPECT_KEY, "wall_s"])
         wall_s = rows.groupby(_SUSPECT_KEY).sum()
+        pending["with_baseline"] = (
+            pending.groupby(_SUSPECT_KEY)["with_baseline"].transform("any").to_numpy(bool)
+        )
         pending = pending.drop_duplicates(_SUSPECT_KEY).join(wall_s, on=_SUSPECT_KEY)
-        return pending.assign(seconds=pending["wall_s"] * pending["visits"])
+        factor = 1 + pending["with_baseline"] / len(run.environments)
+        return pending.assign(seconds=pending["wall_s"] * pending["visits"] * factor)
+
+
+def _not_rebuilt(comparisons: list[Comparison], rebuilt: RebuiltBaseline) -> list[str]:
+    """Return a note for each SKU on which measuring the baseline again would have helped."""
+    if not comparisons:
+        return []
+    cases = comparisons[0].cases
+    open_cases = ~cases["same_card"].fillna(True) & (cases["verdict"] != Verdict.SAME)
+    return [
+        f"The baseline could not be measured again on {sku}: {why}."
+        for sku, why in rebuilt.problems.items()
+        if (cases["device_name"][open_cases] == sku).any()
+    ]
 
 
 def _key(result: Result) -> _Suspect:
@@ -122,12 +160,15 @@ def _stored_confirmations(comparisons: list[Comparison]) -> tuple[Counter[_Suspe
     return counts, last
 
 
-def _within_budget(pending: pd.DataFrame, seconds: float) -> list[_Suspect]:
-    """Choose the suspects that fit. Devices work in parallel, so each has the whole budget."""
+def _within_budget(pending: pd.DataFrame, seconds: float) -> dict[_Suspect, bool]:
+    """Choose the suspects that fit, and say whether each needs the baseline.
+
+    Devices work in parallel, so each has the whole budget.
+    """
     spent: defaultdict[str, float] = defaultdict(float)
-    chosen = []
+    chosen = {}
     for case in pending.to_dict("records"):
         if spent[case["device_uuid"]] + case["seconds"] <= seconds:
             spent[case["device_uuid"]] += case["seconds"]
-            chosen.append((case["case_id"], case["device_uuid"]))
+            chosen[case["case_id"], case["device_uuid"]] = case["with_baseline"]
     return chosen

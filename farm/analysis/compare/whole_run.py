@@ -1,0 +1,107 @@
+"""Detects a slowdown of most of a run's cases that is too small to be flagged in any one of them.
+
+Single cases differ by several percent between GPUs, but their median differs by far less.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.compare.side import TIMING_MODE
+from farm.model.rules.verdict import Verdict
+from farm.model.text import counted
+
+__all__ = ["MIN_CASES", "RunShift", "is_paired_sample", "judge_whole_run"]
+
+# The fewest cases whose median means anything.
+MIN_CASES = 20
+
+# Cases of similar duration and bandwidth form a class. Between GPUs, a whole class can move by up
+# to this much, so the limit for the median is this value divided by the root of the classes.
+_CLASS_SPREAD = 0.04
+# Times and bandwidths within this factor of each other count as similar.
+_CLASS_WIDTH = 4
+# A baseline that directly follows a heavy job can be slow by this much.
+_MIN_LIMIT = 0.01
+# At least this fraction of the cases must have slowed by more than their threshold.
+_MIN_SLOWED_FRACTION = 1 / 3
+# Shorter times, in microseconds, all move by one step of the timer.
+_MIN_TIME_US = 1
+
+_COLUMNS = [
+    *(*TIMING_MODE, "time_verdict", "ratio", "threshold", "device_slowdown", "paired"),
+    *("remeasured", "base_us", "candidate_us", "base_time_us", "base_gbps"),
+]
+
+
+class RunShift(NamedTuple):
+    """The change in the median case of one SKU and timing mode."""
+
+    sku: str
+    cases: int
+    ratio: float
+    """The median of the candidate's time divided by the baseline's."""
+    limit: float
+    """The largest relative change of the median that is put down to the GPUs or to noise."""
+    slower: bool
+    undecided: bool
+    """Whether the run is slower, but either the other GPU or the new driver could be the cause."""
+
+    @property
+    def text(self) -> str:
+        return (
+            f"the median of {counted(self.cases)} changed by {self.ratio - 1:+.1%}, and the limit "
+            f"for a whole run is {self.limit:.1%}"
+        )
+
+
+def judge_whole_run(
+    cases: pd.DataFrame, waived: "pd.Series[bool]", new_driver_skus: Collection[str]
+) -> tuple[list[RunShift], "pd.Series[str]"]:
+    """Return the shift of each SKU and mode, and a cause for each case that is part of a slowdown.
+
+    `cases` has the columns of `judge_speed`, and `waived` says in which cases a known issue waives
+    slowdowns. Paired cases are left out, because each of them is judged precisely.
+    """
+    shifts, causes = [], pd.Series(None, cases.index, dtype=str)
+    eligible = (cases["device_kind"] == "gpu") & (cases["base_us"] >= _MIN_TIME_US) & ~waived
+    for (sku, *_), of_mode in cases.loc[eligible, _COLUMNS].groupby(TIMING_MODE):
+        group = of_mode[~of_mode["paired"] & (of_mode["time_verdict"] != Verdict.SLOWER)]
+        if len(group) < MIN_CASES:
+            continue
+        limit = max(_MIN_LIMIT, _CLASS_SPREAD / np.sqrt(_effective_classes(group)))
+        ratios, thresholds = group["ratio"], group["threshold"]
+        unexplained = ratios / (1 + group["device_slowdown"])
+        slower = _is_slower(unexplained, thresholds, limit) and not _is_refuted(of_mode)
+        undecided = sku in new_driver_skus and not slower and _is_slower(ratios, thresholds, limit)
+        shift = RunShift(str(sku), len(group), float(ratios.median()), limit, slower, undecided)
+        shifts.append(shift)
+        if slower:
+            causes[group.index[unexplained > 1 + thresholds]] = shift.text
+    return shifts, causes
+
+
+def _is_slower(ratios: "pd.Series[float]", thresholds: "pd.Series[float]", limit: float) -> bool:
+    slowed = (ratios > 1 + thresholds).mean()
+    return bool(ratios.median() > 1 + limit and slowed >= _MIN_SLOWED_FRACTION)
+
+
+def is_paired_sample(cases: pd.DataFrame) -> "pd.Series[bool]":
+    """Return whether each case is slower than the stored baseline, and was paired with it later."""
+    slower = cases["candidate_us"] / cases["base_time_us"] > 1 + cases["threshold"] / 2
+    return cases["remeasured"] & slower
+
+
+def _is_refuted(cases: pd.DataFrame) -> bool:
+    """Return whether the baseline's software proved to be just as slow on the candidate's GPU."""
+    ratios = cases["ratio"][is_paired_sample(cases)]
+    return bool(len(ratios) >= MIN_CASES and ratios.median() < 1 + _MIN_LIMIT)
+
+
+def _effective_classes(cases: pd.DataFrame) -> float:
+    """Return the number of classes, counting small ones less (the inverse Simpson index)."""
+    sizes = cases[["base_us", "base_gbps"]].clip(lower=1)
+    shares = pd.DataFrame(np.log(sizes) // np.log(_CLASS_WIDTH)).value_counts(normalize=True)
+    return float(1 / (shares**2).sum())
