@@ -23,7 +23,7 @@ from farm.model.rules.verdict import Flag
 from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.selector import Selection
-from farm.workflows._load.run_selection import load_side
+from farm.workflows._load.read_side import load_side
 
 FEW_CASES, MIN_US, LARGE = 50, 5, 1.2
 BROAD_FRACTIONS, SMALL = (0.6, 0.9), 1.03

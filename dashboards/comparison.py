@@ -7,7 +7,7 @@ import pandas as pd
 from dashboards.links import comparison_key
 from dashboards.markup import without_elements
 from dashboards.packing import pack
-from farm.analysis.compare.speed import CONFIDENCE
+from farm.analysis.compare.times.speed import CONFIDENCE
 from farm.analysis.derived_columns import type_names
 from farm.analysis.overview.review import ReviewedComparison
 

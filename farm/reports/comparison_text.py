@@ -7,7 +7,7 @@ import pandas as pd
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.findings import Finding
 from farm.analysis.compare.side import Side
-from farm.analysis.compare.speed import CONFIDENCE
+from farm.analysis.compare.times.speed import CONFIDENCE
 from farm.model.rules.verdict import Verdict
 from farm.model.text import listed
 from farm.reports.document import Block, Lines, Table

@@ -7,7 +7,8 @@ from farm.analysis.compare.across import check_axis
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.model.run.manifest import criteria_of, known_issues_of
 from farm.store.location import locate_store
-from farm.workflows._load.run_selection import RunSelector, check_comparable
+from farm.workflows._load.read_side import check_comparable
+from farm.workflows._load.run_selection import RunSelector
 
 __all__ = ["compare"]
 

@@ -18,7 +18,8 @@ from farm.spec.policy import read_policy
 from farm.store.location import Store, locate_store
 from farm.store.reader import read_plan
 from farm.store.selector import Selection
-from farm.workflows._load.run_selection import RunSelector, check_comparable, load_side
+from farm.workflows._load.read_side import check_comparable, load_side
+from farm.workflows._load.run_selection import RunSelector
 
 __all__ = ["qualify"]
 

@@ -12,7 +12,7 @@ from farm.store.location import Store, locate_store
 from farm.store.manifests import list_runs
 from farm.store.reader import read_rows
 from farm.store.selector import Selection, select
-from farm.workflows._load.run_selection import fingerprints_of
+from farm.workflows._load.read_side import fingerprints_of
 
 __all__ = ["SURVEYED_RUNS", "fleet", "history"]
 

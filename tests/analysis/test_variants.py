@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.analysis.compare.speed import FALSE_ALARMS
+from farm.analysis.compare.times.speed import FALSE_ALARMS
 from farm.analysis.run.tuning import TUNING_COLUMNS, best_instances, confirmed_gain
 from farm.model.errors import NoMatch
 from farm.model.rules.verdict import Criteria

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.comparison import compare_sides
-from farm.analysis.compare.suspects import suspects
+from farm.analysis.compare.times.suspects import suspects
 from farm.model.case import Entry
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Purpose

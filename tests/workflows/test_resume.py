@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from farm.analysis.compare import speed
+from farm.analysis.compare.times import speed
 from farm.model.errors import UserError
 from farm.model.run.result import Status
 from farm.model.timeouts import TIMEOUTS

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from farm.analysis.compare import speed
+from farm.analysis.compare.times import speed
 from farm.model.errors import UserError
 from farm.workflows.compare import compare
 from farm.workflows.results import load_results

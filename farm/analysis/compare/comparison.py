@@ -14,13 +14,13 @@ from farm.analysis.compare.findings import Finding, group_findings
 from farm.analysis.compare.fingerprints import Difference, confounding_warning, differences
 from farm.analysis.compare.flags import bits_compared, error_growth, raise_flags, verdicts_of
 from farm.analysis.compare.headline import OUTCOMES, headline_of, tally_of
-from farm.analysis.compare.limits import Limits, limit_gaps, limits_of
 from farm.analysis.compare.pairing import pair_cases
-from farm.analysis.compare.samples import collect_samples
 from farm.analysis.compare.side import Side
-from farm.analysis.compare.speed import FALSE_ALARMS, judge_speed
-from farm.analysis.compare.whole_run import RunShift, judge_whole_run
-from farm.analysis.compare.workloads import WorkloadChange, workload_changes
+from farm.analysis.compare.times.limits import Limits, limit_gaps, limits_of
+from farm.analysis.compare.times.samples import collect_samples
+from farm.analysis.compare.times.speed import FALSE_ALARMS, judge_speed
+from farm.analysis.compare.times.whole_run import RunShift, judge_whole_run
+from farm.analysis.compare.times.workloads import WorkloadChange, workload_changes
 from farm.analysis.known_issues import IssueReport, cause_of_failure, covered_rows, waive_flags
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide

@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.fingerprints import sides_have_same_software
-from farm.analysis.compare.limits import limits_of
 from farm.analysis.compare.side import Side
+from farm.analysis.compare.times.limits import limits_of
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, combine, decide
 from farm.model.rules.patterns import full_version

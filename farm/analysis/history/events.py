@@ -14,7 +14,7 @@ from farm.analysis.canary import is_canary
 from farm.analysis.compare.findings import span
 from farm.analysis.compare.fingerprints import Difference, differences
 from farm.analysis.compare.side import TIMING_MODE
-from farm.analysis.compare.speed import DEVICE_NOISE, FALSE_ALARMS
+from farm.analysis.compare.times.speed import DEVICE_NOISE, FALSE_ALARMS
 from farm.analysis.history.change_points import MIN_RUNS, find_changes
 from farm.analysis.region import REGION_COLUMNS, Region
 from farm.model.rules.verdict import Criteria

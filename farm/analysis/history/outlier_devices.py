@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
-from farm.analysis.compare.speed import DEVICE_NOISE
+from farm.analysis.compare.times.speed import DEVICE_NOISE
 from farm.analysis.derived_columns import software_digests
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Recurrence

@@ -11,7 +11,7 @@ import pandas as pd
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.findings import Finding
 from farm.analysis.compare.fingerprints import Difference
-from farm.analysis.compare.limits import limits_of
+from farm.analysis.compare.times.limits import limits_of
 from farm.analysis.overview.review import (
     ComparisonKind,
     Review,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from farm.analysis.compare.speed import FALSE_ALARMS
+from farm.analysis.compare.times.speed import FALSE_ALARMS
 from farm.model.case import Case
 from farm.model.kinds import UNTIMED_KINDS
 from farm.model.rules.verdict import Criteria

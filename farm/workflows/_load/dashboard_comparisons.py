@@ -18,8 +18,9 @@ from farm.analysis.overview.review import ComparisonKind, ReviewedComparison
 from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.selector import Selection
+from farm.workflows._load.read_side import load_side
 from farm.workflows._load.run_comparisons import compare_run, load_baseline
-from farm.workflows._load.run_selection import load_side, runs_to_read
+from farm.workflows._load.run_selection import runs_to_read
 from farm.workflows.compare import compare
 
 __all__ = ["automatic_comparisons", "job_comparisons", "named_comparison"]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
-from farm.analysis.compare.gpu_spread import HISTORY_COLUMNS
+from farm.analysis.compare.times.gpu_spread import HISTORY_COLUMNS
 from farm.model.run.manifest import Manifest
 from farm.store.location import Store
 from farm.store.manifests import list_runs

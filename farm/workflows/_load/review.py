@@ -34,7 +34,7 @@ from farm.workflows._load.dashboard_comparisons import (
     named_comparison,
 )
 from farm.workflows._load.history_table import load_history_table
-from farm.workflows._load.run_selection import fingerprints_of
+from farm.workflows._load.read_side import fingerprints_of
 from farm.workflows._run.outcome import Run
 from farm.workflows.trends import SURVEYED_RUNS
 

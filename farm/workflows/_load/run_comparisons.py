@@ -12,12 +12,8 @@ from farm.analysis.compare.side import Side
 from farm.model.run.manifest import Manifest
 from farm.store.location import Store
 from farm.store.selector import Selection
-from farm.workflows._load.run_selection import (
-    RunSelector,
-    check_comparable,
-    fingerprints_of,
-    load_side,
-)
+from farm.workflows._load.read_side import check_comparable, fingerprints_of, load_side
+from farm.workflows._load.run_selection import RunSelector
 
 __all__ = ["check_baseline", "compare_run", "load_baseline"]
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.side import Side
-from farm.analysis.compare.suspects import suspects
+from farm.analysis.compare.times.suspects import suspects
 from farm.cluster.scheduler import Scheduler
 from farm.model.case import Entry
 from farm.model.rules.verdict import Verdict

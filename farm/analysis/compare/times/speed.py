@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from farm.analysis.compare.gpu_spread import estimate_spread
-from farm.analysis.compare.samples import Samples
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
-from farm.analysis.compare.statistics import Noise, estimate_log_ratios
+from farm.analysis.compare.times.gpu_spread import estimate_spread
+from farm.analysis.compare.times.samples import Samples
+from farm.analysis.compare.times.statistics import Noise, estimate_log_ratios
 from farm.model.memory.arrays import Array
 from farm.model.rules.verdict import Criteria, Verdict
 

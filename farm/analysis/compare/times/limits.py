@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from farm.analysis.compare.gpu_spread import MOST_USEFUL_GPUS
+from farm.analysis.compare.times.gpu_spread import MOST_USEFUL_GPUS
 from farm.model.text import counted
 
 __all__ = ["Limits", "limit_gaps", "limits_of"]

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
-from farm.analysis.compare.samples import REQUIRED_CONFIRMATIONS
-from farm.analysis.compare.whole_run import MIN_CASES, is_paired_sample
+from farm.analysis.compare.times.samples import REQUIRED_CONFIRMATIONS
+from farm.analysis.compare.times.whole_run import MIN_CASES, is_paired_sample
 from farm.model.rules.verdict import Verdict
 
 __all__ = ["suspects"]
