@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.comparison import compare_sides
+from farm.analysis.compare.times.whole_run import MIN_CASES, judge_whole_run
 from farm.model.rules.verdict import Flag
 from farm.store.location import Store
 from farm.store.manifests import list_runs
@@ -41,6 +42,15 @@ def slowed(side, rows, factor):
     """Return the side with the times of these rows multiplied by a factor."""
     times = side.setups["time_us"] * np.where(side.setups["row"].isin(rows.index), factor, 1)
     return replace(side, setups=side.setups.assign(time_us=times))
+
+
+def largest_shift_of_parts(cases):
+    """Judge parts of a comparison as separate jobs. Return the largest median over its limit."""
+    cases = cases.assign(band=np.log2(cases["base_us"]) // 2, fast=cases["base_gbps"] // 1000)
+    groupings = (["suite"], ["suite", "dtype"], ["band", "dtype"], ["fast"], ["fast", "dtype"])
+    parts = (part for by in groupings for _, part in cases.groupby(by) if len(part) >= MIN_CASES)
+    shifts = (each for part in parts for each in judge_whole_run(part, part["m"] < 0, ())[0])
+    return max(abs(each.ratio - 1) / each.limit for each in shifts)
 
 
 def trial(old, new, seed):
@@ -70,6 +80,7 @@ def trial(old, new, seed):
         "change / limit": (np.abs(np.log(timed["ratio"])) / np.log1p(timed["detectable"])).max(),
         "median change": abs(plain.shifts[0].ratio - 1),
         "run limit": plain.shifts[0].limit,
+        "parts: median / limit": largest_shift_of_parts(plain.cases),
         "20% found": few["case_id"].isin(flagged).mean(),
         **broad,
     }

@@ -5,12 +5,11 @@ has only the columns that a comparison reads, and its numbers are rounded.
 """
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from benchmarks.other_gpus import sides, slowed, trial
+from benchmarks.other_gpus import largest_shift_of_parts, sides, slowed, trial
 from farm.analysis.compare.comparison import compare_sides
 from farm.analysis.overview.status import overall_status
 from farm.model.rules.known_issue import KnownIssue
@@ -48,15 +47,11 @@ def test_real_gpus_pass_and_planted_slowdowns_are_found(sku, base, candidate, hi
     assert found["median limit"] <= found["median detectable"] <= (0.05 if history else 0.0901)
 
 
-def test_no_suite_of_a_real_run_is_slower_as_a_whole():
+def test_no_part_of_a_real_run_is_slower_as_a_whole():
     """A small job has few kinds of case, whose median moves more than that of the nightly."""
-    first, second = runs_of("H200")
-    for old, new in (sides(NIGHTLIES, first, second, ()), sides(NIGHTLIES, second, first, ())):
-        for query in ("gbps > 2200", "time_us > 500", "time_us < 3", "suite == 'epilogues'"):
-            chosen = old.rows.query(query)["case_id"]
-            narrowed = (replace(s, rows=s.rows[s.rows["case_id"].isin(chosen)]) for s in (old, new))
-            (shift,) = compare_sides(*narrowed, Criteria()).shifts
-            assert not shift.slower and shift.limit > 0.012
+    runs = runs_of("H100")
+    cases = compare_sides(*sides(NIGHTLIES, runs[1], runs[3], ()), Criteria()).cases
+    assert 0.5 < largest_shift_of_parts(cases) < 1
 
 
 def test_a_broad_slowdown_is_one_finding_that_a_threshold_or_a_known_issue_can_allow():
@@ -66,7 +61,7 @@ def test_a_broad_slowdown_is_one_finding_that_a_threshold_or_a_known_issue_can_a
     (finding,) = (each for each in found.findings if each.gates)
     assert (finding.flag, found.exit_code) == ("run_slower", 1)
     assert finding.cause == (
-        "the median of 2,661 cases changed by +2.7%, and the limit for a whole run is 1.0%"
+        "the median of 2,661 cases changed by +2.7%, and the limit for a whole run is 1.4%"
     )
     assert compare_sides(old, new, Criteria(threshold=0.05), issues).exit_code == 0
     known = KnownIssue("a slow driver", ("slower",), driver="580")
@@ -120,7 +115,12 @@ def test_history_narrows_the_limit_of_a_steady_case_and_widens_that_of_an_unstea
     for gpu, unsteady in enumerate((5.0, 5.6, 5.0)):
         night(tmp_path, gpu, (5.0, unsteady, 5.0, 5.0))
     night(tmp_path, 3, (5.35, 5.6, 5.0, 5.2))
-    assert verdicts(latest(tmp_path)) == {1: "slower", 2: "same", 3: "same", 4: "inconclusive"}
+    assert verdicts(latest(tmp_path)) == {
+        1: "slower",
+        2: "inconclusive",
+        3: "same",
+        4: "inconclusive",
+    }
 
 
 def test_a_slowdown_that_lasts_is_not_learned_as_a_difference_between_gpus(tmp_path):
@@ -157,3 +157,32 @@ def test_a_card_offset_that_the_user_sets_replaces_the_spread(tmp_path):
     results = [result(1, 5.0, kernel="k1"), result(2, 5.35, kernel="k2")]
     add_run(tmp_path, on(results, card="GPU-1"), criteria=Criteria(card_offset=0.002))
     assert verdicts(latest(tmp_path)) == {1: "same", 2: "slower"}
+
+
+def test_one_faulty_gpu_in_the_history_hides_no_slowdown(tmp_path):
+    for gpu, us in enumerate((6.5, 5.0, 5.0, 6.0)):
+        night(tmp_path, gpu, (us, 5.0, 5.0))
+    assert verdicts(latest(tmp_path))[1] == "slower"
+
+
+@pytest.mark.parametrize(
+    "slowdown, calibration, driver, verdict, code",
+    [
+        (1.058, 105.8, "580.1", "same", 0),
+        (1.058, 105.8, "590", "same", 3),
+        (1.08, 101.2, "580.1", "slower", 1),
+        (1.3, 130, "580.1", "inconclusive", 3),
+        (1.3, 130, "590", "slower", 1),
+    ],
+)
+def test_the_calibration_excuses_only_what_a_healthy_gpu_explains(
+    tmp_path, slowdown, calibration, driver, verdict, code
+):
+    times = [10.0 + m for m in range(20)]
+    night(tmp_path, 0, times)
+    night(tmp_path, 1, [slowdown * us for us in times], driver, calibration=calibration)
+    found = latest(tmp_path)
+    assert (set(verdicts(found).values()), found.exit_code) == ({verdict}, code)
+    assert "20 timed on different GPUs" in found.headline
+    state = overall_status(review_store(Store(tmp_path), None, (), 100)).state
+    assert state == {0: "pass", 1: "regressed", 3: "incomplete"}[code]

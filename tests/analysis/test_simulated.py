@@ -98,12 +98,12 @@ def test_gpus_whose_calibrations_differ_raise_no_alarm_and_hide_no_large_slowdow
     (comparison,) = farm.submit(
         planted, baseline="latest", device="GPU-1", speed=1.03, driver=driver
     )
-    assert flagged(comparison) == ids(planted) and inconclusive(comparison) <= 0.05
-    assert len(farm.timer.rounds[1]) < len(ENTRIES) / 4
+    assert flagged(comparison) == ids(planted)
+    assert (inconclusive(comparison) <= 0.05) == (driver == "580")
     # With a new driver, the baseline cannot be rebuilt, and the slower calibration is unexplained.
     slower = comparison.cases.query("verdict == 'slower'")
     assert set(slower["remeasured"]) == {driver == "580"}
-    assert any("the new driver could be" in gap for gap in comparison.gaps) == (driver == "590")
+    assert any("or the software could be" in gap for gap in comparison.gaps) == (driver == "590")
     assert any("it needs driver 580" in note for note in farm.confirmer.notes) == (driver == "590")
 
 

@@ -61,3 +61,10 @@ def test_the_baselines_new_times_count_only_against_its_own_software(tmp_path):
         compare(base, RUN.run_id, store=tmp_path).cases["verdict"][0] for base in (older, baseline)
     ]
     assert found == ["slower", "same"]
+
+
+def test_a_baseline_that_crashes_on_the_new_device_is_reported_and_not_run_again(tmp_path):
+    baseline, crashed = rebuilt(tmp_path), on([result(outcome="crash")], "rebuilt", card="GPU-1")
+    assert not baseline.usable(crashed) and not baseline.learn_from(crashed)
+    assert "does not pass with it here: made-up crash" in baseline.problems[SKU]
+    assert not baseline.environments

@@ -97,6 +97,8 @@ def _inconclusive_cause(case: Any) -> Cause:
         return _simple("the baseline was not timed" if case.timed else "not timed in the candidate")
     if case.time_verdict != Flag.INCONCLUSIVE:
         return _simple("the host time may have increased")
+    if case.spread and case.allowance and _explains(case.calibration, case.ratio):
+        return _calibration_cause(case)
     if case.spread and case.kernel_changed:
         return _simple("a different kernel seems slower, but different GPUs could explain that")
     if case.spread:
@@ -104,11 +106,15 @@ def _inconclusive_cause(case: Any) -> Cause:
     if case.low > 1 + case.threshold:
         return _simple("probably slower, but not proven")
     if not case.same_card:
-        return _simple("measured on different devices, which may differ by more than the threshold")
+        return _simple("measured on different devices, which may differ by twice `card_offset`")
     if case.allowance and _explains(case.calibration, case.ratio):
-        change = f"the calibration time changed by {case.calibration - 1:+.1%}"
-        return Cause("card", f"the device's own speed differed between the runs: {change}")
+        return _calibration_cause(case)
     return _simple("too noisy, or too close to the threshold")
+
+
+def _calibration_cause(case: Any) -> Cause:
+    change = f"the calibration time changed by {case.calibration - 1:+.1%}"
+    return Cause("card", f"the device's own speed differed between the runs: {change}")
 
 
 def _absence_cause(side: str, status: object, message: object) -> Cause:

@@ -138,8 +138,8 @@ class Comparison:
         cases = self.cases if suites is None else self.cases[self.cases["suite"].isin(suites)]
         untimed = int(self.untimed.loc[cases.index].sum())
         undecided = [
-            f"the run is slower as a whole on {shift.sku} ({shift.text}), but so is the "
-            "calibration, so either the other GPU or the new driver could be the cause"
+            f"the run is slower as a whole on {shift.sku} ({shift.text}), and either the "
+            "other GPU or the software could be the cause"
             for shift in self.shifts
             if shift.undecided
         ]

@@ -112,8 +112,8 @@ def _caveats(comparison: "Comparison") -> Iterator[str]:
     verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]
     if unverified := len(verified) - verified.sum():
         yield f"{unverified:,} not verified on one or both sides"
-    if comparison.limits:
-        yield f"{comparison.limits.cases:,} timed on different GPUs"
+    if on_two_gpus := (cases["spread"] > 0).sum():
+        yield f"{on_two_gpus:,} timed on different GPUs"
     if set(cases["device_kind"].dropna().unique()) == {"cpu"}:
         yield "run on a CPU, not a GPU"
 

@@ -103,11 +103,14 @@ class ReviewedComparison:
         """The state of each SKU."""
         states, details = {}, self.details
         lacking_skus = set(details.lacking["device_name"])
+        undecided_skus = {shift.sku for shift in details.shifts if shift.undecided}
         other_gaps = len(details.gaps) > bool(lacking_skus)
         for sku, passing in details.cases.groupby("device_name")["both_pass"].any().items():
             gating = {each.flag for each in details.findings if each.gates and each.sku == sku}
             incomplete = (
-                sku in lacking_skus or details.store_gaps or (self.requested and other_gaps)
+                sku in lacking_skus | undecided_skus
+                or details.store_gaps
+                or (self.requested and other_gaps)
             )
             states[str(sku)] = State.of(
                 decide(failed=bool(gating), complete=not incomplete),

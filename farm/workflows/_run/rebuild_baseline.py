@@ -12,7 +12,7 @@ from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Target
 from farm.model.run.manifest import Manifest
 from farm.model.run.packages import WHEELS, Package
-from farm.model.run.result import Result
+from farm.model.run.result import FAILING, Result
 from farm.model.run.settings import Environment
 from farm.model.run.software import Software
 from farm.model.text import quoted
@@ -85,7 +85,7 @@ class RebuiltBaseline:
                 mismatches[result.target.shared].append(result)
         retry = False
         for target, wrong in mismatches.items():
-            if self._attempts[target][1:]:
+            if self._attempts[target][1:] and not self._has_the_software(wrong[0]):
                 del self._attempts[target][0]
                 retry = True
                 continue
@@ -96,15 +96,23 @@ class RebuiltBaseline:
                 self._software[target].clear()
         return retry
 
-    def _mismatch(self, result: Result) -> str | None:
+    def _has_the_software(self, result: Result) -> bool:
         assert result.target
-        if (found := result.fingerprint) is None:
-            return result.failure.message if result.failure else None
-        if self._software[result.target.shared].get(found.backend) != found.software:
+        found, wanted = result.fingerprint, self._software[result.target.shared]
+        return found is not None and wanted.get(found.backend) == found.software
+
+    def _mismatch(self, result: Result) -> str | None:
+        """Say why a result does not behave as the baseline did, or return None if it does."""
+        found, failure = result.fingerprint, result.failure
+        if found and not self._has_the_software(result):
             return (
                 f"its backend {quoted(found.backend)} now loads another build, driver or CUDA "
                 f"runtime ({found.library.title})"
             )
+        if failure and not found:
+            return failure.message
+        if failure and failure.status in FAILING:
+            return f"{result.entry.case.name} does not pass with it here: {failure.message}"
         return None
 
 

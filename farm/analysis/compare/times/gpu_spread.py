@@ -41,18 +41,23 @@ _FAMILY = [*TIMING_MODE, "kernel", "octave"]
 
 
 def estimate_spread(cases: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
-    """Return each case's `spread` as a log ratio, and the number of `gpus` that it is based on.
+    """Return three values for each case. The first two are log ratios.
+
+    - `spread`: the change that different GPUs could explain.
+    - `passing`: the change below which the case passes. It is the spread, but at most the default.
+    - `gpus`: the number of GPUs that the spread was learned from.
 
     `cases` has the timing mode, `case_id`, `kernel` and `time_us`. `history` has the
     `HISTORY_COLUMNS` of earlier runs, and `trusted`. A run that is not trusted may have the very
     slowdown that is being looked for, so it can narrow the spread but not widen it.
     """
     cases = cases.assign(kernel=cases["kernel"].fillna(""), octave=_octave(cases["time_us"]))
-    spread, gpus = _spread(cases, history)
+    default, (spread, gpus) = _floors(cases, 1), _spread(cases, history)
     if not history["trusted"].all():
-        widest = np.maximum(_floors(cases, 1), _spread(cases, history[history["trusted"]])[0])
+        widest = np.maximum(default, _spread(cases, history[history["trusted"]])[0])
         spread = np.minimum(spread, widest)
-    return pd.DataFrame({"spread": spread, "gpus": gpus}, cases.index)
+    columns = {"spread": spread, "passing": np.minimum(spread, default), "gpus": gpus}
+    return pd.DataFrame(columns, cases.index)
 
 
 def _spread(cases: pd.DataFrame, history: pd.DataFrame) -> tuple[Array, Array]:
@@ -86,6 +91,10 @@ def _observed(history: pd.DataFrame) -> pd.DataFrame:
     )
     alike = [*_CASE, "software"]
     by_gpu = rows.groupby([*alike, "device_uuid"]).agg({"log_us": "median", "noise": "max"})
+    peers = by_gpu["log_us"].groupby(alike)
+    # Among three or more, a GPU that is further from the others than any healthy one is left out.
+    distance = (by_gpu["log_us"] - peers.transform("median")).abs()
+    by_gpu = by_gpu[(distance <= _OTHER_FLOORS[0]) | (peers.transform("size") < 3)]
     peers = by_gpu["log_us"].groupby(alike)
     offsets = (by_gpu["log_us"] - peers.transform("mean"))[peers.transform("size") > 1]
     # One throttled GPU must not widen every case, so each GPU's overall offset is removed.

@@ -11,7 +11,7 @@ __all__ = ["Limits", "limit_gaps", "limits_of"]
 
 
 class Limits(NamedTuple):
-    """The limits of the cases whose two sides were timed on different GPUs."""
+    """The limits of the cases whose two sides were timed on different GPUs, and are not slower."""
 
     cases: int
     median: float
@@ -35,7 +35,7 @@ class Limits(NamedTuple):
             more = counted(MOST_USEFUL_GPUS - self.gpus, "more GPU")
             advice = f"run the job with unchanged software on {more}, or {advice}"
         return (
-            f"For {counted(self.cases)}, the two sides ran on different GPUs. These cases show "
+            f"{counted(self.cases)} ran on different GPUs without being flagged. There is "
             f"{self.claim}, and a smaller one could be hidden. To tighten the limit, {advice}."
         )
 

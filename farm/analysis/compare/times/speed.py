@@ -93,7 +93,9 @@ def judge_speed(
         thresholds[members.index] = criteria.threshold_of(str(job), str(suite))
     facts = cases[[*TIMING_MODE, "device_kind", "kernel_changed"]].join(thresholds)
     trials = samples.trials.join(facts, on="pair")
-    trials = trials.join(_spreads(trials, cases, criteria, load_history)).fillna({"spread": 0.0})
+    trials = trials.join(_spreads(trials, cases, criteria, load_history)).fillna(
+        {"spread": 0.0, "passing": 0.0}
+    )
     # Each trial tests the device time. It tests the host time too, unless it spans two GPUs.
     alpha = false_alarms / max(len(trials) + int((trials["spread"] == 0).sum()), 1)
     by_mode = [
@@ -114,7 +116,7 @@ def _spreads(
     """Return the spread of the trials between different GPUs, unless the user has set an offset."""
     across = trials[~trials["same_card"] & (trials["device_kind"] == "gpu")]
     if across.empty or criteria.card_offset != Criteria.card_offset:
-        return pd.DataFrame({"spread": [], "gpus": []})
+        return pd.DataFrame({"spread": [], "passing": [], "gpus": []})
     columns = cases[[*TIMING_MODE, "case_id", "kernel"]].assign(time_us=cases["base_time_us"])
     skus = set(across["device_name"])
     history = load_history(skus) if load_history else pd.DataFrame({"trusted": []})
@@ -148,13 +150,17 @@ def _judge_mode(
     spread = trials["spread"].to_numpy()
     # Without a spread, each device may be `card_offset` away from a typical one, on either side.
     between_devices = np.log1p(2 * criteria.card_offset) * (~same_device & (spread == 0))
-    # A new driver can slow the calibration as well as the library, so on one device the calibration
-    # then excuses nothing.
-    weight = (not new_driver) | (spread > 0)
-    slowdown = np.maximum(between_devices, weight * up)
-    speedup = np.maximum(between_devices, weight * -down)
-    thresholds = trials["threshold"].to_numpy()
-    columns = _judge(times, thresholds, alpha, slowdown, speedup, spread)
+    if new_driver:
+        # A new driver can slow the calibration as well as the library. So the calibration excuses
+        # nothing on one device, and between GPUs only as much as healthy ones can differ.
+        most = np.log1p(2 * criteria.card_offset) * (spread > 0)
+        excused_up, excused_down = np.minimum(up, most), np.minimum(-down, most)
+    else:
+        excused_up, excused_down = up, -down
+    slowdown = np.maximum(between_devices, excused_up)
+    speedup = np.maximum(between_devices, excused_down)
+    thresholds, passing = trials["threshold"].to_numpy(), trials["passing"].to_numpy()
+    columns = _judge(times, thresholds, alpha, slowdown, speedup, spread, passing)
     # The spread was learned from other kernels, and a new kernel is a likely cause of a change.
     unexplained = (spread > 0) & trials["kernel_changed"] & (columns["ratio"] > 1 + thresholds)
     columns["verdict"][unexplained & (columns["verdict"] == Verdict.SAME)] = Verdict.INCONCLUSIVE
@@ -193,12 +199,13 @@ def _judge(
     device_slowdown: Array | float = 0.0,
     device_speedup: Array | float = 0.0,
     spread: Array | float = 0.0,
+    passing: Array | float = 0.0,
 ) -> dict[str, Array]:
     """Return the `verdict`, `ratio`, `low`, `high`, `detectable` and `limit` of each estimate.
 
     `device_slowdown` and `device_speedup` are the most by which the device may have raised or
-    lowered the log ratio, and `spread` is how much more one case may differ between two GPUs.
-    `alpha` is the significance level of the two-sided t-test.
+    lowered the log ratio, and `spread` and `passing` are as in `estimate_spread`. `alpha` is
+    the significance level of the two-sided t-test.
     """
     log_ratio, log_threshold = estimates["log_ratio"].to_numpy(), np.log1p(threshold)
     freedoms, position = np.unique(estimates["freedom"], return_inverse=True)
@@ -211,7 +218,7 @@ def _judge(
     low, high = at_least - margin, at_most + margin
     bound = np.maximum(estimates["outlier_bound"].to_numpy(), spread)
     needed = np.maximum(log_threshold, np.maximum(critical, bound))
-    limit = np.where(spread > 0, np.maximum(log_threshold, spread) + device_slowdown, log_threshold)
+    limit = np.maximum(log_threshold, passing)
     is_same = (high < limit) & ((spread > 0) | (low > -log_threshold))
     verdict = np.select(
         [at_least > needed, at_most < -needed, is_same],

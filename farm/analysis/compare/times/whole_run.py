@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.side import TIMING_MODE
-from farm.model.rules.verdict import Verdict
+from farm.model.rules.verdict import Criteria, Verdict
 from farm.model.text import counted
 
 __all__ = ["MIN_CASES", "RunShift", "is_paired_sample", "judge_whole_run"]
@@ -20,7 +20,7 @@ MIN_CASES = 20
 
 # Cases of similar duration and bandwidth form a class. Between GPUs, a whole class can move by up
 # to this much, so the limit for the median is this value divided by the root of the classes.
-_CLASS_SPREAD = 0.04
+_CLASS_SPREAD = 0.055
 # Times and bandwidths within this factor of each other count as similar.
 _CLASS_WIDTH = 4
 # A baseline that directly follows a heavy job can be slow by this much.
@@ -32,6 +32,7 @@ _MIN_TIME_US = 1
 
 _COLUMNS = [
     *(*TIMING_MODE, "time_verdict", "ratio", "threshold", "device_slowdown", "paired"),
+    *("allowance", "same_card"),
     *("remeasured", "base_us", "candidate_us", "base_time_us", "base_gbps"),
 ]
 
@@ -44,17 +45,21 @@ class RunShift(NamedTuple):
     ratio: float
     """The median of the candidate's time divided by the baseline's."""
     limit: float
-    """The largest relative change of the median that is put down to the GPUs or to noise."""
+    """The largest relative slowdown of the median that the GPUs or noise could hide or explain."""
+    allowance: float
+    """The part of `limit` that is due to a difference in the GPUs' overall speed."""
     slower: bool
     undecided: bool
-    """Whether the run is slower, but either the other GPU or the new driver could be the cause."""
+    """Whether the run is slower, but it is not clear that its other GPU is the cause."""
 
     @property
     def text(self) -> str:
-        return (
+        text = (
             f"the median of {counted(self.cases)} changed by {self.ratio - 1:+.1%}, and the limit "
             f"for a whole run is {self.limit:.1%}"
         )
+        gpus = f", of which {self.allowance:.1%} is for the calibration or `card_offset`"
+        return text + gpus * bool(self.allowance)
 
 
 def judge_whole_run(
@@ -71,21 +76,25 @@ def judge_whole_run(
         group = of_mode[~of_mode["paired"] & (of_mode["time_verdict"] != Verdict.SLOWER)]
         if len(group) < MIN_CASES:
             continue
-        limit = max(_MIN_LIMIT, _CLASS_SPREAD / np.sqrt(_effective_classes(group)))
-        ratios, thresholds = group["ratio"], group["threshold"]
-        unexplained = ratios / (1 + group["device_slowdown"])
-        slower = _is_slower(unexplained, thresholds, limit) and not _is_refuted(of_mode)
-        undecided = sku in new_driver_skus and not slower and _is_slower(ratios, thresholds, limit)
-        shift = RunShift(str(sku), len(group), float(ratios.median()), limit, slower, undecided)
-        shifts.append(shift)
-        if slower:
-            causes[group.index[unexplained > 1 + thresholds]] = shift.text
+        shifts.append(
+            shift := _shift(str(sku), group, _is_refuted(of_mode), sku in new_driver_skus)
+        )
+        if shift.slower:
+            causes[group.index[group["ratio"] > 1 + group["threshold"]]] = shift.text
     return shifts, causes
 
 
-def _is_slower(ratios: "pd.Series[float]", thresholds: "pd.Series[float]", limit: float) -> bool:
-    slowed = (ratios > 1 + thresholds).mean()
-    return bool(ratios.median() > 1 + limit and slowed >= _MIN_SLOWED_FRACTION)
+def _shift(sku: str, cases: pd.DataFrame, is_refuted: bool, new_driver: bool) -> RunShift:
+    ratio, excused, allowance = cases[["ratio", "device_slowdown", "allowance"]].median()
+    limit = max(_MIN_LIMIT, _CLASS_SPREAD / np.sqrt(_effective_classes(cases)))
+    slowed = (cases["ratio"] > 1 + cases["threshold"]).mean()
+    seems_slower = ratio > 1 + limit and slowed >= _MIN_SLOWED_FRACTION and not is_refuted
+    slower = bool(seems_slower and ratio > 1 + limit + excused)
+    # The calibration shows that the other GPU is slower. That settles it, unless the driver could
+    # have slowed the calibration, or the GPU is slower than a healthy one would be.
+    doubtful = not cases["same_card"].all() and (new_driver or excused > 2 * Criteria.card_offset)
+    undecided = bool(seems_slower and not slower and doubtful)
+    return RunShift(sku, len(cases), ratio, limit + allowance, allowance, slower, undecided)
 
 
 def is_paired_sample(cases: pd.DataFrame) -> "pd.Series[bool]":
