@@ -21,16 +21,20 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     """Yield the whole report except the headline, which the caller puts first or last."""
     skus = comparison.cases["device_name"].unique()
     thresholds = sorted(comparison.cases["threshold"].unique())
+    loaded = all(
+        side.stacks["backend"].notna().any() for side in (comparison.base, comparison.candidate)
+    )
+    identical = loaded and not comparison.differences
     # The SKU is the first column of each table. If there is only one SKU, that column is left out.
     start = 0 if len(skus) > 1 else 1
     yield Lines(
         [
             f"Baseline: {_title(comparison.base)}",
             f"Candidate: {_title(comparison.candidate)}",
-            f"SKU: {listed(skus)}",
+            f"SKU: {listed(skus) or 'none'}",
             f"Threshold: {listed(f'{each * 100:g}%' for each in thresholds) or 'none'}",
             *comparison.notes,
-            *([] if comparison.differences else ["The fingerprints are identical."]),
+            *(["The fingerprints are identical."] if identical else []),
         ]
     )
     differing = [(d.sku, d.field, d.base, d.candidate)[start:] for d in comparison.differences]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from farm.model.run.settings import HIDDEN
 from farm.model.text import on_one_line
@@ -25,6 +25,8 @@ _REWRITES: tuple[Callable[[str], str], ...] = (
     lambda text: repr(text.encode())[2:-1],
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    quote,
+    quote_plus,
     lambda text: quote(text, safe=""),
 )
 

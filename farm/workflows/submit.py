@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.cluster.lazy_session import LazySession
 from farm.model.errors import Incomplete
 from farm.store.location import locate_store
+from farm.workflows._run.new_run import check_environments, new_manifest
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions
 from farm.workflows._run.outcome import Run
@@ -67,7 +68,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
 
         options, kind = original_options(store, options, job)
     bundle = options.bundle(job)
-    options.check_paths(job)
+    check_environments(store, options, job)
 
     started = False
     try:
@@ -88,7 +89,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
             resumed = (
                 storage.enter_context(take_over(store, options.run_id)) if options.resume else None
             )
-            manifest = resumed.manifest if resumed else steps.new_manifest(options, job, plan)
+            manifest = resumed.manifest if resumed else new_manifest(options, job, plan)
             if resumed and resumed.is_finished:
                 confirmer = Confirmer(store, load_baseline(store, manifest))
                 return steps.summarize_run(store, manifest, confirmer, stopped_by=None)

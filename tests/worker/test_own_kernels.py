@@ -101,7 +101,8 @@ def gemm(a, b, c, lda):
 
 
 @pytest.mark.parametrize(
-    "secret", ["first-xyzzy\nxyzzy-second\n", "xyzzy\\'xyzzy", "xyzzy\t é  xyzzy", "xy\nzzy"]
+    "secret",
+    ["first-xyzzy\nxyzzy-second\n", "xyzzy\\'xyzzy", "xyzzy\t é  xyzzy", "xy\nzzy", "xyzzy/+ zzy"],
 )
 def test_a_secret_is_hidden_however_it_is_escaped_or_split(start, secret):
     source = """

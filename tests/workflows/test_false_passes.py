@@ -212,7 +212,7 @@ def add_failed_start(folder, day, sku=SKU, **fields):
 
 
 @pytest.mark.parametrize("sku", [SKU, None])
-@pytest.mark.parametrize("selectors", [LATEST, POOLED])
+@pytest.mark.parametrize("selectors", [LATEST, POOLED, ("library=13.1.0.3", "library=13.6.0.2")])
 def test_a_submit_that_did_not_load_blocks_the_verdict_until_the_next_one(tmp_path, sku, selectors):
     add_in_parts(tmp_path, paired(GOOD), 1)
     add_failed_start(tmp_path, 2, sku)
@@ -228,6 +228,29 @@ def test_a_submit_that_did_not_load_blocks_no_other_sku_or_job(tmp_path):
     add_failed_start(tmp_path, 2, "L4")
     add_failed_start(tmp_path, 3, job="other")
     assert gate(tmp_path, [f"job=job,{each}" for each in LATEST]).exit_code == 0
+
+
+def test_only_a_submit_of_the_same_environment_makes_up_for_one_that_did_not_load(tmp_path):
+    add_failed_start(tmp_path, 1, job="other")
+    add_in_parts(tmp_path, paired(GOOD), 2)
+    assert compare(*POOLED, store=tmp_path).exit_code == 0
+    add_failed_start(tmp_path, 3)
+    add_in_parts(tmp_path, paired(GOOD), 4, command="tune")
+    add_in_parts(tmp_path, on(GOOD, "current"), 5)
+    assert exit_codes(tmp_path, POOLED)[:2] == [3, 3]
+
+
+def test_a_run_that_was_stopped_before_its_suspects_were_confirmed_is_incomplete(tmp_path):
+    add_in_parts(tmp_path, paired(GOOD), 1, stopped_by="interrupted")
+    assert exit_codes(tmp_path, LATEST) == [3, 3, 3]
+
+
+def test_a_job_that_has_not_run_since_it_failed_is_still_named_when_it_loses_rows(tmp_path):
+    failed = add_in_parts(tmp_path, on(WRONG), 1)
+    add_in_parts(tmp_path, on(GOOD), 3, job="other")
+    Store(tmp_path).parts(failed)[-1].unlink()
+    headline = overall_status(review_store(Store(tmp_path), None, (), 100)).headline
+    assert headline.endswith("Not passing when last run: job.")
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,9 @@ def test_a_release_that_cannot_load_does_not_pass_on_the_previous_release(
     done = invoke("qualify", policy, "--store", tmp_path)
     assert done.returncode == 3 and "did not start on" in done.stdout
     assert 'environment "candidate"' in invoke("runs", "--store", tmp_path).stdout
+    library.unlink()
+    assert invoke("submit", job, "--store", tmp_path, "--cpu-workers", 1).returncode == 2
+    assert "there is no file" in invoke("qualify", policy, "--store", tmp_path).stdout
 
 
 @pytest.mark.parametrize("old_library", ["kept", "overwritten", "deleted"])

@@ -19,7 +19,7 @@ CAUSE_COLUMNS = [
     *(f"base_{column}" for column in _BOTH_SIDES),
     *("failure", "base_failed_check", "device_kind", "same_card", "ratio", "calibration"),
     *("allowance", "threshold", "low", "time_verdict", "timed", "recurrence", "device_uuid"),
-    *("spread", "kernel_changed", "run_slowdown"),
+    *("spread", "kernel_changed", "run_slowdown", "base_time_us", "verified"),
 ]
 
 # The clock or the calibration is named as the cause if it accounts for this fraction of a change.
@@ -93,6 +93,8 @@ def _bits_cause(case: Any) -> Cause:
 def _inconclusive_cause(case: Any) -> Cause:
     if case.base_status != Status.PASS:
         return _simple("it failed in the baseline, and the candidate was not verified")
+    if pd.isna(case.base_time_us) and not case.timed:
+        return _simple("correct, and not timed" if case.verified else "not timed")
     if pd.isna(case.ratio):
         return _simple("the baseline was not timed" if case.timed else "not timed in the candidate")
     if case.time_verdict != Flag.INCONCLUSIVE:

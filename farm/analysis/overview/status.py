@@ -68,7 +68,7 @@ class Alert:
 
 
 class StaleFailure(NamedTuple):
-    """A job that failed or regressed on a SKU in an older run, and has no current run there."""
+    """A job that did not pass on a SKU in an older run, and has no current run there."""
 
     state: State
     run: Manifest
@@ -132,7 +132,8 @@ def _supersedes(later: Manifest, run: Manifest) -> bool:
     covers_cases = later.whole or (later.state == "complete" and options(later) == options(run))
     same_job_and_mode = (later.job, later.settings.cache) == (run.job, run.settings.cache)
     covers_targets = driver_counts(later) >= driver_counts(run) and later.skus >= run.unreached_skus
-    return same_job_and_mode and covers_cases and covers_targets
+    covers_environments = set(later.environments) >= set(run.environments)
+    return same_job_and_mode and covers_cases and covers_targets and covers_environments
 
 
 def overall_status(review: Review) -> OverallStatus:
@@ -164,22 +165,23 @@ def overall_status(review: Review) -> OverallStatus:
 
 
 def _stale_failures(review: Review) -> Iterator[StaleFailure]:
-    """Yield each job and SKU that has no current run, and whose last run failed or regressed."""
+    """Yield each job and SKU that has no current run, and whose last run did not pass."""
     current = {(each.run.job, sku) for each in review.current for sku in each.run.skus}
     for (job, sku), run in _last_complete_runs(review.runs).items():
         run_review = review.run_reviews.get(run.run_id)
         if run_review and (job, sku) not in current:
-            regressions = (
+            compared = [
                 each
                 for each in review.comparisons
                 if any(key[0] == run.run_id for key in each.candidate_keys)
-                and sku in each.regressed_skus
-            )
+            ]
             failures = run_review.summary.failures
-            if comparison := next(regressions, None):
+            if comparison := next((each for each in compared if sku in each.regressed_skus), None):
                 yield StaleFailure(State.REGRESSED, run, sku, comparison)
             elif run_review.state == State.FAILS and sku in set(failures["device_name"]):
                 yield StaleFailure(State.FAILS, run, sku, None)
+            elif not run_review.summary.finished or any(e.details.store_gaps for e in compared):
+                yield StaleFailure(State.INCOMPLETE, run, sku, None)
 
 
 def _relevant_comparisons(review: Review) -> Iterator[tuple[ReviewedComparison, set[str]]]:

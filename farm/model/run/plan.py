@@ -1,7 +1,9 @@
 """The plan: a job expanded into cases for one kind of device."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from farm.model.case import Case, Entry
@@ -61,6 +63,11 @@ class Plan:
     @property
     def size(self) -> int:
         return len(self.entries) + len(self.skipped)
+
+    @property
+    def all_entries(self) -> Iterator[Entry]:
+        """Every case that gets a row."""
+        return chain(self.entries, (entry for entry, _ in self.skipped))
 
 
 def case_columns(entry: Entry) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """How the rows that a run has in the store compare with its plan."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from farm.model.run.manifest import Manifest
 from farm.model.text import counted
 
-__all__ = ["RowCount", "missing_manifest"]
+__all__ = ["RowCount", "missing_manifest", "missing_rows"]
 
 
 class RowCount(NamedTuple):
@@ -41,6 +42,10 @@ class RowCount(NamedTuple):
         if self.run.stopped_by:
             return f"it stopped: {self.run.stopped_by.splitlines()[0]}"
         return "it has not finished"
+
+
+def missing_rows(counts: Iterable[RowCount]) -> int:
+    return sum(max(0, each.planned - each.stored) for each in counts)
 
 
 def missing_manifest(run_id: str) -> str:

@@ -20,7 +20,7 @@ from farm.analysis.run.tuning import TUNING_COLUMNS
 from farm.analysis.run.variants import AGREEMENT_COLUMNS
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest, criteria_of
-from farm.model.run.row_counts import missing_manifest
+from farm.model.run.row_counts import missing_manifest, missing_rows
 from farm.spec.values import SPELLINGS
 from farm.store.audit import audit_rows, runs_without_manifest
 from farm.store.lease import with_current_state
@@ -108,8 +108,7 @@ def _review_run(
     counts = audit_rows(store, [run])
     rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, REPLICATE_FIELDS)
     rows = in_suite_order(rows, run.suites)
-    missing = sum(max(0, each.planned - each.stored) for each in counts)
-    summary = summarize(rows, missing, run.known_issues)
+    summary = summarize(rows, missing_rows(counts), run.known_issues)
     problems = ["The run is still in progress."] if run.state == "running" else []
     problems += [f"The run ended early: {run.stopped_by}."] if run.stopped_by else []
     problems += [

@@ -22,7 +22,7 @@ from farm.store.location import Store
 from farm.store.manifests import list_runs
 from farm.store.selector import Selection, select
 from farm.workflows._load.read_side import fingerprints_of, load_side
-from farm.workflows._load.selection_gaps import failed_start_gaps, selector_gaps
+from farm.workflows._load.selection_gaps import candidate_gaps, selector_gaps
 
 __all__ = ["RunSelector", "runs_to_read"]
 
@@ -58,7 +58,9 @@ class RunSelector:
         """Load a candidate. With `sku`, only the rows of that SKU are selected."""
         selection = self._select(selector, sku=sku)
         side = self._side(selector, selection, _prefer_submits(selection))
-        return replace(side, gaps=[*side.gaps, *failed_start_gaps(selection, side, self.runs)])
+        return replace(
+            side, gaps=[*side.gaps, *candidate_gaps(self._store, selection, side, self.runs)]
+        )
 
     def baseline(
         self, selector: str, candidate: Side, sku: str | None = None, *, across: bool = False
@@ -104,6 +106,7 @@ class RunSelector:
 
     def _side(self, selector: str, selection: Selection, runs: list[Manifest]) -> Side:
         """Load those of `runs` that can be pooled."""
+        runs = _prefer(runs, lambda run: bool(run.fingerprints))
         if selection.pinned:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]

@@ -9,11 +9,11 @@ from farm.model.rules.patterns import sku_matches
 from farm.model.run.manifest import Manifest
 from farm.model.run.row_counts import missing_manifest
 from farm.model.text import listed, quoted
-from farm.store.audit import runs_without_manifest
+from farm.store.audit import audit_rows, runs_without_manifest
 from farm.store.location import Store
 from farm.store.selector import Selection
 
-__all__ = ["failed_start_gaps", "selector_gaps"]
+__all__ = ["candidate_gaps", "selector_gaps"]
 
 # The values of these columns are known before a case runs. All others depend on its result.
 _PLANNED_COLUMNS = {
@@ -33,30 +33,53 @@ def selector_gaps(store: Store, selector: str, selection: Selection) -> Iterator
         yield from map(missing_manifest, runs_without_manifest(store))
 
 
-def failed_start_gaps(selection: Selection, side: Side, runs: Sequence[Manifest]) -> Iterator[str]:
-    """Yield a gap for each newer submit that would be the candidate, if it had loaded on its SKU.
+def candidate_gaps(
+    store: Store, selection: Selection, side: Side, runs: Sequence[Manifest]
+) -> list[str]:
+    """Return a gap for each run that has not finished, or did not start, and is the candidate."""
+    newest = {(run.job, run.skus): run for run in side.runs}.values()
+    # A run that lacks rows has its own gaps, which are specific to each SKU.
+    unconfirmed = (
+        run for run in newest if run.state != "complete" and not audit_rows(store, [run])
+    )
+    gaps = [f"run {run.run_id} has all its rows, but {_why(run)}" for run in unconfirmed]
+    return gaps + list(_failed_start_gaps(selection, side, runs))
 
-    Such a run has no fingerprints there, so the selector falls back to an older run.
+
+def _failed_start_gaps(selection: Selection, side: Side, runs: Sequence[Manifest]) -> Iterator[str]:
+    """Yield a gap for each submit that would be the candidate, if it had loaded on its SKU.
+
+    Such a run has no fingerprints there, so the selector falls back to other runs.
     """
-    equal, jobs = selection.equal, {run.job for run in side.runs}
-    names_library = any(column.startswith("library_") for column in equal)
-    if names_library or not set(selection.run_terms) <= {"latest", "latest~0"}:
+    equal, environments = selection.equal, set(side.stacks["environment"])
+    if "library_build_id" in equal or not set(selection.run_terms) <= {"latest", "latest~0"}:
         return
-    any_job = bool(selection.run_terms) and "job" not in equal
-    for position, run in enumerate(runs):
-        if not (
-            run.started_at > side.runs[-1].started_at
-            and (run.command, run.state != "complete") == ("submit", True)
-            and (any_job or run.job in jobs)
-            and selection.labels.items() <= run.labels.items()
-            and equal.get("environment") in (None, *run.environments)
-        ):
+    submits = [
+        run for run in runs if run.command == "submit" and environments & set(run.environments)
+    ]
+    for position, run in enumerate(submits):
+        if run.state == "complete" or not _would_be_selected(run, selection, side.runs):
             continue
-        repeated = {sku for later in runs[position:] if later.job == run.job for sku in later.skus}
+        later = (each for each in submits[position:] if each.job == run.job)
+        repeated = {sku for each in later for sku in each.skus}
         skus = sorted(set(side.stacks["device_name"].dropna()) - repeated)
         if missed := [sku for sku in skus if _was_to_run_on(run, sku, equal.get("driver_version"))]:
-            why = (run.stopped_by or "it has not finished").splitlines()[0]
-            yield f"the newer run {run.run_id} did not start on {listed(missed)} ({why})"
+            yield f"run {run.run_id} did not start on {listed(missed)}: {_why(run)}"
+
+
+def _would_be_selected(run: Manifest, selection: Selection, selected: Sequence[Manifest]) -> bool:
+    """Return whether a run belongs with the selected ones, by its job, its labels and its age."""
+    if selection.equal.get("job", run.job) != run.job:
+        return False
+    if not selection.labels.items() <= run.labels.items():
+        return False
+    if selection.run_terms:
+        return run.started_at > selected[-1].started_at
+    return bool(selection.labels) or any(run.job == each.job for each in selected)
+
+
+def _why(run: Manifest) -> str:
+    return f"it stopped: {run.stopped_by.splitlines()[0]}" if run.stopped_by else "it has not ended"
 
 
 def _was_to_run_on(run: Manifest, sku: str, driver: str | None) -> bool:

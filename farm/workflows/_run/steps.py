@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 
-from farm import __version__
 from farm.analysis.known_issues import ISSUE_COLUMNS
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.run.variants import VARIANT_COLUMNS, passing_variants
@@ -22,7 +21,9 @@ from farm.model.run.fleet import Coverage, Target
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
 from farm.model.run.result import FAILING
+from farm.model.run.row_counts import missing_rows
 from farm.spec.job import Job
+from farm.store.audit import audit_rows
 from farm.store.files import check_writable
 from farm.store.location import Store
 from farm.store.reader import read_rows
@@ -38,7 +39,6 @@ from farm.workflows._run.resume import ResumedRun
 __all__ = [
     "check_store",
     "mark_running",
-    "new_manifest",
     "open_writer",
     "recording_a_failed_start",
     "recording_the_end",
@@ -52,32 +52,6 @@ def check_store(store: Store, options: SubmitOptions) -> None:
     """Raise UserError if the store cannot be written, or if a label is not valid."""
     check_labels(options.labels)
     check_writable(store)
-
-
-def new_manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
-    """Return the manifest of a new run. `mark_running` adds its devices."""
-    return Manifest(
-        run_id=options.run_id,
-        started_at=datetime.now(UTC),
-        job=job.name,
-        job_path=str(job.path.absolute()),
-        job_text=job.public_text,
-        settings=replace(job.settings_on(plan.kind), verify=options.verify, time=options.time),
-        environments=tuple(environment.name for environment in job.environments),
-        suites=plan.suites,
-        fingerprints=[],
-        farm_version=__version__,
-        param_mask=None if options.param_mask is None else hex(options.param_mask),
-        keywords=options.keywords,
-        labels=options.labels,
-        criteria=job.criteria,
-        known_issues=job.known_issues,
-        kind=plan.kind,
-        baseline=options.baseline,
-        command=options.command,
-        instance_index=options.instance_index,
-        include_disabled=options.include_disabled,
-    )
 
 
 def start_devices(
@@ -137,7 +111,7 @@ def open_writer(
     """Create the run in the store, or reopen it."""
     if resumed:
         return continue_run(resumed.lease, manifest)
-    return write_run(store, manifest, chain(plan.entries, (entry for entry, _ in plan.skipped)))
+    return write_run(store, manifest, plan.all_entries)
 
 
 @contextmanager
@@ -194,12 +168,14 @@ def summarize_run(
         if read_rows(store, [manifest.run_id], ["status"])["status"].isin(FAILING).any():
             columns.update(VARIANT_COLUMNS)
         rows = read_rows(store, [manifest.run_id], list(columns))
+        counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
     rows["passing_variants"] = passing_variants(rows)
-    summary = summarize(rows, manifest.planned_rows - len(rows), manifest.known_issues)
+    summary = summarize(rows, missing_rows(counts), manifest.known_issues)
+    stopped_by = stopped_by or next((each.problem for each in counts if each.duplicates), None)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in manifest.suites if s.disabled]
     notes += confirmer.notes
     return Run(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents)
