@@ -12,7 +12,8 @@ run: $(VENV)/.installed
 test: export PATH := $(abspath $(BIN)):$(PATH)
 test: export PYTHONDONTWRITEBYTECODE :=
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not gpu" -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -m "not gpu" -n $$(($$(nproc) + 1)) --maxprocesses 8 \
+		--dist loadfile --no-loadscope-reorder
 	$(BIN)/pytest -m gpu
 
 lint: $(VENV)/.installed-dev

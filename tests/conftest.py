@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 
+SLOW_DIRECTORIES = ("cluster", "store", "workflows", "cli", "dashboards", "analysis", "measure")
+
 SHARED_RAY = pytest.StashKey()
 
 # Otherwise the AWS client queries a cloud metadata address for any setting that it lacks.
@@ -41,6 +43,12 @@ for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="Also run tests that download wheels.")
     parser.addoption("--namespaces", action="store_true", help="Give each node its own network.")
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the slow tests, so that no process is left with one of them at the end."""
+    ranks = {name: rank for rank, name in enumerate(SLOW_DIRECTORIES)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
 
 
 def pytest_runtest_setup(item):
