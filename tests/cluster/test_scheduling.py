@@ -87,7 +87,7 @@ def test_a_node_with_another_gemm_farm_is_refused(nodes, make_job, tmp_path):
     job = make_job()
     cluster = nodes(odd={"PYTHONPATH": str(copy.parent)})
     output = ended(cluster.submit(job.path, job.store), 2)
-    assert "it has gemm-farm 0.1.0+" in output and not job.store.exists()
+    assert "it has gemm-farm 0.1.0+" in output and job.rows().empty
     (copy / "cluster" / "pool" / "nodes.py").unlink()
     assert "lacks gemm-farm 0.1.0+" in ended(cluster.submit(job.path, job.store), 2)
 

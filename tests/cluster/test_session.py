@@ -23,6 +23,7 @@ from farm.cluster.startup import start_scheduler
 from farm.model.case import Entry
 from farm.model.run.settings import Environment, Settings
 from farm.model.timeouts import TIMEOUTS
+from farm.workflows.results import load_runs
 from farm.workflows.submit import submit
 from tests.support.benches import make_case
 from tests.support.commands import FARM, farm, farm_json, parent_of, processes_with, wait_until
@@ -179,7 +180,8 @@ def test_commands_join_a_cluster_by_address(cluster, write_job, tmp_path):
 def test_a_gpu_that_cannot_be_used_never_becomes_a_cpu_run(cluster, write_job, tmp_path):
     done = farm("submit", write_job(JOB), "--store", tmp_path / "store", "--address", cluster)
     assert done.returncode == 2 and "cuda13" in done.stderr and "Traceback" not in done.stderr
-    assert not (tmp_path / "store").exists()
+    ((run, counts),) = load_runs(tmp_path / "store")
+    assert (run.kind, run.state, counts) == ("gpu", "incomplete", {}) and "cuda13" in run.stopped_by
 
 
 def test_a_dead_address_is_bad_input():

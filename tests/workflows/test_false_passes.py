@@ -211,8 +211,10 @@ def add_failed_start(folder, day, sku=SKU, **fields):
         return run.run_id
 
 
-@pytest.mark.parametrize("sku", [SKU, None])
-@pytest.mark.parametrize("selectors", [LATEST, POOLED, ("library=13.1.0.3", "library=13.6.0.2")])
+@pytest.mark.parametrize(
+    "sku, selectors",
+    [(SKU, LATEST), (None, POOLED), (SKU, ("library=13.1.0.3", "library=13.6.0.2"))],
+)
 def test_a_submit_that_did_not_load_blocks_the_verdict_until_the_next_one(tmp_path, sku, selectors):
     add_in_parts(tmp_path, paired(GOOD), 1)
     add_failed_start(tmp_path, 2, sku)

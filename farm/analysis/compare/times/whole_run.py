@@ -70,8 +70,11 @@ def judge_whole_run(
     `cases` has the columns of `judge_speed`, and `waived` says in which cases a known issue waives
     slowdowns. Paired cases are left out, because each of them is judged precisely.
     """
-    shifts, causes = [], pd.Series(None, cases.index, dtype=str)
+    shifts: list[RunShift] = []
+    causes = pd.Series(None, cases.index, dtype=str)
     eligible = (cases["device_kind"] == "gpu") & (cases["base_us"] >= _MIN_TIME_US) & ~waived
+    if (eligible & ~cases["paired"]).sum() < MIN_CASES:
+        return shifts, causes
     for (sku, *_), of_mode in cases.loc[eligible, _COLUMNS].groupby(TIMING_MODE):
         group = of_mode[~of_mode["paired"] & (of_mode["time_verdict"] != Verdict.SLOWER)]
         if len(group) < MIN_CASES:
