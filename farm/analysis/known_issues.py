@@ -12,6 +12,7 @@ from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue, MatchedValues
 from farm.model.rules.patterns import full_version, in_range, kernel_matches, sku_matches
 from farm.model.rules.verdict import Flag, Verdict
+from farm.model.run.packages import versions_in
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted
 
@@ -35,6 +36,7 @@ ISSUE_COLUMNS = (
         "driver_version",
         "library_version",
         "library_package",
+        "distributions",
     ),
 )
 
@@ -135,7 +137,13 @@ def covered_rows(issue: KnownIssue, rows: pd.DataFrame) -> "pd.Series[bool]":
         found &= _satisfies(
             rows, columns, lambda *library: in_range(versions, full_version(*library))
         )
+    for name, wanted in issue.distributions.items():
+        found &= _satisfies(rows, ["distributions"], partial(_has_package, name, wanted))
     return found
+
+
+def _has_package(name: str, wanted: str, distributions: str) -> bool:
+    return in_range(wanted, versions_in(distributions).get(name, ""))
 
 
 def _axis_matches(rows: pd.DataFrame, axis: str, values: MatchedValues) -> "pd.Series[bool]":

@@ -12,10 +12,10 @@ import importlib
 import pkgutil
 from collections.abc import Sequence
 from ctypes import CDLL
-from pathlib import Path
 from types import ModuleType
 
 from farm.model.backend import Backend
+from farm.model.protocol.messages import Start
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["catalog", "load", "load_own"]
@@ -33,11 +33,11 @@ def load(name: str, stream: int, libraries: Sequence[CDLL]) -> Backend:
     return backend
 
 
-def load_own(name: str, bundle_folder: Path, device_kind: DeviceKind, stream: int) -> Backend:
-    """Load an own kernel as a backend, from the folder that contains the job's unpacked bundle."""
+def load_own(name: str, start: Start, device_kind: DeviceKind, stream: int) -> Backend:
+    """Load an own kernel as a backend, from the environment or from the job's bundle."""
     from farm.backends._own_kernel import OwnKernel
 
-    return OwnKernel(name, bundle_folder, device_kind, stream)
+    return OwnKernel(name, start, device_kind, stream)
 
 
 def _module(name: str) -> ModuleType:

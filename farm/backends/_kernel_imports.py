@@ -1,6 +1,7 @@
 """Separates the imports of own kernels, whose folders may contain modules with the same name."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -10,8 +11,11 @@ _inactive_modules: dict[Path, dict[str, ModuleType]] = {}
 _active: list[Path] = []
 
 
-def activate(folder: Path) -> None:
-    """Make imports find the modules in this folder, and hide those of every other own kernel."""
+def activate(folder: Path, preferred: Sequence[str] = ()) -> None:
+    """Make imports find the modules in this folder, and hide those of every other own kernel.
+
+    The `preferred` folders of the path stay ahead of it.
+    """
     if _active == [folder]:
         return
     for previous in _active:
@@ -22,7 +26,8 @@ def activate(folder: Path) -> None:
         own = [name for name in loaded if name.partition(".")[0] in top_level]
         _inactive_modules[previous] = {name: sys.modules.pop(name) for name in own}
     _active[:] = [folder]
-    sys.path.insert(0, str(folder))
+    ahead = [position for position, each in enumerate(sys.path, 1) if each in preferred]
+    sys.path.insert(max(ahead, default=0), str(folder))
     sys.modules.update(_inactive_modules.pop(folder, {}))
 
 

@@ -95,7 +95,11 @@ class Blas(Backend):
         gemm_files = [file_of(gemm) for gemm in self._gemms.values()]
         files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *gemm_files]))
         name, version = _identify(library) or (Path(files[0]).name, "unknown")
-        self.library = Library(name, version, files, wheel="scipy_openblas32")
+        core_type = None
+        if core_name := _find(library, "openblas_get_corename"):
+            core_name.restype = c_char_p
+            core_type = core_name().decode()
+        self.library = Library(name, version, files, "scipy_openblas32", core_type=core_type)
 
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._widening import widened

@@ -46,6 +46,8 @@ class Reporter(Observer):
     def loading(self, environments: Sequence[Environment]) -> None:
         if packages := dict.fromkeys(str(each) for one in environments for each in one.packages):
             _log(f"Installing packages on the nodes that do not have them: {', '.join(packages)}")
+        for each in (each for each in environments if each.git):
+            _log(f"Building {each.rev} of {each.git} on the nodes that do not have it")
 
     def told(self, news: str) -> None:
         if self._bar.live.is_started:

@@ -7,6 +7,7 @@ from farm.model.run.attempt import RECURRENCE_WORDS
 from farm.model.text import counted
 from farm.reports.comparison_text import comparison_blocks
 from farm.reports.document import Block, Lines, Table
+from farm.repro.program import has_program
 from farm.workflows._run.detach import BEGUN
 from farm.workflows._run.outcome import Run
 
@@ -45,7 +46,10 @@ def run_blocks(run: Run, store: str | None = None, address: str | None = None) -
         yield Lines([f"{counted(more, 'more failure')}: see `farm results {run.run_id}`."])
     for row in summary.failures.head(1).to_dict("records"):
         command = replay_command(store, address, row["case_id"], run.run_id, row["environment"])
-        advice = "To run the first failure again (add --repro DIR for a standalone program):"
+        repro = " (add --repro DIR for a standalone program)"
+        advice = (
+            f"To run the first failure again{repro * has_program(row['kind'], row['backend'])}:"
+        )
         yield Lines([advice, f"  {command}"])
     # List lost devices last, because a device that may be faulty matters more.
     incidents = sorted(run.incidents, key=lambda incident: incident.kind == "lost")

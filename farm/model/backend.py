@@ -75,6 +75,10 @@ class Library:
     build: str | None = None
     """An id of the build, for a library that is not compiled. By default, the id is read from
     `files`."""
+    core_type: str | None = None
+    """The family of kernels that the library chose for this CPU."""
+    imports: tuple[str, ...] = ()
+    """The Python modules that do the library's work. Their versions become part of its build id."""
 
 
 class Backend(Protocol):

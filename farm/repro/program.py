@@ -10,13 +10,13 @@ from farm.measure.oracle.exact import plan_exact
 from farm.measure.oracle.operands import Contents, accuracy_contents, timed_contents
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.kinds import GEMM, kind_of
+from farm.model.kinds import GEMM, KINDS
 from farm.model.memory.layout import graph_launches, place
 from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.model.run.result import Check, Status
 from farm.model.run.settings import DeviceKind, Settings
 
-__all__ = ["Program", "check_reproducible", "program_for"]
+__all__ = ["Program", "check_reproducible", "has_program", "program_for"]
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -85,9 +85,14 @@ class _Trial:
     repeats: int = 0
 
 
+def has_program(kind: str, backend: str) -> bool:
+    """Return whether a standalone program can be generated for such a case."""
+    return KINDS[kind] is GEMM and backend in _DEVICES
+
+
 def check_reproducible(case: Case) -> None:
     """Raise UserError unless a standalone program can be generated for the case."""
-    if kind_of(case) is not GEMM or case.backend not in _DEVICES:
+    if not has_program(case.kind, case.backend):
         raise UserError(
             f"--repro supports only GEMM cases of {', '.join(_DEVICES)}, but this is a "
             f"{case.kind} case of {case.backend}; use --dump to write the operands instead, "

@@ -73,7 +73,8 @@ class Job:
     def bundle_of(self, backends: Iterable[str]) -> bytes | None:
         """Return the bundle of the own kernels among `backends`, or None if there are none."""
         own = set(backends) - self.backends.keys()
-        return build_bundle(self.path, sorted(own), self.ship) if own else None
+        needs_copies = not all(each.may_have_own_kernels for each in self.environments)
+        return build_bundle(self.path, sorted(own), self.ship, needs_copies) if own else None
 
     @property
     def public_text(self) -> str:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from farm.model.errors import UserError
-from farm.model.run.bundle import Source, pack
+from farm.model.run.bundle import Source, digest_of, pack
 from farm.model.text import is_one_line, quoted
 from farm.spec import values
 
@@ -40,47 +40,49 @@ def backend_name(value: object, known: Collection[str]) -> str:
     return values.choice("backend", dict.fromkeys([*known, *_installed()], ()))(value)
 
 
-def build_bundle(job: Path, names: Iterable[str], patterns: Sequence[str]) -> bytes:
+def build_bundle(
+    job: Path, names: Iterable[str], patterns: Sequence[str], needs_copies: bool = True
+) -> bytes:
     """Return the bundle for the own kernels `names`, plus the files that `patterns` match.
 
-    `patterns` is the job's `ship` list. Paths and patterns are relative to the file `job`.
+    `patterns` is the job's `ship` list. Paths and patterns are relative to the file `job`. Without
+    `needs_copies`, a kernel's package may be missing here, because the environments have it.
     """
     directory = job.absolute().parent
-    local_files: set[Path] = set()
     files: dict[str, Path] = {}
-    scripts, sources = {}, {}
+    local_files: set[Path] = set()
+    sources: dict[str, Source] = {}
+    used: dict[str, dict[str, Path]] = {}
+    roots: dict[str, Path] = {}
     try:
         for name in names:
             if found := _FILE.fullmatch(name):
                 script = _normalized(directory / found[1])
-                import_root = _import_root(script)
-                module = ".".join(script.relative_to(import_root).with_suffix("").parts)
-                scripts[name] = import_root, module, found[2]
-                local_files |= _with_imports(import_root, script.relative_to(import_root).parts[0])
+                root = roots[name] = _import_root(script)
+                module = ".".join(script.relative_to(root).with_suffix("").parts)
+                sources[name] = Source("", module, found[2])
+                paths = _with_imports(root, script.relative_to(root).parts[0])
+                used[name] = {str(path.relative_to(root)): path for path in paths}
+                local_files |= paths
             else:
-                sources[name], package = _installed_package(name)
-                files |= package
-        for pattern in patterns:
-            # Unlike `Path.glob`, this function accepts absolute patterns.
-            matches = glob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
-            if not (matched := set(_files_in(matches, directory))):
-                raise UserError(f"ship: {quoted(pattern)} matches no file")
-            local_files |= matched
-        import_roots = [import_root for import_root, _, _ in scripts.values()]
-        common_root = Path(
-            os.path.commonpath(
-                [*(path.parent for path in local_files), *import_roots] or [directory]
-            )
-        )
+                sources[name], used[name] = _installed_package(name, needs_copies)
+                files |= used[name]
+        shipped = {os.path.relpath(path, directory): path for path in _shipped(patterns, directory)}
+        local_files.update(shipped.values())
+        folders = [*(path.parent for path in local_files), *roots.values()]
+        common_root = Path(os.path.commonpath(folders or [directory]))
         files |= {f"files/{path.relative_to(common_root)}": path for path in local_files}
-        for name, (import_root, module, function) in scripts.items():
-            sources[name] = Source(
-                f"files/{import_root.relative_to(common_root)}", module, function
-            )
         if sum(path.stat().st_size for path in files.values()) > _MAX_BUNDLE_BYTES:
             raise UserError(
                 f"the files of the own kernels exceed the limit of {_MAX_BUNDLE_BYTES >> 20} MiB"
             )
+        for name, root in roots.items():
+            sources[name] = sources[name]._replace(folder=f"files/{root.relative_to(common_root)}")
+        for name, own in used.items():
+            # The modules of an installed package need not all be valid for this Python.
+            scripts = [path for path in own.values() if name in roots and path.suffix == ".py"]
+            imports = sorted({module for path in scripts for module in _imports(path)})
+            sources[name] = sources[name]._replace(digest=digest_of(shipped | own), imports=imports)
         return pack({name: path.read_bytes() for name, path in files.items()}, sources)
     except OSError as error:
         raise UserError(f"{job}: {error.filename}: {error.strerror}") from None
@@ -90,13 +92,22 @@ def build_bundle(job: Path, names: Iterable[str], patterns: Sequence[str]) -> by
         raise UserError(f"{job}: {error}") from None
 
 
+def _shipped(patterns: Sequence[str], directory: Path) -> Iterator[Path]:
+    for pattern in patterns:
+        # Unlike `Path.glob`, this function accepts absolute patterns.
+        matches = glob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
+        if not (matched := set(_files_in(matches, directory))):
+            raise UserError(f"ship: {quoted(pattern)} matches no file")
+        yield from matched
+
+
 @cache
 def _installed() -> dict[str, str]:
     """Return the backends that are installed as entry points, as `module:function` by name."""
     return {each.name: f"{each.module}:{each.attr}" for each in entry_points(group=_ENTRY_POINTS)}
 
 
-def _installed_package(name: str) -> tuple[Source, dict[str, Path]]:
+def _installed_package(name: str, is_required: bool) -> tuple[Source, dict[str, Path]]:
     """Return the source of an installed backend, and its files by their paths in the bundle.
 
     The files are the entire top-level package as it is installed on this machine, including the
@@ -108,6 +119,8 @@ def _installed_package(name: str) -> tuple[Source, dict[str, Path]]:
     locations = spec and (
         spec.submodule_search_locations or (spec.has_location and [str(spec.origin)])
     )
+    if not locations and not is_required:
+        return Source("", module, function), {}
     if not locations:
         raise UserError(f"backend {quoted(name)}: no module {quoted(top)} is installed")
     files = {
@@ -138,16 +151,20 @@ def _with_imports(import_root: Path, name: str) -> set[Path]:
     found = set(_files_in([name], import_root))
     unread = [path for path in found if path.suffix == ".py"]
     while unread:
-        path = unread.pop()
-        for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
-            modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
-            if isinstance(node, ast.ImportFrom) and not node.level:
-                modules.append(str(node.module))
-            for top in (module.partition(".")[0] for module in modules):
-                new = set(_files_in([top, f"{top}.py"], import_root)) - found
-                found |= new
-                unread += (each for each in new if each.suffix == ".py")
+        for top in _imports(unread.pop()):
+            new = set(_files_in([top, f"{top}.py"], import_root)) - found
+            found |= new
+            unread += (each for each in new if each.suffix == ".py")
     return found
+
+
+def _imports(path: Path) -> Iterator[str]:
+    """Yield the top-level modules that a file imports, also inside its functions."""
+    for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
+        modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            modules.append(str(node.module))
+        yield from (module.partition(".")[0] for module in modules)
 
 
 def _files_in(names: Iterable[str], directory: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Reads stored rows and plans into pandas DataFrames."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import and_
@@ -7,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from farm.model.case import Case
@@ -51,12 +53,13 @@ def read_timed_rows(
 
 def read_compared_rows(
     store: Store, run_ids: Sequence[str], columns: Sequence[str], equal: Mapping[str, Any]
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Return the tables of `read_timed_rows`, and the baseline's replicates in the same form."""
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame | None]:
+    """Return the tables of `read_timed_rows`, and any replicates of a rebuilt baseline."""
     nested, fields = [*_NESTED, "baseline_confirmations"], ("time_us", "host_us")
     table = _read(store, run_ids, [*columns, *nested], equal)
-    own, of_baseline = (_replicates(table, names, fields) for names in (_NESTED, nested[-1:]))
-    return _to_frame(table.drop_columns(nested)), own, of_baseline
+    has_baseline = table[nested[-1]].null_count < len(table)
+    of_baseline = _replicates(table, nested[-1:], fields) if has_baseline else None
+    return _to_frame(table.drop_columns(nested)), _replicates(table, _NESTED, fields), of_baseline
 
 
 def _replicates(table: pa.Table, names: Sequence[str], fields: Sequence[str]) -> pd.DataFrame:
@@ -96,6 +99,8 @@ def _read(
 
 def _column_filter(column: str, value: Any) -> Any:
     """Return a filter for `column == value`. In an axis, null stands for the default value."""
+    if column == "package":
+        return pc.match_substring_regex(ds.field("distributions"), f"(^| ){re.escape(value)}(,|$)")
     equals = ds.field(column) == value
     is_default = column in Case._field_defaults and Case._field_defaults[column] == value
     return equals | ds.field(column).is_null() if is_default else equals

@@ -9,7 +9,7 @@ from farm.model.case import Case
 __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 
 # Version 2 added one row per target, with its attempts. Version 3 added the axes after `batch`,
-# algorithms and sweeps. Version 4 added the times of a baseline that was measured again. A new
+# algorithms and sweeps. Version 4 added the columns from `baseline_confirmations` onward. A new
 # version may add columns, but never removes or changes one.
 SCHEMA_VERSION = 4
 
@@ -94,6 +94,6 @@ RESULT_SCHEMA = pa.schema(
         ("challenger", _TEXT),
         *_columns(pa.list_(_FLOAT), "default_us challenger_us"),
         ("baseline_confirmations", _CONFIRMATIONS),
-        ("baseline_software", _TEXT),
+        *_columns(_TEXT, "baseline_software distributions commit core_type"),
     ]
 )

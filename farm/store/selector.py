@@ -14,6 +14,7 @@ import pyarrow as pa
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import full_version
 from farm.model.run.manifest import PIN, Manifest
+from farm.model.run.packages import normalized_name, versions_in
 from farm.model.run.result import Check, Status
 from farm.model.text import is_one_line, listed, quoted, unknown
 from farm.store.location import Store
@@ -27,14 +28,26 @@ _COLUMN_OF_KEY = {
     "driver": "driver_version",
     "library": "library_version",
     "device": "device_name",
+    "package": "package",
     **{each.name: each.name for each in RESULT_SCHEMA if not pa.types.is_nested(each.type)},
 }
 
 # Terms on these columns choose the runs among which `latest` counts.
-_RUN_COLUMNS = {"job", "driver_version", "library_version", "library_package", "device_name"}
+_RUN_COLUMNS = {
+    "job",
+    "driver_version",
+    "library_version",
+    "library_package",
+    "device_name",
+    "package",
+    "commit",
+}
 # The values of these columns are in the manifests, so no rows need to be read.
 _MANIFEST_COLUMNS = {*_RUN_COLUMNS, "run_id", "environment", "library_build_id", "device_uuid"}
 _CHOICES = {"status": list(map(str, Status)), "failed_check": list(map(str, Check))}
+
+# These keys can be labels too, because stores have them as labels. A label takes precedence.
+_SHARED_WITH_LABELS = {"package", "commit", "distributions", "core_type"}
 
 _KEY_PATTERN = r"[\w.-]+"
 # A comma separates terms only if a new term follows it, so that a value may contain commas.
@@ -69,7 +82,11 @@ class Selection:
         return [
             fingerprint
             for fingerprint in _fingerprints(run)
-            if all(fingerprint.get(column, value) == value for column, value in self.equal.items())
+            if all(
+                value in _values_of(fingerprint, column)
+                for column, value in self.equal.items()
+                if column in fingerprint or (column == "package" and "distributions" in fingerprint)
+            )
         ]
 
 
@@ -84,8 +101,8 @@ def select(
 ) -> Selection:
     """Return what a selector matches. Raises NoMatch if it matches nothing.
 
-    Labels and the keys `job`, `driver`, `library` and `device` choose runs, and `latest` counts
-    among those runs. Every key that names a column also filters the rows.
+    Labels and the keys `job`, `driver`, `library`, `package`, `commit` and `device` choose runs,
+    and `latest` counts among those runs. Every key that names a column also filters the rows.
 
     - `runs`: the store's runs, if the caller has already read them.
     - `sku`: acts as if the selector started with `device=SKU`.
@@ -99,6 +116,7 @@ def select(
     label_keys = {PIN, *(key for run in runs for key in run.labels)}
     run_terms, labels, equal = _parse(selector, label_keys, spellings or {})
     _resolve_wheel(equal, runs)
+    _resolve_commit(equal, runs)
     if sku and equal.setdefault("device_name", sku) != sku:
         raise _no_match(f"device={sku}", [equal["device_name"]])
     for key, value in labels.items():
@@ -134,7 +152,7 @@ def select_one(store: Store, selector: str) -> Manifest:
 def check_labels(labels: Mapping[str, str]) -> None:
     """Check that a selector could find each of these labels. Raises UserError if not."""
     for key, value in labels.items():
-        if key in _COLUMN_OF_KEY:
+        if key in _COLUMN_OF_KEY and key not in _SHARED_WITH_LABELS:
             raise UserError(f"a label cannot be called {quoted(key)}: selectors use that key")
         if not re.fullmatch(_KEY_PATTERN, key):
             raise UserError(
@@ -177,6 +195,11 @@ def _parse_value(column: str, text: str, spellings: Mapping[str, Callable[[str],
     # A misspelled status would match no row, which would look like "no failures".
     if column in _CHOICES and text not in _CHOICES[column]:
         raise UserError(unknown(column, text, _CHOICES[column]))
+    if column == "package":
+        name, _, version = (part.strip() for part in text.partition("=="))
+        if not version:
+            raise UserError(f"{quoted(text)} names no version; write package=NAME==VERSION")
+        return f"{normalized_name(name)}=={version}"
     try:
         if column in spellings:
             return spellings[column](text)
@@ -198,6 +221,15 @@ def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
             return
 
 
+def _resolve_commit(equal: dict[str, Any], runs: list[Manifest]) -> None:
+    """Replace the start of a commit in `equal` with the whole commit."""
+    if start := equal.get("commit"):
+        commits = {each.commit or "" for run in runs for each in run.fingerprints}
+        if len(found := sorted(each for each in commits if each.startswith(start.lower()))) > 1:
+            raise UserError(f"{quoted(start)} begins several commits: {listed(found)}")
+        equal["commit"] = found[0] if found else start
+
+
 def _fingerprints(run: Manifest) -> list[dict[str, Any]]:
     """Return the columns of each fingerprint of a run, together with the run's own columns.
 
@@ -214,13 +246,21 @@ def _fingerprints(run: Manifest) -> list[dict[str, Any]]:
     return [fingerprint | run_columns for fingerprint in found or bare]
 
 
+def _values_of(fingerprint: Mapping[str, Any], column: str) -> list[Any]:
+    """Return the values that a term can match. The key `package` matches any distribution."""
+    if column == "package":
+        return list(map("==".join, versions_in(fingerprint.get("distributions")).items()))
+    return [fingerprint.get(column)]
+
+
 def _runs_with(
     store: Store, runs: list[Manifest], equal: dict[str, Any], column: str, wanted: Any
 ) -> list[Manifest]:
     """Return the runs that have `wanted` in `column`, among their rows that match `equal`."""
     if column in _MANIFEST_COLUMNS:
         so_far = Selection(runs, equal)
-        present = {(run.run_id, each.get(column)) for run in runs for each in so_far.stacks(run)}
+        stacks = ((run.run_id, each) for run in runs for each in so_far.stacks(run))
+        present = {(run_id, value) for run_id, each in stacks for value in _values_of(each, column)}
     else:
         rows = read_rows(store, [run.run_id for run in runs], ["run_id", column], equal)
         present = set(rows.dropna().drop_duplicates().itertuples(index=False, name=None))

@@ -28,10 +28,9 @@ from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
-from farm.model.run.settings import Environment
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
-from farm.worker.package_cache import install, install_bundle
+from farm.worker.install.environment import install_environment
 from farm.worker.process_group import ProcessGroup
 from farm.worker.redaction import Redactor
 
@@ -107,14 +106,11 @@ class MeasuringProcess:
         self._start = replace(self._start, memory_share=share)
 
     def install(self) -> None:
-        """Install the environment's packages and the job's own kernels, unless they are cached."""
-        environment = self._start.environment
+        """Install the environment's software and the job's own kernels, unless they are cached."""
         try:
-            installed = {each: install(each, environment.wheels) for each in environment.packages}
-            bundle_folder = install_bundle(self._bundle) if self._bundle else None
+            self._start = install_environment(self._start, self._bundle)
         except UserError as error:
             raise self._start_error(self._redactor.redact(str(error))) from None
-        self._start = replace(self._start, installed=installed, bundle_folder=bundle_folder)
 
     def spawn(self) -> None:
         """Start the process without waiting for it, so that several can load at the same time."""
@@ -130,7 +126,7 @@ class MeasuringProcess:
                 self._process = subprocess.Popen(
                     # -P keeps the modules next to the launcher from shadowing its imports.
                     [python, "-P", str(_LAUNCHER), *arguments],
-                    env=_process_variables(environment),
+                    env=_process_variables(self._start),
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
@@ -315,9 +311,14 @@ def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:
     return {backend: each.software for backend, each in fingerprints.items()}
 
 
-def _process_variables(environment: Environment) -> dict[str, str]:
+def _process_variables(start: Start) -> dict[str, str]:
     """Return the environment variables for the environment's measuring process."""
+    environment = start.environment
     # These variables would make another interpreter import the worker's packages.
     excluded = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
     inherited = {name: value for name, value in os.environ.items() if name not in excluded}
-    return {**inherited, **_ONE_THREAD, **environment.env}
+    variables = {**inherited, **_ONE_THREAD, **environment.env}
+    if start.import_paths:
+        paths = dict.fromkeys([*start.import_paths, *variables.get("PYTHONPATH", "").split(":")])
+        variables["PYTHONPATH"] = ":".join(filter(None, paths))
+    return variables

@@ -1,9 +1,9 @@
-"""Finds the release of a package that introduced or fixed a failure or a slowdown."""
+"""Finds the release or the commit that introduced or fixed a failure or a slowdown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
@@ -15,13 +15,13 @@ from farm.cluster.ray.session import session
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.rules.decision import decide
 from farm.model.rules.verdict import Verdict
-from farm.model.run.packages import Package
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted, listed, quoted
 from farm.spec.job import Job, read_job
-from farm.spec.tables.environments import check_paths, package_name
-from farm.spec.writing.bisect_job import two_versions
-from farm.worker.package_versions import releases_between
+from farm.spec.tables.environments import check_paths, is_url, package_name, repository
+from farm.spec.writing.bisect_job import two_versions, with_package
+from farm.worker.install.git import commits_between, resolve
+from farm.worker.install.releases import releases_between
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions, new_run_id
 from farm.workflows._run.outcome import Run
@@ -55,6 +55,7 @@ class Bisection:
     bisection_id: str
     """The value of the label `bisect` on the runs of this bisection."""
     package: str
+    """The package's name, or the repository."""
     good: str
     """The good version, which every step is compared with."""
     versions: list[str]
@@ -68,6 +69,8 @@ class Bisection:
     """The steps, in the order in which they ran."""
     stopped_by: str | None = None
     """Why the search ended early, if it did."""
+    noun: str = "version"
+    """What `versions` are: "version" or "commit"."""
 
     @property
     def seeks_fix(self) -> bool:
@@ -126,9 +129,11 @@ class Bisection:
 def bisect(
     job_path: str | Path,
     *,
-    package: str,
+    package: str | None = None,
     good: str,
     bad: str,
+    git: str | None = None,
+    build: str | None = None,
     versions: Sequence[str] | None = None,
     everything: bool = False,
     keywords: str | None = None,
@@ -143,6 +148,8 @@ def bisect(
     If `good` is newer than `bad`, it finds the release that fixed them instead. Each step compares
     one version with `good` in the job's first environment, and is stored as a run.
 
+    - `git`: a repository whose commits are searched, instead of the releases of a `package`.
+      `build` replaces the environment's build command.
     - `versions`: the versions to search. By default, these are all the releases between `good` and
       `bad` in the package index, or in the environment's `wheels` directory.
     - `everything`: measure every version, and not only those that the search needs.
@@ -157,23 +164,48 @@ def bisect(
     """
     observer = observer or Observer()
     job = read_job(Path(job_path), backends.catalog())
-    if not address:
-        check_paths(job.path, job.environments[0])
-    result = _new_bisection(job, package, good, bad, versions, observer)
+    if (package is None) == (git is None):
+        raise UserError("give either --package or --git")
+    if git is not None:
+        if versions is not None:
+            raise UserError("--versions goes with --package; --git searches every commit")
+        result = _bisection_of_commits(git, good, bad)
+        source = {"git": result.package} | ({"build": build} if build else {})
+        keys = {commit: source | {"rev": commit} for commit in result.versions}
+    else:
+        if build is not None:
+            raise UserError("--build goes with --git")
+        if not address:
+            check_paths(job.path, job.environments[0])
+        result = _new_bisection(job, str(package), good, bad, versions, observer)
+        keys = {each: with_package(job, result.package, each) for each in result.versions}
     options = SubmitOptions(
         job.path, str(store) if store else None, address, cpu_workers, time=time
     )
     labels = {"bisect": result.bisection_id}
     options = replace(options, labels=labels, keywords=keywords, command="bisect")
-    observer.told(f"Searching {len(result.versions):,} versions of {result.package}.")
+    observer.told(f"Searching {counted(len(result.versions), result.noun)} of {result.package}.")
     with session(address, cpu_workers, options.required_kind(job)):
-        runner = _StepRunner(job, options, result, observer)
+        runner = _StepRunner(job, options, result, keys, observer)
         runner.compare_ends()
         try:
             search(result.outcomes, runner.measure, everything)
         except (KeyboardInterrupt, Incomplete) as stop:
             result.stopped_by = str(stop) or "interrupted"
     return result
+
+
+def _bisection_of_commits(git: str, good: str, bad: str) -> Bisection:
+    """Resolve the two revisions, and return a bisection that has no steps yet."""
+    try:
+        git = repository(git)
+    except ValueError as error:
+        raise UserError(f"--git: {error}") from None
+    git = git if is_url(git) else str(Path(git).expanduser().absolute())
+    first, second = resolve(git, good), resolve(git, bad)
+    if first == second:
+        raise UserError(f"the good and the bad revision are both {first}")
+    return Bisection(new_run_id(), git, first, commits_between(git, first, second), noun="commit")
 
 
 def _new_bisection(
@@ -209,8 +241,15 @@ class _StepRunner:
     """Compares versions with the good version, and adds each step to the bisection."""
 
     def __init__(
-        self, job: Job, options: SubmitOptions, result: Bisection, observer: Observer
+        self,
+        job: Job,
+        options: SubmitOptions,
+        result: Bisection,
+        keys: Mapping[str, Mapping[str, Any]],
+        observer: Observer,
     ) -> None:
+        """`keys` are the keys of an environment that select each version."""
+        self._keys = keys
         self._job, self._options, self._result, self._observer = job, options, result, observer
         self._suites: set[str] | None = None
 
@@ -252,8 +291,8 @@ class _StepRunner:
 
     def _run(self, version: str) -> Run:
         """Run the job with two environments: the good version, and this version."""
-        name, good = self._result.package, self._result.good
-        text = two_versions(self._job, Package(name, good), Package(name, version), self._suites)
+        changes = {each: self._keys[each] for each in (self._result.good, version)}
+        text = two_versions(self._job, changes, self._suites)
         run = run_job(replace(self._options, job_text=text, run_id=new_run_id()), self._observer)
         if run.stopped_by == "interrupted" or not run.comparisons:
             raise Incomplete(run.stopped_by or run.summary.headline)

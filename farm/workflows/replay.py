@@ -217,6 +217,8 @@ def _load_job(stored: StoredCase, path: Path | None) -> Job:
         # A bisection's environments are copies of the job's first, named after their versions.
         name = original.environments[0].name if run.command == "bisect" else environment.name
         environment = replace(environment, env=_find_environment(original, name).env)
+    if row["commit"] and not path:
+        environment = replace(environment, rev=row["commit"])
     return replace(job, environments=(environment,))
 
 

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pytest
 
 from farm import backends
 from farm.measure.dispatch import serve
 from farm.model.invalid_calls import PROBES, may_fault_device
-from farm.model.protocol.messages import CountInstances, TimeReplicate
+from farm.model.protocol.messages import CountInstances, Start, TimeReplicate
 from farm.model.run.result import Check, Status
+from farm.model.run.settings import Environment
 from farm.spec.own_kernels import build_bundle
-from farm.worker.package_cache import install_bundle
+from farm.worker.install.environment import install_environment
 from tests.support.benches import make_bench, make_case, make_contraction, measure
 
 pytestmark = pytest.mark.gpu
@@ -146,10 +146,9 @@ def own(bench, tmp_path, monkeypatch):
         monkeypatch.setenv("FARM_CACHE", str(tmp_path))
         name = f"{tmp_path.name}.py:gemm"
         (tmp_path / name.partition(":")[0]).write_text(source)
-        bundle_folder = Path(install_bundle(build_bundle(tmp_path / "job.toml", [name], [])))
-        return replace(
-            bench, backend=backends.load_own(name, bundle_folder, "gpu", bench.device.stream)
-        )
+        start = Start(Environment(), bench.settings, (name,), 0, 1.0)
+        start = install_environment(start, build_bundle(tmp_path / "job.toml", [name], []))
+        return replace(bench, backend=backends.load_own(name, start, "gpu", bench.device.stream))
 
     return load
 

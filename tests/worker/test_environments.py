@@ -16,7 +16,7 @@ from farm.model.case import Entry
 from farm.model.errors import UserError
 from farm.model.run.packages import Package
 from farm.model.run.settings import Environment, Settings
-from farm.worker import package_cache
+from farm.worker.install import packages as package_cache
 from farm.worker.worker import Worker
 from tests.support.benches import make_case
 from tests.support.wheels import write_wheel
@@ -116,7 +116,7 @@ def test_two_real_cublas_releases_each_report_their_own_version():
     """This test needs no GPU, because it calls only the libraries' version functions."""
     script = """if True:
         import ctypes, sys
-        from farm.worker.package_cache import install
+        from farm.worker.install.packages import install
         from farm.measure.process.preload import preload
         from farm.model.run.packages import Package
         packages = [Package(*each.split("==")) for each in sys.argv[1:]]

@@ -163,6 +163,16 @@ def test_an_entry_point_is_bundled_with_its_package(start, tmp_path, monkeypatch
     assert backend_name("Quick", ["blas"]) == "quick"
 
 
+def test_the_build_id_of_a_kernel_does_not_depend_on_the_other_kernels(start):
+    def build_id(names, text=PLAIN):
+        files = {"k.py": text, "sub/other.py": f"import packaging\n{PLAIN}"}
+        return start(files, names)().fingerprint.library.library_build_id
+
+    alone = build_id(["k.py:gemm"])
+    assert alone == build_id(["k.py:gemm", "sub/other.py:gemm"])
+    assert alone != build_id(["k.py:gemm"], f"{PLAIN}\n")
+
+
 def test_an_edit_changes_the_bundle_and_saving_again_does_not(tmp_path):
     def packed(text):
         (tmp_path / "k.py").write_text(text)

@@ -6,12 +6,12 @@ import pytest
 from packaging.version import Version
 
 from farm.model.errors import UserError
-from farm.worker.package_versions import releases_between
+from farm.worker.install.releases import releases_between
 from farm.workflows.bisect import bisect
 from farm.workflows.replay import replay
 from farm.workflows.results import load_results
-from tests.support.commands import farm
-from tests.support.wheels import write_wheel
+from tests.support.commands import farm, invoke
+from tests.support.wheels import commit, write_wheel
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -81,6 +81,22 @@ def test_a_slowdown_is_found_and_a_failure_in_between_is_reported(job, tmp_path)
     assert found.versions == ["1.2.0", "1.11.0", "2", "2.1.0"]
     assert found.outcomes == ["good", "bad", "good", "bad"] and found.steps[0].reading.ratio > 5
     assert (found.found, found.is_monotonic, found.exit_code) == ("1.11.0", False, 3)
+
+
+def test_the_first_bad_commit_is_found_and_one_that_does_not_build_is_skipped(write_job, tmp_path):
+    repository, kernel = tmp_path / "repository", "def gemm(a, b, c):\n    c[...] = a @ b + {}\n"
+    versions = [kernel.format(0), "syntax error", kernel.format(0), kernel.format(1)]
+    commits = [commit(repository, {"mykern.py": text}) for text in versions]
+    job = write_job('[[suite]]\nname = "s"\nbackend = "mykern:gemm"\nshape = "4x4x4"')
+    search = "--git", repository, "--build", "grep -q gemm mykern.py", "--good", "main~3", "--bad"
+    where = "--store", tmp_path, "--cpu-workers", 1
+    done = invoke("bisect", job, *search, "main", "--no-time", *where)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, commits[3]), done.stderr
+    assert f"the build of {commits[1][:12]} failed" in done.stdout
+    commit(repository, {"mykern.py": versions[0]})
+    again = replay("f32-NN-4x4x4-mykern:gemm", run=f"commit={commits[3][:8]}", store=tmp_path)
+    assert again.now["failed_check"] == "exact" and not again.differences
+    assert "either --package or --git" in invoke("bisect", job, *search[4:], "main").stderr
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from farm.model.run.packages import versions_in
 from farm.model.run.software import Software
 from farm.model.text import listed
 
@@ -22,7 +23,7 @@ _ASPECTS = {
     "driver": ("driver_version", "libcuda_path"),
     "library": (
         *("library_name", "library_version", "library_package", "library_build_id"),
-        *("library_path", "packages"),
+        *("library_path", "packages", "commit", "core_type"),
     ),
     "runtime": ("cuda_runtime_version", "cupy_version", "python_version"),
     "variables": ("variables",),
@@ -39,7 +40,7 @@ _ASPECT_OF = {column: aspect for aspect, columns in _ASPECTS.items() for column 
 # The columns of a table of fingerprints, such as `Side.stacks`.
 FINGERPRINT_COLUMNS = (
     *("run_id", "job", "environment", "backend", "device_name", "cache", "method_version"),
-    *_ASPECT_OF,
+    *(*_ASPECT_OF, "distributions"),
 )
 
 # Two environments are expected to differ in these aspects, because the job defines them.
@@ -50,7 +51,7 @@ _LISTED_VALUES = 4
 
 @dataclass(frozen=True)
 class Difference:
-    """A column of the fingerprints whose values differ between two sides, on one SKU."""
+    """A column of the fingerprints, or a Python distribution, that differs on one SKU."""
 
     sku: str
     field: str
@@ -60,7 +61,7 @@ class Difference:
     @property
     def aspect(self) -> str:
         """What the column describes, such as "driver" or "library"."""
-        return _ASPECT_OF[self.field]
+        return _ASPECT_OF.get(self.field, "library")
 
 
 def differences(base: pd.DataFrame, candidate: pd.DataFrame) -> list[Difference]:
@@ -73,12 +74,23 @@ def differences(base: pd.DataFrame, candidate: pd.DataFrame) -> list[Difference]
         sides = [side[side["device_name"] == sku] for side in (base, candidate)]
         if shared := set(sides[0]["backend"]) & set(sides[1]["backend"]):
             sides = [side[side["backend"].isin(shared)] for side in sides]
-        for field in _ASPECT_OF:
-            old, new = (sorted(set(map(_text, side[field]))) for side in sides)
-            if old != new:
-                texts = (listed(values, _LISTED_VALUES) for values in (old, new))
-                found.append(Difference(sku, field, *texts))
+        values = [{field: set(map(_text, side[field])) for field in _ASPECT_OF} for side in sides]
+        # A distribution that only one side loaded says only that it ran other backends.
+        old, new = (_distributions(side) | own for side, own in zip(sides, values, strict=True))
+        for field in (field for field in old if field in new and old[field] != new[field]):
+            texts = (listed(sorted(side[field]), _LISTED_VALUES) for side in (old, new))
+            found.append(Difference(sku, field, *texts))
     return found
+
+
+def _distributions(fingerprints: pd.DataFrame) -> dict[str, set[str]]:
+    """Return the versions of each distribution, except those that `library_package` shows."""
+    versions = defaultdict(set)
+    for text in fingerprints["distributions"].dropna().unique():
+        for name, version in versions_in(text).items():
+            versions[name].add(version)
+    shown = {name for text in set(fingerprints["library_package"]) for name in versions_in(text)}
+    return {name: each for name, each in versions.items() if name not in shown}
 
 
 def confounding_warning(changes: Sequence[Difference], asked: Collection[str]) -> str | None:
@@ -90,7 +102,7 @@ def confounding_warning(changes: Sequence[Difference], asked: Collection[str]) -
     expected = {_ASPECT_OF[column] for column in asked if column in _ASPECT_OF}
     if "environment" in asked:
         expected |= _ENVIRONMENT_ASPECTS
-    if "backend" in asked:
+    if "backend" in asked or "package" in asked:
         expected.add("library")
     others = [aspect for aspect in aspects if aspect not in expected]
     if expected and others:

@@ -32,7 +32,7 @@ _IDENTITY = [
     "weight",
     *Case._fields,
 ]
-_VERSIONS = ["driver_version", "library_version", "library_package"]
+_VERSIONS = ["driver_version", "library_version", "library_package", "distributions"]
 
 _BASE_COLUMNS = [
     *("own", "case_id", *PROBLEM_KEY, "status", "failed_check", "message", "verified"),

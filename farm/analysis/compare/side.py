@@ -28,7 +28,8 @@ SIDE_COLUMNS = (
     *("status", "failed_check", "message", "verified", "timed", "frobenius_error", "digest"),
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *TIMING_MODE, "device_kind", "device_uuid"),
     *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),
-    *("library_build_id", "libcuda_path", "cuda_runtime_version", "variables"),
+    *("library_build_id", "libcuda_path", "cuda_runtime_version", "variables", "packages"),
+    *("commit", "distributions"),
     *("time_us", "gbps", "baseline_software"),
 )
 

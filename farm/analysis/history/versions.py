@@ -15,6 +15,7 @@ from farm.analysis.canary import canaries
 from farm.model.rules.patterns import full_version
 from farm.model.run.fingerprint import Fingerprint, LibraryInfo
 from farm.model.run.manifest import Manifest
+from farm.model.run.packages import WHEELS, versions_in
 from farm.model.run.settings import DEFAULT_BACKENDS
 from farm.model.run.software import Platform, Software, same_software
 
@@ -29,7 +30,7 @@ class VersionLabel(NamedTuple):
     library: str
     driver: str
     detail: str
-    """The variables, user-mode driver, CUDA runtime and build ids, where they are needed."""
+    """The packages, commit, variables, user-mode driver, CUDA runtime and build ids, if needed."""
 
     @property
     def title(self) -> str:
@@ -75,6 +76,7 @@ class _Version:
     """The software of each backend."""
     libraries: dict[str, LibraryInfo]
     """The library of each backend."""
+    distributions: dict[str, str]
 
 
 def run_stacks(runs: Sequence[Manifest]) -> list[RunStack]:
@@ -128,6 +130,7 @@ def _version_of(fingerprints: Sequence[Fingerprint]) -> _Version:
         fingerprints[0].device.device_kind == "cpu",
         {each.backend: each.software for each in fingerprints},
         {each.backend: each.library for each in fingerprints},
+        versions_in(fingerprints[0].distributions),
     )
 
 
@@ -151,12 +154,27 @@ def _label_versions(versions: Sequence[_Version]) -> Iterator[tuple[_Version, Ve
     }
     varying = {name for name, count in Counter(name for name, _ in builds).items() if count > 1}
     several_runtimes = len({version.platform.cuda_runtime for version in versions}) > 1
+    # The wheel of a library is already named by the library's title.
+    seen = {pair for version in versions for pair in version.distributions.items()}
+    changing = {name for name, count in Counter(name for name, _ in seen).items() if count > 1}
+    changing -= WHEELS.keys()
     drafts = {}
     for version in versions:
-        driver, libcuda, runtime, variables = version.platform
+        driver, libcuda, runtime, variables, packages, commit = version.platform
         backends = sorted(version.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
         shown = [version.libraries[name] for name in backends if name in {backends[0], *varying}]
-        details = [variables, libcuda, several_runtimes and runtime and f"CUDA {runtime}"]
+        imported = [
+            f"{name} {each}" for name, each in version.distributions.items() if name in changing
+        ]
+        details = [
+            packages or ", ".join(imported),
+            commit and f"commit {commit[:_BUILD_ID_DIGITS]}",
+        ]
+        details += [
+            variables,
+            libcuda,
+            (several_runtimes and runtime and f"CUDA {runtime}") or None,
+        ]
         label = VersionLabel(
             ", ".join(dict.fromkeys(map(_library_title, shown))),
             f"Linux {str(driver).removeprefix('linux-')}" if version.on_cpu else f"driver {driver}",

@@ -1,4 +1,4 @@
-"""`farm bisect`: finds the release of a package that introduced or fixed a fault."""
+"""`farm bisect`: finds the release or commit that introduced or fixed a fault."""
 
 import json
 from collections.abc import Iterator
@@ -20,9 +20,6 @@ EXAMPLE = "farm bisect found.toml --package nvidia-cublas --good 13.0.0.19 --bad
 
 def command(
     job_path: JobPath,
-    package: Annotated[
-        str, typer.Option(metavar="NAME", help="The package to bisect, such as nvidia-cublas.")
-    ],
     good: Annotated[
         str,
         typer.Option(
@@ -31,6 +28,16 @@ def command(
         ),
     ],
     bad: Annotated[str, typer.Option(metavar="V", help="A version with the fault.")],
+    package: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The package to bisect, such as torch.")
+    ] = None,
+    git: Annotated[
+        str | None, typer.Option(metavar="REPO", help="Bisect the commits of this repository.")
+    ] = None,
+    build: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Build each commit with this shell command."),
+    ] = None,
     versions: Annotated[
         list[str] | None,
         typer.Option(
@@ -48,9 +55,9 @@ def command(
     cpu_workers: CpuWorkers = None,
     output: ListFormat = "table",
 ) -> None:
-    """Find the release at which a job's cases fail or slow down.
+    """Find the release or commit at which a job's cases fail or slow down.
 
-    The last line of the output is that release's version.
+    The last line of the output is that release's version, or the commit.
 
     Exit codes: 0 found, 2 bad input (also if --good is not good or --bad is not bad), 3 uncertain
     or incomplete.
@@ -63,6 +70,8 @@ def command(
             result = bisect(
                 job_path,
                 package=package,
+                git=git,
+                build=build,
                 good=good,
                 bad=bad,
                 versions=versions and " ".join(versions).replace(",", " ").split(),
@@ -97,7 +106,7 @@ def _blocks(result: "Bisection") -> Iterator[Block]:
     ]
     # The good version has no step of its own, because it is the baseline of every run.
     rows.insert(len(rows) * result.seeks_fix, (result.good, "good", None, None, None, "every run"))
-    header = "version", "outcome", f"affected of {result.cases:,}", "others worse", "ratio", "run"
+    header = result.noun, "outcome", f"affected of {result.cases:,}", "others worse", "ratio", "run"
     yield Table(header, rows)
     yield Lines([f"{step.version}: {step.remark}" for step in steps if step.remark])
     worse = result.sides[1]
@@ -141,8 +150,14 @@ def _conclusion(result: "Bisection") -> Iterator[str]:
         yield f"The change came after {before}, and no later than {after}."
         return
     if between:
-        yield f"These versions could not be judged, and may already be {became}: {listed(between)}."
-    yield f"The last {was} version of {result.package} is {before}, and the first {became} one is"
+        yield (
+            f"These {result.noun}s could not be judged, and may already be {became}: "
+            f"{listed(between)}."
+        )
+    yield (
+        f"The last {was} {result.noun} of {result.package} is {before}, and the first {became} "
+        "one is"
+    )
     yield result.found
 
 

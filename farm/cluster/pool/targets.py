@@ -46,6 +46,8 @@ def _describe(fingerprint: Fingerprint) -> str:
         "CUDA": software.platform.cuda_runtime,
         "libcuda": software.platform.libcuda,
         "variables": software.platform.variables,
+        "packages": software.platform.packages,
+        "commit": software.platform.commit,
         "timing method": fingerprint.method_version,
     }
     details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)

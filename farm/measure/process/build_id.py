@@ -5,6 +5,7 @@ import mmap
 import struct
 from pathlib import Path
 
+from farm.measure.process.distributions import providers_of
 from farm.model.backend import Library
 from farm.model.run.fingerprint import LibraryInfo
 
@@ -19,14 +20,19 @@ _BUILD_ID_NOTE = struct.pack("I", 3) + b"GNU\0"  # type and owner; they follow t
 
 def describe_library(library: Library) -> LibraryInfo:
     """Return the library's columns of a fingerprint."""
+    build = library.build or "+".join(map(_build_id, map(Path, library.files)))
+    if library.imports:
+        facts = build, sorted(providers_of(library.imports).items())
+        build = hashlib.blake2b(repr(facts).encode(), digest_size=20).hexdigest()
     return LibraryInfo(
         library_name=library.name,
         library_version=library.version,
         library_path=library.files[0],
-        library_build_id=library.build or "+".join(map(_build_id, map(Path, library.files))),
+        library_build_id=build,
         library_package=None
         if library.build
         else _owning_package(Path(library.files[0]), library.wheel),
+        core_type=library.core_type,
     )
 
 

@@ -1,8 +1,9 @@
 """Loads an environment into this process: first its libraries, then the devices and backends."""
 
 import platform
+import site
+from collections.abc import Mapping
 from importlib.util import find_spec
-from pathlib import Path
 
 from farm import __version__, backends
 from farm.devices.base import Device
@@ -10,15 +11,16 @@ from farm.devices.cpu import Cpu
 from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
 from farm.measure.process.build_id import describe_library
+from farm.measure.process.distributions import installed_versions, loaded_distributions
 from farm.measure.process.preload import check_library_origin, preload
 from farm.model.errors import LibraryError, UserError
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
 from farm.model.run.host import host_name
-from farm.model.run.settings import DeviceKind, Environment
+from farm.model.run.settings import DeviceKind
 
-__all__ = ["fingerprint", "load_environment"]
+__all__ = ["fingerprints", "load_environment"]
 
 _INSTALL_ADVICE = (
     'install the extra for this driver, with pip install ".[cuda13]" (driver 580 or newer) or '
@@ -30,6 +32,8 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     """Load the environment, and return a bench for each backend, by name."""
     if find_spec("ml_dtypes") is None:
         raise UserError("its Python has no ml-dtypes package")
+    for folder in start.import_paths:
+        site.addsitedir(folder)  # Some packages extend the path with a .pth file.
     # This must happen before CuPy is imported. CUDA's packages use a library that is already loaded
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
@@ -47,9 +51,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
             backend = (
                 backends.load(name, device.stream, libraries)
                 if name in catalog
-                else backends.load_own(
-                    name, Path(str(start.bundle_folder)), device.kind, device.stream
-                )
+                else backends.load_own(name, start, device.kind, device.stream)
             )
         except (ImportError, RuntimeError) as error:
             if device.kind == "cpu":
@@ -62,20 +64,30 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     return benches
 
 
-def fingerprint(environment: Environment, backend: str, bench: Bench) -> Fingerprint:
-    """Return the fingerprint of one backend, as it is loaded in this process."""
-    return Fingerprint(
-        environment=environment.name,
-        backend=backend,
-        host=host_name(),
-        device=bench.device.describe(),
-        library=describe_library(bench.backend.library),
-        farm_version=__version__,
-        method_version=METHOD_VERSION,
-        python_version=platform.python_version(),
-        packages=", ".join(map(str, environment.packages)) or None,
-        variables=environment.variables,
-    )
+def fingerprints(start: Start, benches: Mapping[str, Bench]) -> dict[str, Fingerprint]:
+    """Return the fingerprint of each backend, as it is loaded in this process."""
+    environment = start.environment
+    # A kernel may import a requested package only when it first runs.
+    requested = {each.name for each in environment.packages if not each.is_library}
+    versions = {name: each for name, each in installed_versions().items() if name in requested}
+    versions |= loaded_distributions() | {each.name: each.version for each in start.installed}
+    return {
+        backend: Fingerprint(
+            environment=environment.name,
+            backend=backend,
+            host=host_name(),
+            device=bench.device.describe(),
+            library=describe_library(bench.backend.library),
+            farm_version=__version__,
+            method_version=METHOD_VERSION,
+            python_version=platform.python_version(),
+            packages=", ".join(map(str, environment.packages)) or None,
+            variables=environment.variables,
+            distributions=", ".join(map("==".join, sorted(versions.items()))) or None,
+            commit=start.commit,
+        )
+        for backend, bench in benches.items()
+    }
 
 
 def _open_device(kind: DeviceKind, slot: int) -> Device:

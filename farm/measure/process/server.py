@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 
 from farm.measure.bench import Bench
 from farm.measure.dispatch import serve
-from farm.measure.process.load import fingerprint, load_environment
+from farm.measure.process.load import fingerprints, load_environment
 from farm.measure.timing.cooldown import Cooldown
 from farm.model.errors import UserError
 from farm.model.protocol.messages import (
@@ -61,8 +61,8 @@ def _serve_worker(worker: Connection, progress: SharedProgress) -> None:
     """Load the environment, and then answer batches of requests."""
     start: Start = worker.recv()
     benches = load_environment(start, progress)
-    fingerprints = {name: fingerprint(start.environment, name, benches[name]) for name in benches}
-    worker.send(Ready(fingerprints, {name: benches[name].backend.axes for name in benches}))
+    axes = {name: bench.backend.axes for name, bench in benches.items()}
+    worker.send(Ready(fingerprints(start, benches), axes))
     output_fd = os.dup(1)
     while True:
         batch: RequestBatch = worker.recv()

@@ -45,11 +45,15 @@ class Start:
     memory_share: float
     """The fraction of the device's usable memory that this process may allocate."""
     installed: Mapping[Package, str] = field(default_factory=dict)
-    """The folder of each of the environment's packages on this node."""
+    """The folder of each of the environment's library wheels on this node."""
     kind: DeviceKind = "cpu"
     """The kind of device that own kernels run on."""
     bundle_folder: str | None = None
     """The folder on this node that contains the job's unpacked bundle."""
+    import_paths: tuple[str, ...] = ()
+    """The folders with the environment's own Python code, which is preferred to any other copy."""
+    commit: str | None = None
+    """The commit that the environment's `rev` named when it was built."""
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,15 @@ class KnownIssue:
     """A pattern for any part of the kernel's name."""
     job: str | None = None
     """The job that defines the issue. It is set when runs of several jobs are judged together."""
+    distributions: Mapping[str, str] = field(default_factory=dict)
+    """A range of versions, by the name of a Python distribution."""
 
     @property
     def matches_everything(self) -> bool:
         """Whether none of its conditions excludes any case. Such an issue waives nothing."""
         ranges = filter(None, (self.driver, self.library))
         return (
-            not (self.axes or self.suites)
+            not (self.axes or self.suites or self.distributions)
             and (not self.skus or any(map(is_only_wildcards, self.skus)))
             and is_only_wildcards(self.kernel or "")
             and all(map(is_every_version, ranges))

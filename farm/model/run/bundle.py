@@ -1,13 +1,14 @@
 """The bundle: a zip archive that carries the files of own kernels to every node."""
 
+import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-__all__ = ["Source", "names_in", "pack", "sources_in", "unpack"]
+__all__ = ["Source", "digest_of", "names_in", "pack", "sources_in", "unpack"]
 
 _INDEX = "sources.json"
 
@@ -16,9 +17,23 @@ class Source(NamedTuple):
     """The location of an own kernel's function in the bundle."""
 
     folder: str
-    """The folder to put on the import path, relative to the root of the bundle."""
+    """The folder to put on the import path, relative to the root of the bundle. It is empty if
+    the submitter has no copy of the module."""
     module: str
     function: str
+    digest: str = ""
+    """A hash of the files that this kernel uses. Other kernels of the bundle do not affect it."""
+    imports: Sequence[str] = ()
+    """The top-level modules that those files import."""
+
+
+def digest_of(files: Mapping[str, Path]) -> str:
+    """Return a hash of the names and contents of these files."""
+    digest = hashlib.blake2b(digest_size=20)
+    for name, path in sorted(files.items()):
+        with path.open("rb") as file:
+            digest.update(name.encode() + hashlib.file_digest(file, "blake2b").digest())
+    return digest.hexdigest()
 
 
 def pack(files: Mapping[str, bytes], sources: Mapping[str, Source]) -> bytes:

@@ -44,6 +44,8 @@ class LibraryInfo:
     """Distinguishes two builds that report the same version."""
     library_package: str | None
     """The wheel that the library came from, such as `nvidia-cublas==13.1.0.3`."""
+    core_type: str | None = None
+    """The family of kernels that OpenBLAS chose for the CPU, such as `SkylakeX`."""
 
     @property
     def title(self) -> str:
@@ -68,6 +70,10 @@ class Fingerprint:
     """The packages that the environment loaded in preference to the installed ones."""
     variables: str | None = None
     """The names of the variables that the environment set, and a hash of their values."""
+    distributions: str | None = None
+    """The Python distributions that were loaded or requested, in the form of `packages`."""
+    commit: str | None = None
+    """The commit that the environment was built from."""
 
     @property
     def software(self) -> Software:

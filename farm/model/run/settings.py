@@ -52,6 +52,18 @@ class Environment:
     """A directory to install the packages from, instead of a package index."""
     python: str | None = None
     """The interpreter of the measuring process, if it is not the worker's."""
+    git: str | None = None
+    """A repository to build, as a URL or an absolute path. `libraries` are then relative to it."""
+    rev: str = "HEAD"
+    build: str | None = None
+    """A shell command that builds the commit."""
+
+    @property
+    def may_have_own_kernels(self) -> bool:
+        """Whether the environment could have its own copy of a kernel's Python package."""
+        return bool(self.git or self.python or "PYTHONPATH" in self.env) or any(
+            not package.is_library for package in self.packages
+        )
 
     @property
     def variables(self) -> str | None:
@@ -67,10 +79,11 @@ class Environment:
 
         This check needs no download.
         """
-        if self.libraries or not self.packages:
+        wheels = [package for package in self.packages if package.is_library]
+        if self.libraries or not wheels:
             return None
-        for_cpu = [package.name == CPU_WHEEL for package in self.packages]
-        given = f"environment {quoted(self.name)}: {listed(self.packages)} is"
+        for_cpu = [package.name == CPU_WHEEL for package in wheels]
+        given = f"environment {quoted(self.name)}: {listed(wheels)} is"
         if DEFAULT_BACKENDS["cpu"] in backends and not any(for_cpu):
             return f"{given} for a GPU, but the cases would run on a CPU; use {CPU_WHEEL} instead"
         if DEFAULT_BACKENDS["gpu"] in backends and all(for_cpu):

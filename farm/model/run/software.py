@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
+from farm.model.run.packages import WHEELS, versions_in
+
 __all__ = ["SOFTWARE_COLUMNS", "Platform", "Software", "same_software"]
 
 # The columns of a row or fingerprint that `Software.of` reads.
@@ -18,6 +20,8 @@ SOFTWARE_COLUMNS = (
     "libcuda_path",
     "cuda_runtime_version",
     "variables",
+    "packages",
+    "commit",
 )
 
 _Key = TypeVar("_Key")
@@ -32,6 +36,9 @@ class Platform(NamedTuple):
     cuda_runtime: str | None
     variables: str | None
     """The environment's `env`: the names, and a hash of the values."""
+    packages: str | None
+    """The environment's `packages`, except the wheels of libraries, which have a build id."""
+    commit: str | None
 
 
 class Software(NamedTuple):
@@ -53,13 +60,19 @@ class Software(NamedTuple):
     def of(cls, columns: Mapping[Any, Any]) -> "Software":
         """Read the software from a row, or from the columns of a fingerprint."""
         # pandas gives NaN for a missing text.
-        build_id, driver, libcuda_paths, cuda_runtime, variables = (
+        build_id, driver, libcuda_paths, cuda_runtime, variables, packages, commit = (
             value if isinstance(value := columns.get(name), str) else None
             for name in SOFTWARE_COLUMNS
         )
         names = {PurePath(path).name for path in (libcuda_paths or "").split(", ")}
         libcuda = ", ".join(sorted(names - {"", f"libcuda.so.{driver}"})) or None
-        return cls(build_id, Platform(driver, libcuda, cuda_runtime, variables))
+        pins = sorted(
+            f"{n} {version}" for n, version in versions_in(packages).items() if n not in WHEELS
+        )
+        platform = Platform(
+            driver, libcuda, cuda_runtime, variables, ", ".join(pins) or None, commit
+        )
+        return cls(build_id, platform)
 
 
 def same_software(first: Mapping[_Key, Software], second: Mapping[_Key, Software]) -> bool:

@@ -6,6 +6,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.rules.known_issue import WAIVABLE, KnownIssue, MatchedValues
 from farm.model.rules.patterns import version_clauses
+from farm.model.run.packages import normalized_name
 from farm.spec import values
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.tables.suite import AxesTable
@@ -57,6 +58,7 @@ class KnownIssueTable(AxesTable):
     driver: _Versions = None
     library: _Versions = None
     kernel: Line | None = None
+    distributions: dict[Name, Annotated[str, PlainValidator(_versions)]] = {}
 
     @model_validator(mode="after")
     def _check_scope(self) -> Self:
@@ -75,6 +77,9 @@ class KnownIssueTable(AxesTable):
             driver=self.driver,
             library=self.library,
             kernel=self.kernel,
+            distributions={
+                normalized_name(name): each for name, each in self.distributions.items()
+            },
         )
 
 

@@ -10,12 +10,19 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, PlainValidator, model_validator
 
 from farm.model.errors import UserError
-from farm.model.run.packages import WHEELS, Package
+from farm.model.run.packages import WHEELS, Package, normalized_name
 from farm.model.run.settings import Environment
-from farm.model.text import quoted, unknown
-from farm.spec.tables.toml_file import OneOrMore, TomlTable
+from farm.model.text import is_one_line, quoted, unknown
+from farm.spec.tables.toml_file import Line, OneOrMore, TomlTable
 
-__all__ = ["EnvironmentTable", "check_paths", "package_name", "stored_environment"]
+__all__ = [
+    "EnvironmentTable",
+    "check_paths",
+    "is_url",
+    "package_name",
+    "repository",
+    "stored_environment",
+]
 
 
 def _variable_name(name: str) -> str:
@@ -42,20 +49,40 @@ def _path(path: str) -> str:
 
 def _package(written: object) -> Package:
     """Parse `name==version`. A range is rejected, because nodes could install different builds."""
-    found = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d[\w.+!]{0,99})\s*", str(written), re.ASCII)
-    if not found:
+    pattern = r"\s*(\w[\w.-]*)\s*(\[[\w.,\s-]+\])?\s*==\s*(\d[\w.+!]{0,99})\s*"
+    if not (found := re.fullmatch(pattern, str(written), re.ASCII)):
         raise ValueError(
             f'{quoted(written)} must name one version, such as "nvidia-cublas==13.6.0.2"'
         )
-    return Package(package_name(found[1]), found[2].lower())
+    return Package(package_name(found[1]), found[3].lower(), "".join((found[2] or "").split()))
 
 
 def package_name(written: str) -> str:
-    """Return the normalized name of a supported package. Raises ValueError for any other."""
-    name = re.sub(r"[-_.]+", "-", written).lower()
-    if name not in WHEELS:
+    """Return the normalized name of a package. Raises ValueError if it is not a valid name."""
+    name = normalized_name(written)
+    if not re.fullmatch(r"[a-z\d]+(-[a-z\d]+)*", name):
+        raise ValueError(f"{quoted(written)} is not the name of a package")
+    # A stranger could publish a package under a misspelling of one of these names.
+    if name not in WHEELS and sorted(name) in map(sorted, WHEELS):
         raise ValueError(unknown("package", written, WHEELS))
     return name
+
+
+def repository(written: str) -> str:
+    """Check the URL or the path of a git repository. Raises ValueError if it is not usable."""
+    if not written or not is_one_line(written) or written.startswith("-"):
+        raise ValueError(f"{quoted(written)} is not a URL or a path")
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", written):
+        raise ValueError(
+            "the URL contains credentials, which would be stored with the run; give them to git "
+            "on the nodes instead"
+        )
+    return written
+
+
+def is_url(repository: str) -> bool:
+    """Return whether git takes this for a URL, which it does if a colon precedes any slash."""
+    return bool(re.match(r"[^/]*:", repository))
 
 
 _Path = Annotated[str, AfterValidator(_path)]
@@ -72,15 +99,22 @@ class EnvironmentTable(TomlTable):
         Annotated[str, PlainValidator(_variable_value)],
     ] = {}
     python: _Path | None = None
+    git: Annotated[str, AfterValidator(repository)] | None = None
+    rev: Line | None = None
+    build: _Path | None = None
 
     @model_validator(mode="after")
-    def _check_packages(self) -> Self:
-        if self.wheels and not self.packages:
+    def _check_software(self) -> Self:
+        if self.wheels and not (self.packages or self.git):
             raise ValueError("wheels is set without packages; list the packages to install from it")
-        if len({WHEELS[package.name] for package in self.packages}) < len(self.packages):
+        if len({package.provides for package in self.packages}) < len(self.packages):
             raise ValueError(
                 "two packages provide the same library; put each in its own environment"
             )
+        if self.rev and not self.git:
+            raise ValueError("rev is set without git; name the repository")
+        if self.build and not self.git:
+            raise ValueError("build is set without git; name the repository")
         return self
 
     def environment(self, name: str, job: Path) -> Environment:
@@ -92,12 +126,15 @@ class EnvironmentTable(TomlTable):
 
         return Environment(
             name,
-            libraries=tuple(map(resolve, self.libraries)),
+            libraries=tuple(self.libraries if self.git else map(resolve, self.libraries)),
             env=self.env,
             packages=tuple(self.packages),
             wheels=self.wheels and resolve(self.wheels),
             # A bare name is looked up on each node's PATH.
             python=resolve(self.python) if self.python and "/" in self.python else self.python,
+            git=resolve(self.git) if self.git and not is_url(self.git) else self.git,
+            rev=self.rev or Environment.rev,
+            build=self.build,
         )
 
 
@@ -110,7 +147,9 @@ def stored_environment(job_text: str, job: Path, name: str) -> Environment:
 def check_paths(job: Path, environment: Environment) -> None:
     """Check that the environment's paths exist, so that a run on this machine fails early."""
     prefix = f"{job}: environment {quoted(environment.name)}"
-    for library in environment.libraries:
+    if environment.git and not is_url(environment.git) and not Path(environment.git).is_dir():
+        raise UserError(f"{prefix}: git: there is no directory {environment.git}")
+    for library in () if environment.git else environment.libraries:
         if not Path(library).is_file():
             raise UserError(f"{prefix}: libraries: there is no file {library}")
     if environment.wheels and not Path(environment.wheels).is_dir():

@@ -1,35 +1,38 @@
-"""Rewrites a job so that it compares two versions of a package."""
+"""Rewrites a job so that it compares two versions of a package, or two commits."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tomli_w
 
-from farm.model.run.packages import WHEELS, Package
+from farm.model.run.packages import Package
 from farm.spec.job import Job
 
-__all__ = ["two_versions"]
+__all__ = ["two_versions", "with_package"]
+
+
+def with_package(job: Job, name: str, version: str) -> dict[str, Any]:
+    """Return the keys that give the job's first environment this version of a package."""
+    package, present = Package(name, version), job.environments[0].packages
+    extras = next((each.extras for each in present if each.name == name), "")
+    others = [str(each) for each in present if each.provides != package.provides]
+    return {"packages": [*others, str(Package(name, version, extras))]}
 
 
 def two_versions(
-    job: Job, base: Package, candidate: Package, suites: Collection[str] | None = None
+    job: Job, changes: Mapping[str, Mapping[str, Any]], suites: Collection[str] | None = None
 ) -> str:
-    """Return the text of a job that compares `candidate` with `base`.
+    """Return the text of a job that compares two versions.
 
-    Both environments are copies of the job's first environment, with that package replaced. Each is
-    named after its version. If `suites` is given, only those suites are kept. Known issues are
-    removed, because one of them may be the fault that is being bisected.
+    `changes` has the keys that select each version, by its name. Both environments are copies of
+    the job's first with those keys. If `suites` is given, only those suites are kept. Known issues
+    are removed, because one of them may be the fault that is being bisected.
     """
     tables = tomllib.loads(job.text)
     first: dict[str, Any] = next(iter(tables.get("environments", {}).values()), {})
-    others = [
-        str(each) for each in job.environments[0].packages if WHEELS[each.name] != WHEELS[base.name]
-    ]
     tables["name"] = "bisect"
-    tables["environments"] = {
-        each.version: first | {"packages": [*others, str(each)]} for each in (base, candidate)
-    }
+    tables["environments"] = {name: {**first, **keys} for name, keys in changes.items()}
     tables.pop("known_issue", None)
     if suites is not None and len(job.suites) > 1:
         tables["suite"] = [

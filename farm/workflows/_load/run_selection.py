@@ -120,7 +120,7 @@ class RunSelector:
                 "for having a different job, software or timing mode."
             )
         dropped = selection.equal.keys() - widened.equal.keys()
-        if ignored := sorted(each for each in dropped if not each.startswith("library_")):
+        if ignored := sorted(each for each in dropped if not _names_software(each)):
             notes.append(f"All cases are judged, whatever {selector} says of {listed(ignored)}.")
         side = load_side(self._store, selector, replace(widened, runs=pooled), notes)
         side = replace(side, gaps=[*side.gaps, *selector_gaps(self._store, selector, widened)])
@@ -135,11 +135,15 @@ class RunSelector:
         return replace(side, asked=frozenset(selection.equal))
 
 
+def _names_software(column: str) -> bool:
+    return column.startswith("library_") or column in ("package", "commit")
+
+
 def _row_filter(equal: dict[str, Any], all_rows: bool) -> dict[str, Any]:
-    """Return the terms that filter rows. A library never does, so that other backends stay."""
+    """Return the terms that filter rows. Software never does, so that other backends stay."""
     if all_rows:
         return {column: value for column, value in equal.items() if column in _WHOLE_ENVIRONMENTS}
-    return {column: value for column, value in equal.items() if not column.startswith("library_")}
+    return {column: value for column, value in equal.items() if not _names_software(column)}
 
 
 def _prefer_submits(selection: Selection) -> list[Manifest]:

@@ -18,7 +18,7 @@ __all__ = ["candidate_gaps", "selector_gaps"]
 # The values of these columns are known before a case runs. All others depend on its result.
 _PLANNED_COLUMNS = {
     *(*Case._fields, *FINGERPRINT_COLUMNS, "case_id", "name", "suite", "weight", "target"),
-    *("device_kind", "started_at", "schema_version"),
+    *("device_kind", "started_at", "schema_version", "package"),
 }
 
 
@@ -52,7 +52,10 @@ def _failed_start_gaps(selection: Selection, side: Side, runs: Sequence[Manifest
     Such a run has no fingerprints there, so the selector falls back to other runs.
     """
     equal, environments = selection.equal, set(side.stacks["environment"])
-    if "library_build_id" in equal or not set(selection.run_terms) <= {"latest", "latest~0"}:
+    if equal.keys() & {"library_build_id", "commit"} or not set(selection.run_terms) <= {
+        "latest",
+        "latest~0",
+    }:
         return
     submits = [
         run for run in runs if run.command == "submit" and environments & set(run.environments)

@@ -51,7 +51,8 @@ class RebuiltBaseline:
                     stored.job_text, Path(stored.job_path), first.environment
                 )
                 name = f"{first.environment} of run {stored.run_id}"
-                environment = replace(written, name=name, env=values[first.variables])
+                rev = first.commit or written.rev
+                environment = replace(written, name=name, env=values[first.variables], rev=rev)
                 self._attempts[target] = list(_alternatives(environment, fingerprints))
                 self._software[target] = {each.backend: each.software for each in fingerprints}
 
@@ -140,7 +141,7 @@ def _alternatives(written: Environment, fingerprints: list[Fingerprint]) -> Iter
     """Yield the environment as its job had it, and then with the wheels that it loaded."""
     yield written
     wheels = {str(each.library.library_package).partition("==") for each in fingerprints}
-    provided = {WHEELS[package.name] for package in written.packages}
+    provided = {package.provides for package in written.packages}
     installed = [
         Package(name, version)
         for name, _, version in sorted(wheels)

@@ -38,7 +38,7 @@ def collect_samples(pairs: CasePairs, in_turns: bool) -> Samples:
     """
     timed = _timed_rows(pairs)
     timed = timed[timed.groupby("pair")["side"].transform("nunique") == 2]
-    if in_turns:
+    if in_turns and pairs.sides[1].remeasured is not None:
         timed = pd.concat([timed, _remeasured_rows(timed, pairs)], ignore_index=True)
     same_device = _is_on_both_sides(timed)
     timed = timed.assign(same_card=same_device)[
@@ -71,8 +71,6 @@ def _remeasured_rows(timed: pd.DataFrame, pairs: CasePairs) -> pd.DataFrame:
     this comparison's baseline. The run may have been submitted with another.
     """
     base, candidate = (side.rows for side in pairs.sides)
-    if candidate["baseline_software"].isna().all():
-        return timed[:0]
     apart = timed[~timed["pair"].isin(timed["pair"][_is_on_both_sides(timed)])]
     old, new = (apart[apart["side"] == side] for side in (0, 1))
     wanted = dict(zip(old["pair"], software_digests(base.loc[old["row"]]), strict=True))

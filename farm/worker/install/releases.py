@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from farm.model.errors import UserError
-from farm.worker.package_cache import wheels_in
+from farm.worker.install.packages import UV, wheels_in
 
 __all__ = ["releases_between"]
 
@@ -46,7 +46,7 @@ def _releases_in_index(name: str, oldest: Version) -> Iterator[Version]:
     specifier = f">={oldest.public}"
     while True:
         completed = subprocess.run(
-            [sys.executable, "-P", "-m", "uv", "pip", "compile", "-", *options, *resolution],
+            [*UV, "pip", "compile", "-", *options, *resolution],
             # Do not run in the current folder, because its project may have settings for uv.
             cwd=Path(sys.prefix).anchor,
             input=name + specifier,

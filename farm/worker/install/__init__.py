@@ -1,0 +1,1 @@
+"""Installs and builds the software of environments, once per node."""
