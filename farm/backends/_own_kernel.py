@@ -2,19 +2,16 @@
 
 import importlib
 import inspect
-import os
 import sys
 import traceback
 from collections.abc import Callable
 from functools import partial, reduce
-from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from farm.backends._arrays import array_at, array_of
 from farm.backends._instances import instance_index
-from farm.backends._kernel_imports import activate
+from farm.backends._kernel_imports import KernelCode
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
@@ -22,8 +19,6 @@ from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.matrix import Operands
 from farm.model.number_formats import FORMATS
 from farm.model.protocol.messages import Start
-from farm.model.run.bundle import Source, digest_of, sources_in
-from farm.model.run.packages import normalized_name
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
 from farm.model.text import unknown
@@ -47,16 +42,10 @@ class OwnKernel(Backend):
     """A backend that calls a Python function. The function's parameters determine its axes."""
 
     def __init__(self, name: str, start: Start, device_kind: DeviceKind, stream: int) -> None:
-        bundle_folder = Path(str(start.bundle_folder))
         self._name, self._stream = name, stream
         self._xp = importlib.import_module("cupy" if device_kind == "gpu" else "numpy")
-        source = sources_in(bundle_folder)[name]
-        # The environment's own code takes precedence over the submitter's copy in the bundle.
-        self._uses_bundle = bool(source.folder) and not _is_in_environment(source, start)
-        self._folder = bundle_folder / (source.folder if self._uses_bundle else "no-files")
-        self._preferred = [os.path.abspath(each) for each in start.import_paths]  # noqa: PTH100 (as sys.path has them)
-        self._user_folders = [bundle_folder, *map(Path, self._preferred)]
-        module, self._function = self._import(source)
+        self._code = KernelCode(name, start)
+        module, self._function = self._import()
         self._parameters = self._requested_parameters()
         imaginary = {f"{scalar}_imag" for scalar in self._parameters}
         self.axes = _IMPLICIT_AXES | self._parameters | imaginary
@@ -69,12 +58,10 @@ class OwnKernel(Backend):
                 f"{name} has `instances`, but no parameter instance; add that parameter"
             )
         version = str(getattr(module, "__version__", "unknown"))
-        top = source.module.partition(".")[0]
-        is_bundled = Path(module.__file__).is_relative_to(self._folder)
         self.library = Library(
             *(name, version, (module.__file__,), name),
-            build=source.digest if is_bundled else digest_of(_files_of(sys.modules[top])),
-            imports=(self._xp.__name__, *(each for each in source.imports if each != "farm")),
+            build=self._code.digest(module),
+            imports=(self._xp.__name__, *(e for e in self._code.source.imports if e != "farm")),
         )
         if device_kind == "gpu" and (torch := sys.modules.get("torch")):
             # Triton also launches on PyTorch's current stream.
@@ -85,7 +72,7 @@ class OwnKernel(Backend):
 
     def bind(self, case: Case, operands: Operands) -> Call:
         # The function may import modules while it runs.
-        activate(self._folder, self._preferred)
+        self._code.activate()
         xp, requested = self._xp, self._parameters
         if "C" in case.transpose and "transpose" not in requested:
             raise Unsupported(f"{self._name} cannot conjugate: it has no `transpose` parameter")
@@ -143,20 +130,11 @@ class OwnKernel(Backend):
         array = array_at(self._xp, operands.workspace, FORMATS["i8"], [case.workspace], [1])
         return array.view("uint8")
 
-    def _import(self, source: Source) -> tuple[Any, Any]:
+    def _import(self) -> tuple[Any, Any]:
         """Import and return the module and the function, or raise UserError."""
-        activate(self._folder, self._preferred)
         try:
-            module = importlib.import_module(source.module)
-            file, expected = (
-                Path(module.__file__ or ""),
-                [self._folder, *map(Path, self._preferred)],
-            )
-            if self._uses_bundle and not any(map(file.is_relative_to, expected)):
-                raise ImportError(
-                    f"another module is already named {source.module}; rename the file"
-                )
-            return module, reduce(getattr, source.function.split("."), module)
+            module = self._code.import_module()
+            return module, reduce(getattr, self._code.source.function.split("."), module)
         except Exception as error:  # noqa: BLE001 (a module may raise anything)
             file_error = isinstance(error, OSError)
             advice = (
@@ -182,31 +160,6 @@ class OwnKernel(Backend):
     def _describe_error(self, error: Exception) -> str:
         """Describe an exception, with its innermost location in the user's files."""
         frames = traceback.extract_tb(error.__traceback__)
-        own = [e for e in frames if any(map(Path(e.filename).is_relative_to, self._user_folders))]
+        own = [each for each in frames if self._code.is_users_file(each.filename)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         return f"{type(error).__name__}: {error}{place}"
-
-
-def _is_in_environment(source: Source, start: Start) -> bool:
-    """Return whether the environment has its own copy of a kernel's installed package.
-
-    A copy that merely happens to be installed on the node does not count, because it may be stale.
-    """
-    top, environment = source.module.partition(".")[0], start.environment
-    if source.folder != "packages":
-        return False
-    if environment.python:
-        own_path = [each for each in sys.path if not each.startswith(str(start.bundle_folder))]
-        return PathFinder.find_spec(top, own_path) is not None
-    return any(package.name == normalized_name(top) for package in environment.packages)
-
-
-def _files_of(package: ModuleType) -> dict[str, Path]:
-    """Return the files of a top-level package or module, by their relative paths."""
-    roots = [Path(each) for each in getattr(package, "__path__", None) or [str(package.__file__)]]
-    return {
-        str(path.relative_to(root.parent)): path
-        for root in roots
-        for path in (root.rglob("*") if root.is_dir() else [root])
-        if path.is_file() and "__pycache__" not in path.parts
-    }

@@ -41,6 +41,7 @@ def commit(repository, files):
         repository.mkdir()
         git(repository, "init", "--quiet", "--initial-branch=main")
     for path, text in files.items():
+        (repository / path).parent.mkdir(exist_ok=True)
         (repository / path).write_text(text)
     git(repository, "add", ".")
     git(repository, "commit", "--quiet", "--allow-empty", "--message=A change")

@@ -1,6 +1,8 @@
 """Tests environments of arbitrary packages and of commits, with real uv and git."""
 
 import importlib
+import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -58,10 +60,10 @@ def run(write_job, tmp_path, monkeypatch):
 def releases(tmp_path):
     """Write two releases of mykern. Its dependency `offset` makes the second one wrong."""
     source = "from offset import OFFSET\n" + KERNEL.format("OFFSET")
-    for version in (0, 1):
-        write_package(tmp_path, "offset", str(version), {"offset.py": f"OFFSET = {version}"})
-        needs = "numpy>=2", f"offset=={version}"
-        write_package(tmp_path, "mykern", f"1.{version}", {"mykern.py": source}, needs)
+    for minor in (0, 1):
+        write_package(tmp_path, "offset", str(minor), {"offset.py": f"OFFSET = {minor}"})
+        needs = "numpy>=2", f"offset=={minor}"
+        write_package(tmp_path, "mykern", f"1.{minor}", {"mykern.py": source}, needs)
     return """
         environments.old = { packages = "mykern==1.0", wheels = "." }
         environments.new = { packages = "MyKern == 1.1", wheels = "." }
@@ -120,6 +122,56 @@ def test_each_environment_runs_its_own_commit(run, tmp_path, files):
     assert [each.status for each in results] == ["pass", "fail"]
     assert [each.fingerprint.commit for each in results] == commits
     assert ("mykern" in versions_in(results[0].fingerprint.distributions)) == bool(files)
+
+
+@pytest.mark.parametrize("backend", ["kernels/mykern.py:gemm", "kernels/adapter.py:gemm"])
+def test_a_kernels_file_comes_from_the_commit_and_not_from_the_working_tree(run, tmp_path, backend):
+    repository = tmp_path / "repository"
+    commit(repository, {"kernels/mykern.py": WRONG, "kernels/adapter.py": "from mykern import *"})
+    (repository / "kernels/mykern.py").write_text(GOOD)
+    (found,) = run('environments.e.git = "repository/kernels"', f"repository/{backend}")
+    assert found.status == "fail"
+
+
+def test_a_commit_that_does_not_install_its_module_is_refused(run, tmp_path, monkeypatch):
+    commit(tmp_path / "repository", {"python/mykern.py": WRONG})
+    (tmp_path / "mykern.py").write_text(GOOD)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match=r"the commit has python/mykern\.py, but does not install"):
+        run('environments.e.git = "repository"')
+
+
+def test_a_committed_wheel_does_not_replace_the_commit(run, tmp_path):
+    repository = tmp_path / "repository"
+    commit(repository, PROJECT | {"mykern.py": WRONG, "dist/note": ""})
+    write_package(repository / "dist", "mykern", "0.0", {"mykern.py": GOOD})
+    commit(repository, {})
+    assert run('environments.e.git = "repository"')[0].status == "fail"
+
+
+def test_a_local_wheel_wins_over_the_same_installed_version_also_through_a_pth_file(run, tmp_path):
+    files = {"extra/tomli_w.py": WRONG, "tomli_w.pth": "extra"}
+    write_package(tmp_path, "tomli-w", installed := version("tomli-w"), files)
+    table = f'environments.e = {{ packages = "tomli-w=={installed}", wheels = "." }}'
+    assert run(table, "tomli_w:gemm")[0].failure.check == "exact"
+
+
+def test_a_pin_that_the_workers_path_overrides_stops_the_run(run, tmp_path, monkeypatch):
+    zipfile.ZipFile(write_package(tmp_path, "tomli-w", "0.1", {})).extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    with pytest.raises(UserError, match=r"was asked for, but version 0\.1 is loaded"):
+        run(f'environments.e.packages = "tomli-w=={version("tomli-w")}"', "blas")
+
+
+def test_the_fingerprint_does_not_load_a_lazy_module(run, tmp_path):
+    (tmp_path / "optional.py").write_text("raise ImportError")
+    (tmp_path / "k.py").write_text(f"""
+import importlib.util, sys
+spec = importlib.util.find_spec("optional")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+spec.loader.exec_module(sys.modules.setdefault("optional", importlib.util.module_from_spec(spec)))
+{GOOD}""")
+    assert run('ship = "optional.py"', "k.py:gemm")[0].status == "pass"
 
 
 def test_a_c_library_is_built_once_and_a_failed_build_gives_its_log(run, tmp_path):

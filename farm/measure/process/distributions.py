@@ -27,8 +27,9 @@ def installed_versions() -> dict[str, str]:
 
 def loaded_distributions() -> dict[str, str]:
     """Return the version of each distribution that has a module or a shared library loaded."""
-    # `getattr` would make a lazy module load.
-    modules = (vars(each) for each in list(sys.modules.values()) if isinstance(each, ModuleType))
+    # Any ordinary access to an attribute would make a lazy module load.
+    loaded = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
+    modules = (object.__getattribute__(each, "__dict__") for each in loaded)
     files = {*loaded_files("lib"), *(str(each.get("__file__")) for each in modules)}
     found = {}
     for folder in dict.fromkeys(each.folder for each in reversed(_distributions())):

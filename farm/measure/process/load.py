@@ -1,8 +1,10 @@
 """Loads an environment into this process: first its libraries, then the devices and backends."""
 
 import platform
+import re
 import site
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
 from farm import __version__, backends
@@ -32,8 +34,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     """Load the environment, and return a bench for each backend, by name."""
     if find_spec("ml_dtypes") is None:
         raise UserError("its Python has no ml-dtypes package")
-    for folder in start.import_paths:
-        site.addsitedir(folder)  # Some packages extend the path with a .pth file.
+    _extend_path(start.import_paths)
     # This must happen before CuPy is imported. CUDA's packages use a library that is already loaded
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
@@ -71,6 +72,9 @@ def fingerprints(start: Start, benches: Mapping[str, Bench]) -> dict[str, Finger
     requested = {each.name for each in environment.packages if not each.is_library}
     versions = {name: each for name, each in installed_versions().items() if name in requested}
     versions |= loaded_distributions() | {each.name: each.version for each in start.installed}
+    for package in (each for each in environment.packages if each.name in requested):
+        if not _is_version(found := versions.get(package.name, "none"), package.version):
+            raise UserError(f"{package} was asked for, but version {found} is loaded in its place")
     return {
         backend: Fingerprint(
             environment=environment.name,
@@ -88,6 +92,23 @@ def fingerprints(start: Start, benches: Mapping[str, Bench]) -> dict[str, Finger
         )
         for backend, bench in benches.items()
     }
+
+
+def _extend_path(folders: Sequence[str]) -> None:
+    """Put the directories that the folders' .pth files name directly behind their folder."""
+    for folder in (each for each in folders if each in sys.path):
+        known = len(sys.path)
+        site.addsitedir(folder)
+        added, position = sys.path[known:], sys.path.index(folder) + 1
+        del sys.path[known:]
+        sys.path[position:position] = added
+
+
+def _is_version(found: str, wanted: str) -> bool:
+    """Compare versions as `==` does: 2.11 matches 2.11.0+cu130. `packaging` may not be there."""
+    found = found if "+" in wanted else found.partition("+")[0]
+    first, second = (re.sub(r"(\.0)+(?![.\d])", "", each.lower()) for each in (found, wanted))
+    return first == second
 
 
 def _open_device(kind: DeviceKind, slot: int) -> Device:

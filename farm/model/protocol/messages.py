@@ -54,6 +54,8 @@ class Start:
     """The folders with the environment's own Python code, which is preferred to any other copy."""
     commit: str | None = None
     """The commit that the environment's `rev` named when it was built."""
+    checkout: str | None = None
+    """The folder with that commit's files."""
 
 
 @dataclass(frozen=True)

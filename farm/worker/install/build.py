@@ -38,6 +38,9 @@ def build_commit(environment: Environment, commit: str, python: str) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         check_out(str(environment.git), commit, tree)
+        # A wheel that was committed may be older than the commit's code.
+        for wheel in built_wheels(tree):
+            Path(wheel).unlink()
         if environment.build:
             _run(environment.build, environment, commit, tree, log)
         is_project = any((tree / name).exists() for name in _PROJECT_FILES)

@@ -22,7 +22,7 @@ def install_environment(start: Start, bundle: bytes | None) -> Start:
 
     Raises UserError if that fails.
     """
-    environment, commit, import_paths = start.environment, None, []
+    environment, commit, tree, import_paths = start.environment, None, None, []
     python = sys.executable
     if environment.python:
         python = shutil.which(environment.python) or environment.python
@@ -45,6 +45,7 @@ def install_environment(start: Start, bundle: bytes | None) -> Start:
         bundle_folder=str(_install_bundle(bundle)) if bundle else None,
         import_paths=tuple(import_paths),
         commit=commit,
+        checkout=str(tree) if tree else None,
     )
 
 

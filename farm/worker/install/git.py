@@ -14,18 +14,21 @@ __all__ = ["check_out", "commits_between", "resolve"]
 def resolve(repository: str, revision: str) -> str:
     """Return the commit that a branch, tag or other revision names now."""
     local = _local_copy(repository)
-    command = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
-    if local != Path(repository):
+
+    def find(name: str) -> str:
+        command = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
+        return _git(local, *command, check=False)
+
+    if not Path(repository).is_absolute():
         with locked(local):
             # A branch or tag can move, but a commit that is in the copy needs no network.
-            if not (local.is_dir() and _git(local, *command, check=False) == revision):
+            if not (local.is_dir() and find(revision) == revision):
                 _git(local.parent, "init", "--quiet", "--bare", str(local))
                 refs = "+refs/*:refs/*", "+HEAD:refs/remote-head"
                 _git(local, "fetch", "--quiet", "--prune", "--", repository, *refs)
                 _git(local, "symbolic-ref", "HEAD", "refs/remote-head")
-    else:
-        _git(local, "rev-parse", "--git-dir")
-    if not (commit := _git(local, *command, check=False)):
+    # A checkout for CI often has a branch only as that of its remote.
+    if not (commit := find(revision) or find(f"origin/{revision}")):
         raise UserError(f"{repository} has no revision {quoted(revision)}")
     return commit
 
@@ -54,8 +57,10 @@ def check_out(repository: str, commit: str, folder: Path) -> None:
 
 
 def _local_copy(repository: str) -> Path:
-    is_local = Path(repository).is_absolute()
-    return Path(repository) if is_local else cache_folder("repositories") / key_of(repository)
+    """Return the git directory of a local repository, or that of the node's copy of a URL."""
+    if Path(repository).is_absolute():
+        return Path(_git(Path(repository), "rev-parse", "--absolute-git-dir"))
+    return cache_folder("repositories") / key_of(repository)
 
 
 def _git(folder: Path, *arguments: str, check: bool = True) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from farm.model.errors import UserError
-from farm.model.run.packages import Package
+from farm.model.run.packages import Package, normalized_name
 from farm.model.text import listed, on_one_line
 from farm.worker.install.cache import cache_folder, cached, key_of
 
@@ -45,16 +45,19 @@ def install_on_top(requirements: Sequence[str], wheels: str | None, python: str)
     options = [*interpreter, *source_options(wheels)]
 
     def create(draft: Path, lock: int) -> None:
-        dry_run = ["install", "--dry-run", "--break-system-packages", *options, *requirements]
-        report = _uv_pip(dry_run, f"install {listed(requirements)}").stderr
+        # A local wheel may be another build of the version that the interpreter has.
+        names = (re.split(r"[\[=]", each)[0] for each in requirements if "/" not in each)
+        local = [f"--reinstall-package={n}" for n in names if wheels and wheels_in(wheels, n)]
+        dry_run = ["install", "--dry-run", "--break-system-packages", *local, *options]
+        report = _uv_pip([*dry_run, *requirements], f"install {listed(requirements)}").stderr
         draft.mkdir()
         if lacking := re.findall(r"^ \+ (.+?)(?: \(from .*)?$", report, re.M):
             _install_into(lacking, options, draft, lock)
 
     # The folder depends on what the interpreter has, so an upgrade of that gives a new one.
     base = _uv_pip(["freeze", *interpreter], f"inspect {python}").stdout
-    local = _stamps(Path(wheels).iterdir()) if wheels and Path(wheels).is_dir() else wheels
-    key = key_of(sorted(requirements), python, base, local)
+    stamps = _stamps(Path(wheels).iterdir()) if wheels and Path(wheels).is_dir() else wheels
+    key = key_of(sorted(requirements), python, base, stamps)
     return str(cached(cache_folder("environments") / key, create))
 
 
@@ -65,8 +68,10 @@ def source_options(wheels: str | None) -> list[str]:
 def wheels_in(folder: str, name: str) -> dict[Version | None, list[Path]]:
     """Return the package's wheels in the folder, by version. 1.2 and 1.2.0 count as one."""
     found = defaultdict(list)
-    for file in sorted(Path(folder).glob(f"{name.replace('-', '_')}-*-*.whl")):
-        found[_parse_version(file.name.split("-")[1])].append(file)
+    for file in sorted(Path(folder).glob("*-*-*.whl")):
+        package, version, *_ = file.name.split("-")
+        if normalized_name(package) == name:
+            found[_parse_version(version)].append(file)
     return found
 
 
