@@ -45,6 +45,12 @@ def pytest_addoption(parser):
     parser.addoption("--namespaces", action="store_true", help="Give each node its own network.")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """With `-m gpu`, import no other tests, because a GPU machine may lack their dependencies."""
+    is_other = collection_path.parent == TESTS and collection_path.name != "gpu"
+    return (is_other and config.getoption("markexpr") == "gpu") or None
+
+
 def pytest_collection_modifyitems(items):
     """Start with the slow tests, so that no process is left with one of them at the end."""
     ranks = {name: rank for rank, name in enumerate(SLOW_DIRECTORIES)}
