@@ -9,6 +9,8 @@ run: $(VENV)/.installed
 
 # Some test files mostly wait, so there is one more process than cores. Each process starts several
 # others, and the first to import a module compiles it for the rest. GPU tests cannot share a GPU.
+# OpenBLAS's idle threads would spin on the cores that the other processes need.
+test: export OPENBLAS_THREAD_TIMEOUT := 4
 test: export PATH := $(abspath $(BIN)):$(PATH)
 test: export PYTHONDONTWRITEBYTECODE :=
 test: $(VENV)/.installed-dev
