@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, PADS, SIZES
+from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, PADS, SIZES, VIEWS
 from farm.model.case import tight_dimensions
 from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.run.software import SOFTWARE_COLUMNS, Software
@@ -10,7 +10,7 @@ from farm.model.run.software import SOFTWARE_COLUMNS, Software
 __all__ = ["SHORTHAND_COLUMNS", "software_digests", "type_names", "with_pads"]
 
 # The columns that each shorthand key of a job sets.
-SHORTHAND_COLUMNS = {"pad": list(PADS), "offset": list(OFFSETS)}
+SHORTHAND_COLUMNS = {"pad": list(PADS), "offset": list(OFFSETS), "view": list(VIEWS)}
 
 
 def with_pads(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,8 +1,8 @@
 """The built-in backends. Each is one module, and has the name of that module.
 
-A backend module defines `DEVICE`, the kind of device that it runs on, and `load(stream,
-libraries)`, which returns a `Backend`. Modules whose names start with an underscore are helpers.
-docs/backends.md explains how to add a backend.
+A backend module defines `DEVICE`, the kind of device that it runs on or None for either, and
+`load(stream, libraries)`, which returns a `Backend`. `stream` is 0 on a CPU. Modules whose names
+start with an underscore are helpers. docs/backends.md explains how to add a backend.
 
 A backend module must import NumPy and its vendor's packages only inside functions, because planning
 a job imports every backend module, even on machines that lack those packages.
@@ -21,8 +21,8 @@ from farm.model.run.settings import DeviceKind
 __all__ = ["catalog", "load", "load_own"]
 
 
-def catalog() -> dict[str, DeviceKind]:
-    """Return the name of each built-in backend, with the kind of device that it needs."""
+def catalog() -> dict[str, DeviceKind | None]:
+    """Return the name of each built-in backend, with its `DEVICE`."""
     names = (found.name for found in pkgutil.iter_modules(__path__))
     return {name: _module(name).DEVICE for name in names if not name.startswith("_")}
 

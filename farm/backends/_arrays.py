@@ -43,11 +43,7 @@ def array_of(xp: ModuleType, x: Matrix, batch: int) -> Any:
     The view shows the matrix as it is stored. It does not apply `x.conjugated`, and its first index
     is the slot, which differs from the member only if `x.scattered` is set.
     """
-    steps = (
-        x.step or (0 if batch > 1 else x.outer * x.ld),
-        *((x.ld, 1) if x.row_major else (1, x.ld)),
-    )
-    return array_at(xp, x.pointer, x.format, (batch, x.rows, x.cols), steps)
+    return array_at(xp, x.pointer, x.format, (batch, x.rows, x.cols), x.batch_strides(batch))
 
 
 def tensor_of(xp: ModuleType, x: Matrix, shape: Sequence[int]) -> Any:

@@ -4,24 +4,26 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from farm.backends._arrays import array_at, array_of
 from farm.backends._instances import instance_index
+from farm.backends._kernel_arrays import NativeArrays, TorchTensors
 from farm.backends._kernel_imports import KernelCode
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
+from farm.model.contraction import contraction_of
 from farm.model.errors import LibraryError, Unsupported, UserError
+from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.matrix import Operands
-from farm.model.number_formats import FORMATS
 from farm.model.protocol.messages import Start
 from farm.model.run.result import Algorithm
 from farm.model.run.settings import DeviceKind
-from farm.model.text import unknown
+from farm.model.text import quoted, unknown
 
 __all__ = ["OwnKernel"]
 
@@ -35,7 +37,7 @@ _CASE_FIELDS = (
     *axes_in(AxisGroup.SIZES, AxisGroup.LEADING_DIMENSIONS, AxisGroup.LAYOUT, AxisGroup.SCALES),
     *("batch", "compute", "epilogue"),
 )
-_PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "instance")
+_PARAMETERS = (*_CASE_FIELDS, "alpha", "beta", "bias", "workspace", "stream", "instance", "einsum")
 
 
 class OwnKernel(Backend):
@@ -46,9 +48,18 @@ class OwnKernel(Backend):
         self._xp = importlib.import_module("cupy" if device_kind == "gpu" else "numpy")
         self._code = KernelCode(name, start)
         module, self._function = self._import()
-        self._parameters = self._requested_parameters()
+        self._parameters = _requested_parameters(self._function, name, "abc")
         imaginary = {f"{scalar}_imag" for scalar in self._parameters}
         self.axes = _IMPLICIT_AXES | self._parameters | imaginary
+        if "einsum" in self._parameters:
+            # The `batch` of a contraction is the size of its G modes.
+            self.kinds, self.axes = kind_names(GEMM, CONTRACTION), self.axes | {"batch"}
+        self._arrays = self._requested_arrays(device_kind)
+        self._pack, self._pack_parameters = getattr(self._function, "pack", None), frozenset[str]()
+        if self._pack:
+            self._pack_parameters = _requested_parameters(self._pack, f"{name}.pack", "b")
+        self._compiles = bool(getattr(self._function, "compiles", False))
+        self._compiled: set[Case] = set()
         self.capturable = bool(getattr(self._function, "capturable", True))
         self._instances = getattr(self._function, "instances", [None])
         if not isinstance(self._instances, list | tuple | range) or not self._instances:
@@ -58,10 +69,11 @@ class OwnKernel(Backend):
                 f"{name} has `instances`, but no parameter instance; add that parameter"
             )
         version = str(getattr(module, "__version__", "unknown"))
+        imports = {self._xp.__name__, self._arrays.module.__name__, *self._code.source.imports}
         self.library = Library(
             *(name, version, (module.__file__,), name),
             build=self._code.digest(module),
-            imports=(self._xp.__name__, *(e for e in self._code.source.imports if e != "farm")),
+            imports=tuple(sorted(imports - {"farm"})),
         )
         if device_kind == "gpu" and (torch := sys.modules.get("torch")):
             # Triton also launches on PyTorch's current stream.
@@ -73,38 +85,104 @@ class OwnKernel(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         # The function may import modules while it runs.
         self._code.activate()
-        xp, requested = self._xp, self._parameters
-        if "C" in case.transpose and "transpose" not in requested:
+        if "C" in case.transpose and "transpose" not in self._parameters:
             raise Unsupported(f"{self._name} cannot conjugate: it has no `transpose` parameter")
         index = instance_index(case, len(self._instances)) or 0
-        arrays = [array_of(xp, x, case.batch) for x in operands[:3]]
-        a, b, c = arrays if "batch" in requested else (array[0] for array in arrays)
+        view = self._contraction_arguments if kind_of(case) is CONTRACTION else self._gemm_arguments
+        (a, b, c), offered = view(case, operands)
         (_, alpha), (_, beta) = case.packed_scalars()
-        offered = {field: getattr(case, field) for field in _CASE_FIELDS} | {
-            "alpha": alpha,
-            "beta": beta,
-            "bias": array_of(xp, operands.extras[0], 1)[0, :, 0] if case.has_bias else None,
-            "stream": self._stream,
-            "instance": self._instances[index],
-        }
-        if "workspace" in requested:
-            offered["workspace"] = self._workspace(case, operands)
-        keywords = {name: offered[name] for name in requested}
+        offered |= {field: getattr(case, field) for field in _CASE_FIELDS}
+        offered |= {"alpha": alpha, "beta": beta, "stream": self._stream}
+        offered["instance"] = self._instances[index]
+        if "workspace" in self._parameters | self._pack_parameters:
+            offered["workspace"] = self._arrays.workspace(operands.workspace, case.workspace)
+        keywords = {name: offered[name] for name in self._parameters}
+        pack_keywords = {name: offered[name] for name in self._pack_parameters}
+        weights = None if self._pack else b
+
+        def launch() -> None:
+            returned = self._function(a, weights, c, **keywords)
+            if self._arrays.is_array(returned) and not self._arrays.share_memory(returned, c):
+                raise _NewArray
+            if self._compiles:
+                self._compiled.add(case)
+
+        def pack() -> None:
+            nonlocal weights
+            if self._pack:
+                weights = self._repacked(weights, self._pack(b, **pack_keywords))
+
+        call = Call(
+            self._wrapped(launch),
+            self._name,
+            must_compile=lambda: self._compiles and case not in self._compiled,
+        )
+        if self._pack:
+            call = replace(call, ingest=self._wrapped(pack), before_capture=self._wrapped(pack))
+        if len(self._instances) == 1:
+            return call
+        return replace(call, symbol=f"{self._name}[{index}]", algorithm=Algorithm(index))
+
+    def _gemm_arguments(self, case: Case, operands: Operands) -> tuple[list[Any], dict[str, Any]]:
+        """Return a, b and c for a GEMM, and the arguments that depend on the kind of case."""
+        rank = 3 if "batch" in self._parameters else 2
+        if case.batch > 1 and rank == 2:
+            raise Unsupported(f"{self._name} cannot set batch")
+        arrays = [
+            self._arrays.view(
+                x, (case.batch, x.rows, x.cols)[-rank:], x.batch_strides(case.batch)[-rank:]
+            )
+            for x in operands[:3]
+        ]
+        bias = next((self._arrays.view(x, [x.rows], [1]) for x in operands.extras), None)
+        einsum = "gmk,gkn->gmn" if rank == 3 else "mk,kn->mn"
+        return arrays, {"bias": bias, "einsum": einsum, "d": []}
+
+    def _contraction_arguments(
+        self, case: Case, operands: Operands
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Return the same for a contraction."""
+        problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
+        if operations and "d" not in self._parameters:
+            raise Unsupported(f"{self._name} cannot apply D tensors: it has no `d` parameter")
+        stored = *problem.tensors, *problem.tensors[2:] * len(operations)
+        tensors = [
+            self._arrays.view(x, problem.shape(modes), list(problem.strides(modes).values()))
+            for x, modes in zip(operands.matrices, stored, strict=True)
+        ]
+        einsum, d = "{},{}->{}".format(*problem.tensors), zip(operations, tensors[3:], strict=True)
+        return tensors[:3], {"bias": None, "einsum": einsum, "d": list(d)}
+
+    def _repacked(self, old: Any, new: Any) -> Any:
+        """Return the newly packed weights, in the memory of the old ones, which a graph reads."""
+        parts = new if isinstance(new, tuple) else (new,)
+        if not all(map(self._arrays.is_array, parts)):
+            raise TypeError("`pack` must return an array, or a tuple of arrays")
+        if old is None:
+            return new
+        for kept, part in zip(old if isinstance(old, tuple) else (old,), parts, strict=True):
+            if self._arrays.address(kept) != self._arrays.address(part):
+                kept[...] = part
+        return old
+
+    def _wrapped(self, step: Callable[[], None]) -> Callable[[], None]:
+        """Return a step of the user's code that raises only the errors that a backend may."""
 
         def call() -> None:
             try:
-                returned = self._function(a, b, c, **keywords)
+                step()
             except (Unsupported, MemoryError):
                 raise
+            except _NewArray:
+                message = f"{self._name} returned a new array; it must write into c"
+                raise LibraryError(message) from None
             except Exception as error:  # noqa: BLE001 (any exception fails the case)
+                # PyTorch's error is not a MemoryError.
+                if type(error).__name__ == "OutOfMemoryError":
+                    raise MemoryError(str(error)) from None
                 raise LibraryError(f"{self._name} raised {self._describe_error(error)}") from None
-            if isinstance(returned, xp.ndarray) and not xp.may_share_memory(returned, c):
-                raise LibraryError(f"{self._name} returned a new array; it must write into c")
 
-        launch = partial(self._on_gpu, call) if xp.__name__ == "cupy" else call
-        if len(self._instances) == 1:
-            return Call(launch, self._name)
-        return Call(launch, f"{self._name}[{index}]", algorithm=Algorithm(index))
+        return partial(self._on_gpu, call) if self._xp.__name__ == "cupy" else call
 
     def _on_gpu(self, launch: Callable[[], None]) -> None:
         """Call the function, and then restore the current stream in case it changed it.
@@ -123,13 +201,6 @@ class OwnKernel(Backend):
         if not self.capturable:
             ours.wait_event(default.record())
 
-    def _workspace(self, case: Case, operands: Operands) -> Any:
-        """Return the case's workspace as an array of bytes."""
-        if self._xp.__name__ == "numpy" or not case.workspace:
-            return self._xp.empty(case.workspace, "uint8")
-        array = array_at(self._xp, operands.workspace, FORMATS["i8"], [case.workspace], [1])
-        return array.view("uint8")
-
     def _import(self) -> tuple[Any, Any]:
         """Import and return the module and the function, or raise UserError."""
         try:
@@ -143,19 +214,18 @@ class OwnKernel(Backend):
             message = f"{self._name} cannot be loaded: {self._describe_error(error)}{advice}"
             raise UserError(message) from None
 
-    def _requested_parameters(self) -> frozenset[str]:
-        """Check the function's signature, and return the optional parameters that it has."""
+    def _requested_arrays(self, device_kind: DeviceKind) -> NativeArrays:
+        wanted = getattr(self._function, "arrays", None)
+        if not isinstance(wanted, str):
+            return NativeArrays(device_kind)
+        if wanted != "torch":
+            raise UserError(f'{self._name}: `arrays` can only be "torch", not {quoted(wanted)}')
         try:
-            parameters = list(inspect.signature(self._function).parameters.values())
-        except (TypeError, ValueError):
-            raise UserError(f"{self._name} is not a Python function") from None
-        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        if len(named) < 3:
-            raise UserError(f"{self._name} must have the arrays a, b and c as its first parameters")
-        for each in named[3:]:
-            if each.name not in _PARAMETERS and each.default is each.empty:
-                raise UserError(f"{self._name}: {unknown('parameter', each.name, _PARAMETERS)}")
-        return frozenset(each.name for each in named[3:]) & frozenset(_PARAMETERS)
+            return TorchTensors(device_kind)
+        except ImportError as error:
+            raise UserError(
+                f"{self._name} needs PyTorch, which cannot be loaded: {error}"
+            ) from None
 
     def _describe_error(self, error: Exception) -> str:
         """Describe an exception, with its innermost location in the user's files."""
@@ -163,3 +233,25 @@ class OwnKernel(Backend):
         own = [each for each in frames if self._code.is_users_file(each.filename)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         return f"{type(error).__name__}: {error}{place}"
+
+
+class _NewArray(Exception):
+    """The function returned its result instead of writing it into c."""
+
+
+def _requested_parameters(function: Any, name: str, arrays: Sequence[str]) -> frozenset[str]:
+    """Check a function's signature, and return the optional parameters that follow its arrays."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise UserError(f"{name} is not a Python function") from None
+    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    if len(named) < len(arrays):
+        wanted = "the arrays a, b and c as its first parameters" if arrays[1:] else "a parameter b"
+        raise UserError(f"{name} must have {wanted}")
+    optional = {each.name: each for each in named[len(arrays) :]}
+    known = [*_PARAMETERS, *["d"] * ("einsum" in optional)]
+    for each in optional.values():
+        if each.name not in known and each.default is each.empty:
+            raise UserError(f"{name}: {unknown('parameter', each.name, known)}")
+    return frozenset(optional).intersection(known)

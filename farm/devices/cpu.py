@@ -282,7 +282,8 @@ def _inside_blocks(matrix: Matrix) -> Iterator[tuple[Array, Array, Array, Array]
         slot, i, j = _indices(slots, rows, cols)
         if matrix.modes:
             line, place = (i, j) if matrix.row_major else (j, i)
-            member, i, j = matrix.locate(slot * matrix.step + line * matrix.ld + place)
+            distance = slot * matrix.step + line * matrix.ld + place * matrix.pitch
+            member, i, j = matrix.locate(distance)
         else:
             member = matrix.slot_of(slot)
         yield elements[:, slots, rows, cols], member, i, j

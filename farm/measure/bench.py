@@ -60,7 +60,8 @@ class Bench:
         """Run the calls, directly or by launching their graph, and wait until they finish."""
         for call in calls:
             call.prepare()
-        with self.progress.in_library():
+        compiles = any(call.must_compile() for call in calls)
+        with self.progress.compiling() if compiles else self.progress.in_library():
             for call in calls:
                 call.ingest()
             for launchable in [graph] if graph else calls:
@@ -73,5 +74,10 @@ class Bench:
         """Record the calls in a graph, or in an `EagerGraph` if the backend cannot be captured."""
         if not self.backend.capturable:
             return EagerGraph(calls)
+        # A compiler may run and time kernels, which is not possible during a capture.
+        if calls[0].must_compile() and self.device.kind == "gpu":
+            self.run(calls[:1])
         with self.progress.in_library():
+            for call in calls:
+                call.before_capture()
             return self.device.capture(calls)

@@ -30,8 +30,8 @@ from farm.model.run.result import Check, Failure, Status, Verification
 
 __all__ = ["serve"]
 
-# Backends do not list these axes: `Backend.kinds` covers `kind`, and the farm implements `init`.
-_IMPLIED_AXES = {"kind", "init"}
+# Backends do not list these axes: `Backend.kinds` covers `kind`, and the farm does the rest.
+_IMPLIED_AXES = {"kind", "init", "deterministic"}
 
 # Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends
 # that time on other cases.
@@ -59,26 +59,30 @@ def _dispatch(bench: Bench, request: Request) -> Reply:
     case = request.case
     try:
         _check_supported(bench, case)
-        if isinstance(request, CountInstances):
-            with bench.progress.in_library():
-                return Reply(instances=bench.backend.instances(case, bench.place(case)))
-        if kind_of(case).is_probe:
-            return _verify_contract(bench, case)
-        if isinstance(request, Dump):
-            return _dump(bench, request)
-        if isinstance(request, QuickCheck):
-            return _quick_check(bench, case)
-        return (
-            time_replicate(bench, request)
-            if isinstance(request, TimeReplicate)
-            else _verify(bench, request)
-        )
+        with bench.backend.configured(case):
+            return _run_request(bench, request)
     except LibraryError as error:
         return Reply(Failure(Status.FAIL, str(error), Check.LIBRARY_STATUS))
     except Unsupported as error:
         return Reply(Failure(Status.UNSUPPORTED, str(error)))
     except MemoryError as error:
         return Reply(Failure(Status.NO_MEMORY, str(error)))
+
+
+def _run_request(bench: Bench, request: Request) -> Reply:
+    case = request.case
+    if isinstance(request, CountInstances):
+        with bench.progress.in_library():
+            return Reply(instances=bench.backend.instances(case, bench.place(case)))
+    if kind_of(case).is_probe:
+        return _verify_contract(bench, case)
+    if isinstance(request, Dump):
+        return _dump(bench, request)
+    if isinstance(request, QuickCheck):
+        return _quick_check(bench, case)
+    if isinstance(request, TimeReplicate):
+        return time_replicate(bench, request)
+    return _verify(bench, request)
 
 
 def _check_supported(bench: Bench, case: Case) -> None:

@@ -17,6 +17,7 @@ __all__ = [
     "SIZES",
     "STRIDES",
     "TYPES",
+    "VIEWS",
     "Axis",
     "AxisGroup",
     "Effect",
@@ -44,6 +45,9 @@ class AxisGroup(Enum):
     EPILOGUE = auto()
     CONTRACTION = auto()
     PROBE = auto()
+    FRAMEWORK = auto()
+    VIEWS = auto()
+    DETERMINISM = auto()
 
 
 class Effect(Enum):
@@ -115,6 +119,14 @@ AXES = (
     Axis("einsum", _G.CONTRACTION, _E.VARIANT),
     Axis("d", _G.CONTRACTION, _E.RESULT),
     Axis("probe", _G.PROBE, _E.RESULT),
+    Axis("api", _G.FRAMEWORK, _E.VARIANT),
+    Axis("compile", _G.FRAMEWORK, _E.VARIANT),
+    Axis("out", _G.FRAMEWORK, _E.VARIANT),
+    Axis("view_a", _G.VIEWS, _E.CONDITIONS),
+    Axis("view_b", _G.VIEWS, _E.CONDITIONS),
+    Axis("view_c", _G.VIEWS, _E.CONDITIONS),
+    # A case that is not deterministic has no output bits to compare.
+    Axis("deterministic", _G.DETERMINISM, _E.RESULT),
 )
 
 
@@ -134,9 +146,10 @@ LEADING_DIMENSIONS = axes_in(_G.LEADING_DIMENSIONS)
 OFFSETS = axes_in(_G.OFFSETS)
 STRIDES = axes_in(_G.STRIDES)
 SCALES = axes_in(_G.SCALES)
+VIEWS = axes_in(_G.VIEWS)
 
 # Job keys that set several axes at once.
-SHORTHANDS = {"shape": SIZES, "pad": LEADING_DIMENSIONS, "offset": OFFSETS}
+SHORTHANDS = {"shape": SIZES, "pad": LEADING_DIMENSIONS, "offset": OFFSETS, "view": VIEWS}
 
 # Derived columns, which are not stored: how far each leading dimension exceeds its minimum.
 PADS = ("pad_a", "pad_b", "pad_c")

@@ -5,6 +5,7 @@ operands, checks the result and times the call. docs/backends.md has a complete 
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -32,6 +33,10 @@ def _do_nothing() -> None:
     pass
 
 
+def _never() -> bool:
+    return False
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """A library call that is bound to its operands and ready to run.
@@ -57,6 +62,11 @@ class Call:
     """The algorithm that the library chose, if it reports one."""
     dense: "Call | None" = None
     """For a sparse case, the dense call that its speedup is measured against."""
+    must_compile: Callable[[], bool] = _never
+    """Returns whether the next launch has to compile first. Such a launch is never timed, and
+    counts toward `compile_timeout_s` instead of `timeout_s`."""
+    before_capture: Callable[[], None] = _do_nothing
+    """Runs before the launch is captured in a graph, for example to allocate what it reads."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,13 @@ class Backend(Protocol):
         The operands already have their addresses, but their values are written later and change
         between launches. Do not read or copy the values here.
         """
+
+    def configured(self, case: Case) -> AbstractContextManager[object]:
+        """Return a context in which the case is bound and launched.
+
+        Use it to set process-wide switches and to restore them, because backends share a process.
+        """
+        return nullcontext()
 
     def instances(self, case: Case, operands: Operands) -> int:
         """Return the number of algorithms that the backend offers for this case.

@@ -124,6 +124,18 @@ class Case(NamedTuple):
     """How each D tensor of a contraction is applied to the result, such as `add+multiply`."""
     probe: str = "none"
     """The invalid or empty call that a contract case makes."""
+    api: str = "auto"
+    """The PyTorch function, such as `linear`. With `auto`, the backend picks one that fits."""
+    compile: str = "off"
+    """`off`, or the mode of `torch.compile`: `default` or `max-autotune`."""
+    out: bool = True
+    """Whether the call writes into C. Otherwise it returns a new tensor."""
+    view_a: str = "dense"
+    """`dense`, `step` for every second element of each line, or `batch_innermost`."""
+    view_b: str = "dense"
+    view_c: str = "dense"
+    deterministic: bool = True
+    """Whether the same operands must always give the same output bits."""
 
     def departures(self) -> dict[str, object]:
         """Return the optional axes that differ from their defaults, with their values."""
@@ -164,6 +176,10 @@ class Case(NamedTuple):
     @property
     def has_bias(self) -> bool:
         return self.epilogue.startswith("bias")
+
+    @property
+    def has_views(self) -> bool:
+        return not self.view_a == self.view_b == self.view_c == "dense"
 
     @property
     def activation(self) -> str:

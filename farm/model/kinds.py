@@ -65,17 +65,20 @@ class Kind:
 
 
 _MATRICES = (AxisGroup.SIZES, AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.SCALARS)
-_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION)
+_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION, AxisGroup.DETERMINISM)
 _BATCHES = (AxisGroup.BATCH, AxisGroup.STRIDES, AxisGroup.GAP)
 
 GEMM = Kind(
     "gemm",
-    (*_MATRICES, *_TIMED, *_BATCHES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES, AxisGroup.EPILOGUE),
+    (
+        *(*_MATRICES, *_TIMED, *_BATCHES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES),
+        *(AxisGroup.EPILOGUE, AxisGroup.FRAMEWORK, AxisGroup.VIEWS),
+    ),
     extra_keys=("passes",),
 )
 CONTRACTION = Kind(
     "contraction",
-    _TIMED,
+    (*_TIMED, AxisGroup.FRAMEWORK),
     own_group=AxisGroup.CONTRACTION,
     defaults={"layout": ("row",), "transpose": ("NT",), "d": ("add",)},
     accepts_dtype=lambda dtype: dtype.size > 1,

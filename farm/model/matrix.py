@@ -54,7 +54,7 @@ class Matrix:
     - A *line* is a row of a row-major matrix, or a column of a column-major one.
     - A *buffer* holds a guard, `outer` lines of `ld` elements, and another guard. A batch has all
       its matrices between the same two guards.
-    - The *inside* is the first `inner` elements of each line. The *outside* is the rest of the
+    - The *inside* is the `inner` elements of each line. The *outside* is the rest of the
       buffer, which the library must not change.
     - A *member* is one matrix of a batch, and its *slot* is its place in the storage order.
     - An element's *index* is (member * rows + row) * cols + col, whatever the layout.
@@ -84,6 +84,9 @@ class Matrix:
     """Whether the operand is the complex conjugate of the stored values."""
     modes: tuple[tuple[int, int], ...] = ()
     """For a permuted tensor, each mode's size and its stride in the index, slowest mode first."""
+    pitch: int = 1
+    """The distance between adjacent elements of a line. If it is above 1, the matrix is a view, and
+    `modes` also describes it."""
 
     @property
     def size(self) -> int:
@@ -93,7 +96,7 @@ class Matrix:
     @property
     def span(self) -> int:
         """The number of elements from the first of a member to its last, including padding."""
-        return (self.outer - 1) * self.ld + self.inner
+        return (self.outer - 1) * self.ld + (self.inner - 1) * self.pitch + 1
 
     @property
     def interleaved(self) -> bool:
@@ -145,6 +148,11 @@ class Matrix:
     def alignment(self) -> int:
         """The alignment of `pointer` in bytes, up to the largest that matters to a library."""
         return min(self.pointer & -self.pointer, _FULL_ALIGNMENT)
+
+    def batch_strides(self, batch: int) -> tuple[int, int, int]:
+        """Return the strides, in elements, of an array with the shape (batch, rows, cols)."""
+        step = self.step or (0 if batch > 1 else self.outer * self.ld)
+        return (step, self.ld, self.pitch) if self.row_major else (step, self.pitch, self.ld)
 
     def at(self, pointer: int) -> "Matrix":
         """Return the same matrix at another `pointer`, such as memory that a backend owns."""

@@ -1,4 +1,4 @@
-"""Generates one C++ file for a GEMM case: CUDA for cuBLAS and cuBLASLt, plain C++ for CBLAS."""
+"""Generates one file for a GEMM case: CUDA for cuBLAS, C++ for CBLAS, and Python for PyTorch."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from farm.model.memory.layout import graph_launches, place
 from farm.model.number_formats import FORMATS, FP8, accumulator
 from farm.model.run.result import Check, Status
 from farm.model.run.settings import DeviceKind, Settings
+from farm.repro.torch_script import script_context
 
 __all__ = ["Program", "check_reproducible", "has_program", "program_for"]
 
@@ -27,6 +28,7 @@ _TEMPLATES = Environment(
 )
 
 _DEVICES: dict[str, DeviceKind] = {"cublas": "gpu", "cublaslt": "gpu", "blas": "cpu"}
+_BACKENDS = (*_DEVICES, "torch")
 
 
 class _Type(NamedTuple):
@@ -87,25 +89,31 @@ class _Trial:
 
 def has_program(kind: str, backend: str) -> bool:
     """Return whether a standalone program can be generated for such a case."""
-    return KINDS[kind] is GEMM and backend in _DEVICES
+    return KINDS[kind] is GEMM and backend in _BACKENDS
 
 
 def check_reproducible(case: Case) -> None:
     """Raise UserError unless a standalone program can be generated for the case."""
     if not has_program(case.kind, case.backend):
         raise UserError(
-            f"--repro supports only GEMM cases of {', '.join(_DEVICES)}, but this is a "
+            f"--repro supports only GEMM cases of {', '.join(_BACKENDS)}, but this is a "
             f"{case.kind} case of {case.backend}; use --dump to write the operands instead, "
             "unless it is a contract case"
         )
 
 
-def program_for(case: Case, settings: Settings, cause: str | None) -> Program:
+def program_for(
+    case: Case, settings: Settings, cause: str | None, device: DeviceKind = "gpu"
+) -> Program:
     """Return a program that reproduces the case.
 
     `cause` is the failed check or the status to reproduce, and the program makes the launches that
-    can show it. If `cause` is None, the program checks the case and then times it.
+    can show it. If `cause` is None, the program checks the case and then times it. `device`
+    matters only for a backend that runs on either kind.
     """
+    if case.backend == "torch":
+        variables = script_context(case, settings, cause, device)
+        return Program("repro.py", _TEMPLATES.get_template("script.py.jinja").render(variables))
     kind = _DEVICES[case.backend]
     called = _as_called(case)
     operands = place(called, kind, 0)

@@ -22,9 +22,10 @@ _Row = Mapping[str, Any]
 _CLEAR_SLOWDOWN = 1.02
 
 _FAILURE_NOTE = "The program exits with a nonzero code if it reproduces the failure."
-_TIMING_NOTE = (
-    "The program checks the result and prints the time per call. If it is given a limit in "
-    "microseconds, it exits with code 1 when the time is above that limit."
+_TIMING_NOTE = "The program checks the result and prints the time per call."
+_LIMIT_NOTE = (
+    "If it is given a limit in microseconds, it exits with code 1 when the time is above that "
+    "limit."
 )
 
 
@@ -61,10 +62,12 @@ def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> 
     yield Heading("To reproduce")
     # The limit is the geometric mean of the two times, so that it separates them.
     limit = [f"{sqrt(fastest * row['time_us']):.2f}"] if slower and fastest else []
-    yield Code(_commands(row, program, limit))
+    is_script = program.file_name.endswith(".py")
+    yield Code([f"python {program.file_name}"] if is_script else _commands(row, program, limit))
     names = (row["variables"] or "").rpartition(" (")[0]
     variables = [f"First set these environment variables as in the run: {names}"] if names else []
-    yield Lines([_FAILURE_NOTE if fails else _TIMING_NOTE, *variables])
+    timing_note = _TIMING_NOTE if is_script else f"{_TIMING_NOTE} {_LIMIT_NOTE}"
+    yield Lines([_FAILURE_NOTE if fails else timing_note, *variables])
 
 
 def _library_title(row: _Row) -> str:
@@ -84,6 +87,7 @@ def _time_lines(row: _Row, fastest: float | None) -> list[str]:
 def _details(case: Case, row: _Row) -> dict[str, object]:
     """Return the rows of the table that describes the software, the device and the case."""
     types = f"A {case.dtype}, B {case.type_of_b}, C {case.out_dtype}, compute {case.compute}"
+    has_workspace = row["device_kind"] == "gpu" and case.backend != "torch"
     return {
         "Library": ", ".join(dict.fromkeys([_library_title(row), Path(row["library_path"]).name])),
         "Build": row["library_build_id"],
@@ -97,7 +101,7 @@ def _details(case: Case, row: _Row) -> dict[str, object]:
         "Epilogue": case.epilogue if case.epilogue != "none" else None,
         "Leading dimensions": f"{case.lda}, {case.ldb}, {case.ldc}",
         "Batch": f"{case.batch}, {case.batch_mode}" if case.batch > 1 else None,
-        "Workspace": f"{case.workspace} bytes" if row["device_kind"] == "gpu" else None,
+        "Workspace": f"{case.workspace} bytes" if has_workspace else None,
         "Algorithm": row["algo_config"],
         "Kernel": row["kernel"] and short_name(row["kernel"]),
         "Grid": row["grid"],

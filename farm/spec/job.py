@@ -49,9 +49,8 @@ class Job:
     environments: tuple[Environment, ...]
     """The first environment is the baseline."""
     suites: tuple[Suite, ...]
-    backends: Mapping[str, DeviceKind]
-    """The built-in backends, with the kind of device that each needs. An own kernel runs on
-    whichever kind of device the run uses."""
+    backends: Mapping[str, DeviceKind | None]
+    """The built-in backends, with the kind of device that each needs, or None for either."""
     criteria: Criteria
     known_issues: tuple[KnownIssue, ...]
     setups_written: bool
@@ -61,6 +60,10 @@ class Job:
     """Glob patterns for further files to put in the bundle."""
     pinned: Mapping[str, AxisValues] = field(default_factory=dict)
     """The axes that `[hunt]` restricts, with their allowed values."""
+
+    def device_of(self, backend: str, run_kind: DeviceKind) -> DeviceKind:
+        """Return the kind of device that a backend or an own kernel uses in a run of this kind."""
+        return self.backends.get(backend) or run_kind
 
     def bundle(self, include_disabled: bool = False) -> bytes | None:
         """Return the bundle of the job's own kernels, or None if it has none.
@@ -110,6 +113,7 @@ class _TimingTable(TomlTable):
         Settings.cache
     )
     timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_MAX_TIMEOUT_S)
+    compile_timeout_s: float = Field(default=Settings.compile_timeout_s, gt=0, le=_MAX_TIMEOUT_S)
     setups: Annotated[int, PlainValidator(values.setups)] = Settings.setups
 
 
@@ -165,7 +169,7 @@ def _find_homes(key: str, value: object) -> list[str]:
 
 def read_job(
     path: Path,
-    backends: Mapping[str, DeviceKind],
+    backends: Mapping[str, DeviceKind | None],
     text: str | None = None,
     own: Sequence[str] = (),
     needs_suites: bool = True,
@@ -184,7 +188,7 @@ def read_job(
         path,
         text,
         job.name,
-        Settings(job.seed, job.timing.cache, job.timing.timeout_s, job.timing.setups),
+        Settings(job.seed, **dict(job.timing)),
         environments or (Environment(),),
         tuple(job.suite),
         backends,

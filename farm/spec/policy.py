@@ -58,7 +58,7 @@ def _find_homes(key: str, value: object) -> list[str]:
     ]
 
 
-def read_policy(path: Path, backends: Mapping[str, DeviceKind]) -> Policy:
+def read_policy(path: Path, backends: Mapping[str, DeviceKind | None]) -> Policy:
     """Read and validate a policy file. Raises UserError if it is invalid."""
     policy, _ = read_tables(path, _PolicyFile, _find_homes, backends)
     limits = {"max_inconclusive": _DEFAULT_MAX_INCONCLUSIVE, **policy.compare.written()}

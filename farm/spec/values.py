@@ -6,6 +6,7 @@ Each parser returns the canonical value, or raises ValueError with a message for
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from farm.model.axes import VIEWS
 from farm.model.case import ALGO_KEYS
 from farm.model.run.settings import NAMED_SETUPS
 from farm.model.text import is_one_line, quoted, unknown
@@ -16,8 +17,11 @@ __all__ = [
     "LARGEST_STRIDE",
     "SPELLINGS",
     "algo",
+    "api",
     "batch_mode",
+    "boolean",
     "choice",
+    "compile_mode",
     "complex_scalar",
     "compute",
     "dtype",
@@ -36,6 +40,7 @@ __all__ = [
     "shape",
     "threshold",
     "transpose",
+    "view",
     "weight",
     "workspace",
 ]
@@ -104,6 +109,30 @@ layout = choice(
     },
 )
 init = choice("init", dict.fromkeys(("normal", "uniform", "zeros", "ones", "sequential"), ()))
+api = choice(
+    "api",
+    {
+        "auto": ("default",),
+        **dict.fromkeys(("matmul", "linear", "addmm", "bmm", "baddbmm", "einsum"), ()),
+        **{"int_mm": ("_int_mm",), "scaled_mm": ("_scaled_mm",)},
+    },
+)
+_compile_mode = choice(
+    "compile mode", {"off": ("eager",), "default": (), "max-autotune": ("max_autotune",)}
+)
+view = choice("view", {"dense": (), "step": (), "batch_innermost": ("batch-innermost",)})
+
+
+def compile_mode(value: object) -> str:
+    """Parse a mode of `torch.compile`. `true` means "default", and `false` means "off"."""
+    return _compile_mode(("default" if value else "off") if isinstance(value, bool) else value)
+
+
+def boolean(value: object) -> bool:
+    """Parse true or false, with or without quotes."""
+    if (text := str(value).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{quoted(value)} is neither true nor false")
+    return text == "true"
 
 
 def dtype(value: object) -> str:
@@ -296,4 +325,5 @@ SPELLINGS: dict[str, Callable[[str], object]] = {
     **{"dtype": dtype, "out_dtype": out_dtype, "compute": compute, "algo": algo},
     **{"batch_mode": batch_mode, "pointer_mode": pointer_mode, "epilogue": epilogue},
     **{"transpose": transpose, "layout": layout, "workspace": workspace},
+    **{"api": api, "compile": compile_mode, **dict.fromkeys(VIEWS, view)},
 }

@@ -42,6 +42,7 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         "seed": run.settings.seed,
         "started_at": run.started_at,
         "wall_s": result.wall_s,
+        "compile_s": result.compile_s or None,
         "attempts": _attempts(result),
         "other_processes": result.other_processes,
     }
@@ -59,7 +60,8 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row["message"] = "not timed (--no-time)"
     if found := result.verification:
         row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches
-        row["digest"] = None if found.digest is None else f"{found.digest:016x}"
+        if found.digest is not None and result.entry.case.deterministic:
+            row["digest"] = f"{found.digest:016x}"
         row["answer"] = found.answer
         row |= _fields(found.accuracy) if found.accuracy else {}
     row |= _fields(result.algorithm) if result.algorithm else {}

@@ -9,8 +9,8 @@ from farm.model.case import Case
 __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 
 # Version 2 added one row per target, with its attempts. Version 3 added the axes after `batch`,
-# algorithms and sweeps. Version 4 added the columns from `baseline_confirmations` onward. A new
-# version may add columns, but never removes or changes one.
+# algorithms and sweeps. Version 4 added the axes from `api` onward, and the columns from
+# `baseline_confirmations` onward. A new version may add columns, but never removes or changes one.
 SCHEMA_VERSION = 4
 
 _TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -23,7 +23,7 @@ def _columns(arrow_type: Any, names: str) -> list[tuple[str, Any]]:
 _CASE = [
     *_columns(_TEXT, "case_id name suite"),
     *(
-        (axis, {str: _TEXT, int: _INT, float: _FLOAT}[python_type])
+        (axis, {str: _TEXT, int: _INT, float: _FLOAT, bool: _BOOL}[python_type])
         for axis, python_type in Case.__annotations__.items()
     ),
     ("weight", _FLOAT),
@@ -95,5 +95,6 @@ RESULT_SCHEMA = pa.schema(
         *_columns(pa.list_(_FLOAT), "default_us challenger_us"),
         ("baseline_confirmations", _CONFIRMATIONS),
         *_columns(_TEXT, "baseline_software distributions commit core_type"),
+        ("compile_s", _FLOAT),
     ]
 )

@@ -47,7 +47,10 @@ _MANIFEST_COLUMNS = {*_RUN_COLUMNS, "run_id", "environment", "library_build_id",
 _CHOICES = {"status": list(map(str, Status)), "failed_check": list(map(str, Check))}
 
 # These keys can be labels too, because stores have them as labels. A label takes precedence.
-_SHARED_WITH_LABELS = {"package", "commit", "distributions", "core_type"}
+_SHARED_WITH_LABELS = {
+    *("package", "commit", "distributions", "core_type", "baseline_software", "compile_s"),
+    *("api", "compile", "out", "view_a", "view_b", "view_c", "deterministic"),
+}
 
 _KEY_PATTERN = r"[\w.-]+"
 # A comma separates terms only if a new term follows it, so that a value may contain commas.

@@ -51,6 +51,7 @@ class CaseRun:
             kernels=reply.kernels or result.kernels,
             replicates=result.replicates + ((reply.replicate,) if reply.replicate else ()),
             wall_s=result.wall_s + wall_s,
+            compile_s=result.compile_s + reply.compile_s,
             other_processes=max(counts, default=None),
             algorithm=reply.algorithm or result.algorithm,
         )

@@ -30,6 +30,7 @@ from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
+from farm.worker.install.cache import cache_folder, key_of
 from farm.worker.install.environment import install_environment
 from farm.worker.process_group import ProcessGroup
 from farm.worker.redaction import Redactor
@@ -244,6 +245,7 @@ class MeasuringProcess:
         """Wait for the replies, and enforce the timeouts. Raises EOFError if the process dies."""
         assert self._process is not None
         timeout_s, progress = self._start.settings.timeout_s, self._progress
+        compile_timeout_s = self._start.settings.compile_timeout_s
         position, deadline = -1, 0.0
         while True:
             reply_batch = self._receive(_POLL_SECONDS)
@@ -258,16 +260,19 @@ class MeasuringProcess:
                 raise EOFError
             if progress.seconds > timeout_s:
                 return ReplyBatch((self._timeout(timeout_s),), progress.position)
+            if progress.compile_seconds > compile_timeout_s:
+                timeout = self._timeout(compile_timeout_s, " of compiling (compile_timeout_s)")
+                timeout = replace(timeout, compile_s=compile_timeout_s)
+                return ReplyBatch((timeout,), progress.position)
             if progress.position != position:
                 position = progress.position
-                deadline = time.monotonic() + timeout_s + _OWN_WORK_SECONDS
+                deadline = time.monotonic() + timeout_s + compile_timeout_s + _OWN_WORK_SECONDS
             if time.monotonic() > deadline:
                 return ReplyBatch((self._timeout(_OWN_WORK_SECONDS),), position)
 
-    def _timeout(self, seconds: float) -> Reply:
-        return Reply(
-            Failure(Status.TIMEOUT, f"timed out after {seconds:g} s during {self._progress.stage}")
-        )
+    def _timeout(self, seconds: float, activity: str = "") -> Reply:
+        message = f"timed out after {seconds:g} s{activity} during {self._progress.stage}"
+        return Reply(Failure(Status.TIMEOUT, message))
 
     def _receive(self, seconds: float) -> object:
         """Return the next message, or None if none arrives within `seconds`."""
@@ -317,7 +322,10 @@ def _process_variables(start: Start) -> dict[str, str]:
     # These variables would make another interpreter import the worker's packages.
     excluded = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
     inherited = {name: value for name, value in os.environ.items() if name not in excluded}
-    variables = {**inherited, **_ONE_THREAD, **environment.env}
+    # PyTorch's own default is in /tmp, which many nodes clear after each job.
+    compiled = cache_folder("compiled") / key_of(environment, start.import_paths)
+    defaults = {"TORCHINDUCTOR_CACHE_DIR": str(compiled)}
+    variables = {**defaults, **inherited, **_ONE_THREAD, **environment.env}
     if start.import_paths:
         paths = dict.fromkeys([*start.import_paths, *variables.get("PYTHONPATH", "").split(":")])
         variables["PYTHONPATH"] = ":".join(filter(None, paths))

@@ -176,7 +176,7 @@ def _choose_backends(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]
     wanted = sorted(set(job.pinned.get("backend") or named or defaults))
     if all(job.backends.get(name) == "cpu" for name in wanted):
         return "cpu", wanted
-    if names := [name for name in wanted if job.backends.get(name, kind) == kind]:
+    if names := [name for name in wanted if job.device_of(name, kind) == kind]:
         return kind, names
     raise UserError(f"{job.path}: {listed(wanted)} needs a GPU, but none is available")
 

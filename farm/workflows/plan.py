@@ -41,7 +41,7 @@ def plan_job(
 
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:
     """Return the bytes of memory that each suite's largest case needs per environment."""
-    kinds = defaultdict(lambda: plan.kind, job.backends)
+    kinds = defaultdict(lambda: plan.kind, {b: job.device_of(b, plan.kind) for b in job.backends})
     return {
         suite: max_memory_needed(map(attrgetter("case"), entries), kinds, job.settings.cache)
         for suite, entries in groupby(reversed(plan.entries), attrgetter("suite"))

@@ -133,7 +133,7 @@ def _failing_instance(stored: StoredCase) -> tuple[Case, str | None]:
 def _write_repro(store: Store, stored: StoredCase, directory: Path) -> list[Path]:
     """Write the standalone program and the report, and return their paths."""
     case, cause = _failing_instance(stored)
-    program = program_for(case, stored.run.settings, cause)
+    program = program_for(case, stored.run.settings, cause, stored.row["device_kind"])
     report = report_on(case, stored.row, program, counterparts(store, stored))
     texts = {directory / program.file_name: program.text, directory / "report.md": report}
     with writing_to(directory):
@@ -150,7 +150,7 @@ def _device_kind(job: Job, stored: StoredCase, address: str | None) -> DeviceKin
         raise UserError(f"{stored.case.name} needs a GPU, but this machine has none")
     if not address:
         check_paths(job.path, job.environments[0])
-    return job.backends.get(stored.case.backend, kind)
+    return job.device_of(stored.case.backend, kind)
 
 
 def _run_case(

@@ -28,6 +28,8 @@ def with_axes(base, **axes):
 def changed(base, axis):
     """Return the result with another value of one axis."""
     value = getattr(base.entry.case, axis.name)
+    if isinstance(value, bool):
+        return with_axes(base, **{axis.name: not value})
     other = OTHER_TEXT.get(axis.name, "f16") if isinstance(value, str) else value + 1
     return with_axes(base, **{axis.name: other})
 

@@ -1,7 +1,7 @@
 """Tests own kernels and sweeps, in a worker with real measuring processes."""
 
 import re
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
@@ -12,7 +12,8 @@ from farm.model.run.settings import Environment, Settings
 from farm.spec import own_kernels
 from farm.spec.own_kernels import backend_name, build_bundle
 from farm.worker.worker import Worker
-from tests.support.benches import make_case
+from tests.support.benches import make_case, make_contraction
+from tests.support.tools import need_torch
 
 PLAIN = "def gemm(a, b, c):\n    c[...] = a @ b\n"
 
@@ -26,20 +27,24 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
     workers = []
 
-    def make(files, names, ship=(), env=None):
+    def make(files, names, ship=(), env=None, **settings):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         bundle = build_bundle(tmp_path / "job.toml", names, ship)
         for name in files:
             (tmp_path / name).unlink()
-        environment, settings = Environment(env=env or {}), Settings(setups=1, timeout_s=600)
+        environment = Environment(env=env or {})
+        settings = Settings(**{"setups": 1, "timeout_s": 600} | settings)
         workers.append(worker := Worker([environment], settings, tuple(names), 0, 1, "cpu", bundle))
         worker.install()
         worker.start()
-        return lambda backend=names[0], **axes: worker.run(
-            [Entry("s", make_case((5, 4, 3), backend=backend, **axes))]
-        )[0]
+
+        def run(backend=names[0], modes=None, shape=(5, 4, 3), **axes):
+            build = partial(make_contraction, modes) if modes else partial(make_case, shape)
+            return worker.run([Entry("s", build(backend=backend, **axes))])[0]
+
+        return run
 
     yield make
     for worker in workers:
@@ -255,3 +260,134 @@ gemm.instances = [0, 1]
     result = run(algo="all")
     assert (result.status, result.sweep.challenger) == ("unsupported", "1")
     assert run(algo="all", lda=6).failure.check == Check.EXACT
+
+
+def test_a_kernel_can_ask_for_pytorch_tensors(start):
+    need_torch()
+    source = """
+def gemm(a, b, c, epilogue, bias, workspace):
+    assert str(workspace.dtype) == "torch.uint8" and len(workspace) == 64
+    c.copy_(a.float() @ b.float() + (0 if bias is None else bias.float()[:, None]))
+
+def returns(a, b, c):
+    return a @ b
+
+gemm.arrays = returns.arrays = "torch"
+"""
+    run = start({"k.py": source}, ["k.py:gemm", "k.py:returns"])
+    for axes in ({"dtype": "bf16", "epilogue": "bias"}, {"dtype": "e4m3", "out_dtype": "bf16"}):
+        assert run(workspace=64, pad=3, offset_b=1, **axes).timing.time_us > 0
+    assert "returned a new array" in run("k.py:returns").failure.message
+
+
+def test_packed_weights_follow_b_and_keep_their_address(start):
+    source = """
+import numpy as np
+
+addresses = {}
+
+def gemm(a, packed, c, instance):
+    halves, scale = packed
+    kept = addresses.setdefault(id(c), (c, halves.ctypes.data))[1]
+    assert kept == halves.ctypes.data and scale == instance
+    c[...] = a @ halves.T * scale
+
+gemm.pack = lambda b, instance: (b.T / instance, np.float32([instance]))
+gemm.instances = [2, 4]
+
+def careless(a, b, c):
+    c[...] = a @ b
+
+def spoil(b):
+    kept = b.copy()
+    b[0, 0] += 1
+    return kept
+
+careless.pack = spoil
+
+def opaque(a, b, c): ...
+
+opaque.pack = lambda b: {"b": b}
+"""
+    run = start({"k.py": source}, ["k.py:gemm", "k.py:careless", "k.py:opaque"])
+    assert run(init="ones").timing.time_us > 0
+    assert run(algo="1").timing.time_us > 0
+    assert run("k.py:careless").failure.check == Check.INPUT_CHANGED
+    assert "`pack` must return an array" in run("k.py:opaque").failure.message
+
+
+def test_a_kernel_with_an_einsum_parameter_serves_contractions(start):
+    source = """
+import numpy as np
+
+def contract(a, b, e, einsum, d, instance):
+    e[...] = np.einsum(einsum, a, b)
+    for operation, tensor in d[: instance]:
+        getattr(np, operation)(e, tensor, out=e)
+
+contract.instances = [None, 1]
+
+def without_d(a, b, e, einsum):
+    np.einsum(einsum, a, b, out=e)
+
+def unrelated(a, b, c, d=1):
+    c[...] = d * a @ b
+"""
+    run = start({"k.py": source}, ["k.py:contract", "k.py:without_d", "k.py:unrelated"])
+    permuted = {"modes": "2;3,4;5;2,3", "einsum": "gakbl,gclk->gacb", "d": "add+multiply"}
+    assert run(**permuted).timing.time_us > 0
+    assert run(**permuted, algo="1").failure.check == Check.EXACT
+    assert run().failure is None
+    assert "cannot set batch" in run(batch=2).failure.message
+    assert run("k.py:without_d", **permuted | {"d": "none"}).failure is None
+    assert "no `d` parameter" in run("k.py:without_d", **permuted).failure.message
+    assert run("k.py:unrelated").failure is None
+    assert "not support contraction" in run("k.py:unrelated", **permuted).failure.message
+
+
+def test_a_kernel_that_is_not_deterministic_is_verified_and_timed(start):
+    source = """
+import numpy as np
+
+random, calls = np.random.default_rng(0), 0
+
+def atomics(a, b, c):
+    order = random.permutation(len(b))
+    c[...] = a[:, order] @ b[order]
+
+def racy(a, b, c, m):
+    global calls
+    calls += 1
+    atomics(a, b, c)
+    if calls == m:
+        c[0, 0] += 1
+        calls = 0
+"""
+    run = start({"k.py": source}, ["k.py:atomics", "k.py:racy"])
+    assert run(shape=(9, 9, 200)).failure.check == Check.REPEAT
+    result = run(shape=(9, 9, 200), deterministic=False)
+    assert result.failure is None and result.timing.time_us > 0
+    # The third call is the repeat pass, and the fifth is the first in the timed graph.
+    for call in (3, 5):
+        run = start({"k.py": source}, ["k.py:racy"])
+        assert run(shape=(call, 9, 200), deterministic=False).failure.check == Check.ACCURACY
+
+
+def test_compiling_has_its_own_clock_and_limit(start):
+    source = """
+import time
+
+seen = set()
+
+def gemm(a, b, c, m):
+    if m not in seen:
+        seen.add(m)
+        time.sleep(1.2 if m == 5 else 600)
+    c[...] = a @ b
+
+gemm.compiles = True
+"""
+    result = start({"k.py": source}, ["k.py:gemm"], timeout_s=1)()
+    assert result.failure is None and result.compile_s >= 1.2
+    failure = start({"k.py": source}, ["k.py:gemm"], compile_timeout_s=0.3)(shape=(6, 4, 3)).failure
+    assert failure.status == "timeout" and "0.3 s of compiling" in failure.message

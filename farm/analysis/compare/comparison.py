@@ -178,7 +178,8 @@ class Comparison:
     @property
     def bit_gaps(self) -> list[str]:
         """With `gate_bits`, the gap for passing cases whose output bits could not be compared."""
-        uncompared = (self.cases["both_pass"] & ~self.cases["bits_compared"]).sum()
+        expected = self.cases["both_pass"] & self.cases["deterministic"]
+        uncompared = (expected & ~self.cases["bits_compared"]).sum()
         if not (self.criteria.gate_bits and uncompared):
             return []
         return [

@@ -88,7 +88,7 @@ def _group_variants(rows: pd.DataFrame) -> pd.DataFrame:
     groups = keys.groupby([*STACK_KEY, *fixed, *PADS, "bias_layout"], sort=False, dropna=False)
     variant = pd.Series("", rows.index, dtype=str)
     for axis in _VARIANT_AXES:
-        text = rows[axis] if axis == "backend" else f"{axis}=" + rows[axis]
+        text = rows[axis] if axis == "backend" else f"{axis}=" + rows[axis].astype(str)
         variant += (" " + text).where(groups[axis].transform("nunique") > 1, "")
     rows = rows.assign(group=groups.ngroup(), variant=variant.str.strip())
     return rows[rows["variant"] != ""].sort_values("group", kind="stable")

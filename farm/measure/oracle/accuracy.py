@@ -11,13 +11,13 @@ from farm.measure.oracle.diagnosis import diagnose_wrong_output
 from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.failures import CheckFailed
 from farm.measure.oracle.guards import guarded_run
-from farm.measure.oracle.operands import accuracy_contents
+from farm.measure.oracle.operands import Contents, accuracy_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.run.result import Accuracy, Check
 
-__all__ = ["accuracy_pass"]
+__all__ = ["accuracy_pass", "check_accuracy"]
 
 
 def accuracy_pass(
@@ -31,7 +31,14 @@ def accuracy_pass(
     contents = accuracy_contents(bench.settings.seed, case)
     contents.write(bench.device, operands)
     digest = guarded_run(bench, operands, contents, [call])
+    accuracy, failure = check_accuracy(bench, case, operands, contents, call)
+    return accuracy, digest, failure
 
+
+def check_accuracy(
+    bench: Bench, case: Case, operands: Operands, contents: Contents, call: Call
+) -> tuple[Accuracy, CheckFailed | None]:
+    """Return the errors of the output that `call` has written, and the failure or None."""
     bounds = bounds_for(case)
     reference_check = contents.reference_check(case, operands, bounds.floor, bounds.element)
     deviation = bench.device.compare(reference_check)
@@ -46,8 +53,8 @@ def accuracy_pass(
         reference_check = replace(reference_check, limit=bounds.frobenius)
         deviation = bench.device.compare(reference_check)
     else:
-        return accuracy, digest, None
+        return accuracy, None
     failure = diagnose_wrong_output(
         bench, call, contents, reference_check, deviation, Check.ACCURACY, problem
     )
-    return accuracy, digest, failure
+    return accuracy, failure

@@ -1,4 +1,7 @@
-"""The repeat pass: the same operands must give the same output bits, directly and in a graph."""
+"""The repeat pass: the same operands must give the same output bits, directly and in a graph.
+
+If a case is not `deterministic`, each output must be within the accuracy bounds instead.
+"""
 
 from collections.abc import Sequence
 
@@ -6,6 +9,7 @@ import numpy as np
 
 from farm.devices.base import Graph
 from farm.measure.bench import Bench
+from farm.measure.oracle.accuracy import check_accuracy
 from farm.measure.oracle.failures import (
     CheckFailed,
     download,
@@ -14,7 +18,7 @@ from farm.measure.oracle.failures import (
     while_diagnosing,
 )
 from farm.measure.oracle.guards import guarded_run
-from farm.measure.oracle.operands import accuracy_contents
+from farm.measure.oracle.operands import Contents, accuracy_contents
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands
@@ -33,7 +37,11 @@ def repeat_call(bench: Bench, case: Case, operands: Operands, digest: int) -> No
     """
     contents, spare = accuracy_contents(bench.settings.seed, case), spare_output(operands)
     contents.restore_output(bench.device, spare)
-    if guarded_run(bench, spare, contents, [bench.backend.bind(case, spare)]) != digest:
+    call = bench.backend.bind(case, spare)
+    new_digest = guarded_run(bench, spare, contents, [call])
+    if not case.deterministic:
+        _check_outputs(bench, case, spare, contents, [call])
+    elif new_digest != digest:
         raise _mismatch(bench, spare.c, operands.c, "results differ between calls")
 
 
@@ -48,13 +56,26 @@ def repeat_graph(
     """Replay the graph, and check that every output it writes has the verified `digest`."""
     contents = accuracy_contents(bench.settings.seed, case)
     contents.restore_output(bench.device, operands)
-    if guarded_run(bench, operands, contents, calls, graph) != digest * operands.c.copies % 2**64:
+    total = guarded_run(bench, operands, contents, calls, graph)
+    if not case.deterministic:
+        _check_outputs(bench, case, operands, contents, calls)
+    elif total != digest * operands.c.copies % 2**64:
         problem = "results differ between calls: the timed graph did not give the verified output"
         spare = spare_output(operands)
         with while_diagnosing(Check.REPEAT, problem):
             contents.restore_output(bench.device, spare)
             bench.run([bench.backend.bind(case, spare)])
         raise _mismatch(bench, operands.c, spare.c, problem)
+
+
+def _check_outputs(
+    bench: Bench, case: Case, operands: Operands, contents: Contents, calls: Sequence[Call]
+) -> None:
+    """Raise CheckFailed unless each copy of C is within the accuracy bounds."""
+    for index, call in enumerate(calls[: operands.c.copies]):
+        _, failure = check_accuracy(bench, case, operands.copy(index), contents, call)
+        if failure:
+            raise failure
 
 
 def _mismatch(bench: Bench, outputs: Matrix, expected_output: Matrix, problem: str) -> CheckFailed:

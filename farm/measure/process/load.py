@@ -39,7 +39,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
     catalog = backends.catalog()
-    kinds = {name: catalog.get(name, start.kind) for name in start.backends}
+    kinds = {name: catalog.get(name) or start.kind for name in start.backends}
     devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
     arenas = {
         kind: MemoryArena(device, int(device.usable_memory * start.memory_share))

@@ -88,7 +88,8 @@ def _serve_batch(
         if reply.replicate and bench.device.kind == "gpu":
             cooldown.record(reply.replicate)
         now = time.monotonic()
-        replies.append(replace(reply, library_s=progress.seconds, wall_s=now - started))
+        reply = replace(reply, library_s=progress.seconds, compile_s=progress.compile_seconds)
+        replies.append(replace(reply, wall_s=now - started))
         failed = reply.failure and reply.failure.status in FAILING
         if failed or progress.seconds > bench.settings.timeout_s or now > deadline:
             break

@@ -77,7 +77,7 @@ def inside(matrix: Matrix, buffers: Array) -> Array:
     """
     copies, item = buffers.strides
     shape = len(buffers), matrix.batch, matrix.outer, matrix.inner
-    strides = copies, matrix.step * item, matrix.ld * item, item
+    strides = copies, matrix.step * item, matrix.ld * item, matrix.pitch * item
     # Use raw bytes, because NumPy's array interface cannot describe the types of ml_dtypes.
     raw = buffers.view(f"V{buffers.itemsize}")[:, matrix.lead :]
     lines: Array = np.lib.stride_tricks.as_strided(raw, shape, strides).view(buffers.dtype)

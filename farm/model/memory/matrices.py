@@ -14,6 +14,9 @@ __all__ = ["buffer_sizes", "matrices_of", "overlapping_operand"]
 # many bytes between them.
 _SLOT_BYTES = 256
 
+# A `step` view is the slice [::2] of each line.
+_VIEW_STEP = 2
+
 
 def matrices_of(case: Case) -> tuple[Matrix, ...]:
     """Return op(A), op(B) and C, followed by the extra inputs of `Operands.extras`."""
@@ -28,6 +31,10 @@ def matrices_of(case: Case) -> tuple[Matrix, ...]:
         a = _batched(a, case, case.stride_a)
         b = _batched(b, case, case.stride_b)
         c = _batched(c, case, case.stride_c)
+    if case.has_views:
+        a = _viewed(a, case, case.view_a)
+        b = _viewed(b, case, case.view_b)
+        c = _viewed(c, case, case.view_c)
     if kind_of(case).has_modes:
         permutation = contraction_of(case.modes, case.einsum).permutation
         a, b, c = (replace(x, modes=permutation(place)) for place, x in enumerate((a, b, c)))
@@ -42,7 +49,7 @@ def buffer_sizes(case: Case) -> tuple[int, int, int]:
 
     For speed, most cases are computed without building their matrices.
     """
-    if case.batch > 1 or case.d != "none" or case.epilogue != "none":
+    if case.batch > 1 or case.d != "none" or case.epilogue != "none" or case.has_views:
         a, b, c, *extras = (matrix.stride for matrix in matrices_of(case))
         return a, b + sum(extras), c
     a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)
@@ -61,7 +68,7 @@ def overlapping_operand(case: Case) -> str | None:
     """
     for name, x in zip("ABC", matrices_of(case), strict=False):
         apart = x.inner <= x.step and (x.batch - 1) * x.step + x.inner <= x.ld
-        if x.interleaved and not apart:
+        if x.interleaved and not apart and x.pitch == 1:
             return name
     return "C" if case.batch > 1 and not case.stride_c else None
 
@@ -75,6 +82,20 @@ def _batched(matrix: Matrix, case: Case, stride: int) -> Matrix:
         return replace(matrix, batch=case.batch, step=packed if stride == PACKED else stride)
     slot = _SLOT_BYTES // matrix.format.size
     return replace(matrix, batch=case.batch, step=(-(-packed // slot) + 1) * slot, scattered=True)
+
+
+def _viewed(x: Matrix, case: Case, view: str) -> Matrix:
+    """Return a matrix without padding as this kind of view of a larger or permuted tensor."""
+    if view == "dense":
+        return x
+    members, rows, cols = (x.batch, x.rows * x.cols), (x.rows, x.cols), (x.cols, 1)
+    within = (rows, cols) if x.row_major else (cols, rows)
+    if view == "batch_innermost":
+        return replace(x, ld=x.ld * x.batch, step=1, pitch=x.batch, modes=(*within, members))
+    # The skipped elements get indices after the last member, which puts them outside the matrix.
+    skipped = _VIEW_STEP, case.batch * x.rows * x.cols
+    stretched = replace(x, ld=x.ld * _VIEW_STEP, step=x.step * _VIEW_STEP, pitch=_VIEW_STEP)
+    return replace(stretched, modes=(members, *within, skipped))
 
 
 def _bias_format(case: Case) -> Format:

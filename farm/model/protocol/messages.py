@@ -163,6 +163,7 @@ class Reply:
     library_s: float = 0.0
     """The seconds of the timeout that the case has used, including this request."""
     wall_s: float = 0.0
+    compile_s: float = 0.0
 
 
 @dataclass(frozen=True)

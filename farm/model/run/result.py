@@ -261,6 +261,8 @@ class Result(_FastPickle):
     """The largest number of processes seen on the GPU that do not belong to this run."""
     algorithm: Algorithm | None = None
     sweep: Sweep | None = None
+    compile_s: float = 0.0
+    """The seconds spent in launches that had to compile first."""
 
     @property
     def setback(self) -> Failure | None:

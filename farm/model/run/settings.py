@@ -110,3 +110,5 @@ class Settings:
     """The number of replicates per case."""
     verify: bool = True
     time: bool = True
+    compile_timeout_s: float = 600.0
+    """The time that one step of a case may spend compiling. It is not part of `timeout_s`."""

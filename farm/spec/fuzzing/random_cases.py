@@ -5,12 +5,7 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
-from farm.model.axes import (
-    LEADING_DIMENSIONS,
-    OFFSETS,
-    SCALES,
-    TYPES,
-)
+from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, SCALES, TYPES, VIEWS
 from farm.model.case import DEFAULT_WORKSPACE, Case, tight_dimensions
 from farm.model.errors import UserError
 from farm.model.number_formats import FORMATS, FP8
@@ -125,6 +120,19 @@ def _samplers(kind: DeviceKind) -> dict[str, _Sampler]:
     }
 
 
+def _framework_samplers() -> dict[str, _Sampler]:
+    """Return the samplers for the axes that only some backends have, such as `torch`.
+
+    `compile` has none, because thousands of eager cases run in the time that one takes to compile.
+    """
+    apis = _any_of("matmul", "linear", "addmm", "bmm", "baddbmm", "einsum")
+    return {
+        "api": _sometimes(0.4, "auto", apis),
+        "out": _any_of(False, True),
+        **dict.fromkeys(VIEWS, _sometimes(0.15, "dense", _any_of("step", "batch_innermost"))),
+    }
+
+
 class CaseGenerator:
     """Draws the cases of a hunt.
 
@@ -142,7 +150,9 @@ class CaseGenerator:
         self._random, self._kind = Random(seed), kind
         self._pinned, self._supported = pinned, supported
         types = allowed_types(pinned)
+        offered = frozenset().union(*supported.values())
         self._samplers = _samplers(kind) | {
+            **{axis: each for axis, each in _framework_samplers().items() if axis in offered},
             "backend": _any_of(*sorted(supported)),
             "types": lambda random: random.choice(random.choice(types)),
             **{a: _among(pinned[a]) for a in pinned if a not in ("backend", *TYPES)},
@@ -215,8 +225,10 @@ class CaseGenerator:
             axes["transpose"] = axes["transpose"].replace("C", "T")
         placement = axes.get("transpose", "NN"), axes.get("layout", "col")
         tight = tight_dimensions(axes["m"], axes["n"], axes["k"], *placement)
-        for axis, minimum in zip(LEADING_DIMENSIONS, tight, strict=True):
-            if axis in axes:
+        for axis, view, minimum in zip(LEADING_DIMENSIONS, VIEWS, tight, strict=True):
+            if axes.get(view, "dense") != "dense":
+                axes = {key: value for key, value in axes.items() if key not in (axis, "gap")}
+            elif axis in axes:
                 axes[axis] = _rounded_up(minimum, step) + axes[axis] * step
         for axis in axes.keys() & {*OFFSETS, "gap"}:
             axes[axis] *= step

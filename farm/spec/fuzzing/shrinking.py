@@ -4,13 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from farm.model.axes import (
-    LEADING_DIMENSIONS,
-    OFFSETS,
-    STRIDES,
-    AxisGroup,
-    axes_in,
-)
+from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, STRIDES, VIEWS, AxisGroup, axes_in
 from farm.model.case import Case
 from farm.spec.planning.single_case import axes_of, case_of
 
@@ -72,7 +66,7 @@ def _simplifications(axes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _as_column_major(axes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the equivalent column-major call, which computes C' = op(B)' op(A)'."""
-    pairs = [("m", "n"), ("lda", "ldb"), *((f"{x}_a", f"{x}_b") for x in ("offset", "stride"))]
+    pairs = [("m", "n"), ("lda", "ldb"), *((a, b) for a, b, _ in (OFFSETS, STRIDES, VIEWS))]
     swapped = dict([*pairs, *((second, first) for first, second in pairs)])
     transposed = {swapped.get(axis, axis): value for axis, value in axes.items()}
     return transposed | {"transpose": axes.get("transpose", "NN")[::-1]}

@@ -10,11 +10,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from farm.model.axes import (
-    LEADING_DIMENSIONS,
-    SIZES,
-    TYPES,
-)
+from farm.model.axes import LEADING_DIMENSIONS, SHORTHANDS, SIZES, TYPES
 from farm.model.case import Case, tight_dimensions
 from farm.model.contraction import GROUPS, contraction_of
 from farm.model.memory.matrices import overlapping_operand
@@ -128,7 +124,7 @@ def build_case(shape: Any, template: CaseTemplate) -> tuple[Case, str | None]:
     The text of a reason is stored and must not change. The computation of the minimum leading
     dimensions is inlined, because this function runs millions of times.
     """
-    before, after, row_major, pad, (lda, ldb, ldc), order, has_strides, drop_reason = template
+    before, after, row_major, pad, (lda, ldb, ldc), order, has_strides, viewed, reason = template
     a_row_major, b_row_major, c_row_major = row_major
     m, n, k = shape = tuple(shape[position] for position in order) if order else shape
     a, b, c = k if a_row_major else m, n if b_row_major else k, n if c_row_major else m
@@ -140,9 +136,11 @@ def build_case(shape: Any, template: CaseTemplate) -> tuple[Case, str | None]:
                 return case, f"{axis} is shorter than the matrix"
             if length > LARGEST_DIMENSION:
                 return case, f"{axis} is above {LARGEST_DIMENSION:,}"
+    if viewed and any(leading[each] != (a, b, c)[each] for each in viewed):
+        return case, "a view has no padding"
     if has_strides and (name := overlapping_operand(case)):
         return case, f"the matrices of {name} overlap"
-    return case, drop_reason
+    return case, reason
 
 
 def _build_contraction(modes: Any, template: CaseTemplate) -> tuple[Case, str | None]:
@@ -179,8 +177,8 @@ def _matches(axis: str, matched: AxisValues, case: Case) -> bool:
             return case.scalars[axis == "beta"] in matched
         case "b_dtype":
             return case.type_of_b in matched
-        case "offset":
-            return all(each in matched for each in (case.offset_a, case.offset_b, case.offset_c))
+        case "offset" | "view":
+            return all(getattr(case, each) in matched for each in SHORTHANDS[axis])
         case "pad":
             lda, ldb, ldc = tight_dimensions(case.m, case.n, case.k, case.transpose, case.layout)
             return all(pad in matched for pad in (case.lda - lda, case.ldb - ldb, case.ldc - ldc))

@@ -7,10 +7,7 @@ it with a new plan.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from farm.model.axes import (
-    OFFSETS,
-    STRIDES,
-)
+from farm.model.axes import OFFSETS, STRIDES, VIEWS
 from farm.model.case import PACKED, Case, row_major_operands
 from farm.model.invalid_calls import may_fault_device
 from farm.model.kinds import (
@@ -44,6 +41,8 @@ class CaseTemplate(NamedTuple):
     """For a training pass, the positions of its m, n and k in the shape as written."""
     has_strides: bool
     """Whether a stride is set, so that the matrices of a batch may overlap for some shapes."""
+    viewed: tuple[int, ...]
+    """The positions among A, B and C of the operands that are views."""
     drop_reason: str | None
     """Why the case is invalid for every shape, or None."""
 
@@ -61,6 +60,8 @@ def make_template(
     leading = axes.pop("lda", None), axes.pop("ldb", None), axes.pop("ldc", None)
     if "offset" in axes:
         axes |= dict.fromkeys(OFFSETS, axes.pop("offset"))
+    if "view" in axes:
+        axes |= dict.fromkeys(VIEWS, axes.pop("view"))
     for name in ("alpha", "beta"):
         if isinstance(scalar := axes.get(name), complex):
             axes[name], axes[f"{name}_imag"] = scalar.real, scalar.imag
@@ -73,12 +74,19 @@ def make_template(
         del axes["b_dtype"]
     has_strides = "batch" in axes and _normalize_strides(axes)
     fields = Case._field_defaults | axes
+    for view, stride in zip(VIEWS, STRIDES, strict=True):
+        # A single matrix has no batch dimension to put innermost.
+        if fields[view] == "batch_innermost" and (fields["batch"] == 1 or not fields[stride]):
+            fields[view] = "dense"
     row_major = row_major_operands(fields["transpose"], fields["layout"])
     drop_reason = _type_problem(types, fields) or _scalar_problem(types, fields)
+    drop_reason = drop_reason or _view_problem(fields)
     if KINDS[fields["kind"]].is_probe and not device_faults:
         drop_reason = _probe_problem(fields) or drop_reason
+    viewed = tuple(position for position, view in enumerate(VIEWS) if fields[view] != "dense")
+    after = tuple(fields.values())
     return CaseTemplate(
-        before, tuple(fields.values()), row_major, pad, leading, order, has_strides, drop_reason
+        before, after, row_major, pad, leading, order, has_strides, viewed, drop_reason
     )
 
 
@@ -94,6 +102,15 @@ def _normalize_strides(axes: dict[str, Any]) -> bool:
     if axes["batch"] == 1 or all(written):
         axes.pop("gap", None)
     return any(written)
+
+
+def _view_problem(fields: Mapping[str, Any]) -> str | None:
+    """Return why a view does not fit the batch, or None. The text is stored and must not change."""
+    for view, stride in zip(VIEWS, STRIDES, strict=True):
+        spaced = fields["gap"] or fields["batch_mode"] != "strided" or fields[stride] != PACKED
+        if fields[view] != "dense" and fields[stride] and spaced:
+            return "a view has no gap, batch stride or pointer array of its own"
+    return None
 
 
 def _probe_problem(fields: Mapping[str, Any]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from farm.model.axes import TYPES
+from farm.model.axes import TYPES, VIEWS
 from farm.model.case import EVERY_ALGO
 from farm.model.number_formats import TYPE_COMBINATIONS
 from farm.spec.axis_ranges import AxisValues
@@ -18,6 +18,7 @@ __all__ = ["UNPINNABLE", "HuntTable", "allowed_types"]
 _PINNABLE = (
     *("backend", *TYPES, *"mnk", "transpose", "layout", "alpha", "beta", "workspace"),
     *("batch", "batch_mode", "pointer_mode", "epilogue", "algo"),
+    *("api", "compile", "out", *VIEWS, "deterministic"),
 )
 UNPINNABLE = frozenset(AxesTable.model_fields).difference(_PINNABLE)
 

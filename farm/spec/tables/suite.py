@@ -36,6 +36,8 @@ def _axis_of(parse: Callable[[object], Hashable]) -> PlainValidator:
     return PlainValidator(plain_axis(parse))
 
 
+Booleans = Annotated[AxisValues | None, _axis_of(values.boolean)]
+Views = Annotated[AxisValues | None, _axis_of(values.view)]
 Dtypes = Annotated[AxisValues | None, _axis_of(values.dtype)]
 Scalars = Annotated[AxisValues | None, _axis_of(values.complex_scalar)]
 Scales = Annotated[AxisValues | None, _axis_of(values.scale)]
@@ -90,6 +92,14 @@ class AxesTable(TomlTable):
     probe: Annotated[
         AxisValues | None, _axis_of(values.choice("probe", dict.fromkeys(PROBES, ())))
     ] = None
+    api: Annotated[AxisValues | None, _axis_of(values.api)] = None
+    compile: Annotated[AxisValues | None, _axis_of(values.compile_mode)] = None
+    out: Booleans = None
+    view: Views = None
+    view_a: Views = None
+    view_b: Views = None
+    view_c: Views = None
+    deterministic: Booleans = None
 
     def written(self) -> dict[str, AxisValues]:
         """Return the axes that the file sets, with their values."""

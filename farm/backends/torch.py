@@ -1,0 +1,166 @@
+"""The `torch` backend: PyTorch's matrix products, eager or compiled, on a GPU or a CPU.
+
+Its times are those that a PyTorch user would see, including PyTorch's copies and temporaries.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import CDLL
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from farm.backends._torch_call import COMPILE_MODES, TorchCall, torch_call
+from farm.backends._torch_limits import refusal
+from farm.model.axes import AxisGroup, axes_in
+from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.case import Case
+from farm.model.errors import DeviceFault, LibraryError, Unsupported, UserError
+from farm.model.kinds import CONTRACTION, GEMM, kind_names
+from farm.model.loaded import loaded_files
+from farm.model.matrix import Operands
+from farm.model.run.settings import DeviceKind
+
+__all__ = ["DEVICE", "Torch", "load"]
+
+DEVICE = None
+
+# A case's replicates are spread over many other cases, and each needs the compiled function again.
+_KEPT_FUNCTIONS = 1024
+
+# PyTorch keeps the memory of freed tensors. Above this amount, it is made to release it, because
+# the operands of the next case may need it.
+_MAX_CACHED_BYTES = 256 << 20
+
+# These call cuBLASLt directly, so its documented refusals are theirs.
+_THIN_WRAPPERS = ("torch._int_mm", "torch._scaled_mm")
+
+
+def load(stream: int, libraries: Sequence[CDLL]) -> "Torch":
+    """Load PyTorch, and make it launch on `stream`."""
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(
+            f"PyTorch cannot be loaded ({error}): add a version of torch to the environment's "
+            '`packages`, or run pip install ".[torch]" in the gemm-farm checkout'
+        ) from None
+    if stream and not torch.cuda.is_available():
+        raise UserError(
+            f"PyTorch {torch.__version__} cannot use this GPU: install a build for its driver, or "
+            "pass --cpu-workers 1 to test the CPU instead"
+        )
+    return Torch(torch, stream)
+
+
+@dataclass
+class _Function:
+    """The Python function for one call."""
+
+    run: Callable[..., Any]
+    is_ready: bool
+    """False until the first launch of a compiled function, which compiles it."""
+
+
+class Torch(Backend):
+    """PyTorch's products. `_torch_call.py` chooses the function and its arguments."""
+
+    axes = (PLACEMENT_AXES | SCALAR_AXES | STRIDE_AXES).union(
+        axes_in(AxisGroup.FRAMEWORK, AxisGroup.VIEWS, AxisGroup.SCALES),
+        ("batch", "out_dtype", "b_dtype", "compute", "epilogue"),
+    )
+    kinds = kind_names(GEMM, CONTRACTION)
+
+    def __init__(self, torch: Any, stream: int) -> None:
+        self._torch = torch
+        self._kind: DeviceKind = "gpu" if stream else "cpu"
+        self._capability = torch.cuda.get_device_capability() if stream else None
+        self._function = lru_cache(_KEPT_FUNCTIONS)(self._make_function)
+        prefixes = ["libtorch_cpu."]
+        if stream:
+            torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
+            torch.cuda.current_blas_handle()
+            prefixes = ["libtorch_cuda.", *prefixes, "libcublas"]
+        files = tuple(file for prefix in prefixes for file in loaded_files(prefix))
+        # Triton compiles the kernels of `torch.compile`, so its version is part of the build.
+        self.library = Library(
+            "PyTorch", str(torch.__version__), files, "torch", imports=("triton",)
+        )
+
+    @contextmanager
+    def configured(self, case: Case) -> Iterator[None]:
+        torch, matmul = self._torch, self._torch.backends.cuda.matmul
+        precision = torch.get_float32_matmul_precision()
+        f16_sums = getattr(matmul, "allow_fp16_accumulation", None)
+        if f16_sums is None and case.compute == "f16":
+            raise Unsupported("PyTorch before 2.7 cannot accumulate in f16")
+        torch.set_float32_matmul_precision("high" if case.compute == "tf32" else "highest")
+        if f16_sums is not None:
+            matmul.allow_fp16_accumulation = case.compute == "f16"
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(precision)
+            if f16_sums is not None:
+                matmul.allow_fp16_accumulation = f16_sums
+        if self._kind == "gpu" and torch.cuda.memory_reserved() > _MAX_CACHED_BYTES:
+            torch.cuda.empty_cache()
+
+    def bind(self, case: Case, operands: Operands) -> Call:
+        from farm.backends._torch_tensors import tensor_in
+
+        torch, call = self._torch, torch_call(case, operands.matrices, self._kind)
+        if reason := refusal(case, call, self._capability):
+            raise Unsupported(reason)
+        tensors = [tensor_in(self._kind, *view) for view in call.views.values()]
+        c, result = tensors[2], None
+        tensors += (c.new_full((), each, dtype=torch.float32) for each in call.scales.values())
+        # A compiled function is specific to its tensors' layout and to PyTorch's switches.
+        layout = tuple((x.format, x.lead, x.conjugated, *rest) for x, *rest in call.views.values())
+        source = f"lambda {call.parameters}: {call.expression}"
+        function = self._function(source, case.compile, (layout, case.compute))
+
+        def launch() -> None:
+            nonlocal result
+            try:
+                result = function.run(*tensors)
+            except Exception as error:  # noqa: BLE001 (any exception fails the case)
+                raise self._translated(error, call) from None
+            function.is_ready = True
+
+        def finish() -> None:
+            assert result is not None
+            if (result.shape, result.dtype) != (c.shape, c.dtype):
+                raise LibraryError(
+                    f"{call.function} returned {result.dtype} {list(result.shape)} instead of "
+                    f"{c.dtype} {list(c.shape)}"
+                )
+            if not case.out:
+                c.copy_(result)
+
+        symbol = call.function if case.compile == "off" else f"torch.compile({call.function})"
+        return Call(launch, symbol, finish=finish, must_compile=lambda: not function.is_ready)
+
+    def _make_function(self, source: str, mode: str, _specialization: Hashable) -> _Function:
+        # Each function gets its own code object, because PyTorch limits the number of compiled
+        # versions of one. The source has no text from the job, only validated numbers and letters.
+        function = eval(source, {"torch": self._torch})
+        if mode == "off":
+            return _Function(function, is_ready=True)
+        options = {"mode": COMPILE_MODES[mode], "fullgraph": True, "dynamic": False}
+        compile_once = lru_cache(1)(lambda: self._torch.compile(function, **options))
+        # Even the call of `torch.compile` takes seconds, so it is left to the first launch.
+        return _Function(lambda *tensors: compile_once()(*tensors), is_ready=False)
+
+    def _translated(self, error: Exception, call: TorchCall) -> Exception:
+        """Return the exception that a backend may raise for one of PyTorch's."""
+        text = str(error).strip().partition("\n")[0]
+        if isinstance(error, MemoryError | self._torch.cuda.OutOfMemoryError) or any(
+            sign in text for sign in ("can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+        ):
+            return MemoryError(f"PyTorch ran out of memory: {text}")
+        if "CUBLAS_STATUS_NOT_SUPPORTED" in text and call.function in _THIN_WRAPPERS:
+            return Unsupported(f"{call.function}: CUBLAS_STATUS_NOT_SUPPORTED")
+        if text.startswith("CUDA error") and "CUBLAS_STATUS" not in text:
+            return DeviceFault(text)
+        return LibraryError(f"{call.function} raised {type(error).__name__}: {text}")
