@@ -82,7 +82,7 @@ class KernelCode:
         environment = self._start.environment
         if self.source.folder != "packages":
             return False
-        if environment.python:
+        if environment.has_own_python:
             own_path = [each for each in sys.path if not _is_under(each, [self._bundle])]
             return PathFinder.find_spec(self._top, own_path) is not None
         return any(package.name == normalized_name(self._top) for package in environment.packages)

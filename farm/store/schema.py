@@ -94,7 +94,7 @@ RESULT_SCHEMA = pa.schema(
         ("challenger", _TEXT),
         *_columns(pa.list_(_FLOAT), "default_us challenger_us"),
         ("baseline_confirmations", _CONFIRMATIONS),
-        *_columns(_TEXT, "baseline_software distributions commit core_type"),
+        *_columns(_TEXT, "baseline_software distributions commit core_type image"),
         ("compile_s", _FLOAT),
     ]
 )

@@ -41,6 +41,7 @@ _RUN_COLUMNS = {
     "device_name",
     "package",
     "commit",
+    "image",
 }
 # The values of these columns are in the manifests, so no rows need to be read.
 _MANIFEST_COLUMNS = {*_RUN_COLUMNS, "run_id", "environment", "library_build_id", "device_uuid"}
@@ -49,7 +50,7 @@ _CHOICES = {"status": list(map(str, Status)), "failed_check": list(map(str, Chec
 # These keys can be labels too, because stores have them as labels. A label takes precedence.
 _SHARED_WITH_LABELS = {
     *("package", "commit", "distributions", "core_type", "baseline_software", "compile_s"),
-    *("api", "compile", "out", "view_a", "view_b", "view_c", "deterministic"),
+    *("api", "compile", "out", "view_a", "view_b", "view_c", "deterministic", "image"),
 }
 
 _KEY_PATTERN = r"[\w.-]+"
@@ -119,7 +120,7 @@ def select(
     label_keys = {PIN, *(key for run in runs for key in run.labels)}
     run_terms, labels, equal = _parse(selector, label_keys, spellings or {})
     _resolve_wheel(equal, runs)
-    _resolve_commit(equal, runs)
+    _resolve_hashes(equal, runs)
     if sku and equal.setdefault("device_name", sku) != sku:
         raise _no_match(f"device={sku}", [equal["device_name"]])
     for key, value in labels.items():
@@ -224,13 +225,15 @@ def _resolve_wheel(equal: dict[str, Any], runs: list[Manifest]) -> None:
             return
 
 
-def _resolve_commit(equal: dict[str, Any], runs: list[Manifest]) -> None:
-    """Replace the start of a commit in `equal` with the whole commit."""
-    if start := equal.get("commit"):
-        commits = {each.commit or "" for run in runs for each in run.fingerprints}
-        if len(found := sorted(each for each in commits if each.startswith(start.lower()))) > 1:
-            raise UserError(f"{quoted(start)} begins several commits: {listed(found)}")
-        equal["commit"] = found[0] if found else start
+def _resolve_hashes(equal: dict[str, Any], runs: list[Manifest]) -> None:
+    """Replace the start of a commit or of an image's digest in `equal` with the whole of it."""
+    for column in ("commit", "image"):
+        if start := equal.get(column):
+            prefixes = start.lower(), f"sha256:{start.lower()}"
+            known = {getattr(each, column) or "" for run in runs for each in run.fingerprints}
+            if len(found := sorted(each for each in known if each.startswith(prefixes))) > 1:
+                raise UserError(f"{quoted(start)} begins several {column}s: {listed(found)}")
+            equal[column] = found[0] if found else start
 
 
 def _fingerprints(run: Manifest) -> list[dict[str, Any]]:

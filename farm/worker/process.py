@@ -3,15 +3,12 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.protocol.messages import (
@@ -30,17 +27,14 @@ from farm.model.run.host import host_name
 from farm.model.run.result import Failure, Status
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
-from farm.worker.install.cache import cache_folder, key_of
 from farm.worker.install.environment import install_environment
-from farm.worker.process_group import ProcessGroup
+from farm.worker.launchers import Launcher, launch
 from farm.worker.redaction import Redactor
 
 __all__ = ["ENDS_PROCESS", "MAX_KILLS", "MeasuringProcess", "ProcessKilled"]
 
 # After a case ends with one of these statuses, its measuring process is replaced.
 ENDS_PROCESS = (Status.CRASH, Status.TIMEOUT)
-
-_LAUNCHER = Path(__file__).parents[1] / "measure" / "process" / "launch.py"
 
 # The limits for loading the libraries and for gemm-farm's own work, which the case's timeout does
 # not cover. On a CPU, the reference of a large case can take an hour.
@@ -52,8 +46,6 @@ _POLL_SECONDS = 0.1
 # An idle process accepts a batch well within this time, even on a machine that is swapping.
 _ACCEPT_SECONDS = 60
 
-# A process that is stuck in a driver cannot be killed, and must not block the worker forever.
-_KILL_SECONDS = 30
 # A process that has closed its connection gets this long to exit, so that we see its exit status.
 _EXIT_SECONDS = 5
 
@@ -67,11 +59,6 @@ _EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHU
 MAX_KILLS = 3
 
 _PYTHON_ADVICE = " (its `python` must be 3.11 or newer, with numpy and ml-dtypes)"
-
-# More threads would compete with other workers, and times would depend on the host's core count.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1"
-)
 
 
 class ProcessKilled(Exception):
@@ -95,12 +82,12 @@ class MeasuringProcess:
         self.axes: dict[str, frozenset[str]] = {}
         """The axes that each backend supports."""
         self._start, self._bundle, self._progress = start, bundle, SharedProgress()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Launcher | None = None
         self._redactor = Redactor(start.environment.env.values())
 
     @property
     def is_running(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return self._process is not None and self._process.exit_code() is None
 
     def set_memory_share(self, share: float) -> None:
         """Set the fraction of the device's memory that the next process may allocate."""
@@ -115,28 +102,14 @@ class MeasuringProcess:
 
     def spawn(self) -> None:
         """Start the process without waiting for it, so that several can load at the same time."""
-        environment = self._start.environment
         worker_end, process_end = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
-        self._group = ProcessGroup()
         with process_end:
             descriptors = process_end.fileno(), self._progress.descriptor
-            arguments = map(str, (*descriptors, os.getpid()))
-            python = environment.python or sys.executable
             try:
-                self._process = subprocess.Popen(
-                    # -P keeps the modules next to the launcher from shadowing its imports.
-                    [python, "-P", str(_LAUNCHER), *arguments],
-                    env=_process_variables(self._start),
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._output,
-                    stderr=subprocess.STDOUT,
-                    pass_fds=descriptors,
-                    process_group=self._group.id,
-                )
-            except OSError as error:
-                self._group.kill()
-                raise self._start_error(f"{python} cannot be run: {error.strerror}") from None
+                self._process = launch(self._start, descriptors, self._output)
+            except UserError as error:
+                raise self._start_error(str(error)) from None
         self._connection: Connection = Connection(worker_end.detach())
         with suppress(OSError):  # If the process is already dead, `await_ready` reports why.
             self._connection.send(self._start)
@@ -156,7 +129,7 @@ class MeasuringProcess:
                 self.stop()
                 self.spawn()
                 return self.await_ready(kills + 1)
-            answer = Refused(cause + (_PYTHON_ADVICE if self._start.environment.python else ""))
+            answer = Refused(cause + _PYTHON_ADVICE * self._start.environment.has_own_python)
         if not isinstance(answer, Ready):
             self.stop()
             reason = answer.reason if isinstance(answer, Refused) else "loading it timed out"
@@ -204,9 +177,6 @@ class MeasuringProcess:
         if self._process is None:
             return
         self._process.kill()
-        self._group.kill()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_KILL_SECONDS)
         self._process = None
         self._connection.close()
         self._output.close()
@@ -256,7 +226,7 @@ class MeasuringProcess:
                 return replace(reply_batch, replies=(*earlier, self._timeout(timeout_s)))
             # Check for an exit too, because a process that the library forked would keep the
             # connection open.
-            if self._process.poll() is not None and not self._connection.poll():
+            if self._process.exit_code() is not None and not self._connection.poll():
                 raise EOFError
             if progress.seconds > timeout_s:
                 return ReplyBatch((self._timeout(timeout_s),), progress.position)
@@ -287,13 +257,11 @@ class MeasuringProcess:
 
     def _was_killed(self) -> bool:
         assert self._process is not None
-        return -(self._process.returncode or 0) in _EXTERNAL_SIGNALS
+        return -(self._process.exit_code() or 0) in _EXTERNAL_SIGNALS
 
     def _cause_of_death(self) -> str:
         assert self._process is not None
-        try:
-            code = self._process.wait(_EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
+        if (code := self._process.exit_code(_EXIT_SECONDS)) is None:
             return "closed its connection"
         if code >= 0:
             return f"exited with code {code}"
@@ -314,19 +282,3 @@ class MeasuringProcess:
 
 def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:
     return {backend: each.software for backend, each in fingerprints.items()}
-
-
-def _process_variables(start: Start) -> dict[str, str]:
-    """Return the environment variables for the environment's measuring process."""
-    environment = start.environment
-    # These variables would make another interpreter import the worker's packages.
-    excluded = ("PYTHONPATH", "PYTHONHOME") if environment.python else ()
-    inherited = {name: value for name, value in os.environ.items() if name not in excluded}
-    # PyTorch's own default is in /tmp, which many nodes clear after each job.
-    compiled = cache_folder("compiled") / key_of(environment, start.import_paths)
-    defaults = {"TORCHINDUCTOR_CACHE_DIR": str(compiled)}
-    variables = {**defaults, **inherited, **_ONE_THREAD, **environment.env}
-    if start.import_paths:
-        paths = dict.fromkeys([*start.import_paths, *variables.get("PYTHONPATH", "").split(":")])
-        variables["PYTHONPATH"] = ":".join(filter(None, paths))
-    return variables

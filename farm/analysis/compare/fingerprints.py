@@ -23,7 +23,7 @@ _ASPECTS = {
     "driver": ("driver_version", "libcuda_path"),
     "library": (
         *("library_name", "library_version", "library_package", "library_build_id"),
-        *("library_path", "packages", "commit", "core_type"),
+        *("library_path", "packages", "commit", "image", "core_type"),
     ),
     "runtime": ("cuda_runtime_version", "cupy_version", "python_version"),
     "variables": ("variables",),

@@ -29,7 +29,7 @@ SIDE_COLUMNS = (
     *("kernel", "grid", "sm_clock_mhz", *CALIBRATIONS, *TIMING_MODE, "device_kind", "device_uuid"),
     *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),
     *("library_build_id", "libcuda_path", "cuda_runtime_version", "variables", "packages"),
-    *("commit", "distributions"),
+    *("commit", "image", "distributions"),
     *("time_us", "gbps", "baseline_software"),
 )
 

@@ -30,7 +30,7 @@ class VersionLabel(NamedTuple):
     library: str
     driver: str
     detail: str
-    """The packages, commit, variables, user-mode driver, CUDA runtime and build ids, if needed."""
+    """The parts of the platform and the build ids that tell it from other versions."""
 
     @property
     def title(self) -> str:
@@ -160,7 +160,7 @@ def _label_versions(versions: Sequence[_Version]) -> Iterator[tuple[_Version, Ve
     changing -= WHEELS.keys()
     drafts = {}
     for version in versions:
-        driver, libcuda, runtime, variables, packages, commit = version.platform
+        driver, libcuda, runtime, variables, packages, commit, image = version.platform
         backends = sorted(version.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
         shown = [version.libraries[name] for name in backends if name in {backends[0], *varying}]
         imported = [
@@ -169,6 +169,7 @@ def _label_versions(versions: Sequence[_Version]) -> Iterator[tuple[_Version, Ve
         details = [
             packages or ", ".join(imported),
             commit and f"commit {commit[:_BUILD_ID_DIGITS]}",
+            image and f"image {image.removeprefix('sha256:')[:_BUILD_ID_DIGITS]}",
         ]
         details += [
             variables,

@@ -48,6 +48,7 @@ def _describe(fingerprint: Fingerprint) -> str:
         "variables": software.platform.variables,
         "packages": software.platform.packages,
         "commit": software.platform.commit,
+        "image": software.platform.image,
         "timing method": fingerprint.method_version,
     }
     details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)

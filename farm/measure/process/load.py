@@ -89,6 +89,7 @@ def fingerprints(start: Start, benches: Mapping[str, Bench]) -> dict[str, Finger
             variables=environment.variables,
             distributions=", ".join(map("==".join, sorted(versions.items()))) or None,
             commit=start.commit,
+            image=start.image,
         )
         for backend, bench in benches.items()
     }

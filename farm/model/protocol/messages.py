@@ -56,6 +56,8 @@ class Start:
     """The commit that the environment's `rev` named when it was built."""
     checkout: str | None = None
     """The folder with that commit's files."""
+    image: str | None = None
+    """The digest of the environment's container image on this node."""
 
 
 @dataclass(frozen=True)

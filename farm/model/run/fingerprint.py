@@ -74,6 +74,8 @@ class Fingerprint:
     """The Python distributions that were loaded or requested, in the form of `packages`."""
     commit: str | None = None
     """The commit that the environment was built from."""
+    image: str | None = None
+    """The digest of the container image."""
 
     @property
     def software(self) -> Software:

@@ -57,11 +57,24 @@ class Environment:
     rev: str = "HEAD"
     build: str | None = None
     """A shell command that builds the commit."""
+    image: str | None = None
+    """A container image: an absolute path, or a name. `libraries` and `python` are then in it."""
+    runtime: str | None = None
+    """The container runtime. By default, it is the first suitable one that a node has."""
+
+    @property
+    def image_is_path(self) -> bool:
+        return (self.image or "").startswith("/")
+
+    @property
+    def has_own_python(self) -> bool:
+        """Whether the interpreter is not the worker's, and so has other packages."""
+        return bool(self.python or self.image)
 
     @property
     def may_have_own_kernels(self) -> bool:
         """Whether the environment could have its own copy of a kernel's Python package."""
-        return bool(self.git or self.python or "PYTHONPATH" in self.env) or any(
+        return bool(self.git or self.has_own_python or "PYTHONPATH" in self.env) or any(
             not package.is_library for package in self.packages
         )
 

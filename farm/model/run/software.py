@@ -22,6 +22,7 @@ SOFTWARE_COLUMNS = (
     "variables",
     "packages",
     "commit",
+    "image",
 )
 
 _Key = TypeVar("_Key")
@@ -39,6 +40,7 @@ class Platform(NamedTuple):
     packages: str | None
     """The environment's `packages`, except the wheels of libraries, which have a build id."""
     commit: str | None
+    image: str | None = None
 
 
 class Software(NamedTuple):
@@ -60,7 +62,7 @@ class Software(NamedTuple):
     def of(cls, columns: Mapping[Any, Any]) -> "Software":
         """Read the software from a row, or from the columns of a fingerprint."""
         # pandas gives NaN for a missing text.
-        build_id, driver, libcuda_paths, cuda_runtime, variables, packages, commit = (
+        build_id, driver, libcuda_paths, cuda_runtime, variables, packages, commit, image = (
             value if isinstance(value := columns.get(name), str) else None
             for name in SOFTWARE_COLUMNS
         )
@@ -70,7 +72,7 @@ class Software(NamedTuple):
             f"{n} {version}" for n, version in versions_in(packages).items() if n not in WHEELS
         )
         platform = Platform(
-            driver, libcuda, cuda_runtime, variables, ", ".join(pins) or None, commit
+            driver, libcuda, cuda_runtime, variables, ", ".join(pins) or None, commit, image
         )
         return cls(build_id, platform)
 

@@ -5,7 +5,7 @@ import re
 import shutil
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, PlainValidator, model_validator
 
@@ -85,6 +85,17 @@ def is_url(repository: str) -> bool:
     return bool(re.match(r"[^/]*:", repository))
 
 
+def _image(written: str) -> str:
+    if not written or not is_one_line(written) or written.startswith("-"):
+        raise ValueError(f"{quoted(written)} is not the path or the name of an image")
+    if "://" in written:
+        raise ValueError(
+            f"{quoted(written)} is a URL; write the image's name for Docker or Podman, or make a "
+            "SIF file with `apptainer pull`"
+        )
+    return written
+
+
 _Path = Annotated[str, AfterValidator(_path)]
 
 
@@ -102,6 +113,14 @@ class EnvironmentTable(TomlTable):
     git: Annotated[str, AfterValidator(repository)] | None = None
     rev: Line | None = None
     build: _Path | None = None
+    image: Annotated[str, AfterValidator(_image)] | None = None
+    runtime: Literal["apptainer", "docker", "podman"] | None = None
+
+    @property
+    def _image_is_path(self) -> bool:
+        image = self.image or ""
+        like_a_path = image.startswith(("/", ".", "~")) or image.lower().endswith((".sif", "/"))
+        return like_a_path or self.runtime == "apptainer"
 
     @model_validator(mode="after")
     def _check_software(self) -> Self:
@@ -115,6 +134,15 @@ class EnvironmentTable(TomlTable):
             raise ValueError("rev is set without git; name the repository")
         if self.build and not self.git:
             raise ValueError("build is set without git; name the repository")
+        if self.runtime and not self.image:
+            raise ValueError("runtime is set without image; name the image")
+        if self.runtime in ("docker", "podman") and self._image_is_path:
+            raise ValueError(f"{self.runtime} takes the name of an image, not a path")
+        if self.git and self.image:
+            raise ValueError(
+                "git and image cannot be combined, because a commit is built on the node; build it "
+                "into the image instead"
+            )
         return self
 
     def environment(self, name: str, job: Path) -> Environment:
@@ -124,17 +152,21 @@ class EnvironmentTable(TomlTable):
             # Symbolic links are kept, because another node may resolve them differently.
             return str(job.absolute().parent / os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
+        # A bare name is looked up on each node's PATH.
+        python_is_path = "/" in (self.python or "") and not self.image
+        as_written = self.git or self.image
         return Environment(
             name,
-            libraries=tuple(self.libraries if self.git else map(resolve, self.libraries)),
+            libraries=tuple(self.libraries if as_written else map(resolve, self.libraries)),
             env=self.env,
             packages=tuple(self.packages),
             wheels=self.wheels and resolve(self.wheels),
-            # A bare name is looked up on each node's PATH.
-            python=resolve(self.python) if self.python and "/" in self.python else self.python,
+            python=resolve(self.python) if self.python and python_is_path else self.python,
             git=resolve(self.git) if self.git and not is_url(self.git) else self.git,
             rev=self.rev or Environment.rev,
             build=self.build,
+            image=resolve(self.image) if self.image and self._image_is_path else self.image,
+            runtime=self.runtime,
         )
 
 
@@ -149,10 +181,12 @@ def check_paths(job: Path, environment: Environment) -> None:
     prefix = f"{job}: environment {quoted(environment.name)}"
     if environment.git and not is_url(environment.git) and not Path(environment.git).is_dir():
         raise UserError(f"{prefix}: git: there is no directory {environment.git}")
-    for library in () if environment.git else environment.libraries:
+    if environment.image_is_path and not Path(str(environment.image)).exists():
+        raise UserError(f"{prefix}: image: there is no file or directory {environment.image}")
+    for library in () if environment.git or environment.image else environment.libraries:
         if not Path(library).is_file():
             raise UserError(f"{prefix}: libraries: there is no file {library}")
     if environment.wheels and not Path(environment.wheels).is_dir():
         raise UserError(f"{prefix}: wheels: there is no directory {environment.wheels}")
-    if environment.python and not shutil.which(environment.python):
+    if environment.python and not environment.image and not shutil.which(environment.python):
         raise UserError(f"{prefix}: python: there is no program {environment.python}")

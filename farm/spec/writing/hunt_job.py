@@ -27,7 +27,7 @@ def findings_job(job: Job, path: Path, seed: int, findings: Sequence[HuntFinding
         table = written["environments"][environment.name]
         table |= {
             key: getattr(environment, key)
-            for key in ("libraries", "wheels", "python")
+            for key in ("libraries", "wheels", "python", "git", "image")
             if key in table
         }
     if skus := written.get("fleet", {}).get("skus"):

@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from farm.model.errors import UserError
 from farm.model.run.packages import Package, normalized_name
 from farm.model.text import listed, on_one_line
+from farm.worker.containers.runtimes import Command
 from farm.worker.install.cache import cache_folder, cached, key_of
 
 __all__ = ["UV", "install", "install_on_top", "source_options", "wheels_in"]
@@ -36,10 +37,17 @@ def install(package: Package, wheels: str | None) -> str:
     return str(cached(folder, partial(_install_into, [str(package)], options)))
 
 
-def install_on_top(requirements: Sequence[str], wheels: str | None, python: str) -> str:
+def install_on_top(
+    requirements: Sequence[str],
+    wheels: str | None,
+    python: str,
+    image: str | None = None,
+    uv: Command | None = None,
+) -> str:
     """Install requirements with their dependencies, and return the folder to put on the path.
 
     The folder has only what the interpreter `python` does not already have in a suitable version.
+    For an interpreter in a container, `image` is the digest, and `uv` runs uv in it.
     """
     interpreter = ["--python", python]
     options = [*interpreter, *source_options(wheels)]
@@ -49,15 +57,15 @@ def install_on_top(requirements: Sequence[str], wheels: str | None, python: str)
         names = (re.split(r"[\[=]", each)[0] for each in requirements if "/" not in each)
         local = [f"--reinstall-package={n}" for n in names if wheels and wheels_in(wheels, n)]
         dry_run = ["install", "--dry-run", "--break-system-packages", *local, *options]
-        report = _uv_pip([*dry_run, *requirements], f"install {listed(requirements)}").stderr
+        report = _uv_pip([*dry_run, *requirements], f"install {listed(requirements)}", uv).stderr
         draft.mkdir()
         if lacking := re.findall(r"^ \+ (.+?)(?: \(from .*)?$", report, re.M):
-            _install_into(lacking, options, draft, lock)
+            _install_into(lacking, options, draft, lock, uv)
 
     # The folder depends on what the interpreter has, so an upgrade of that gives a new one.
-    base = _uv_pip(["freeze", *interpreter], f"inspect {python}").stdout
+    base = _uv_pip(["freeze", *interpreter], f"inspect {python}", uv).stdout
     stamps = _stamps(Path(wheels).iterdir()) if wheels and Path(wheels).is_dir() else wheels
-    key = key_of(sorted(requirements), python, base, stamps)
+    key = key_of(sorted(requirements), python, base, stamps, *([image] if image else []))
     return str(cached(cache_folder("environments") / key, create))
 
 
@@ -87,14 +95,19 @@ def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in wheels]
 
 
-def _install_into(requirements: list[str], options: list[str], folder: Path, lock: int) -> None:
+def _install_into(
+    requirements: list[str], options: list[str], folder: Path, lock: int, uv: Command | None = None
+) -> None:
     arguments = ["install", "--quiet", "--no-cache", "--no-deps", "--target", str(folder), *options]
-    _uv_pip([*arguments, *requirements], f"install {listed(requirements)}", lock)
+    _uv_pip([*arguments, *requirements], f"install {listed(requirements)}", uv, lock)
 
 
-def _uv_pip(arguments: list[str], task: str, *locks: int) -> "subprocess.CompletedProcess[str]":
+def _uv_pip(
+    arguments: list[str], task: str, uv: Command | None, *locks: int
+) -> "subprocess.CompletedProcess[str]":
     completed = subprocess.run(
-        [*UV, "pip", *arguments],
+        [*(uv.arguments if uv else UV), "pip", *arguments],
+        env=uv.variables if uv else None,
         # Do not run in the current folder, because its project may have settings for uv.
         cwd=Path(sys.prefix).anchor,
         pass_fds=locks,

@@ -136,7 +136,7 @@ class RunSelector:
 
 
 def _names_software(column: str) -> bool:
-    return column.startswith("library_") or column in ("package", "commit")
+    return column.startswith("library_") or column in ("package", "commit", "image")
 
 
 def _row_filter(equal: dict[str, Any], all_rows: bool) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def _failed_start_gaps(selection: Selection, side: Side, runs: Sequence[Manifest
     Such a run has no fingerprints there, so the selector falls back to other runs.
     """
     equal, environments = selection.equal, set(side.stacks["environment"])
-    if equal.keys() & {"library_build_id", "commit"} or not set(selection.run_terms) <= {
+    if equal.keys() & {"library_build_id", "commit", "image"} or not set(selection.run_terms) <= {
         "latest",
         "latest~0",
     }:

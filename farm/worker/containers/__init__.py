@@ -1,0 +1,1 @@
+"""Container runtimes, and the digests that identify their images."""
