@@ -85,4 +85,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(backends.catalog()))
+    main(sys.argv[1:] or [name for name, device in backends.catalog().items() if device])

@@ -22,6 +22,8 @@ KUBERNETES = "1.35"
         ("shellcheck", ["install.sh", "slurm.sbatch", "../.ci/run"]),
         ("shellcheck", ["../dashboards/example/record.sh"]),
         ("actionlint", ["github/release-gate.yml"]),
+        # actionlint knows only the labels of GitHub's own runners.
+        ('actionlint -ignore label."gpu".is.unknown', ["github/pull-request.yml"]),
         ("yamllint --strict", ["kubernetes", "github"]),
         ("systemd-analyze verify", ["systemd/gemm-farm-node.service"]),
     ],

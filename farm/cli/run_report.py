@@ -7,6 +7,7 @@ from farm.model.run.attempt import RECURRENCE_WORDS
 from farm.model.text import counted
 from farm.reports.comparison_text import comparison_blocks
 from farm.reports.document import Block, Lines, Table
+from farm.reports.speed_table import run_speeds
 from farm.repro.program import has_program
 from farm.workflows._run.detach import BEGUN
 from farm.workflows._run.outcome import Run
@@ -51,6 +52,9 @@ def run_blocks(run: Run, store: str | None = None, address: str | None = None) -
             f"To run the first failure again{repro * has_program(row['kind'], row['backend'])}:"
         )
         yield Lines([advice, f"  {command}"])
+    excused = summary.reference_failures.head(_MAX_LISTED).to_dict("records")
+    line = "Not judged, as a reference: {cause}: {suite}/{name} in {environment}: {message}"
+    yield Lines([line.format_map(row) for row in excused])
     # List lost devices last, because a device that may be faulty matters more.
     incidents = sorted(run.incidents, key=lambda incident: incident.kind == "lost")
     yield Lines([incident.text for incident in incidents[:_MAX_LISTED]])
@@ -60,6 +64,8 @@ def run_blocks(run: Run, store: str | None = None, address: str | None = None) -
         yield Lines([f"Rows: {summary.tally}."])
     else:
         yield Lines([report.text for report in summary.issues])
+    if run.speeds and not run.comparisons:
+        yield from run_speeds(*run.speeds)
     for comparison in run.comparisons:
         yield from comparison_blocks(comparison)
     # `--detach` reads the run's id from this line if a resumed run had nothing left to do.

@@ -67,4 +67,6 @@ def _cases(comparison: Comparison) -> pd.DataFrame:
     masks = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
     lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in masks.unique()}
     worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
-    return cases[_CASE_COLUMNS].assign(flags=masks.map(lists)).join(worst)
+    table = cases[_CASE_COLUMNS].assign(flags=masks.map(lists)).join(worst)
+    shares = comparison.shares
+    return table if shares.empty else table.assign(shares=pd.Series(shares.to_dict("index")))

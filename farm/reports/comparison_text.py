@@ -11,6 +11,7 @@ from farm.analysis.compare.times.speed import CONFIDENCE
 from farm.model.rules.verdict import Verdict
 from farm.model.text import listed
 from farm.reports.document import Block, Lines, Table
+from farm.reports.speed_table import compared_speeds
 
 __all__ = ["comparison_blocks"]
 
@@ -44,6 +45,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Lines([f"{each.sku}: " * (not start) + each.text for each in comparison.workloads])
     yield Lines([_finding(finding, name_sku=not start) for finding in comparison.findings])
     yield _worst_cases(comparison.cases, start)
+    yield from compared_speeds(comparison)
     yield Lines([*(report.text for report in comparison.issues), *_detection_limit(comparison)])
 
 

@@ -12,6 +12,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.errors import UserError
 from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.references import References
 from farm.model.rules.verdict import Criteria
 from farm.model.run.fleet import FleetRules
 from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
@@ -24,6 +25,7 @@ from farm.spec.tables.environments import EnvironmentTable
 from farm.spec.tables.fleet import FleetTable
 from farm.spec.tables.hunt import UNPINNABLE, HuntTable
 from farm.spec.tables.misplaced_keys import AT_TOP, UNDER_SUITE, Place, homes_among, is_table
+from farm.spec.tables.roles import BackendName, BackendTable
 from farm.spec.tables.suite import Suite
 from farm.spec.tables.toml_file import Line, Name, OneOrMore, TomlTable, read_tables
 
@@ -47,7 +49,7 @@ class Job:
     name: str
     settings: Settings
     environments: tuple[Environment, ...]
-    """The first environment is the baseline."""
+    """The first environment is the baseline, and the references come last."""
     suites: tuple[Suite, ...]
     backends: Mapping[str, DeviceKind | None]
     """The built-in backends, with the kind of device that each needs, or None for either."""
@@ -60,6 +62,13 @@ class Job:
     """Glob patterns for further files to put in the bundle."""
     pinned: Mapping[str, AxisValues] = field(default_factory=dict)
     """The axes that `[hunt]` restricts, with their allowed values."""
+    references: References = field(default_factory=References)
+
+    @property
+    def judged_environments(self) -> tuple[Environment, ...]:
+        """The environments that are not references."""
+        references = self.references.environments
+        return tuple(each for each in self.environments if each.name not in references)
 
     def device_of(self, backend: str, run_kind: DeviceKind) -> DeviceKind:
         """Return the kind of device that a backend or an own kernel uses in a run of this kind."""
@@ -98,7 +107,7 @@ class Job:
 
     def settings_on(self, kind: DeviceKind) -> Settings:
         """Return the settings for a run on this kind of device."""
-        if kind == "gpu" and len(self.environments) == 1 and not self.setups_written:
+        if kind == "gpu" and len(self.judged_environments) == 1 and not self.setups_written:
             return replace(self.settings, setups=_SINGLE_ENVIRONMENT_REPLICATES)
         return self.settings
 
@@ -124,6 +133,7 @@ class _JobFile(TomlTable):
     seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
     ship: OneOrMore[Line] = []
     environments: dict[Name, EnvironmentTable] = {}
+    backends: dict[BackendName, BackendTable] = {}
     timing: _TimingTable = _TimingTable()
     compare: CompareTable = CompareTable()
     fleet: FleetTable = FleetTable()
@@ -145,6 +155,27 @@ class _JobFile(TomlTable):
             raise ValueError(f"suite {quoted(screened[0])} must run on every GPU; remove max_gpus")
         return self
 
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        references = self.references
+        if self.environments and len(references.environments) == len(self.environments):
+            raise ValueError("every environment is a reference, so there is nothing to judge")
+        # A suite that names no backend gets a built-in one, which depends on the device.
+        if self.suite and all(suite.backend for suite in self.suite):
+            used = {name for suite in self.suite for name in suite.backend or ()}
+            if unused := [name for name in self.backends if name not in used]:
+                raise ValueError(f"backends: no suite has the backend {quoted(unused[0])}")
+            if used <= set(references.backends):
+                raise ValueError("every backend is a reference, so there is nothing to judge")
+        return self
+
+    @property
+    def references(self) -> References:
+        return References(
+            tuple(name for name, table in self.environments.items() if table.role),
+            tuple(name for name, table in self.backends.items() if table.role),
+        )
+
 
 # Where the keys of a job can be written. If a key fits several places, the likeliest is first.
 JOB_PLACES = (
@@ -152,6 +183,7 @@ JOB_PLACES = (
     Place("under [compare]", CompareTable),
     Place("under [fleet]", FleetTable),
     Place("under [environments.NAME]", EnvironmentTable),
+    Place("under [backends.NAME]", BackendTable),
     Place(UNDER_SUITE, Suite),
     Place("under [[known_issue]]", KnownIssueTable),
     Place("under [hunt]", HuntTable, rejected=UNPINNABLE),
@@ -182,7 +214,8 @@ def read_job(
     job, text = read_tables(path, _JobFile, _find_homes, [*backends, *own], text)
     if needs_suites and not job.suite:
         raise UserError(f"{path}: there is no [[suite]]")
-    environments = tuple(table.environment(name, path) for name, table in job.environments.items())
+    tables = sorted(job.environments.items(), key=lambda item: bool(item[1].role))
+    environments = tuple(table.environment(name, path) for name, table in tables)
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
     return Job(
         path,
@@ -198,4 +231,5 @@ def read_job(
         fleet=job.fleet.rules(suite.name for suite in job.suite if suite.every_gpu),
         ship=tuple(job.ship),
         pinned=job.hunt.written(),
+        references=job.references,
     )

@@ -123,6 +123,8 @@ def hunt(
         raise UserError(f"the seed must be from 0 to 2**63 - 1, not {result.seed}")
     text = None if job_path else ""
     job = read_job(Path(job_path or "hunt.toml"), backends.catalog(), text, needs_suites=False)
+    # A finding fails the hunt, which a reference must never do.
+    job = replace(job, environments=job.judged_environments)
     options = SubmitOptions(
         Path(), str(store) if store else None, address, cpu_workers, command="hunt"
     )
@@ -173,7 +175,9 @@ def _choose_backends(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]
     defaults = _DEFAULT_HUNT_BACKENDS[kind]
     suites = [suite for suite in job.suites if suite.enabled and suite.case_kind is GEMM]
     named = [name for suite in suites for name in suite.backend or defaults]
-    wanted = sorted(set(job.pinned.get("backend") or named or defaults))
+    judged = set(named or defaults) - set(job.references.backends)
+    if not (wanted := sorted(set(job.pinned.get("backend") or judged))):
+        raise UserError(f"{job.path}: every backend is a reference; set `backend` under [hunt]")
     if all(job.backends.get(name) == "cpu" for name in wanted):
         return "cpu", wanted
     if names := [name for name in wanted if job.device_of(name, kind) == kind]:

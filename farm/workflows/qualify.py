@@ -9,6 +9,7 @@ from farm import backends
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.analysis.compare.release_gate import Qualification, SkuVerdict, did_not_run, judge_sku
 from farm.analysis.compare.side import Side
+from farm.analysis.references import of_reference_backend
 from farm.model.errors import NoMatch, UserError
 from farm.model.rules.patterns import sku_matches
 from farm.model.rules.policy import Policy
@@ -114,5 +115,11 @@ def _compare_sku(
 
 
 def _planned(store: Store, side: Side) -> pd.DataFrame:
-    """Return the id and the suite of every case that the side's runs planned."""
-    return pd.concat(read_plan(store, run.run_id, ["case_id", "suite"]) for run in side.runs)
+    """Return the id and the suite of every case that the side's runs planned.
+
+    `reference` says whether its backend is a reference.
+    """
+    columns = ["case_id", "suite", "backend"]
+    plans = (read_plan(store, run.run_id, columns).assign(job=run.job) for run in side.runs)
+    planned = pd.concat(plans, ignore_index=True)
+    return planned.assign(reference=of_reference_backend(planned, side.runs))

@@ -153,7 +153,7 @@ def test_every_key_in_every_table_is_sent_to_another_place_that_accepts_it(polic
 
     def message(place, key):
         header = "" if place.text == TOP else place.text.removeprefix("under ")
-        return error_of(f"{header}\n{key} = 1")
+        return error_of(f"{header.replace('NAME', 'blas')}\n{key} = 1")
 
     for wrong in places:
         for key in keys - wrong.table.model_fields.keys():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,12 +22,14 @@ from farm.analysis.compare.times.speed import FALSE_ALARMS, judge_speed
 from farm.analysis.compare.times.whole_run import RunShift, judge_whole_run
 from farm.analysis.compare.times.workloads import WorkloadChange, workload_changes
 from farm.analysis.known_issues import IssueReport, cause_of_failure, covered_rows, waive_flags
+from farm.analysis.references import of_reference_backend, speed_shares
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Criteria, Flag, Verdict
+from farm.model.run.manifest import reference_backends_of
 from farm.model.run.result import FAILING, Status
-from farm.model.text import counted
+from farm.model.text import counted, listed
 
 __all__ = ["Comparison", "compare_sides"]
 
@@ -100,6 +102,15 @@ class Comparison:
         runs = self.candidate.runs
         jobs = {run.job for run in runs if any(suite.weighted for suite in run.suites)}
         return workload_changes(self.cases, jobs)
+
+    @cached_property
+    def shares(self) -> pd.DataFrame:
+        """One column per reference, with the candidate's speed as a fraction of its speed."""
+        cases, times = self.cases, self.candidate.reference_times
+        if times is None:
+            return pd.DataFrame(index=cases.index)
+        own = cases["candidate_us"].fillna(cases["time_us"])
+        return speed_shares(cases.assign(time_us=own), times)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """Return the cases that have this flag, except those for which a known issue waives it."""
@@ -243,6 +254,8 @@ def compare_sides(
     comparisons that share the false alarm rate (Bonferroni). `Comparison` describes `partial` and
     `of_canary`.
     """
+    if "backend" not in {*candidate.asked, across}:
+        base, candidate = _without_reference_backends(base, candidate)
     changes = differences(base.stacks, candidate.stacks)
     new_driver_skus = {each.sku for each in changes if each.aspect == "driver"}
     pairs, false_alarms = pair_cases(base, candidate, known_issues, across), FALSE_ALARMS / among
@@ -282,6 +295,17 @@ def compare_sides(
         of_canary=of_canary,
         shifts=shifts,
     )
+
+
+def _without_reference_backends(base: Side, candidate: Side) -> tuple[Side, Side]:
+    """Leave the backends that are references in the candidate's job out of both sides."""
+    if not (names := sorted({name for _, name in reference_backends_of(candidate.runs)})):
+        return base, candidate
+    old, new = (
+        side.only(lambda rows: ~of_reference_backend(rows, candidate.runs), side.selector)
+        for side in (base, candidate)
+    )
+    return old, replace(new, notes=[*new.notes, f"Not judged, as a reference: {listed(names)}."])
 
 
 def _slowdown_is_waived(cases: pd.DataFrame, issues: Sequence[KnownIssue]) -> "pd.Series[bool]":

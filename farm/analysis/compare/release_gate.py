@@ -101,7 +101,8 @@ def judge_sku(
     """Judge one SKU. A failure counts in any suite, but a gap counts only in a required suite.
 
     - `suites`: the required suites. If it is empty, every enabled suite of either side is required.
-    - `planned`: the `case_id` and `suite` of each case that the candidate's runs planned.
+    - `planned`: the `case_id` and `suite` of each case that the candidate's runs planned, and
+      whether it is of a `reference` backend.
     - `newest`: the comparison of the SKU that ran last.
     - `gaps`: the gaps that the caller has already found.
     """
@@ -110,8 +111,11 @@ def judge_sku(
     required = suites or list(dict.fromkeys(enabled))
     all_gaps = [*gaps, *comparison.store_gaps, *_software_gaps(comparison, newest)]
     all_gaps += _suite_gaps(comparison.candidate, required)
+    only_references = planned.groupby("suite")["reference"].all()
+    if unjudged := [name for name in suites if only_references.get(name)]:
+        all_gaps.append(f"only references run in {_required_suites(unjudged)}")
     if comparison.base.runs:
-        all_gaps += _case_gaps(comparison, required, planned)
+        all_gaps += _case_gaps(comparison, required, planned[~planned["reference"]])
     return SkuVerdict(sku, all_gaps, comparison)
 
 

@@ -117,9 +117,13 @@ def run_stacks(runs: Sequence[Manifest]) -> list[RunStack]:
 
 
 def _fingerprints_by_stack(run: Manifest) -> list[list[Fingerprint]]:
-    """Group the run's fingerprints by environment, SKU and driver, in the job's order."""
+    """Group the run's fingerprints by environment, SKU and driver, in the job's order.
+
+    References are left out, because they have no verdict.
+    """
     groups = defaultdict(list)
-    for each in sorted(run.fingerprints, key=lambda each: run.environments.index(each.environment)):
+    judged = (each for each in run.fingerprints if each.environment in run.judged_environments)
+    for each in sorted(judged, key=lambda each: run.environments.index(each.environment)):
         groups[each.environment, each.device.device_name, each.device.driver_version].append(each)
     return list(groups.values())
 

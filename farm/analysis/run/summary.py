@@ -1,14 +1,16 @@
 """Summarizes the rows of one run as counts, a decision and a headline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from farm.analysis.known_issues import IssueReport, cause_of_failure, covered_rows, waived_rows
+from farm.analysis.references import is_reference
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.references import References
 from farm.model.rules.verdict import Flag
 from farm.model.run.plan import SuiteCount
 from farm.model.run.result import FAILING, Status
@@ -45,6 +47,8 @@ class Summary:
     """Whether every planned row exists, and something passed in every environment on every SKU."""
     finished: bool = True
     """Like `complete`, but a case that failed counts as well as one that passed."""
+    reference_failures: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Like `failures`, but those of references, which do not affect the decision."""
 
     @property
     def exit_code(self) -> ExitCode:
@@ -68,12 +72,15 @@ def status_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def summarize(
-    rows: pd.DataFrame, missing: int = 0, known_issues: Sequence[KnownIssue] = ()
+    rows: pd.DataFrame,
+    missing: int = 0,
+    known_issues: Sequence[KnownIssue] = (),
+    references: References | None = None,
 ) -> Summary:
     """Summarize rows that have the `SUMMARY_COLUMNS`.
 
     `missing` is the number of planned rows that do not exist. With `known_issues`, the rows also
-    need the `ISSUE_COLUMNS`.
+    need the `ISSUE_COLUMNS`, and with `references` they need `backend`.
     """
     failing = rows["status"].isin(FAILING)
     passed = rows["status"] == Status.PASS
@@ -83,7 +90,10 @@ def summarize(
         .agg(message="first", cases="size")
         .reset_index()
     )
-    idle = _idle_environments(rows, passed)
+    judged = ~is_reference(rows, references or References())
+    # From here on, a reference that passes does not show that anything was checked.
+    passed &= judged
+    idle = _idle_environments(rows, passed, judged)
 
     tally = rows["status"].value_counts()
     counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
@@ -91,15 +101,19 @@ def summarize(
     waived, issues = _apply_issues(rows, known_issues)
     if known := (failing & waived).sum():
         notes.append(f"{known:,} with a known issue")
+    if excused := (failing & ~waived & ~judged).sum():
+        notes.append(f"{excused:,} failing in a reference, which is not judged")
     complete = not (missing or idle) and bool(passed.any())
     if missing:
         notes.append(
             f"{missing:,} planned {'result is' if missing == 1 else 'results are'} missing"
         )
-    decision = decide(failed=bool((failing & ~waived).any()), complete=complete)
+    decision = decide(failed=bool((failing & ~waived & judged).any()), complete=complete)
     if decision is Decision.INCOMPLETE and idle:
         where = f" in {', '.join(idle)}" if passed.any() else ""
         notes.append(f"nothing was verified or timed{where}")
+    if len(rows) and not judged.any():
+        notes.append("only references ran")
     for column in ("verified", "timed"):
         if passed.any() and not rows.loc[passed, column].any():
             notes.append(f"nothing was {column}")
@@ -109,26 +123,29 @@ def summarize(
         notes.append(f"{shared:,} shared the GPU with another process")
     if set(rows["device_kind"].dropna()) == {"cpu"}:
         notes.append("run on a CPU, not a GPU")
-    failures = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
+    unwaived = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
+    failures, of_references = (unwaived[each[failing & ~waived]] for each in (judged, ~judged))
     by_suite = status_counts(rows, ["suite", "environment"])
     by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
-    finished = complete or not (missing or _idle_environments(rows, passed | failing))
+    finished = complete or not (missing or _idle_environments(rows, passed | failing, judged))
     return Summary(
-        decision, "; ".join(notes), by_suite, by_sku, failures, not_run, issues, complete, finished
+        *(decision, "; ".join(notes), by_suite, by_sku, failures, not_run, issues),
+        *(complete, finished, of_references),
     )
 
 
-def _idle_environments(rows: pd.DataFrame, passed: "pd.Series[bool]") -> list[str]:
-    """Return the environments in which nothing passed.
+def _idle_environments(
+    rows: pd.DataFrame, passed: "pd.Series[bool]", judged: "pd.Series[bool]"
+) -> list[str]:
+    """Return the environments in which none of the judged rows passed.
 
     If there are none, return each environment, SKU and driver in which nothing passed.
     """
+    rows, passed = rows.loc[judged, ["environment", *_SKU]], passed[judged]
     names = rows["environment"]
     if idle := sorted(set(names.unique()) - set(names[passed].unique())):
         return idle
-    groups = (
-        rows[["environment", *_SKU]].assign(passed=passed).groupby(["environment", *_SKU]).any()
-    )
+    groups = rows.assign(passed=passed).groupby(["environment", *_SKU]).any()
     return ["{} on {}, driver {}".format(*key) for key in groups.index[~groups["passed"]]]
 
 

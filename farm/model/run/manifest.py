@@ -6,13 +6,14 @@ from datetime import datetime
 from typing import Literal
 
 from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.references import References
 from farm.model.rules.verdict import Criteria
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Coverage, Incident
 from farm.model.run.plan import SuiteCount
 from farm.model.run.settings import DeviceKind, Settings
 
-__all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of"]
+__all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of", "reference_backends_of"]
 
 # The label that pins a baseline. If several runs have the same value for it, the newest is used.
 PIN = "baseline"
@@ -58,6 +59,12 @@ class Manifest:
     include_disabled: bool = False
     written_rows: int | None = None
     """The number of rows that the run had when its submitter ended it."""
+    references: References = field(default_factory=References)
+
+    @property
+    def judged_environments(self) -> list[str]:
+        """The environments that are not references. The first of all environments is never one."""
+        return [name for name in self.environments if name not in self.references.environments]
 
     @property
     def whole(self) -> bool:
@@ -99,6 +106,13 @@ def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:
     """Return the known issues of each job's newest run. `runs` must be sorted oldest first."""
     newest = _newest_of_each_job(runs)
     return [replace(issue, job=run.job) for run in newest for issue in run.known_issues]
+
+
+def reference_backends_of(runs: Sequence[Manifest]) -> set[tuple[str, str]]:
+    """Return the job and the name of each reference backend in each job's newest run."""
+    return {
+        (run.job, name) for run in _newest_of_each_job(runs) for name in run.references.backends
+    }
 
 
 def criteria_of(runs: Sequence[Manifest]) -> Criteria:

@@ -13,6 +13,7 @@ from farm.model.errors import UserError
 from farm.model.run.packages import WHEELS, Package, normalized_name
 from farm.model.run.settings import Environment
 from farm.model.text import is_one_line, quoted, unknown
+from farm.spec.tables.roles import Role
 from farm.spec.tables.toml_file import Line, OneOrMore, TomlTable
 
 __all__ = [
@@ -115,6 +116,7 @@ class EnvironmentTable(TomlTable):
     build: _Path | None = None
     image: Annotated[str, AfterValidator(_image)] | None = None
     runtime: Literal["apptainer", "docker", "podman"] | None = None
+    role: Role = None
 
     @property
     def _image_is_path(self) -> bool:

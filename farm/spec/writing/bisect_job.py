@@ -30,7 +30,7 @@ def two_versions(
     are removed, because one of them may be the fault that is being bisected.
     """
     tables = tomllib.loads(job.text)
-    first: dict[str, Any] = next(iter(tables.get("environments", {}).values()), {})
+    first: dict[str, Any] = tables.get("environments", {}).get(job.environments[0].name, {})
     tables["name"] = "bisect"
     tables["environments"] = {name: {**first, **keys} for name, keys in changes.items()}
     tables.pop("known_issue", None)

@@ -22,10 +22,10 @@ def findings_job(job: Job, path: Path, seed: int, findings: Sequence[HuntFinding
     """
     written = tomllib.loads(job.text)
     tables: dict[str, Any] = {"name": "hunt", "seed": seed}
-    tables |= {key: written[key] for key in ("timing", "environments") if key in written}
+    tables |= {"timing": written["timing"]} if "timing" in written else {}
     for environment in job.environments if "environments" in written else ():
         table = written["environments"][environment.name]
-        table |= {
+        tables.setdefault("environments", {})[environment.name] = table | {
             key: getattr(environment, key)
             for key in ("libraries", "wheels", "python", "git", "image")
             if key in table

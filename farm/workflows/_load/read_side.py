@@ -7,13 +7,14 @@ import pandas as pd
 
 from farm.analysis.compare.fingerprints import FINGERPRINT_COLUMNS
 from farm.analysis.compare.side import SIDE_COLUMNS, TIMING_MODE, Side
+from farm.analysis.references import REFERENCE_COLUMNS, reference_times
 from farm.model.errors import NoMatch
 from farm.model.run.manifest import Manifest
 from farm.model.run.row_counts import RowCount
 from farm.model.text import listed
 from farm.store.audit import audit_rows
 from farm.store.location import Store
-from farm.store.reader import read_compared_rows
+from farm.store.reader import read_compared_rows, read_rows
 from farm.store.selector import Selection
 from farm.workflows._load.gpu_history import load_gpu_history
 
@@ -27,6 +28,11 @@ def load_side(store: Store, selector: str, selection: Selection, notes: Sequence
     rows, replicates, remeasured = read_compared_rows(
         store, selection.run_ids, SIDE_COLUMNS, selection.equal
     )
+    references = [
+        reference_times(read_rows(store, [run.run_id], REFERENCE_COLUMNS), run.references)
+        for run in selection.runs
+        if run.references
+    ]
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
     return Side(
         *(selector, selection.runs, rows, replicates, fingerprints_of(selection, selection.runs)),
@@ -36,6 +42,7 @@ def load_side(store: Store, selector: str, selection: Selection, notes: Sequence
         row_counts=counts,
         remeasured=remeasured,
         load_history=partial(load_gpu_history, store, selection.runs),
+        reference_times=pd.concat(references) if references else None,
     )
 
 

@@ -108,7 +108,7 @@ def _review_run(
     counts = audit_rows(store, [run])
     rows, replicates = read_timed_rows(store, [run.run_id], _RUN_COLUMNS, {}, REPLICATE_FIELDS)
     rows = in_suite_order(rows, run.suites)
-    summary = summarize(rows, missing_rows(counts), run.known_issues)
+    summary = summarize(rows, missing_rows(counts), run.known_issues, run.references)
     problems = ["The run is still in progress."] if run.state == "running" else []
     problems += [f"The run ended early: {run.stopped_by}."] if run.stopped_by else []
     problems += [

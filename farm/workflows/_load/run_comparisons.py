@@ -40,16 +40,16 @@ def load_baseline(store: Store, run: Manifest, runs: Sequence[Manifest] = ()) ->
 def compare_run(store: Store, run: Manifest, baseline: Side | None) -> list[Comparison]:
     """Compare the first environment with the baseline, and each other one with the first.
 
-    A canary's rows are left out of those comparisons. Its environments are compared with each
+    References and canaries are left out of those. A canary's environments are compared with each
     other, and its first environment is compared with the rest of its SKU.
     """
     fingerprints = fingerprints_of(Selection([run], {}), [run])
     canary_drivers = canaries(fingerprints)
-    if not run.fingerprints or not (baseline or canary_drivers or run.environments[1:]):
+    if not run.fingerprints or not (baseline or canary_drivers or run.judged_environments[1:]):
         return []
     sides = [
         load_side(store, f"environment={name}", Selection([run], {"environment": name}))
-        for name in run.environments
+        for name in run.judged_environments
     ]
     first, *others = (
         _without_canaries(side, fingerprints) if canary_drivers else side for side in sides

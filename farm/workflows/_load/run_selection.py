@@ -110,6 +110,7 @@ class RunSelector:
         if selection.pinned:
             newest = {(run.job, run.skus): run.run_id for run in runs}
             runs = [run for run in runs if run.run_id in newest.values()]
+        selection = _without_reference_environments(selection, runs)
         _check_not_mixed(selector, fingerprints_of(selection, runs))
         widened = replace(selection, equal=_row_filter(selection.equal, self._all_rows))
         pooled = _runs_to_pool(widened, runs)
@@ -144,6 +145,16 @@ def _row_filter(equal: dict[str, Any], all_rows: bool) -> dict[str, Any]:
     if all_rows:
         return {column: value for column, value in equal.items() if column in _WHOLE_ENVIRONMENTS}
     return {column: value for column, value in equal.items() if not _names_software(column)}
+
+
+def _without_reference_environments(selection: Selection, runs: list[Manifest]) -> Selection:
+    """If the selection has references and one other environment, narrow it to that one."""
+    matched = {(run.run_id, each["environment"]) for run in runs for each in selection.stacks(run)}
+    judged = matched & {(run.run_id, name) for run in runs for name in run.judged_environments}
+    names = {name for _, name in judged}
+    if judged == matched or len(names) != 1:
+        return selection
+    return replace(selection, equal=selection.equal | {"environment": names.pop()})
 
 
 def _prefer_submits(selection: Selection) -> list[Manifest]:

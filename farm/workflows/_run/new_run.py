@@ -39,6 +39,7 @@ def new_manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
         command=options.command,
         instance_index=options.instance_index,
         include_disabled=options.include_disabled,
+        references=job.references,
     )
 
 

@@ -10,6 +10,8 @@ from farm.model.run.fleet import Incident
 from farm.store.location import Store
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from farm.analysis.compare.comparison import Comparison
     from farm.analysis.run.summary import Summary
 
@@ -34,6 +36,8 @@ class Run:
     """Messages about disabled suites, and about suspects that could not be confirmed."""
     incidents: Sequence[Incident] = ()
     """The problems that occurred with devices and nodes."""
+    speeds: "tuple[pd.DataFrame, pd.DataFrame] | None" = None
+    """If the job has references: its other rows, and their shares of each reference's speed."""
 
     @property
     def decision(self) -> Decision:

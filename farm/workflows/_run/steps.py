@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from farm.analysis.known_issues import ISSUE_COLUMNS
+from farm.analysis.references import REFERENCE_COLUMNS, with_shares
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize
 from farm.analysis.run.variants import VARIANT_COLUMNS, passing_variants
 from farm.cluster.actor import WorkerSpec
@@ -77,7 +78,7 @@ def start_devices(
         RayRuntime(capacity),
         WorkerSpec(job.environments, manifest.settings, backends, bundle),
         replace(job.fleet, screened=job.fleet.screened - disabled),
-        keep_devices=manifest.baseline is not None or len(job.environments) > 1,
+        keep_devices=manifest.baseline is not None or len(job.judged_environments) > 1,
         resumed=stored_coverage(manifest) if resumed else None,
         unfinished=resumed.unfinished_targets if resumed else (),
         on_discovery=None if resumed else record_targets,
@@ -163,6 +164,7 @@ def summarize_run(
 ) -> Run:
     """Read the run's rows back from the store, and return its outcome."""
     columns = {*SUMMARY_COLUMNS, *(ISSUE_COLUMNS if manifest.known_issues else ())}
+    columns.update(REFERENCE_COLUMNS if manifest.references else ())
     try:
         # The axes would double a large run's memory, and only failures need them.
         if read_rows(store, [manifest.run_id], ["status"])["status"].isin(FAILING).any():
@@ -174,11 +176,14 @@ def summarize_run(
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
     rows["passing_variants"] = passing_variants(rows)
-    summary = summarize(rows, missing_rows(counts), manifest.known_issues)
+    summary = summarize(rows, missing_rows(counts), manifest.known_issues, manifest.references)
     stopped_by = stopped_by or next((each.problem for each in counts if each.duplicates), None)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in manifest.suites if s.disabled]
     notes += confirmer.notes
-    return Run(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents)
+    run = Run(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents)
+    return (
+        replace(run, speeds=with_shares(rows, manifest.references)) if manifest.references else run
+    )
 
 
 def _update_manifest(writer: RunWriter, scheduler: Scheduler, observer: Observer) -> None:
