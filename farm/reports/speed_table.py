@@ -36,7 +36,7 @@ def compared_speeds(comparison: Comparison) -> Iterator[Block]:
 
 
 def run_speeds(rows: pd.DataFrame, shares: pd.DataFrame) -> Iterator[Block]:
-    """Yield the table for a run that has references, but no comparison. It lists what has a share."""
+    """Yield the table for a run without a comparison. It lists only the cases that have a share."""
     rows = rows[shares.notna().any(axis=1)]
     columns = {"time (µs)": _times(rows["time_us"], rows["status"])}
     yield from _blocks(rows, columns, shares, "farm results")
