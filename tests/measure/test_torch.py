@@ -73,6 +73,22 @@ def test_each_api_is_verified_and_timed_and_its_scripts_pass(bench, axes, source
     assert capsys.readouterr().out.count("The result is correct.") == 4
 
 
+def test_a_case_is_compiled_once_and_only_for_its_own_layout(bench, torch, monkeypatch):
+    real, modes = torch.compile, []
+
+    def without_inductor(function, mode, **options):
+        # Inductor would take half a minute for its first C++ file.
+        modes.append(mode)
+        return real(function, backend="eager", **options)
+
+    monkeypatch.setattr(torch, "compile", without_inductor)
+    tuned = case(compile="max-autotune", api="linear", epilogue="bias_relu")
+    for each in (tuned, tuned, case(compile="default"), case(compile="default", lda=24)):
+        reply = measure(bench, each)
+        assert reply.failure is None and reply.replicate.time_us > 0
+    assert modes == ["max-autotune-no-cudagraphs", "default", "default"]
+
+
 def test_a_script_times_a_case_that_passed(bench, capsys):
     run_script(bench, case(), None)
     assert "us per call" in capsys.readouterr().out

@@ -145,6 +145,8 @@ def test_stores_of_every_schema_are_read_in_full_and_merge_by_copying(tmp_path):
         _, replicates = read_timed_rows(store, [run.run_id], ["m"], {"m": 1})
         assert replicates["visit"].tolist() == [0, 0, 0, 1, 1, 1]
         assert read_plan(store, run.run_id, ["case_id"])["case_id"].equals(rows["case_id"])
+    # A new column needs a new version, and a store that it wrote.
+    assert list(written) == RESULT_SCHEMA.names
     assert len(pd.read_parquet(tmp_path / "results")) == 3 * SCHEMA_VERSION
     assert compare("schema=1", "latest", store=tmp_path).cases["both_pass"].sum() == 1
 
