@@ -44,14 +44,14 @@ def of_reference_backend(rows: pd.DataFrame, runs: Sequence[Manifest]) -> "pd.Se
 
 
 def reference_times(rows: pd.DataFrame, references: References) -> pd.DataFrame:
-    """Return the rows of one run's references that passed and have a time.
+    """Return the rows of one run's references. Only those that passed keep their time.
 
     `reference_environment` and `reference_backend` have the name of the reference, or else "".
     """
-    usable = is_reference(rows, references) & (rows["status"] == Status.PASS)
-    rows = rows[usable & rows["time_us"].notna()]
+    rows = rows[is_reference(rows, references)]
     environment, backend = rows["environment"], rows["backend"]
     return rows.assign(
+        time_us=rows["time_us"].where(rows["status"] == Status.PASS),
         reference_environment=environment.where(environment.isin(references.environments), ""),
         reference_backend=backend.where(backend.isin(references.backends), ""),
     )
@@ -62,7 +62,9 @@ def speed_shares(cases: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
 
     `times` are from `reference_times`. A reference backend is compared within the case's own
     environment, and a reference environment with the case's own backend. If a reference has
-    several times for a GEMM, the shortest is used.
+    several times for a GEMM, the shortest is used. If it did not pass, the cell has its status.
+
+    Both times are from the first pass, in which the reference ran close to the case.
     """
     shares = pd.DataFrame(index=cases.index)
     passed = cases[cases["status"] == Status.PASS]
@@ -70,10 +72,11 @@ def speed_shares(cases: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
     for (backend, environment), rows in groups:
         key = [*_SAME_GEMM, *([] if environment else ["environment"])]
         key += [] if backend else _BACKEND_AXES
-        fastest = rows.sort_values("time_us").drop_duplicates(key)[[*key, "time_us"]]
-        theirs = passed[key].merge(fastest, how="left", on=key)["time_us"].set_axis(passed.index)
+        fastest = rows.sort_values("time_us").drop_duplicates(key)[[*key, "time_us", "status"]]
+        theirs = passed[key].merge(fastest, how="left", on=key).set_axis(passed.index)
         name = " in ".join(str(each) for each in (backend, environment) if each)
-        shares[name] = theirs / passed["time_us"]
+        share = (theirs["time_us"] / passed["time_us"]).astype(object)
+        shares[name] = share.where(theirs["status"] == Status.PASS, theirs["status"])
     return shares
 
 

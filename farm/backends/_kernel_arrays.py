@@ -39,6 +39,12 @@ class NativeArrays:
     def address(self, array: Any) -> int:
         return address_of(array)
 
+    def copy_of_bytes(self, array: Any) -> Any:
+        return array.flatten().view("uint8")
+
+    def release(self) -> None:
+        """Give back cached memory. The device does that for CuPy."""
+
 
 class TorchTensors(NativeArrays):
     """PyTorch tensors, on either kind of device."""
@@ -69,3 +75,12 @@ class TorchTensors(NativeArrays):
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
+
+    def copy_of_bytes(self, array: Any) -> Any:
+        copy = array.flatten().clone(memory_format=self.module.contiguous_format)
+        return copy.view(self.module.uint8)
+
+    def release(self) -> None:
+        from farm.backends._torch_tensors import release_cached_memory
+
+        release_cached_memory(self._kind)

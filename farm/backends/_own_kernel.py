@@ -4,15 +4,18 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from farm.backends._instances import instance_index
 from farm.backends._kernel_arrays import NativeArrays, TorchTensors
 from farm.backends._kernel_imports import KernelCode
+from farm.backends._packed_weights import PackedWeights
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
@@ -58,6 +61,7 @@ class OwnKernel(Backend):
         self._pack, self._pack_parameters = getattr(self._function, "pack", None), frozenset[str]()
         if self._pack:
             self._pack_parameters = _requested_parameters(self._pack, f"{name}.pack", "b")
+        self._packed = WeakValueDictionary[tuple[Case, int], PackedWeights]()
         self._compiles = bool(getattr(self._function, "compiles", False))
         self._compiled: set[Case] = set()
         self.capturable = bool(getattr(self._function, "capturable", True))
@@ -79,6 +83,13 @@ class OwnKernel(Backend):
             # Triton also launches on PyTorch's current stream.
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
 
+    @contextmanager
+    def configured(self, case: Case) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._arrays.release()
+
     def instances(self, case: Case, operands: Operands) -> int:
         return len(self._instances)
 
@@ -97,28 +108,32 @@ class OwnKernel(Backend):
         if "workspace" in self._parameters | self._pack_parameters:
             offered["workspace"] = self._arrays.workspace(operands.workspace, case.workspace)
         keywords = {name: offered[name] for name in self._parameters}
-        pack_keywords = {name: offered[name] for name in self._pack_parameters}
-        weights = None if self._pack else b
+        packed = None
+        if self._pack:
+            pack = partial(self._pack, b, **{name: offered[name] for name in self._pack_parameters})
+            # With a hot cache, the calls of a graph share B, and so must share its packed form.
+            key = case, operands.b.pointer
+            packed = self._packed.setdefault(key, PackedWeights(self._arrays, pack))
 
         def launch() -> None:
-            returned = self._function(a, weights, c, **keywords)
+            returned = self._function(a, packed.value if packed else b, c, **keywords)
             if self._arrays.is_array(returned) and not self._arrays.share_memory(returned, c):
-                raise _NewArray
+                raise _Misuse("returned a new array; it must write into c")
             if self._compiles:
                 self._compiled.add(case)
 
-        def pack() -> None:
-            nonlocal weights
-            if self._pack:
-                weights = self._repacked(weights, self._pack(b, **pack_keywords))
+        def check_packed() -> None:
+            if packed and packed.has_changed():
+                raise _Misuse("changed its packed weights")
 
         call = Call(
             self._wrapped(launch),
             self._name,
             must_compile=lambda: self._compiles and case not in self._compiled,
         )
-        if self._pack:
-            call = replace(call, ingest=self._wrapped(pack), before_capture=self._wrapped(pack))
+        if packed:
+            update, check = self._wrapped(packed.update), self._wrapped(check_packed)
+            call = replace(call, ingest=update, before_capture=update, finish=check)
         if len(self._instances) == 1:
             return call
         return replace(call, symbol=f"{self._name}[{index}]", algorithm=Algorithm(index))
@@ -153,18 +168,6 @@ class OwnKernel(Backend):
         einsum, d = "{},{}->{}".format(*problem.tensors), zip(operations, tensors[3:], strict=True)
         return tensors[:3], {"bias": None, "einsum": einsum, "d": list(d)}
 
-    def _repacked(self, old: Any, new: Any) -> Any:
-        """Return the newly packed weights, in the memory of the old ones, which a graph reads."""
-        parts = new if isinstance(new, tuple) else (new,)
-        if not all(map(self._arrays.is_array, parts)):
-            raise TypeError("`pack` must return an array, or a tuple of arrays")
-        if old is None:
-            return new
-        for kept, part in zip(old if isinstance(old, tuple) else (old,), parts, strict=True):
-            if self._arrays.address(kept) != self._arrays.address(part):
-                kept[...] = part
-        return old
-
     def _wrapped(self, step: Callable[[], None]) -> Callable[[], None]:
         """Return a step of the user's code that raises only the errors that a backend may."""
 
@@ -173,9 +176,8 @@ class OwnKernel(Backend):
                 step()
             except (Unsupported, MemoryError):
                 raise
-            except _NewArray:
-                message = f"{self._name} returned a new array; it must write into c"
-                raise LibraryError(message) from None
+            except _Misuse as error:
+                raise LibraryError(f"{self._name} {error}") from None
             except Exception as error:  # noqa: BLE001 (any exception fails the case)
                 # PyTorch's error is not a MemoryError.
                 if type(error).__name__ == "OutOfMemoryError":
@@ -235,8 +237,8 @@ class OwnKernel(Backend):
         return f"{type(error).__name__}: {error}{place}"
 
 
-class _NewArray(Exception):
-    """The function returned its result instead of writing it into c."""
+class _Misuse(Exception):
+    """The function broke a rule for its arrays. The message continues after its name."""
 
 
 def _requested_parameters(function: Any, name: str, arrays: Sequence[str]) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,7 +14,11 @@ from farm.model.memory.arrays import host_bytes
 from farm.model.number_formats import FORMATS
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["bytes_at", "tensor_in"]
+__all__ = ["bytes_at", "release_cached_memory", "tensor_in"]
+
+# PyTorch keeps the memory of freed tensors. Above this amount, it is made to release it, because
+# the operands of the next case may need it.
+_MAX_CACHED_BYTES = 256 << 20
 
 
 def bytes_at(kind: DeviceKind, pointer: int, size: int) -> Any:
@@ -31,3 +36,11 @@ def tensor_in(kind: DeviceKind, x: Matrix, shape: Sequence[int], strides: Sequen
     tensor = torch.empty(0, dtype=getattr(torch, DTYPES[x.format.name]), device=memory.device)
     tensor.set_(memory.untyped_storage(), x.lead, tuple(shape), tuple(strides))
     return tensor.conj() if x.conjugated else tensor
+
+
+def release_cached_memory(kind: DeviceKind) -> None:
+    """Make PyTorch give back the GPU memory of freed tensors, if it holds much."""
+    # After a fault of the device, the next synchronization reports it.
+    with suppress(RuntimeError):
+        if kind == "gpu" and torch.cuda.memory_reserved() > _MAX_CACHED_BYTES:
+            torch.cuda.empty_cache()

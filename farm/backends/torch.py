@@ -4,7 +4,7 @@ Its times are those that a PyTorch user would see, including PyTorch's copies an
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import CDLL
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,9 +28,8 @@ DEVICE = None
 # A case's replicates are spread over many other cases, and each needs the compiled function again.
 _KEPT_FUNCTIONS = 1024
 
-# PyTorch keeps the memory of freed tensors. Above this amount, it is made to release it, because
-# the operands of the next case may need it.
-_MAX_CACHED_BYTES = 256 << 20
+# These parts of an error show that the node lacks a compiler, which is not a fault of PyTorch.
+_NO_COMPILER = ("InvalidCxxCompiler", "Failed to find C compiler")
 
 # These call cuBLASLt directly, so its documented refusals are theirs.
 _THIN_WRAPPERS = ("torch._int_mm", "torch._scaled_mm")
@@ -89,22 +88,29 @@ class Torch(Backend):
 
     @contextmanager
     def configured(self, case: Case) -> Iterator[None]:
+        from farm.backends._torch_tensors import release_cached_memory
+
         torch, matmul = self._torch, self._torch.backends.cuda.matmul
-        precision = torch.get_float32_matmul_precision()
-        f16_sums = getattr(matmul, "allow_fp16_accumulation", None)
-        if f16_sums is None and case.compute == "f16":
+        has_f16_sums = hasattr(matmul, "allow_fp16_accumulation")
+        if case.compute == "f16" and not has_f16_sums:
             raise Unsupported("PyTorch before 2.7 cannot accumulate in f16")
+        owners = matmul, getattr(torch.backends.mkldnn, "matmul", None)
+        switches = [(matmul, "allow_fp16_accumulation"), *((x, "fp32_precision") for x in owners)]
+        saved = [(x, name, getattr(x, name)) for x, name in switches if hasattr(x, name)]
+        precision = "highest"
+        # This raises once an own kernel has set `fp32_precision`, which succeeds it.
+        with suppress(RuntimeError):
+            precision = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high" if case.compute == "tf32" else "highest")
-        if f16_sums is not None:
+        if has_f16_sums:
             matmul.allow_fp16_accumulation = case.compute == "f16"
         try:
             yield
         finally:
             torch.set_float32_matmul_precision(precision)
-            if f16_sums is not None:
-                matmul.allow_fp16_accumulation = f16_sums
-        if self._kind == "gpu" and torch.cuda.memory_reserved() > _MAX_CACHED_BYTES:
-            torch.cuda.empty_cache()
+            for each in saved:
+                setattr(*each)
+            release_cached_memory(self._kind)
 
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._torch_tensors import tensor_in
@@ -112,9 +118,10 @@ class Torch(Backend):
         torch, call = self._torch, torch_call(case, operands.matrices, self._kind)
         if reason := refusal(case, call, self._capability):
             raise Unsupported(reason)
-        tensors = [tensor_in(self._kind, *view) for view in call.views.values()]
-        c, result = tensors[2], None
-        tensors += (c.new_full((), each, dtype=torch.float32) for each in call.scales.values())
+        with self._translating(call):
+            tensors = [tensor_in(self._kind, *view) for view in call.views.values()]
+            c, result = tensors[2], None
+            tensors += (c.new_full((), each, dtype=torch.float32) for each in call.scales.values())
         # A compiled function is specific to its tensors' layout and to PyTorch's switches.
         layout = tuple((x.format, x.lead, x.conjugated, *rest) for x, *rest in call.views.values())
         source = f"lambda {call.parameters}: {call.expression}"
@@ -136,7 +143,8 @@ class Torch(Backend):
                     f"{c.dtype} {list(c.shape)}"
                 )
             if not case.out:
-                c.copy_(result)
+                with self._translating(call):
+                    c.copy_(result)
 
         symbol = call.function if case.compile == "off" else f"torch.compile({call.function})"
         return Call(launch, symbol, finish=finish, must_compile=lambda: not function.is_ready)
@@ -152,9 +160,19 @@ class Torch(Backend):
         # Even the call of `torch.compile` takes seconds, so it is left to the first launch.
         return _Function(lambda *tensors: compile_once()(*tensors), is_ready=False)
 
+    @contextmanager
+    def _translating(self, call: TorchCall) -> Iterator[None]:
+        """Translate PyTorch's errors in untimed work. `launch` avoids the cost of a context."""
+        try:
+            yield
+        except RuntimeError as error:
+            raise self._translated(error, call) from None
+
     def _translated(self, error: Exception, call: TorchCall) -> Exception:
         """Return the exception that a backend may raise for one of PyTorch's."""
         text = str(error).strip().partition("\n")[0]
+        if any(sign in str(error) for sign in _NO_COMPILER):
+            return UserError("torch.compile finds no C or C++ compiler; install one on this node")
         if isinstance(error, MemoryError | self._torch.cuda.OutOfMemoryError) or any(
             sign in text for sign in ("can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
         ):

@@ -68,5 +68,5 @@ def _cases(comparison: Comparison) -> pd.DataFrame:
     lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in masks.unique()}
     worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
     table = cases[_CASE_COLUMNS].assign(flags=masks.map(lists)).join(worst)
-    shares = comparison.shares
+    shares = comparison.shares.apply(pd.to_numeric, errors="coerce")
     return table if shares.empty else table.assign(shares=pd.Series(shares.to_dict("index")))

@@ -47,6 +47,10 @@ def _times(times: "pd.Series[float]", statuses: "pd.Series[str]") -> "pd.Series[
     return times.astype(object).where(statuses == Status.PASS, statuses)
 
 
+def _share(share: float | str) -> str:
+    return share if isinstance(share, str) else f"{share:.0%}"
+
+
 def _blocks(
     cases: pd.DataFrame, columns: dict[str, "pd.Series[Any]"], shares: pd.DataFrame, rest: str
 ) -> Iterator[Block]:
@@ -56,7 +60,7 @@ def _blocks(
             "case": cases["suite"] + "/" + cases["name"],
             **columns,
             **{
-                f"speed of {name}": share.map("{:.0%}".format, na_action="ignore")
+                f"speed of {name}": share.map(_share, na_action="ignore")
                 for name, share in shares.items()
             },
         },

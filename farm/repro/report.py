@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.analysis.kernel_names import short_name
 from farm.model.case import Case
+from farm.model.memory.matrices import matrices_of
 from farm.model.rules.patterns import full_version
 from farm.model.run.result import FAILING
 from farm.reports.document import Block, Code, Heading, Lines, Table, markdown
@@ -65,9 +66,10 @@ def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> 
     is_script = program.file_name.endswith(".py")
     yield Code([f"python {program.file_name}"] if is_script else _commands(row, program, limit))
     names = (row["variables"] or "").rpartition(" (")[0]
-    variables = [f"First set these environment variables as in the run: {names}"] if names else []
+    setup = [f"First set these environment variables as in the run: {names}"] if names else []
+    setup += ["Run the commands inside the container image."] * bool(row["image"])
     timing_note = _TIMING_NOTE if is_script else f"{_TIMING_NOTE} {_LIMIT_NOTE}"
-    yield Lines([_FAILURE_NOTE if fails else timing_note, *variables])
+    yield Lines([_FAILURE_NOTE if fails else timing_note, *setup])
 
 
 def _library_title(row: _Row) -> str:
@@ -91,6 +93,7 @@ def _details(case: Case, row: _Row) -> dict[str, object]:
     return {
         "Library": ", ".join(dict.fromkeys([_library_title(row), Path(row["library_path"]).name])),
         "Build": row["library_build_id"],
+        "Container image": row["image"],
         "Device": row["device_name"],
         "VBIOS": row["vbios_version"],
         "Driver": row["driver_version"],
@@ -99,7 +102,9 @@ def _details(case: Case, row: _Row) -> dict[str, object]:
         "Types": types,
         "Scalars": "alpha {}, beta {}".format(*case.scalars),
         "Epilogue": case.epilogue if case.epilogue != "none" else None,
-        "Leading dimensions": f"{case.lda}, {case.ldb}, {case.ldc}",
+        "Leading dimensions": ", ".join(str(x.ld) for x in matrices_of(case)[:3]),
+        "Views": f"{case.view_a}, {case.view_b}, {case.view_c}" if case.has_views else None,
+        "Compile mode": case.compile if case.compile != "off" else None,
         "Batch": f"{case.batch}, {case.batch_mode}" if case.batch > 1 else None,
         "Workspace": f"{case.workspace} bytes" if has_workspace else None,
         "Algorithm": row["algo_config"],

@@ -192,12 +192,15 @@ class MeasuringProcess:
         message = on_one_line(self._redactor.redact(failure.message))
         return replace(reply, failure=replace(failure, message=message))
 
+    @property
+    def _place(self) -> str:
+        return f"environment {quoted(self.environment)} on {host_name()}"
+
     def _start_error(self, reason: str) -> Exception:
         """Return the error for a failed start: UserError on the first start, and Unfit later."""
-        place = f"environment {quoted(self.environment)} on {host_name()}"
         if self.fingerprints:
-            return Unfit(f"{place} failed to restart: {reason}")
-        return UserError(f"{place}: {reason}")
+            return Unfit(f"{self._place} failed to restart: {reason}")
+        return UserError(f"{self._place}: {reason}")
 
     def _send_batch(self, batch: RequestBatch) -> bool:
         """Send the batch, and return whether the process accepted it.
@@ -224,6 +227,8 @@ class MeasuringProcess:
                 if last.failure or last.library_s <= timeout_s:
                     return reply_batch
                 return replace(reply_batch, replies=(*earlier, self._timeout(timeout_s)))
+            if isinstance(reply_batch, Refused):
+                raise Unfit(f"{self._place}: {self._redactor.redact(reply_batch.reason)}")
             # Check for an exit too, because a process that the library forked would keep the
             # connection open.
             if self._process.exit_code() is not None and not self._connection.poll():

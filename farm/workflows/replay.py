@@ -235,4 +235,7 @@ def _differences(stored: dict[Any, Any], now: dict[Any, Any]) -> list[Difference
         pd.DataFrame([{key: row[key] for key in FINGERPRINT_COLUMNS}]).assign(device_name="")
         for row in (stored, now)
     )
+    if stored["library_build_id"] == now["library_build_id"]:
+        # A replay bundles only its own kernel, so that kernel is in another folder.
+        new["library_path"] = old["library_path"]
     return differences(old, new) if stored["device_name"] else []

@@ -25,6 +25,10 @@ def folder(shared_ray, tmp_path_factory, faulty_library):
     """Return a folder with a job and the store of its run, in which the case WRONG failed."""
     folder = tmp_path_factory.mktemp("replay")
     (folder / "mine.py").write_text("def gemm(a, b, c):\n    c[...] = a @ b\n")
+    (folder / "atomics.py").write_text(
+        "from numpy.random import permutation\n"
+        "def gemm(a, b, c):\n    order = permutation(len(b))\n    c[...] = a[:, order] @ b[order]\n"
+    )
     (folder / "job.toml").write_text(f"""
         seed = 7
         compare.budget_s = 0
@@ -36,6 +40,11 @@ def folder(shared_ray, tmp_path_factory, faulty_library):
         name = "s"
         backend = ["blas", "mine.py:gemm"]
         shape = "9x12x5"
+        [[suite]]
+        name = "atomics"
+        backend = "atomics.py:gemm"
+        deterministic = false
+        shape = "8x8x200"
         [[known_issue]]
         reason = "it is waived in a run, but not in a replay"
         waives = "exact"
@@ -112,6 +121,13 @@ def test_an_own_kernel_gives_the_same_output_bits_and_is_timed(folder):
     name = "s/f32-NN-9x12x5-mine.py:gemm"
     found = replay(name, run="latest", environment="installed", store=folder)
     assert found.now["digest"] == found.stored["digest"] and found.now["time_us"] > 0
+    assert found.differences == []
+
+
+def test_a_dump_lists_no_errors_for_output_bits_that_may_vary(folder, tmp_path):
+    name = "f32-NN-8x8x200-deterministic=False-atomics.py:gemm"
+    assert replay(name, environment="installed", store=folder, dump=tmp_path).exit_code == 0
+    assert (tmp_path / "errors.csv").read_text().splitlines()[1:] == []
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Tests the `torch` backend and its reproducer scripts, with a real PyTorch on the CPU."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from farm.backends._torch_call import torch_call
 from farm.backends._torch_limits import refusal
 from farm.devices.cpu import Cpu
+from farm.model.errors import UserError
 from farm.model.memory.matrices import matrices_of
 from farm.model.run.result import Check
 from farm.repro.program import program_for
@@ -157,6 +159,29 @@ def test_compute_sets_the_switches_for_one_case_only(bench, torch):
     with bench.backend.configured(case(dtype="f16", compute="f16")):
         assert switches() == ("highest", True)
     assert switches() == ("highest", False)
+
+
+def test_a_switch_that_an_own_kernel_has_set_is_overridden_and_restored(bench, torch, request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    with bench.backend.configured(case()):
+        assert matmul.fp32_precision == "ieee"
+    assert matmul.fp32_precision == "tf32"
+
+
+def test_a_missing_compiler_is_not_blamed_on_pytorch(bench, torch, monkeypatch):
+    def compiled(*_):
+        raise RuntimeError("InvalidCxxCompiler: No working C++ compiler found")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: compiled)
+    with pytest.raises(UserError, match="finds no C or C"):
+        measure(bench, case(compile="default", m=1))
+
+
+def test_a_script_can_read_the_bits_of_one_strided_element(bench, capsys):
+    run_script(bench, case(m=1, n=1, view_c="step"), Check.REPEAT)
+    assert "The result is correct." in capsys.readouterr().out
 
 
 def drops_the_last_terms(matmul):

@@ -98,6 +98,7 @@ def image(request):
 
 def test_crashes_and_hangs_are_handled_and_no_process_is_left(start, image, monkeypatch):
     monkeypatch.setenv("OF_THE_NODE", "leaked")
+    monkeypatch.setenv("APPTAINERENV_OF_THE_NODE", "leaked")
     marker = uuid.uuid4().hex
     worker, run = start(**image, timeout_s=2, env={"MARKER": marker, "SECRET": "$(id) 'a b"})
     assert "was killed by SIGSEGV" in run(2).failure.message

@@ -316,6 +316,22 @@ opaque.pack = lambda b: {"b": b}
     assert "`pack` must return an array" in run("k.py:opaque").failure.message
 
 
+@pytest.mark.parametrize(("cache", "shared"), [("hot", True), ("cold", False)])
+def test_packed_weights_are_guarded_and_are_shared_like_b(start, cache, shared, tmp_path):
+    source = f"""
+def gemm(a, packed, c, m):
+    c[...] = a @ packed
+    packed[0, 0] += m == 2
+    print(packed.ctypes.data, file=open("{tmp_path}/addresses", "a"))
+
+gemm.pack = lambda b: b.copy()
+"""
+    run = start({"k.py": source}, ["k.py:gemm"], cache=cache)
+    assert "changed its packed weights" in run(shape=(2, 4, 3)).failure.message
+    assert run(shape=(3, 4, 3)).failure is None
+    assert (len(set((tmp_path / "addresses").read_text().split()[-4:])) == 1) == shared
+
+
 def test_a_kernel_with_an_einsum_parameter_serves_contractions(start):
     source = """
 import numpy as np

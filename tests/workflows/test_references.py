@@ -13,8 +13,10 @@ from farm.analysis.overview.review import State
 from farm.analysis.overview.status import overall_status
 from farm.model.errors import UserError
 from farm.model.rules.references import References
+from farm.spec.writing.bisect_job import two_versions
 from farm.store.location import Store
 from farm.workflows._load.review import review_store
+from farm.workflows._load.stored_case import find_case
 from farm.workflows.compare import compare
 from farm.workflows.plan import plan_job
 from farm.workflows.qualify import qualify
@@ -136,6 +138,26 @@ def test_a_reference_is_never_the_baseline(tmp_path):
     assert [each.name for each in job.environments] == ["b", "c", "a"]
 
 
+def test_a_step_of_a_bisection_keeps_only_the_references_of_its_suites(tmp_path):
+    other = SUITE.replace('"s"', '"other"')
+    (path := tmp_path / "job.toml").write_text(
+        f'backends.blas.role = "reference"\n{SUITE}backend = ["blas", "cupy"]\n'
+        f'{other}backend = "cublas"'
+    )
+    job, _ = plan_job(path, kind="gpu")
+    for suite, references in (("s", ("blas",)), ("other", ())):
+        path.write_text(two_versions(job, {"1": {}, "2": {}}, [suite]))
+        assert plan_job(path, kind="gpu")[0].references.backends == references
+
+
+def test_a_replay_takes_a_reference_environment_only_on_request(tmp_path):
+    rows = on([mine()], "pr") + on([mine(outcome="exact")], "vendor")
+    add_run(tmp_path, rows, references=References(("vendor",)))
+    for asked, taken in ((None, "pr"), ("vendor", "vendor")):
+        stored = find_case(Store(tmp_path), mine().entry.case.id, None, asked)
+        assert stored.row["environment"] == taken
+
+
 def test_a_run_shows_a_wrong_reference_and_passes(tmp_path, shared_ray):
     (tmp_path / "k.py").write_text("def wrong(a, b, c):\n    c[...] = a @ b * (len(a) == 8)\n")
     (tmp_path / "job.toml").write_text(
@@ -145,7 +167,8 @@ def test_a_run_shows_a_wrong_reference_and_passes(tmp_path, shared_ray):
     done = invoke("submit", *options, cwd=tmp_path)
     assert done.returncode == 0 and "1 failing in a reference, which is not judged" in done.stdout
     assert "Not judged, as a reference: exact: s/" in done.stdout
-    assert re.search(r"speed of k.py:wrong\ns/f32-NN-8x8x8-blas +[\d.,]+ +\d+%\n\n", done.stdout)
+    assert re.search(r"s/f32-NN-8x8x8-blas +[\d.,]+ +\d+%\n", done.stdout)
+    assert re.search(r"s/f32-NN-4x4x4-blas +[\d.,]+ +fail\n", done.stdout)
 
 
 def test_the_guide_and_the_workflow_catch_a_broken_pull_request(tmp_path, monkeypatch):

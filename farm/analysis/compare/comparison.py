@@ -105,12 +105,9 @@ class Comparison:
 
     @cached_property
     def shares(self) -> pd.DataFrame:
-        """One column per reference, with the candidate's speed as a fraction of its speed."""
+        """The `speed_shares` of the candidate's cases, with one column per reference."""
         cases, times = self.cases, self.candidate.reference_times
-        if times is None:
-            return pd.DataFrame(index=cases.index)
-        own = cases["candidate_us"].fillna(cases["time_us"])
-        return speed_shares(cases.assign(time_us=own), times)
+        return pd.DataFrame(index=cases.index) if times is None else speed_shares(cases, times)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """Return the cases that have this flag, except those for which a known issue waives it."""

@@ -122,7 +122,8 @@ def _fingerprints_by_stack(run: Manifest) -> list[list[Fingerprint]]:
     References are left out, because they have no verdict.
     """
     groups = defaultdict(list)
-    judged = (each for each in run.fingerprints if each.environment in run.judged_environments)
+    judged = [each for each in run.fingerprints if each.environment in run.judged_environments]
+    judged = [each for each in judged if each.backend not in run.references.backends] or judged
     for each in sorted(judged, key=lambda each: run.environments.index(each.environment)):
         groups[each.environment, each.device.device_name, each.device.driver_version].append(each)
     return list(groups.values())

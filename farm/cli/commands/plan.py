@@ -75,6 +75,8 @@ def command(
     environments = ", ".join(environment.name for environment in job.environments)
     cases = counted(len(plan.entries))
     print(f"\n{job.name}: {cases} on a {plan.kind.upper()}. Environments: {environments}.")
+    if job.references:
+        print(f"References: {', '.join([*job.references.environments, *job.references.backends])}.")
     if plan.skipped:
         skipped = counted(len(plan.skipped))
         print(f"Skipped without a GPU: {skipped}. Use --device gpu to plan for a GPU.")

@@ -70,7 +70,7 @@ def dump(bench: Bench, case: Case, folder: Path) -> None:
     after = [download(bench.device, x) for x in operands.matrices]
     result, c = arranged(operands.c, after[2]), operands.c
     errors = [_flagged_errors("wrong", "C", c, flags, result, expected)]
-    if not failed and not flags.any():
+    if not failed and not flags.any() and case.deterministic:
         errors += _repeat_errors(bench, launch, result)
     errors += _stray_writes(launch, _save_inputs(bench, launch, folder), after)
     _save(folder / "reference.npy", expected, case)

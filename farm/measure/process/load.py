@@ -46,7 +46,8 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
         for kind, device in devices.items()
     }
     benches = {}
-    for name in start.backends:
+    # A process has only one cuBLAS. PyTorch loads first, so that it gets its own.
+    for name in sorted(start.backends, key=lambda name: name != "torch"):
         device = devices[kinds[name]]
         try:
             backend = (

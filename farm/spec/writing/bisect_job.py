@@ -35,6 +35,12 @@ def two_versions(
     tables["environments"] = {name: {**first, **keys} for name, keys in changes.items()}
     tables.pop("known_issue", None)
     if suites is not None and len(job.suites) > 1:
+        kept = [suite for suite in job.suites if suite.name in suites]
+        # A table for a backend that no suite has would make the job invalid.
+        if all(suite.backend for suite in kept):
+            used = {name for suite in kept for name in suite.backend or ()}
+            references = (name for name in job.references.backends if name in used)
+            tables["backends"] = {name: {"role": "reference"} for name in references}
         tables["suite"] = [
             table
             for table, suite in zip(tables["suite"], job.suites, strict=True)

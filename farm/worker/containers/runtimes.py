@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
@@ -20,6 +21,9 @@ __all__ = ["IMAGE_PYTHON", "Command", "Mount", "Runtime", "runtime_for"]
 
 # The interpreter in an image, unless the environment names another.
 IMAGE_PYTHON = "python3"
+
+# With these, Apptainer would set variables in the container that the fingerprint does not record.
+_INJECTING = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
 
 
 class Mount(NamedTuple):
@@ -118,7 +122,8 @@ class Apptainer(Runtime):
         options += [f"--mount={each.option}" for each in mounts]
         passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
         command = [self.program, "--silent", "exec", *options, str(self._root(digest)), *arguments]
-        return Command(command, {**os.environ, **passed})
+        kept = {name: each for name, each in os.environ.items() if not re.match(_INJECTING, name)}
+        return Command(command, kept | passed)
 
 
 class Docker(Runtime):

@@ -87,9 +87,16 @@ def _variables(start: Start) -> dict[str, str]:
     excluded = ("PYTHONPATH", "PYTHONHOME") if start.environment.python else ()
     inherited = {name: value for name, value in os.environ.items() if name not in excluded}
     # PyTorch's own default is in /tmp, which many nodes clear after each job.
-    inherited.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compile_cache(start)))
+    if _can_write(folder := compile_cache(start)):
+        inherited.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder))
     variables = inherited | own_variables(start)
     if start.import_paths:
         paths = dict.fromkeys([*start.import_paths, *variables.get("PYTHONPATH", "").split(":")])
         variables["PYTHONPATH"] = ":".join(filter(None, paths))
     return variables
+
+
+def _can_write(folder: Path) -> bool:
+    """Return whether the folder can be written, or could be created."""
+    nearest = next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)

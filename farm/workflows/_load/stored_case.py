@@ -37,6 +37,7 @@ def find_case(store: Store, case: str, selector: str | None, environment: str | 
     """Find a case by its id, a prefix of its id, or its name, in the newest run that has it.
 
     If that run has several rows for the case, return the last failing one, or else the last one.
+    A reference environment is used only if no other one is selected.
     """
     if not case:
         raise UserError("name a case by its id, the start of its id, or its name")
@@ -59,6 +60,8 @@ def find_case(store: Store, case: str, selector: str | None, environment: str | 
             )
         if len(ids):
             rows = read_rows(store, [run.run_id], None, equal | {"case_id": ids[0]})
+            judged = rows[rows["environment"].isin(run.judged_environments)]
+            rows = judged if len(judged) else rows
             failing = rows[rows["status"].isin(FAILING)]
             return StoredCase(run, _records(failing if len(failing) else rows)[-1])
     raise NoMatch(f"no selected run has the case {quoted(case)}; `farm results` lists the cases")
