@@ -175,7 +175,7 @@ def test_the_guide_and_the_workflow_catch_a_broken_pull_request(tmp_path, monkey
     guide = (PROJECT / "docs/pull-requests.md").read_text().replace("cublas", "blas")
     kernel, job = (re.search(f"```{kind}\n(.*?)```", guide, re.S)[1] for kind in ("python", "toml"))
     repository = tmp_path / "repository"
-    commit(repository, {"mykern.py": kernel, "pull-request.toml": job})
+    commit(repository, {"mykern.py": kernel, "pull-request.toml": f"compare.budget_s = 0\n{job}"})
     git(repository, "switch", "--quiet", "--create", "change")
     commit(repository, {"mykern.py": kernel.replace("b[None])", "b[None])[:, :64]")})
     # Like GitHub, check out the merge without any branch.
