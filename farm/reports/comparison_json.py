@@ -64,7 +64,9 @@ def _cases(comparison: Comparison) -> pd.DataFrame:
     # Flags are combined as bit masks, because building a list for each case would take longer than
     # the comparison itself.
     bits = {flag.value: 1 << position for position, flag in enumerate(Flag)}
-    masks = flags["flag"].map(bits).groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
+    # Without any flags, `map` would keep the type of the text.
+    flag_bits = flags["flag"].map(bits).astype(int)
+    masks = flag_bits.groupby(flags["pair"]).sum().reindex(cases.index, fill_value=0)
     lists = {each: [flag for flag, bit in bits.items() if each & bit] for each in masks.unique()}
     worst = flags.groupby("pair")[["cause", "known_issue"]].first().replace("", None)
     table = cases[_CASE_COLUMNS].assign(flags=masks.map(lists)).join(worst)

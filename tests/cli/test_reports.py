@@ -115,3 +115,18 @@ def test_history_fleet_and_labels(tmp_path):
     labeled = invoke("runs", "--store", tmp_path, "label", "latest~3", "baseline=approved")
     assert labeled.returncode == 0
     assert invoke_json("runs", "--store", tmp_path)[3]["labels"] == {"baseline": "approved"}
+
+
+@pytest.mark.parametrize("output", ["table", "markdown", "junit", "json"])
+def test_a_comparison_without_any_flag_passes_in_every_format(tmp_path, output):
+    for library in ("13.1.0.3", "13.6.0.2"):
+        add_run(tmp_path, on([result()], library=library))
+    policy = tmp_path / "policy.toml"
+    policy.write_text('skus = "H100"\nbaseline = "latest~1"\ncandidate = "latest"')
+    options = "--store", tmp_path, "--format", output
+    compared = invoke("compare", "latest~1", "latest", *options)
+    qualified = invoke("qualify", policy, *options)
+    assert (compared.returncode, qualified.returncode) == (0, 0), compared.stderr + qualified.stderr
+    if output == "json":
+        (case,) = json.loads(compared.stdout)["cases"]
+        assert (case["verdict"], case["flags"], case["cause"]) == ("same", [], None)
