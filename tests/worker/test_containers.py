@@ -158,6 +158,11 @@ def test_a_sif_file_runs_with_packages_on_top_of_its_own(start, root, tmp_path, 
     shutil.rmtree(tmp_path / "a cache")
 
 
+def test_a_variable_of_the_node_does_not_choose_the_interpreter(root, monkeypatch):
+    monkeypatch.setenv("APPTAINERENV_PATH", "/nowhere")
+    assert Apptainer(str(root)).interpreter("sha256:ab", "python3") == "/usr/bin/python3"
+
+
 def test_an_image_that_cannot_run_says_why(start, root, mock_docker, tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"python9.*3\.11 or newer"):
         start(image=str(root), python="python9")

@@ -75,8 +75,8 @@ class Runtime(ABC):
 
     def interpreter(self, digest: str, python: str) -> str:
         """Return the path of the program `python` in the image. Raises UserError."""
-        ask = [python, "-I", "-c", "import sys; print(sys.executable)"]
-        if (found := _run(*self.command(digest, ask, []).arguments)).returncode:
+        query = self.command(digest, [python, "-I", "-c", "import sys; print(sys.executable)"], [])
+        if (found := _run(*query.arguments, variables=query.variables)).returncode:
             raise UserError(f"{python} cannot be run in {self._image}: {on_one_line(found.stderr)}")
         return found.stdout.strip()
 
@@ -184,5 +184,9 @@ def runtime_for(environment: Environment) -> Runtime:
     raise UserError(f"the image {environment.image} needs {programs} on the PATH{advice}")
 
 
-def _run(*command: str) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def _run(
+    *command: str, variables: Mapping[str, str] | None = None
+) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
