@@ -16,10 +16,10 @@ from farm.backends._instances import instance_index
 from farm.backends._kernel_arrays import NativeArrays, TorchTensors
 from farm.backends._kernel_imports import KernelCode
 from farm.backends._packed_weights import PackedWeights
+from farm.backends._views import GEMM_SUBSCRIPTS, contraction_views, gemm_views
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
-from farm.model.contraction import contraction_of
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.matrix import Operands
@@ -99,8 +99,9 @@ class OwnKernel(Backend):
         if "C" in case.transpose and "transpose" not in self._parameters:
             raise Unsupported(f"{self._name} cannot conjugate: it has no `transpose` parameter")
         index = instance_index(case, len(self._instances)) or 0
-        view = self._contraction_arguments if kind_of(case) is CONTRACTION else self._gemm_arguments
-        (a, b, c), offered = view(case, operands)
+        is_contraction = kind_of(case) is CONTRACTION
+        arguments_of = self._contraction_arguments if is_contraction else self._gemm_arguments
+        (a, b, c), offered = arguments_of(case, operands)
         (_, alpha), (_, beta) = case.packed_scalars()
         offered |= {field: getattr(case, field) for field in _CASE_FIELDS}
         offered |= {"alpha": alpha, "beta": beta, "stream": self._stream}
@@ -143,33 +144,23 @@ class OwnKernel(Backend):
         rank = 3 if "batch" in self._parameters else 2
         if case.batch > 1 and rank == 2:
             raise Unsupported(f"{self._name} cannot set batch")
-        arrays = [
-            self._arrays.view(
-                x, (case.batch, x.rows, x.cols)[-rank:], x.batch_strides(case.batch)[-rank:]
-            )
-            for x in operands[:3]
-        ]
-        bias = next((self._arrays.view(x, [x.rows], [1]) for x in operands.extras), None)
-        einsum = "gmk,gkn->gmn" if rank == 3 else "mk,kn->mn"
-        return arrays, {"bias": bias, "einsum": einsum, "d": []}
+        a, b, c, *bias = (self._arrays.view(*x) for x in gemm_views(case, operands.matrices, rank))
+        einsum = GEMM_SUBSCRIPTS[rank]
+        return [a, b, c], {"bias": bias[0] if bias else None, "einsum": einsum, "d": []}
 
     def _contraction_arguments(
         self, case: Case, operands: Operands
     ) -> tuple[list[Any], dict[str, Any]]:
-        """Return the same for a contraction."""
-        problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
-        if operations and "d" not in self._parameters:
+        """Return a, b and e for a contraction, and the arguments that depend on the kind."""
+        if case.d_operations and "d" not in self._parameters:
             raise Unsupported(f"{self._name} cannot apply D tensors: it has no `d` parameter")
-        stored = *problem.tensors, *problem.tensors[2:] * len(operations)
-        tensors = [
-            self._arrays.view(x, problem.shape(modes), list(problem.strides(modes).values()))
-            for x, modes in zip(operands.matrices, stored, strict=True)
-        ]
-        einsum, d = "{},{}->{}".format(*problem.tensors), zip(operations, tensors[3:], strict=True)
-        return tensors[:3], {"bias": None, "einsum": einsum, "d": list(d)}
+        subscripts, views = contraction_views(case, operands.matrices)
+        a, b, e, *ds = (self._arrays.view(*each) for each in views)
+        d = list(zip(case.d_operations, ds, strict=True))
+        return [a, b, e], {"bias": None, "einsum": subscripts, "d": d}
 
     def _wrapped(self, step: Callable[[], None]) -> Callable[[], None]:
-        """Return a step of the user's code that raises only the errors that a backend may."""
+        """Wrap a call of the user's code, and convert its exceptions to those of a backend."""
 
         def call() -> None:
             try:

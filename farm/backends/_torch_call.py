@@ -7,15 +7,15 @@ This module does not import PyTorch.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from farm.backends._views import GEMM_SUBSCRIPTS, View, contraction_views, gemm_views
 from farm.model.case import Case
-from farm.model.contraction import contraction_of
 from farm.model.errors import Unsupported
 from farm.model.kinds import CONTRACTION, kind_of
 from farm.model.matrix import Matrix
 from farm.model.number_formats import FP8
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["COMPILE_MODES", "DTYPES", "TorchCall", "View", "torch_call"]
+__all__ = ["COMPILE_MODES", "DTYPES", "TorchCall", "torch_call"]
 
 DTYPES = {
     **{"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"},
@@ -58,20 +58,6 @@ _APIS = {
 }
 
 
-class View(NamedTuple):
-    """A tensor in the memory of one of the case's matrices."""
-
-    matrix: Matrix
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    @property
-    def transposed(self) -> "View":
-        """The view with its last two dimensions exchanged."""
-        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
-        return View(self.matrix, shape, strides)
-
-
 class TorchCall(NamedTuple):
     """A PyTorch call and its arguments."""
 
@@ -98,18 +84,15 @@ def torch_call(case: Case, matrices: Sequence[Matrix], kind: DeviceKind) -> Torc
         return _contraction(case, matrices)
     name = _choose_api(case)
     rank = 3 if case.batch > 1 else _APIS[name].ranks[0]
-    a, b, c = (
-        View(x, (case.batch, x.rows, x.cols)[-rank:], x.batch_strides(case.batch)[-rank:])
-        for x in matrices[:3]
-    )
+    a, b, c, *bias = gemm_views(case, matrices, rank)
     scale_a, scale_b = case.scale_a, case.scale_b
     if case.layout == "col":
         # PyTorch's results are row-major, so it computes the transpose of a column-major C.
         a, b, c = b.transposed, a.transposed, c.transposed
         scale_a, scale_b = scale_b, scale_a
     views, scales = {"a": a, "b": b, "c": c}, {}
-    if case.has_bias:
-        views["bias"] = View(matrices[3], (matrices[3].rows,), (1,))
+    if bias:
+        views["bias"] = bias[0]
     if name == "linear" and rank == 3 and b.strides[0]:
         raise Unsupported("linear needs one weight for the whole batch; set its stride to 0")
     if name == "scaled_mm":
@@ -122,7 +105,7 @@ def torch_call(case: Case, matrices: Sequence[Matrix], kind: DeviceKind) -> Torc
     function = _APIS[name].function
     product = f"{function}({', '.join([*arguments, *['out=c'] * takes_out])})"
     result = _ACTIVATIONS[case.activation].format(product)
-    expression = result if takes_out else _stored(case, result)
+    expression = result if takes_out else _with_copy_to_c(case, result)
     return TorchCall(function, expression, views, scales, takes_out)
 
 
@@ -167,7 +150,7 @@ def _arguments(case: Case, name: str, rank: int, scales: dict[str, float]) -> li
         case "linear":
             return ["a", "b[0].T" if rank == 3 else "b.T", *["bias"] * case.has_bias]
         case "einsum":
-            return ['"gmk,gkn->gmn"' if rank == 3 else '"mk,kn->mn"', "a", "b"]
+            return [f'"{GEMM_SUBSCRIPTS[rank]}"', "a", "b"]
         case "scaled_mm":
             keywords = (f"{each}={each}" for each in [*scales, *["bias"] * case.has_bias])
             return ["a", "b", *keywords, f"out_dtype=torch.{DTYPES[case.out_dtype]}"]
@@ -177,19 +160,16 @@ def _arguments(case: Case, name: str, rank: int, scales: dict[str, float]) -> li
 def _contraction(case: Case, matrices: Sequence[Matrix]) -> TorchCall:
     if case.api not in ("auto", "einsum"):
         raise Unsupported(f"{_APIS[case.api].function} does not take a contraction")
-    problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
+    subscripts, tensors = contraction_views(case, matrices)
+    operations = case.d_operations
     names = [*"abc", *(f"d{number}" for number in range(len(operations)))]
-    stored = *problem.tensors, *problem.tensors[2:] * len(operations)
-    views = {
-        name: View(x, problem.shape(modes), tuple(problem.strides(modes).values()))
-        for name, x, modes in zip(names, matrices, stored, strict=True)
-    }
-    result = 'torch.einsum("{},{}->{}", a, b)'.format(*problem.tensors)
+    views = dict(zip(names, tensors, strict=True))
+    result = f'torch.einsum("{subscripts}", a, b)'
     for name, operation in zip(names[3:], operations, strict=True):
         result = f"({result} {_OPERATORS[operation]} {name})"
-    return TorchCall("torch.einsum", _stored(case, result), views, {})
+    return TorchCall("torch.einsum", _with_copy_to_c(case, result), views, {})
 
 
-def _stored(case: Case, result: str) -> str:
-    """Return the expression for a result that no `out` argument can write into `c`."""
+def _with_copy_to_c(case: Case, result: str) -> str:
+    """If the case sets `out`, wrap the expression so that it copies its result into `c`."""
     return f"c.copy_({result})" if case.out else result

@@ -4,7 +4,8 @@ The limits are those that `_int_mm` and `_scaled_mm` check in aten/src/ATen/nati
 the cuBLAS manual gives for 8-bit floats. Any other exception is a failure.
 """
 
-from farm.backends._torch_call import TorchCall, View
+from farm.backends._torch_call import TorchCall
+from farm.backends._views import View
 from farm.model.case import Case
 
 __all__ = ["refusal"]

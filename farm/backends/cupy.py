@@ -8,9 +8,9 @@ from ctypes import CDLL
 from functools import partial
 
 from farm.backends import _nvidia as nvidia
+from farm.backends._views import contraction_views
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
-from farm.model.contraction import contraction_of
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.loaded import loaded_files
@@ -72,13 +72,9 @@ class Cupy(Backend):
         from farm.backends._arrays import tensor_of
         from farm.backends._contraction import store_result
 
-        problem, operations = contraction_of(case.modes, case.einsum), case.d_operations
-        modes = *problem.tensors, *problem.tensors[2:] * len(operations)
-        a, b, e, *ds = (
-            tensor_of(self._xp, x, problem.shape(stored))
-            for x, stored in zip(operands.matrices, modes, strict=True)
-        )
-        subscripts = "{},{}->{}".format(*problem.tensors)
+        subscripts, views = contraction_views(case, operands.matrices)
+        a, b, e, *ds = (tensor_of(self._xp, each.matrix, each.shape) for each in views)
+        operations = case.d_operations
         return lambda: store_result(self._xp, self._xp.einsum(subscripts, a, b), e, operations, ds)
 
     def _translate_errors(self, launch: Callable[[], None]) -> None:

@@ -31,7 +31,7 @@ _KEPT_FUNCTIONS = 1024
 # These parts of an error show that the node lacks a compiler, which is not a fault of PyTorch.
 _NO_COMPILER = ("InvalidCxxCompiler", "Failed to find C compiler")
 
-# These call cuBLASLt directly, so its documented refusals are theirs.
+# These functions call cuBLASLt directly. If it declines a call, the case is unsupported.
 _THIN_WRAPPERS = ("torch._int_mm", "torch._scaled_mm")
 
 
@@ -98,7 +98,7 @@ class Torch(Backend):
         switches = [(matmul, "allow_fp16_accumulation"), *((x, "fp32_precision") for x in owners)]
         saved = [(x, name, getattr(x, name)) for x, name in switches if hasattr(x, name)]
         precision = "highest"
-        # This raises once an own kernel has set `fp32_precision`, which succeeds it.
+        # This older getter raises if an own kernel has set the newer `fp32_precision`.
         with suppress(RuntimeError):
             precision = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high" if case.compute == "tf32" else "highest")
@@ -162,7 +162,7 @@ class Torch(Backend):
 
     @contextmanager
     def _translating(self, call: TorchCall) -> Iterator[None]:
-        """Translate PyTorch's errors in untimed work. `launch` avoids the cost of a context."""
+        """Translate PyTorch's errors in untimed work. A context manager would slow `launch`."""
         try:
             yield
         except RuntimeError as error:

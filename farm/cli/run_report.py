@@ -64,7 +64,7 @@ def run_blocks(run: Run, store: str | None = None, address: str | None = None) -
         yield Lines([f"Rows: {summary.tally}."])
     else:
         yield Lines([report.text for report in summary.issues])
-    if run.speeds and not run.comparisons:
+    if run.speeds:
         yield from run_speeds(*run.speeds)
     for comparison in run.comparisons:
         yield from comparison_blocks(comparison)

@@ -30,7 +30,7 @@ from farm.model.run.result import Check, Failure, Status, Verification
 
 __all__ = ["serve"]
 
-# Backends do not list these axes: `Backend.kinds` covers `kind`, and the farm does the rest.
+# Backends do not list these axes. `Backend.kinds` covers `kind`, and gemm-farm handles the others.
 _IMPLIED_AXES = {"kind", "init", "deterministic"}
 
 # Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends

@@ -19,7 +19,7 @@ _MAX_ROWS = 100
 
 def compared_speeds(comparison: Comparison) -> Iterator[Block]:
     """Yield the table for a candidate with references. Failing and slower cases come first."""
-    if comparison.candidate.reference_times is None:
+    if not comparison.candidate.load_references:
         return
     ran = comparison.cases[comparison.outcomes != Flag.NOT_RUN]
     cases = ran.sort_values(["gates", "ratio"], ascending=False, kind="stable")
@@ -52,8 +52,9 @@ def _share(share: float | str) -> str:
 
 
 def _blocks(
-    cases: pd.DataFrame, columns: dict[str, "pd.Series[Any]"], shares: pd.DataFrame, rest: str
+    cases: pd.DataFrame, columns: dict[str, "pd.Series[Any]"], shares: pd.DataFrame, command: str
 ) -> Iterator[Block]:
+    """Yield the table. If it is too long, name the `command` that prints all the cases."""
     table = pd.DataFrame(
         {
             **({"SKU": cases["device_name"]} if cases["device_name"].nunique() > 1 else {}),
@@ -69,4 +70,4 @@ def _blocks(
     cells = table.astype(object).where(table.notna(), None)
     yield Table(list(table.columns), list(cells.itertuples(index=False)))
     if more := len(cases) - len(table):
-        yield Lines([f"{counted(more, 'more case')}: see `{rest}`."])
+        yield Lines([f"{counted(more, 'more case')}: see `{command}`."])

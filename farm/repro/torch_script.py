@@ -7,7 +7,8 @@ generator. They have the same layout and distribution as gemm-farm's, but other 
 from math import ceil
 from typing import Any
 
-from farm.backends._torch_call import COMPILE_MODES, DTYPES, View, torch_call
+from farm.backends._torch_call import COMPILE_MODES, DTYPES, torch_call
+from farm.backends._views import View
 from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import ExactPlan, plan_exact
 from farm.measure.oracle.operands import accuracy_contents

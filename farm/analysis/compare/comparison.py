@@ -106,8 +106,8 @@ class Comparison:
     @cached_property
     def shares(self) -> pd.DataFrame:
         """The `speed_shares` of the candidate's cases, with one column per reference."""
-        cases, times = self.cases, self.candidate.reference_times
-        return pd.DataFrame(index=cases.index) if times is None else speed_shares(cases, times)
+        cases, load = self.cases, self.candidate.load_references
+        return speed_shares(cases, load()) if load else pd.DataFrame(index=cases.index)
 
     def unwaived(self, flag: Flag) -> pd.DataFrame:
         """Return the cases that have this flag, except those for which a known issue waives it."""

@@ -60,8 +60,8 @@ class Side:
     """Like `setups`, but the replicates of a baseline's software, timed in turns with a row."""
     load_history: Callable[[Sequence[Manifest], Collection[str]], pd.DataFrame] | None = None
     """Takes a baseline's runs and some SKUs, and returns the history for `estimate_spread`."""
-    reference_times: pd.DataFrame | None = None
-    """The times of the runs' references, if they have any."""
+    load_references: Callable[[], pd.DataFrame] | None = None
+    """Returns the `reference_times` of the runs. It is None if they have no references."""
 
     def only(self, keep: Callable[[pd.DataFrame], "pd.Series[bool]"], selector: str) -> "Side":
         """Return a part of this side, named `selector`.

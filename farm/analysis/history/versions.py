@@ -30,7 +30,7 @@ class VersionLabel(NamedTuple):
     library: str
     driver: str
     detail: str
-    """The parts of the platform and the build ids that tell it from other versions."""
+    """The packages, commit, image, variables, user-mode driver, CUDA runtime and build ids."""
 
     @property
     def title(self) -> str:

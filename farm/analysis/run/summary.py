@@ -91,7 +91,7 @@ def summarize(
         .reset_index()
     )
     judged = ~is_reference(rows, references or References())
-    # From here on, a reference that passes does not show that anything was checked.
+    # A run is not complete if only its references passed.
     passed &= judged
     idle = _idle_environments(rows, passed, judged)
 
@@ -101,14 +101,15 @@ def summarize(
     waived, issues = _apply_issues(rows, known_issues)
     if known := (failing & waived).sum():
         notes.append(f"{known:,} with a known issue")
-    if excused := (failing & ~waived & ~judged).sum():
+    unwaived = failing & ~waived
+    if excused := (unwaived & ~judged).sum():
         notes.append(f"{excused:,} failing in a reference, which is not judged")
     complete = not (missing or idle) and bool(passed.any())
     if missing:
         notes.append(
             f"{missing:,} planned {'result is' if missing == 1 else 'results are'} missing"
         )
-    decision = decide(failed=bool((failing & ~waived & judged).any()), complete=complete)
+    decision = decide(failed=bool((unwaived & judged).any()), complete=complete)
     if decision is Decision.INCOMPLETE and idle:
         where = f" in {', '.join(idle)}" if passed.any() else ""
         notes.append(f"nothing was verified or timed{where}")
@@ -123,8 +124,8 @@ def summarize(
         notes.append(f"{shared:,} shared the GPU with another process")
     if set(rows["device_kind"].dropna()) == {"cpu"}:
         notes.append("run on a CPU, not a GPU")
-    unwaived = rows.assign(cause=cause_of_failure(rows))[failing & ~waived]
-    failures, of_references = (unwaived[each[failing & ~waived]] for each in (judged, ~judged))
+    with_causes = rows.assign(cause=cause_of_failure(rows))
+    failures, of_references = with_causes[unwaived & judged], with_causes[unwaived & ~judged]
     by_suite = status_counts(rows, ["suite", "environment"])
     by_sku = status_counts(rows, list(_SKU)).rename_axis(["SKU", "driver"]).sort_index()
     finished = complete or not (missing or _idle_environments(rows, passed | failing, judged))

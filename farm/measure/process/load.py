@@ -46,7 +46,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
         for kind, device in devices.items()
     }
     benches = {}
-    # A process has only one cuBLAS. PyTorch loads first, so that it gets its own.
+    # A process can have only one cuBLAS. PyTorch loads first, so that it uses the one it requires.
     for name in sorted(start.backends, key=lambda name: name != "torch"):
         device = devices[kinds[name]]
         try:

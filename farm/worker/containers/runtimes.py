@@ -23,7 +23,7 @@ __all__ = ["IMAGE_PYTHON", "Command", "Mount", "Runtime", "runtime_for"]
 IMAGE_PYTHON = "python3"
 
 # With these, Apptainer would set variables in the container that the fingerprint does not record.
-_INJECTING = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
+_APPTAINER_ENV = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
 
 
 class Mount(NamedTuple):
@@ -122,7 +122,9 @@ class Apptainer(Runtime):
         options += [f"--mount={each.option}" for each in mounts]
         passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
         command = [self.program, "--silent", "exec", *options, str(self._root(digest)), *arguments]
-        kept = {name: each for name, each in os.environ.items() if not re.match(_INJECTING, name)}
+        kept = {
+            name: each for name, each in os.environ.items() if not re.match(_APPTAINER_ENV, name)
+        }
         return Command(command, kept | passed)
 
 

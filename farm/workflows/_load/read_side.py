@@ -28,11 +28,7 @@ def load_side(store: Store, selector: str, selection: Selection, notes: Sequence
     rows, replicates, remeasured = read_compared_rows(
         store, selection.run_ids, SIDE_COLUMNS, selection.equal
     )
-    references = [
-        reference_times(read_rows(store, [run.run_id], REFERENCE_COLUMNS), run.references)
-        for run in selection.runs
-        if run.references
-    ]
+    with_references = [run for run in selection.runs if run.references]
     damaged = (part for part in store.damaged if part.parent.name in selection.run_ids)
     return Side(
         *(selector, selection.runs, rows, replicates, fingerprints_of(selection, selection.runs)),
@@ -42,7 +38,16 @@ def load_side(store: Store, selector: str, selection: Selection, notes: Sequence
         row_counts=counts,
         remeasured=remeasured,
         load_history=partial(load_gpu_history, store, selection.runs),
-        reference_times=pd.concat(references) if references else None,
+        load_references=partial(_read_references, store, with_references)
+        if with_references
+        else None,
+    )
+
+
+def _read_references(store: Store, runs: Sequence[Manifest]) -> pd.DataFrame:
+    return pd.concat(
+        reference_times(read_rows(store, [run.run_id], REFERENCE_COLUMNS), run.references)
+        for run in runs
     )
 
 

@@ -40,8 +40,8 @@ def load_baseline(store: Store, run: Manifest, runs: Sequence[Manifest] = ()) ->
 def compare_run(store: Store, run: Manifest, baseline: Side | None) -> list[Comparison]:
     """Compare the first environment with the baseline, and each other one with the first.
 
-    References and canaries are left out of those. A canary's environments are compared with each
-    other, and its first environment is compared with the rest of its SKU.
+    Those comparisons leave out references and canaries. A canary's environments are compared with
+    each other, and its first environment is compared with the rest of its SKU.
     """
     fingerprints = fingerprints_of(Selection([run], {}), [run])
     canary_drivers = canaries(fingerprints)

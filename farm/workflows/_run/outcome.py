@@ -37,7 +37,7 @@ class Run:
     incidents: Sequence[Incident] = ()
     """The problems that occurred with devices and nodes."""
     speeds: "tuple[pd.DataFrame, pd.DataFrame] | None" = None
-    """If the job has references: its other rows, and their shares of each reference's speed."""
+    """If the run has references but no comparison: its judged rows, and their `speed_shares`."""
 
     @property
     def decision(self) -> Decision:

@@ -180,9 +180,11 @@ def summarize_run(
     stopped_by = stopped_by or next((each.problem for each in counts if each.duplicates), None)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in manifest.suites if s.disabled]
     notes += confirmer.notes
-    run = Run(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents)
-    return (
-        replace(run, speeds=with_shares(rows, manifest.references)) if manifest.references else run
+    # A comparison has its own table of speeds.
+    needs_speeds = manifest.references and not comparisons
+    speeds = with_shares(rows, manifest.references) if needs_speeds else None
+    return Run(
+        manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents, speeds
     )
 
 
