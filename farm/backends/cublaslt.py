@@ -36,7 +36,7 @@ _MAX_CANDIDATES = 64
 
 _AUX_LD_UNIT = 8
 _GROUPED_VERSION = (13, 2)
-_GROUP_ALIGNMENT = 16
+_LINE_ALIGNMENT = 16
 
 
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "CublasLt":
@@ -138,6 +138,10 @@ def _check_rules(case: Case, operands: Operands, version: tuple[int, ...]) -> No
     aux = operands.extra(Role.AUX) or operands.extra(Role.AUX_INPUT)
     if aux and aux.ld % _AUX_LD_UNIT:
         raise Unsupported(f"for {case.epilogue}, ldc must be a multiple of {_AUX_LD_UNIT}")
+    # The manual has no such rule, but in these cases cuBLASLt 13.1 can choose a kernel that faults
+    # on a misaligned address.
+    if case.c_input == "broadcast" and operands.c.ld * operands.c.format.size % _LINE_ALIGNMENT:
+        raise Unsupported(f"with a broadcast C, ldc must be a multiple of {_LINE_ALIGNMENT} bytes")
     if not operands.c.groups:
         return
     if version < _GROUPED_VERSION:
@@ -146,8 +150,8 @@ def _check_rules(case: Case, operands: Operands, version: tuple[int, ...]) -> No
         raise Unsupported("this backend makes grouped calls only in f16, bf16 and f32")
     addresses = (address for gemm in group_gemms(operands) for address in gemm[3:])
     lines = (x.ld * x.format.size for x in operands[:3])
-    if any(each % _GROUP_ALIGNMENT for each in (*addresses, *lines)):
-        raise Unsupported(f"each line of a group must be aligned to {_GROUP_ALIGNMENT} bytes")
+    if any(each % _LINE_ALIGNMENT for each in (*addresses, *lines)):
+        raise Unsupported(f"each line of a group must be aligned to {_LINE_ALIGNMENT} bytes")
 
 
 # All the calls in a case's graphs, in every replicate, have equal descriptors.

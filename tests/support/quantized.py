@@ -73,7 +73,7 @@ OTHERS = [
         for y in ("row", "col")
     ),
     *(
-        linear("9x11x30", dtype="f16", beta=0.5, c_input=x, layout=y)
+        linear("9x11x30", dtype="f16", beta=0.5, c_input=x, layout=y, ldc=16)
         for x in ("separate", "broadcast")
         for y in ("row", "col")
     ),
