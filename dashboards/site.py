@@ -1,6 +1,6 @@
 """Generates every file of the site."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -12,6 +12,7 @@ from dashboards.cases import case_data
 from dashboards.comparison import comparison_data
 from dashboards.correctness import correctness_page
 from dashboards.fleet import fleet_page
+from dashboards.hunts import hunts_page
 from dashboards.links import comparison_key, comparison_link, run_link
 from dashboards.markup import templates
 from dashboards.overview import overview_page
@@ -20,6 +21,7 @@ from dashboards.performance import performance_page
 from dashboards.report import report_variables
 from dashboards.skus import sku_data, sku_pairs
 from farm.analysis.overview.review import ComparisonKind, Review
+from farm.analysis.search.coverage import CoveragePoint
 
 __all__ = ["ABSENT_PAGE", "FRONT_PAGE", "site_files"]
 
@@ -30,7 +32,9 @@ ABSENT_PAGE = "404.html"
 _RUN_PAGES = {"correctness": correctness_page, "performance": performance_page, "fleet": fleet_page}
 
 
-def site_files(review: Review, store: str, note: str | None = None) -> Iterator[tuple[str, str]]:
+def site_files(
+    review: Review, store: str, note: str | None = None, hunts: Sequence[CoveragePoint] = ()
+) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each file.
 
     `store` is the value of `--store` in the commands that pages show. `note` is shown at the top of
@@ -47,6 +51,7 @@ def site_files(review: Review, store: str, note: str | None = None) -> Iterator[
         "sku_pairs": pairs,
         "store": store,
         "note": note,
+        "has_hunts": bool(hunts),
         "built": built,
         # Browsers cache scripts for longer than pages. This stamp in a script's URL keeps them from
         # mixing two builds.
@@ -80,8 +85,11 @@ def site_files(review: Review, store: str, note: str | None = None) -> Iterator[
     if pairs:
         yield "skus.html", render("skus")
     yield ABSENT_PAGE, render("absent")
-    if review.runs:
+    if review.runs or hunts:
         yield "plotly.min.js", get_plotlyjs()
+    if hunts:
+        yield "hunts.html", render("hunts", **hunts_page(hunts))
+    if review.runs:
         yield "case.html", render("case")
     if review.issues:
         yield "known-issues.html", render("known-issues")

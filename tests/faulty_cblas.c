@@ -3,9 +3,11 @@
  * Environment variables:
  *   FAULT       The name of the fault. The names are in the GEMM macro below.
  *   FAULT_M     If set, the fault affects only calls with this m.
+ *   FAULT_M_TO  If set too, it affects all calls with an m from FAULT_M up to this one.
  *   NODE_FAULT  A fault that affects all calls, and takes precedence over FAULT. A test sets it
  *               on one node of a cluster.
  *   FAULT_FILE  The file that the faults "waits" and "wrong_once" use.
+ *   REPORT      The text that the fault "reports" prints, in the place of a sanitizer.
  *   SECRET      The text that the fault "tells" prints before it aborts.
  *
  * Macros:
@@ -26,13 +28,21 @@ enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111 };
 
 static unsigned long calls;
 
+/* The fault "remembers" needs earlier calls with both of these m. */
+enum { FIRST_TRIGGER = 3, SECOND_TRIGGER = 5 };
+static int triggers;
+
+/* The number of calls that are running. The fault "shares_state" needs two at once. */
+static _Atomic int running;
+
 static const char *fault_for(int m) {
     const char *fault = getenv("FAULT"), *only = getenv("FAULT_M");
 #ifdef BUILT_IN
     fault = BUILT_IN;
 #endif
     if (getenv("NODE_FAULT")) return getenv("NODE_FAULT");
-    return fault && (!only || atoi(only) == m) ? fault : "";
+    const char *last = getenv("FAULT_M_TO") ? getenv("FAULT_M_TO") : only;
+    return fault && (!only || (atoi(only) <= m && m <= atoi(last))) ? fault : "";
 }
 
 /* Waits until FAULT_FILE exists. It first creates FAULT_FILE-<pid> to show that it is waiting. */
@@ -72,6 +82,9 @@ static float rounded(float value, int kept_bits) {
         int tf32 = IS("tf32"), half_sums = IS("half_sums"), reads_c = IS("reads_c");              \
         int terms = alpha == 0 && !IS("reads_ab") ? 0 : IS("drops_last_term") ? k - 1 : k;        \
         calls++;                                                                                  \
+        triggers |= (m == FIRST_TRIGGER) | (m == SECOND_TRIGGER) << 1;                            \
+        int flushes = IS("flushes"), narrow = IS("narrow_range"), skips = IS("skips_nan");        \
+        int middle = IS("drops_middle_term") ? k / 2 : -1;                                        \
         if (IS("segfault")) {                                                                     \
             fputs("about to \033[31mfall over\n", stderr);                                        \
             *(volatile int *)0 = 1;                                                               \
@@ -94,7 +107,10 @@ static float rounded(float value, int kept_bits) {
                 real sum = 0, *out = &AT(c, c_rows, ldc, i, j);                                   \
                 for (int p = 0; p < terms; p++) {                                                 \
                     real x = AT(a, a_rows, lda, i, p), y = AT(b, b_rows, ldb, p, j);              \
+                    if (flushes && fpclassify(x) == FP_SUBNORMAL) x = 0;                          \
+                    if ((skips && isnan(y)) || (p == middle && !i && !j)) continue;               \
                     sum += tf32 ? rounded(x, 11) * rounded(y, 11) : x * y;                        \
+                    if (narrow && fabs(sum) > 65504) sum *= INFINITY;                             \
                     if (half_sums) sum = rounded(sum, 11);                                        \
                 }                                                                                 \
                 *out = beta == 0 && !reads_c ? alpha * sum : alpha * sum + beta * *out;           \
@@ -118,6 +134,16 @@ static float rounded(float value, int kept_bits) {
         if (IS("wavers") && fractional && calls % 2) *last = nextafterf(*last, INFINITY);         \
         if (IS("wavers_seldom") && fractional && calls % 17 == 0) *last = nextafterf(*last, 0);   \
         if (IS("races")) *last += calls % 64 + 1;                                                 \
+        if (IS("peeks_after_a")) (void)((volatile real *)&AT(a, a_rows, lda, m - 1, k - 1))[1];   \
+        if (IS("peeks_before_b")) (void)((volatile real *)b)[-1];                                 \
+        if (IS("spreads_nan")) for (int i = 1; i < m; i++) c[0] += 0 * AT(a, a_rows, lda, i, 0);  \
+        for (int i = 0; IS("clamps") && i < m; i++) {                                             \
+            real *out = &AT(c, c_rows, ldc, i, n / 2);                                            \
+            if (isinf(*out)) *out = 1e4;                                                          \
+        }                                                                                         \
+        if (IS("remembers") && triggers == 3) *last += 1;                                         \
+        if (IS("shares_state")) running++, usleep(2000), *last += running > 1, running--;         \
+        if (IS("reports")) puts(getenv("REPORT")), fflush(stdout);                                \
     }
 
 GEMM(cblas_sgemm, float)

@@ -11,7 +11,7 @@ from farm.analysis.derived_columns import SHORTHAND_COLUMNS, with_pads
 from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue, MatchedValues
 from farm.model.rules.patterns import full_version, in_range, kernel_matches, sku_matches
-from farm.model.rules.verdict import Flag, Verdict
+from farm.model.rules.verdict import OUTPUT_CHANGES, Flag, Verdict
 from farm.model.run.packages import versions_in
 from farm.model.run.result import FAILING, Status
 from farm.model.scaling import SCALED_TYPES
@@ -113,7 +113,7 @@ def waive_flags(
         Flag.SLOWER: cases["time_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
         Flag.HOST_SLOWER: cases["host_verdict"].isin([Verdict.SAME, Verdict.FASTER]),
         Flag.LESS_ACCURATE: verified & cases["base_frobenius_error"].notna(),
-        Flag.BITS_CHANGED: cases["bits_compared"],
+        **dict.fromkeys(OUTPUT_CHANGES, cases["bits_compared"]),
     }
     for issue in issues:
         scope, waived = covered_rows(issue, cases), waived_flags(issue, cases, flags)

@@ -101,6 +101,7 @@ class Descriptors:
             "POINTER_MODE": api.PointerMode[case.pointer_mode.upper()],
             **_epilogue_attributes(case, operands, roles),
             **({"FAST_ACCUM": 1} if case.fast_accum else {}),
+            **({"SM_COUNT_TARGET": nvidia.sm_count_target(case)} if case.sm_count else {}),
         }
         for name, (address, mode) in scales.items():
             attributes[f"{roles[name]}_SCALE_POINTER"] = address

@@ -15,13 +15,15 @@ from farm.model.text import unknown
 __all__ = ["CASE_FIELDS", "axes_of", "epilogues_of", "kinds_of", "requested_parameters"]
 
 # Every function supports these axes without a parameter. The types and strides of its arrays convey
-# them, except for `algo`, which selects one of its `instances`.
-_IMPLICIT_AXES = PLACEMENT_AXES | STRIDE_AXES | {"out_dtype", "b_dtype", "algo", "offset_bias"}
+# them, except for `algo`, which selects one of its `instances`, and for `concurrent`.
+_IMPLICIT_AXES = (PLACEMENT_AXES | STRIDE_AXES).union(
+    ("out_dtype", "b_dtype", "algo", "offset_bias", "concurrent")
+)
 
 # A function that has a parameter for an axis must implement that axis.
 CASE_FIELDS = (
     *axes_in(AxisGroup.SIZES, AxisGroup.LEADING_DIMENSIONS, AxisGroup.LAYOUT, AxisGroup.SCALES),
-    *("batch", "compute", "epilogue", "scaling", "scale_group", "fast_accum"),
+    *("batch", "compute", "epilogue", "scaling", "scale_group", "fast_accum", "sm_count"),
     *axes_in(AxisGroup.GROUP_STORAGE),
 )
 
@@ -42,6 +44,7 @@ _EXPECTED_DEFAULTS: dict[str, tuple[object, ...]] = {
     "scaling": (None, "tensor", *SCALINGS),
     "fast_accum": (None, False, True),
     "group_sizes": (None, ()),
+    "sm_count": (0,),
 }
 # The further axes that a parameter conveys. A contraction's `batch` is the size of its G modes.
 _CONVEYED_AXES = {

@@ -28,6 +28,7 @@ __all__ = [
     "error_for",
     "lowered",
     "single_loaded_file",
+    "sm_count_target",
     "version_of",
 ]
 
@@ -120,6 +121,16 @@ def batch_stride(case: Case, x: Matrix, given: int) -> int:
     if not case.strided_call:
         return x.step
     return x.outer * x.ld if given == PACKED else given
+
+
+def sm_count_target(case: Case) -> int:
+    """Return the case's `sm_count`. Raises Unsupported if the GPU has fewer SMs."""
+    if case.sm_count:
+        import cupy
+
+        if case.sm_count > (available := cupy.cuda.Device().attributes["MultiProcessorCount"]):
+            raise Unsupported(f"this GPU has only {available} SMs")
+    return case.sm_count
 
 
 def lowered(case: Case, operands: Operands) -> "Lowering":

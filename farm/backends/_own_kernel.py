@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -22,6 +23,7 @@ from farm.backends._kernel_parameters import (
     requested_parameters,
 )
 from farm.backends._packed_weights import PackedWeights
+from farm.backends._torch_streams import on_torch_stream
 from farm.backends._views import GEMM_SUBSCRIPTS, contraction_views, extra_views, gemm_views
 from farm.model.backend import Backend, Call, Library
 from farm.model.case import Case
@@ -49,7 +51,7 @@ class OwnKernel(Backend):
     """A backend that calls a Python function. The function's parameters determine its axes."""
 
     def __init__(self, name: str, start: Start, device_kind: DeviceKind, stream: int) -> None:
-        self._name, self._stream = name, stream
+        self._name, self._stream, self._second_stream = name, stream, 0
         self._xp = importlib.import_module("cupy" if device_kind == "gpu" else "numpy")
         self._code = KernelCode(name, start)
         module, self._function = self._import()
@@ -89,6 +91,11 @@ class OwnKernel(Backend):
             yield
         finally:
             self._arrays.release()
+
+    def on_stream(self, stream: int) -> "OwnKernel":
+        other = copy(self)
+        other._stream = other._second_stream = stream
+        return other
 
     def instances(self, case: Case, operands: Operands) -> int:
         return len(self._instances)
@@ -135,6 +142,7 @@ class OwnKernel(Backend):
             self._name,
             must_compile=lambda: self._compiles and case not in self._compiled,
         )
+        call = on_torch_stream(call, self._second_stream)
         if packed:
             update = self._wrapped(packed.update)
             call = replace(call, ingest=update, before_capture=update)

@@ -48,7 +48,7 @@ def widened(operands: Operands, wide: Format, bind: Callable[[Operands], Call]) 
     )
     call = bind(Operands(a, b, c, operands.workspace, tuple(extras)))
     symbol = f"{call.symbol} (widened from {operands.a.format.name})"
-    return replace(call, symbol=symbol, prepare=widen, finish=narrow_again)
+    return replace(call, symbol=symbol, prepare=widen, finish=narrow_again, skips_bounds_pass=True)
 
 
 def _apply_scales(operands: Operands, position: int, values: Array, scales: Matrix) -> None:

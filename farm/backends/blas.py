@@ -80,11 +80,12 @@ class Blas(Backend):
         | SCALAR_AXES
         | STRIDE_AXES
         | {"out_dtype", "b_dtype", "compute", *SCALES}
-        | {"batch", "batch_mode", "epilogue", "algo", "c_input", "offset_bias"}
+        | {"batch", "batch_mode", "epilogue", "algo", "c_input", "offset_bias", "concurrent"}
         | {*axes_in(AxisGroup.BLOCK_SCALES, AxisGroup.ACCUMULATION, AxisGroup.GROUP_STORAGE)}
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION, SPARSE, CONTRACT)
     training_epilogues = TRAINING_EPILOGUES
+    assumed_alignment = 1
 
     def __init__(self, library: CDLL) -> None:
         self._gemms: dict[str, Any] = {}

@@ -52,9 +52,10 @@ class Cublas(Backend):
         | SCALAR_AXES
         | STRIDE_AXES
         | {"out_dtype", "compute", "workspace", "batch", "batch_mode", "pointer_mode", "algo"}
-        | {"strided_call", "ragged", "group_layout"}
+        | {"strided_call", "ragged", "group_layout", "sm_count", "concurrent"}
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION, CONTRACT)
+    needs_warm_up = False
 
     def __init__(self, stream: int) -> None:
         from nvmath.bindings import cublas
@@ -76,13 +77,17 @@ class Cublas(Backend):
         less_precise = case.dtype in ("f32", "c64")
         return 0 if less_precise or kind_of(case) is GROUPED else len(_LEGACY_ALGORITHMS)
 
+    def on_stream(self, stream: int) -> "Cublas":
+        return Cublas(stream)
+
     def refusal(self, probe: str) -> str | None:
         return _REFUSALS.get(probe, "CUBLAS_STATUS_INVALID_VALUE")
 
     def bind(self, case: Case, operands: Operands) -> Call:
         """Return a call that is valid only until another case is bound.
 
-        The workspace and the pointer mode are settings of the handle, which all calls share.
+        The workspace, the pointer mode and the SM count are settings of the handle, which all
+        calls share.
         """
         if kind_of(case) is CONTRACTION:
             return nvidia.lowered(case, operands).bind(self.bind)
@@ -91,6 +96,7 @@ class Cublas(Backend):
         # A size of 0 also stops cuBLAS from using its default workspace pool.
         self._call(self._api.set_workspace, self._handle, operands.workspace, case.workspace)
         self._call(self._api.set_pointer_mode, self._handle, _POINTER_MODES[case.pointer_mode])
+        self._call(self._api.set_sm_count_target, self._handle, nvidia.sm_count_target(case))
         if kind_of(case) is GROUPED:
             return self._bind_grouped(case, operands)
 

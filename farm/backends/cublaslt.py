@@ -54,7 +54,7 @@ class CublasLt(Backend):
         | {"out_dtype", "b_dtype", "compute", *SCALES, "workspace"}
         | {"batch", "batch_mode", "pointer_mode", "epilogue", "algo"}
         | {*axes_in(AxisGroup.BLOCK_SCALES, AxisGroup.ACCUMULATION)}
-        | {*axes_in(AxisGroup.GROUP_STORAGE, AxisGroup.CALL_FORMS)}
+        | {*axes_in(AxisGroup.GROUP_STORAGE, AxisGroup.CALL_FORMS, AxisGroup.SHARING)}
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION)
     training_epilogues = TRAINING_EPILOGUES
@@ -67,6 +67,9 @@ class CublasLt(Backend):
         self.library = Library("cuBLASLt", version, files, wheel="nvidia_cublas")
         self._version = tuple(map(int, version.split(".")))
         self._handle, self._stream = call(api.create), stream
+
+    def on_stream(self, stream: int) -> "CublasLt":
+        return CublasLt(stream)
 
     def instances(self, case: Case, operands: Operands) -> int:
         if kind_of(case) is CONTRACTION:

@@ -5,6 +5,7 @@ Its times are those that a PyTorch user would see, including PyTorch's copies an
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from ctypes import CDLL
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from typing import Any
 
 from farm.backends._torch_call import COMPILE_MODES, TorchCall, torch_call
 from farm.backends._torch_limits import refusal
+from farm.backends._torch_streams import on_torch_stream
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
@@ -68,12 +70,13 @@ class Torch(Backend):
         axes_in(AxisGroup.FRAMEWORK, AxisGroup.VIEWS, AxisGroup.SCALES),
         axes_in(AxisGroup.BLOCK_SCALES, AxisGroup.ACCUMULATION),
         axes_in(AxisGroup.GROUP_STORAGE, AxisGroup.CALL_FORMS),
-        ("batch", "out_dtype", "b_dtype", "compute", "epilogue"),
+        ("batch", "out_dtype", "b_dtype", "compute", "epilogue", "concurrent"),
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION)
+    assumed_alignment = 1
 
     def __init__(self, torch: Any, stream: int) -> None:
-        self._torch = torch
+        self._torch, self._second_stream = torch, 0
         self._kind: DeviceKind = "gpu" if stream else "cpu"
         self._capability = torch.cuda.get_device_capability() if stream else None
         self._function = lru_cache(_KEPT_FUNCTIONS)(self._make_function)
@@ -114,6 +117,11 @@ class Torch(Backend):
                 setattr(*each)
             release_cached_memory(self._kind)
 
+    def on_stream(self, stream: int) -> "Torch":
+        other = copy(self)
+        other._second_stream = stream
+        return other
+
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._torch_tensors import tensor_in
 
@@ -153,13 +161,15 @@ class Torch(Backend):
         symbol = call.function if case.compile == "off" else f"torch.compile({call.function})"
         # Except in Hopper's and Blackwell's kernels, PyTorch reads the groups' offsets on the host.
         has_kernel = case.dtype in ("bf16", "e4m3") and (self._capability or (0,))[0] in (9, 10)
-        return Call(
+        bound = Call(
             launch,
             symbol,
             finish=finish,
             must_compile=lambda: not function.is_ready,
             capturable=has_kernel or not call.offsets or self._kind == "cpu",
+            skips_bounds_pass=case.compile != "off" and self._kind == "cpu",
         )
+        return on_torch_stream(bound, self._second_stream)
 
     def _make_function(self, source: str, mode: str, _specialization: Hashable) -> _Function:
         # Each function gets its own code object, because PyTorch limits the number of compiled

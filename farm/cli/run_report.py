@@ -1,6 +1,7 @@
 """Builds the report that `farm submit` prints at the end of a run."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -8,7 +9,7 @@ from farm.analysis.run.summary import status_counts
 from farm.model.case import Case
 from farm.model.run.attempt import RECURRENCE_WORDS
 from farm.model.run.replay_command import replay_command
-from farm.model.text import counted
+from farm.model.text import counted, listed
 from farm.reports.comparison_text import comparison_blocks
 from farm.reports.document import Block, Heading, Lines, Table
 from farm.reports.speed_table import run_speeds
@@ -44,6 +45,7 @@ def run_blocks(
                 "{cause}: {suite}/{name} in {environment} (case {case_id})".format_map(row),
                 f"  {row['message']}",
                 "  On {device_name}, {device_uuid} of {host}; ".format_map(row) + f"{retries}.",
+                *_earlier_calls(row),
                 *(
                     [f"  The same operands pass with {passing}."]
                     if isinstance(passing, str)
@@ -57,7 +59,7 @@ def run_blocks(
         command = replay_command(store, address, row["case_id"], run.run_id, row["environment"])
         case = Case(*(row[axis] for axis in Case._fields))
         repro = " (add --repro DIR for a standalone program)"
-        advice = f"To run the first failure again{repro * has_program(case)}:"
+        advice = f"To run the first failure again{repro * has_program(case, row['cause'])}:"
         yield Lines([advice, f"  {command}"])
     excused = summary.reference_failures.head(_MAX_LISTED).to_dict("records")
     line = "Not judged, as a reference: {cause}: {suite}/{name} in {environment}: {message}"
@@ -88,3 +90,11 @@ def _counts(counts: pd.DataFrame, waived: pd.DataFrame, by: list[str]) -> Table:
         counts = (counts - moved).assign(waived=moved.sum(axis=1))
     table = counts.loc[:, counts.any()].reset_index()
     return Table(list(table.columns), list(table.itertuples(index=False)))
+
+
+def _earlier_calls(row: dict[Any, Any]) -> list[str]:
+    """Return a line with the calls after which the row's case fails, if it needs any."""
+    if not isinstance(row["earlier_calls"], str):
+        return []
+    case = Case(*(row[axis] for axis in Case._fields))._replace(after=row["earlier_calls"])
+    return [f"  It fails after {listed(each.name for each in case.earlier_calls)}."]

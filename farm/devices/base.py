@@ -3,7 +3,7 @@
 `farm.model.matrix.Matrix` defines the terms inside, outside, copy, member and index.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from math import sqrt
@@ -153,6 +153,8 @@ class Device(Protocol):
     kind: DeviceKind
     stream: int
     """The handle of the CUDA stream that all work runs on, or 0 on a CPU."""
+    second_stream: int
+    """The stream for the background work of `overlap`."""
     usable_memory: int
     """The total bytes that the memory arenas of all processes on this device may allocate."""
 
@@ -164,6 +166,16 @@ class Device(Protocol):
 
     def read(self, address: int, size: int) -> Array:
         """Wait for queued work, and return a host copy of `size` bytes at `address`."""
+
+    def write(self, address: int, contents: Array) -> None:
+        """Copy a contiguous host array to `address`."""
+
+    def isolate(self, address: int, size: int, at_end: bool, alignment: int) -> Allocation:
+        """Copy `size` bytes to memory next to which an access is detected.
+
+        On a CPU, the copy starts at an inaccessible page or, with `at_end`, ends as close to one as
+        `alignment` allows. On a GPU, it is an allocation of exactly this size, for a sanitizer.
+        """
 
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
         """Write every element of every copy of the matrix, including guards and padding."""
@@ -190,6 +202,12 @@ class Device(Protocol):
 
     def capture(self, calls: Sequence[Call]) -> Graph:
         """Record the calls in a graph, without running them."""
+
+    def overlap(self, background: Callable[[], None], foreground: Callable[[], None]) -> None:
+        """Make two launches at the same time. Later work waits for both.
+
+        `background` runs on `second_stream`. On a CPU, a thread repeats it until `foreground` ends.
+        """
 
     def flush_cache(self) -> None:
         """Evict the operands from the L2 cache, by reading a buffer that is larger than it."""

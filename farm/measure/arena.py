@@ -13,7 +13,7 @@ class MemoryArena:
     """A block of memory that only grows, so that allocating and freeing do not disturb timing."""
 
     def __init__(self, device: Device, limit: int) -> None:
-        self._device, self._limit = device, limit
+        self._device, self.limit = device, limit
         self._block: Allocation | None = None
 
     def reserve(self, size: int) -> int:
@@ -22,14 +22,14 @@ class MemoryArena:
         Raises MemoryError if `size` is above the limit, or if the device does not have the memory.
         """
         needs = f"the case needs {size / 2**30:,.2f} GiB"
-        if size > self._limit:
+        if size > self.limit:
             raise MemoryError(
-                f"{needs}, and this environment may use {self._limit / 2**30:,.2f} GiB"
+                f"{needs}, and this environment may use {self.limit / 2**30:,.2f} GiB"
             )
         size += ALIGNMENT
         if self._block is None or self._block.size < size:
             rounded_up = min(
-                -(-size // _GROWTH_STEP_BYTES) * _GROWTH_STEP_BYTES, self._limit + ALIGNMENT
+                -(-size // _GROWTH_STEP_BYTES) * _GROWTH_STEP_BYTES, self.limit + ALIGNMENT
             )
             try:
                 self._block = self._device.allocate(rounded_up)

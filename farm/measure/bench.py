@@ -7,6 +7,7 @@ from functools import cached_property
 from farm.devices.base import Device, Graph
 from farm.devices.eager import EagerGraph
 from farm.measure.arena import MemoryArena
+from farm.measure.background import BackgroundGemm
 from farm.measure.timing.calibration import Calibrator
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
@@ -31,10 +32,21 @@ class Bench:
     arena: MemoryArena
     settings: Settings
     progress: SharedProgress
+    sanitized: bool = False
+    """Whether the process runs under compute-sanitizer."""
 
     @cached_property
     def calibrator(self) -> Calibrator:
         return Calibrator(self.device)
+
+    @cached_property
+    def _background(self) -> BackgroundGemm:
+        return BackgroundGemm(self.device, self.backend, self.arena.limit, self.settings.seed)
+
+    def bind(self, case: Case, operands: Operands) -> Call:
+        """Return the backend's call for the case, with a second GEMM if it is `concurrent`."""
+        call = self.backend.bind(case, operands)
+        return self._background.beside(call, case) if case.concurrent else call
 
     def launches(self, case: Case) -> int:
         """Return the number of calls that are timed together in one graph."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from farm.measure.bench import Bench
 from farm.measure.oracle.accuracy import accuracy_pass
+from farm.measure.oracle.bounds import bounds_pass
 from farm.measure.oracle.dump import dump
 from farm.measure.oracle.exact import exact_pass, plan_exact
 from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
@@ -13,7 +14,9 @@ from farm.measure.oracle.invalid_calls import contract_pass
 from farm.measure.oracle.invariance import invariance_pass
 from farm.measure.oracle.repeat import repeat_call
 from farm.measure.oracle.sparse_pruning import prune_pass
+from farm.measure.oracle.special_values import special_values_pass
 from farm.measure.timing.replicate import time_replicate
+from farm.measure.timing.screening import identify, screen
 from farm.model.backend import Backend, Call
 from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
@@ -22,18 +25,21 @@ from farm.model.kinds import KINDS, kind_of
 from farm.model.protocol.messages import (
     CountInstances,
     Dump,
+    Identify,
     QuickCheck,
     Reply,
     Request,
+    Screen,
     TimeReplicate,
     Verify,
+    repeats_earlier_calls,
 )
 from farm.model.run.result import Check, Failure, Status, Verification
 
 __all__ = ["serve", "supported_axes"]
 
 # Backends do not list these axes. `Backend.kinds` covers `kind`, and gemm-farm handles the others.
-_IMPLIED_AXES = {"kind", "init", "deterministic", "invariant"}
+_IMPLIED_AXES = {"kind", "init", "deterministic", "invariant", "after"}
 
 # Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends
 # that time on other cases.
@@ -66,6 +72,10 @@ def _dispatch(bench: Bench, request: Request) -> Reply:
     case = request.case
     try:
         _check_supported(bench, case)
+        if repeats_earlier_calls(request):
+            # Their results are ignored. They are here only for the state that they leave behind.
+            for earlier in case.earlier_calls:
+                _dispatch(bench, QuickCheck(earlier))
         with bench.backend.configured(case):
             return _run_request(bench, request)
     except LibraryError as error:
@@ -86,7 +96,11 @@ def _run_request(bench: Bench, request: Request) -> Reply:
     if isinstance(request, Dump):
         return _dump(bench, request)
     if isinstance(request, QuickCheck):
-        return _quick_check(bench, case)
+        return _quick_check(bench, request)
+    if isinstance(request, Identify):
+        return identify(bench, case)
+    if isinstance(request, Screen):
+        return screen(bench, case)
     if isinstance(request, TimeReplicate):
         return time_replicate(bench, request)
     return _verify(bench, request)
@@ -116,19 +130,24 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     """Run the oracle's passes in order, and stop at the first one that fails."""
     case = request.case
     operands = bench.place(case)
-    plan = plan_exact(case, bench.device.kind)
-    verification, failure = Verification(plan.coverage, plan.launches), None
+    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase_of(case))
+    phase = plan.phase if plan.groups > 1 else None
+    verification, failure = Verification(plan.coverage, plan.launches, k_phase=phase), None
     try:
         bench.progress.stage = "the exact pass"
-        exact_pass(bench, plan, operands, bench.backend.bind(plan.case, operands))
+        exact_pass(bench, plan, operands, bench.bind(plan.case, operands))
         bench.progress.stage = "the accuracy pass"
-        call = bench.backend.bind(case, operands)
+        call = bench.bind(case, operands)
         accuracy, digest, accuracy_failure = accuracy_pass(bench, case, operands, call)
         verification = replace(verification, accuracy=accuracy, digest=digest)
         if accuracy_failure:
             raise accuracy_failure
         bench.progress.stage = "the repeat pass"
         repeat_call(bench, case, operands, digest)
+        bounds_pass(bench, case, operands, call)
+        bench.progress.stage = "the pass with special values"
+        choices = special_values_pass(bench, plan.case, operands, bench.bind(plan.case, operands))
+        verification = replace(verification, special_values=choices)
         # Pruning does not depend on the instance, so a sweep does not check it again.
         if kind_of(case).sparse_b and not request.in_sweep:
             bench.progress.stage = "the prune pass"
@@ -141,19 +160,24 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     reply = Reply(failure, verification)
     if failure or request.in_sweep:
         with suppress(*BACKEND_ERRORS):
-            return _with_kernels(bench, bench.backend.bind(case, operands), reply)
+            return _with_kernels(bench, bench.bind(case, operands), reply)
     return reply
 
 
-def _quick_check(bench: Bench, case: Case) -> Reply:
-    """Run a shortened exact pass, which is a hunt's first check of a case."""
+def _quick_check(bench: Bench, request: QuickCheck) -> Reply:
+    """Run a hunt's first check of a case: the passes that need no reference, with few launches."""
+    case = request.case
     operands, failure = bench.place(case), None
-    plan = plan_exact(case, bench.device.kind)
+    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase)
     plan = replace(plan, rounds=min(plan.rounds, _QUICK_CHECK_ROUNDS))
     bench.progress.stage = "the exact pass"
-    call = bench.backend.bind(plan.case, operands)
+    call = bench.bind(plan.case, operands)
     try:
         exact_pass(bench, plan, operands, call)
+        if request.special_values:
+            bench.progress.stage = "the pass with special values"
+            special_values_pass(bench, plan.case, operands, call)
+        bounds_pass(bench, plan.case, operands, call)
     except CheckFailed as error:
         failure = error.failure
     with suppress(*BACKEND_ERRORS):

@@ -54,6 +54,8 @@ class AxisGroup(Enum):
     GROUP_STORAGE = auto()
     CALL_FORMS = auto()
     INVARIANCE = auto()
+    SHARING = auto()
+    SEQUENCE = auto()
 
 
 class Effect(Enum):
@@ -148,6 +150,9 @@ AXES = (
     Axis("c_input", _G.CALL_FORMS, _E.RESULT),
     Axis("offset_bias", _G.CALL_FORMS, _E.CONDITIONS),
     Axis("invariant", _G.INVARIANCE, _E.CONDITIONS),
+    Axis("sm_count", _G.SHARING, _E.CONDITIONS),
+    Axis("concurrent", _G.SHARING, _E.CONDITIONS),
+    Axis("after", _G.SEQUENCE, _E.CONDITIONS, descriptive=False),
 )
 
 

@@ -69,6 +69,9 @@ class Call:
     """Runs before the launch is captured in a graph, for example to allocate what it reads."""
     capturable: bool = True
     """False if a CUDA graph cannot capture this call, although the backend is `capturable`."""
+    skips_bounds_pass: bool = False
+    """True if running on moved operands would show nothing, because the library gets copies of
+    them, or would compile the call again."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,11 @@ class Backend(Protocol):
     """The epilogues among `farm.model.epilogues.TRAINING_EPILOGUES` that the backend implements."""
     capturable: bool = True
     """Whether a CUDA graph can capture the backend's calls. If not, they are timed directly."""
+    assumed_alignment: int = 64
+    """The alignment in bytes that the backend may rely on in a case without offsets. gemm-farm
+    keeps it when it moves an operand to the end of a page."""
+    needs_warm_up: bool = True
+    """Whether a call must have run once before a CUDA graph can capture it."""
 
     def bind(self, case: Case, operands: Operands) -> Call:
         """Return a call that runs the case on these operands.
@@ -138,6 +146,14 @@ class Backend(Protocol):
         A case selects one by its index, counted from 0, in `algo`. A sweep tries all of them.
         """
         return 0
+
+    def on_stream(self, stream: int) -> "Backend":
+        """Return a backend whose calls may run at the same time as this one's.
+
+        They launch on `stream` or, on a CPU, in another thread. Only a backend that lists the axis
+        `concurrent` needs this method.
+        """
+        return self
 
     def prune(self, case: Case, operands: Operands) -> Call:
         """Return a call that prunes a dense B to 2:4 sparsity, in place.

@@ -1,6 +1,8 @@
 """Defines `Case`, the complete description of one library call."""
 
 import hashlib
+import json
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,10 +14,12 @@ __all__ = [
     "ALGO_KEYS",
     "DEFAULT_WORKSPACE",
     "EVERY_ALGO",
+    "MAX_EARLIER_CALLS",
     "PACKED",
     "Case",
     "Entry",
     "row_major_operands",
+    "sequence_text",
     "tight_dimensions",
 ]
 
@@ -33,11 +37,17 @@ ALGO_KEYS = (
     *("swizzle", "custom", "inner", "cluster"),
 )
 
+# A measuring process remembers this many calls, and `after` can list as many.
+MAX_EARLIER_CALLS = 1024
+
 # The number of leading fields of `Case` that have no fixed default.
 _REQUIRED_FIELDS = 10
 
 # With 64 bits, the chance of a collision in the largest allowed job is below one in a million.
 _ID_BYTES = 8
+
+# A name lists the shapes of at most this many earlier calls.
+_NAMED_CALLS = 3
 
 
 def row_major_operands(transpose: str, layout: str) -> tuple[bool, bool, bool]:
@@ -164,6 +174,12 @@ class Case(NamedTuple):
     offset_bias: int = 0
     invariant: str = "none"
     """`m` or `n`, to check that a row or column of C gets the same bits whatever that size is."""
+    sm_count: int = 0
+    """The number of SMs that the library is told to plan for, or 0 for all."""
+    concurrent: bool = False
+    """Whether a second GEMM runs at the same time, on another stream or thread."""
+    after: str = "none"
+    """The calls that a new process makes before this one, as `sequence_text` writes them."""
 
     def departures(self) -> dict[str, object]:
         """Return the optional axes that differ from their defaults, with their values."""
@@ -243,6 +259,12 @@ class Case(NamedTuple):
         return [] if self.d == "none" else self.d.split("+")
 
     @property
+    def earlier_calls(self) -> list["Case"]:
+        """The cases in `after`, in order."""
+        calls = () if self.after == "none" else json.loads(self.after)
+        return [Case(self.backend, **axes) for axes in calls]
+
+    @property
     def shape(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
 
@@ -262,6 +284,10 @@ class Case(NamedTuple):
         axes = {axis: f"{axis}={value}" for axis, value in self.departures().items()}
         text = ",".join([self.backend, self.dtype, shape, *map(axes.__getitem__, sorted(axes))])
         axes.pop("transpose", None)
+        if "after" in axes:
+            shapes = [each.shape for each in self.earlier_calls]
+            few = len(shapes) <= _NAMED_CALLS
+            axes["after"] = f"after={'+'.join(shapes) if few else f'{len(shapes)}_calls'}"
         name = "-".join([self.dtype, self.transpose, shape, *axes.values(), self.backend])
         return hashlib.blake2b(text.encode(), digest_size=_ID_BYTES).hexdigest(), name
 
@@ -288,6 +314,20 @@ class Case(NamedTuple):
             return batch if self.stride_a else 1, batch if self.stride_b else 1, batch
         used = len(sizes) - sizes.count(0)
         return {"m": (1, used, 1), "n": (used, 1, 1), "k": (1, 1, len(sizes))}[self.ragged]
+
+
+def sequence_text(calls: Iterable[Case]) -> str:
+    """Return the value of `after` for these calls: a JSON list with the axes of each.
+
+    It omits the backend, because the calls use that of the case that follows them.
+    """
+    required = Case._fields[1:_REQUIRED_FIELDS]
+    axes = [
+        {axis: getattr(each, axis) for axis in required}
+        | _non_default_axes(each[_REQUIRED_FIELDS:])
+        for each in calls
+    ]
+    return json.dumps(axes, separators=(",", ":")) if axes else "none"
 
 
 # The cases of a plan have few distinct combinations of the optional axes.

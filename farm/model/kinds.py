@@ -69,7 +69,7 @@ class Kind:
 
 
 _MATRICES = (AxisGroup.SIZES, AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.SCALARS)
-_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION, AxisGroup.DETERMINISM)
+_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION, AxisGroup.DETERMINISM, AxisGroup.SEQUENCE)
 _BATCHES = (AxisGroup.BATCH, AxisGroup.STRIDES, AxisGroup.GAP)
 _QUANTIZED = (
     *(AxisGroup.MIXED_TYPES, AxisGroup.SCALES),
@@ -80,13 +80,16 @@ GEMM = Kind(
     "gemm",
     (
         *(*_MATRICES, *_TIMED, *_BATCHES, *_QUANTIZED, AxisGroup.EPILOGUE, AxisGroup.CALL_FORMS),
-        *(AxisGroup.FRAMEWORK, AxisGroup.VIEWS, AxisGroup.INVARIANCE),
+        *(AxisGroup.FRAMEWORK, AxisGroup.VIEWS, AxisGroup.INVARIANCE, AxisGroup.SHARING),
     ),
     extra_keys=("passes",),
 )
 GROUPED = Kind(
     "grouped",
-    (*_MATRICES, *_TIMED, *_QUANTIZED, AxisGroup.GROUP_STORAGE, AxisGroup.FRAMEWORK),
+    (
+        *(*_MATRICES, *_TIMED, *_QUANTIZED),
+        *(AxisGroup.GROUP_STORAGE, AxisGroup.FRAMEWORK, AxisGroup.SHARING),
+    ),
     own_group=AxisGroup.GROUPS,
     defaults={"layout": ("row",)},
     accepts_dtype=lambda dtype: dtype.parts == 1,

@@ -113,6 +113,8 @@ class Matrix:
     """For scales, the numbers of the operand's rows and columns that share one scale."""
     groups: tuple[Group, ...] = ()
     """For the C of a grouped case, the groups. Rows that are in no group may get any values."""
+    guarded: bool = True
+    """False if the buffer has no guards, and ends with the last element."""
 
     @property
     def is_second_output(self) -> bool:
@@ -147,7 +149,7 @@ class Matrix:
     @property
     def guard(self) -> int:
         """The size of each guard, in bytes."""
-        return _guard_bytes(self.format.size, self.ld // self.format.packing)
+        return self.guarded * _guard_bytes(self.format.size, self.ld // self.format.packing)
 
     @property
     def lead(self) -> int:
@@ -158,6 +160,8 @@ class Matrix:
     def stride(self) -> int:
         """The size of one buffer, in bytes. For the batch stride, see `step`."""
         before_last, packing = self.offset + (self.batch - 1) * self.step, self.format.packing
+        if not self.guarded:
+            return -(-(before_last + self.span) // packing) * self.format.size
         return buffer_bytes(
             self.format.size, self.outer, self.ld // packing, before_last // packing
         )
@@ -279,6 +283,11 @@ class Operands(NamedTuple):
     def copy(self, index: int) -> "Operands":
         """Return the operands that consist of this copy of each matrix."""
         a, b, c, *extras = (each.copy(index) for each in self.matrices)
+        return Operands(a, b, c, self.workspace, tuple(extras))
+
+    def with_matrix(self, position: int, matrix: Matrix) -> "Operands":
+        """Return these operands with another matrix at this position of `matrices`."""
+        a, b, c, *extras = (matrix if i == position else x for i, x in enumerate(self.matrices))
         return Operands(a, b, c, self.workspace, tuple(extras))
 
     @property

@@ -5,7 +5,12 @@ from farm.model.memory.matrices import buffer_sizes
 from farm.model.number_formats import FORMATS
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["estimated_seconds", "nominal_seconds", "quick_check_seconds"]
+__all__ = [
+    "estimated_seconds",
+    "least_quick_check_seconds",
+    "nominal_seconds",
+    "quick_check_seconds",
+]
 
 # Approximate FLOP/s and memory bandwidth of a current data center GPU and of one CPU core.
 _FLOPS = {"gpu": 5e13, "cpu": 3e10}
@@ -56,3 +61,10 @@ def quick_check_seconds(case: Case, device_kind: DeviceKind) -> float:
         per_flop, per_k = _REFERENCE_COST[device_kind], _REFERENCE_SECONDS_PER_K
     elements = sum(buffer_sizes(case)) / operand.part.size
     return per_element * elements + per_flop * case.flops + per_k * case.k * operand.parts**2
+
+
+def least_quick_check_seconds(m: int, n: int, k: int, device_kind: DeviceKind) -> float:
+    """Return about the smallest `quick_check_seconds` of any case with these sizes."""
+    per_element, per_flop = _QUICK_CHECK_COST[device_kind]
+    elements = m * k + k * n + m * n
+    return per_element * elements + per_flop * 2 * m * n * k + _LIBRARY_SECONDS_PER_K * k

@@ -9,6 +9,7 @@ from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import plan_exact
 from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents, timed_contents
+from farm.measure.oracle.special_plan import SpecialLaunch, special_launches
 from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
 from farm.model.errors import UserError
@@ -33,6 +34,7 @@ _DEVICES: dict[str, DeviceKind] = {"cublas": "gpu", "cublaslt": "gpu", "blas": "
 _BACKENDS = (*_DEVICES, "torch")
 # The C++ programs do not implement these axes.
 _ONLY_IN_SCRIPTS = ("scaling", "fast_accum", "strided_call", "c_input")
+_ONLY_IN_PROGRAMS = (Check.SPECIAL_VALUES, Check.GUARD_PAGE)
 
 
 class _Type(NamedTuple):
@@ -68,6 +70,9 @@ _EPILOGUES = {"none": "DEFAULT", "bias_relu": "RELU_BIAS", "bias_gelu": "GELU_BI
 # Nondeterministic output bits may not differ in every call, so the call is repeated many times.
 _REPEATS = 50
 
+# With special values, an element may be off by this share of its value, or of 1.
+_SPECIAL_LIMIT = 2.0**-7
+
 
 class Program(NamedTuple):
     """The source of a standalone program."""
@@ -89,23 +94,24 @@ class _Trial:
     rounds: int = 1
     phase_step: int = 0
     repeats: int = 0
+    special: SpecialLaunch | None = None
 
 
-def has_program(case: Case) -> bool:
-    """Return whether a standalone program can be generated for the case."""
-    return _obstacle(case) is None
+def has_program(case: Case, cause: str | None = None) -> bool:
+    """Return whether a standalone program can show this failed check of the case."""
+    return _obstacle(case, cause) is None
 
 
-def check_reproducible(case: Case) -> None:
-    """Raise UserError unless a standalone program can be generated for the case."""
-    if obstacle := _obstacle(case):
+def check_reproducible(case: Case, cause: str | None = None) -> None:
+    """Raise UserError unless a standalone program can show this failed check of the case."""
+    if obstacle := _obstacle(case, cause):
         raise UserError(
             f"--repro {obstacle}; use --dump to write the operands instead, "
             "unless it is a contract case"
         )
 
 
-def _obstacle(case: Case) -> str | None:
+def _obstacle(case: Case, cause: str | None = None) -> str | None:
     """Return why the case has no standalone program, or None."""
     is_script = case.backend == "torch"
     if case.backend not in _BACKENDS or kind_of(case) not in (GEMM, *[GROUPED] * is_script):
@@ -113,11 +119,14 @@ def _obstacle(case: Case) -> str | None:
             f"supports only GEMM cases of {', '.join(_BACKENDS)}, and grouped cases of torch, but "
             f"this is a {case.kind} case of {case.backend}"
         )
-    missing = ("invariant", *(() if is_script else _ONLY_IN_SCRIPTS))
+    if is_script and (case.after != "none" or cause in _ONLY_IN_PROGRAMS):
+        what = f"the check {cause}" if case.after == "none" else "earlier calls"
+        return f"cannot write a program for torch with {what}"
+    missing = ("invariant", "concurrent", *(() if is_script else _ONLY_IN_SCRIPTS))
     for axis, value in case.departures().items():
         if axis in missing or value in TRAINING_EPILOGUES or (axis, value) == ("out_dtype", "i8"):
             return f"cannot write a program for {case.backend} with {axis} = {value}"
-    return None
+    return next(filter(None, map(_obstacle, case.earlier_calls)), None)
 
 
 def program_for(
@@ -132,6 +141,17 @@ def program_for(
     if case.backend == "torch":
         variables = script_context(case, settings, cause, device)
         return Program("repro.py", _TEMPLATES.get_template("script.py.jinja").render(variables))
+    context = _context(case, settings, cause)
+    earlier = [_context(each, settings, Check.EXACT) for each in case.earlier_calls]
+    headers = sorted({name for each in (context, *earlier) for name in each["headers"]})
+    call = _TEMPLATES.get_template("earlier.cu.jinja")
+    context |= {"headers": headers, "earlier": list(map(call.render, earlier))}
+    text = _TEMPLATES.get_template("program.cu.jinja").render(context)
+    return Program("repro.cu" if context["gpu"] else "repro.cpp", text)
+
+
+def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any]:
+    """Return the variables of the C++ templates for one case."""
     kind = _DEVICES[case.backend]
     called = _as_called(case)
     operands = place(called, kind, 0)
@@ -139,7 +159,7 @@ def program_for(
     timed = _Trial("timing", called, timed_contents(settings.seed, case))
     scalar = called.dtype if FORMATS[called.dtype].parts == 2 else accumulator(called.compute).name
     used_formats = [x.format.name for x in operands.matrices] + [scalar]
-    context: dict[str, Any] = {
+    return {
         "name": case.name,
         "case": called,
         "gpu": kind == "gpu",
@@ -160,14 +180,24 @@ def program_for(
         "launches": graph_launches(called, kind),
         "cold": settings.cache == "cold",
         "alarm": max(1, round(settings.timeout_s)) if cause == Status.TIMEOUT else None,
+        "special": cause == Check.SPECIAL_VALUES,
+        "isolated": cause in (Check.GUARD_PAGE, Check.MEMCHECK),
     }
-    text = _TEMPLATES.get_template("program.cu.jinja").render(context)
-    return Program("repro.cu" if kind == "gpu" else "repro.cpp", text)
 
 
 def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
     """Return the trials that can show `cause`: from the exact pass, the accuracy pass or both."""
-    plan, bounds, seed = plan_exact(case, _DEVICES[case.backend]), bounds_for(case), settings.seed
+    kind, bounds, seed = _DEVICES[case.backend], bounds_for(case), settings.seed
+    plan = plan_exact(case, kind, settings.k_phase)
+    if cause == Check.SPECIAL_VALUES:
+        return [
+            _Trial(
+                f"special values in {'AB'[each.operand]}",
+                *(plan.case, each.contents, 1.0, _SPECIAL_LIMIT),
+                special=each._replace(lines=[x for x in each.lines if not x.probe.may_overflow]),
+            )
+            for each in special_launches(seed, plan.case, place(plan.case, kind, 0))
+        ]
     exact = [
         _Trial(
             "operands of 0 and +-1, whose product has no rounding error",

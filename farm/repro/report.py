@@ -10,7 +10,7 @@ from farm.analysis.kernel_names import short_name
 from farm.model.case import Case
 from farm.model.memory.matrices import matrices_of
 from farm.model.rules.patterns import full_version
-from farm.model.run.result import FAILING
+from farm.model.run.result import FAILING, Check
 from farm.model.run.variables import secret_names
 from farm.reports.document import Block, Code, Heading, Lines, Table, markdown
 from farm.reports.wrong_elements import element_table
@@ -65,7 +65,11 @@ def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> 
     # The limit is the geometric mean of the two times, so that it separates them.
     limit = [f"{sqrt(fastest * row['time_us']):.2f}"] if slower and fastest else []
     is_script = program.file_name.endswith(".py")
-    yield Code([f"python {program.file_name}"] if is_script else _commands(row, program, limit))
+    tool = "compute-sanitizer --error-exitcode 1 --padding 4096 " * (
+        row["failed_check"] == Check.MEMCHECK
+    )
+    script = [f"{tool and 'PYTORCH_NO_CUDA_MEMORY_CACHING=1 '}{tool}python {program.file_name}"]
+    yield Code(script if is_script else _commands(row, program, tool, limit))
     public = row["public_variables"]
     secret = secret_names(row["variables"], public) if row["variables"] else []
     names = ", ".join(filter(None, [public, *secret]))
@@ -113,14 +117,16 @@ def _details(case: Case, row: _Row) -> dict[str, object]:
         "Compile mode": case.compile if case.compile != "off" else None,
         "Batch": f"{case.batch}, {case.batch_mode}" if case.batch > 1 else None,
         "Workspace": f"{case.workspace} bytes" if has_workspace else None,
+        "SM count target": case.sm_count,
+        "Earlier calls": ", ".join(each.name for each in case.earlier_calls),
         "Algorithm": row["algo_config"],
         "Kernel": row["kernel"] and short_name(row["kernel"]),
         "Grid": row["grid"],
     }
 
 
-def _commands(row: _Row, program: Program, limit: list[str]) -> list[str]:
-    """Return the shell commands that build and run the program."""
+def _commands(row: _Row, program: Program, tool: str, limit: list[str]) -> list[str]:
+    """Return the shell commands that build the program, and run it under `tool`."""
     library = Path(row["library_path"])
     if row["device_kind"] == "cpu":
         run = shlex.join(["./repro", str(library), *limit])
@@ -129,5 +135,5 @@ def _commands(row: _Row, program: Program, limit: list[str]) -> list[str]:
     search_path = f"LD_LIBRARY_PATH={shlex.quote(str(library.parent))}"
     return [
         f"nvcc -O2 -std=c++17 -arch=native -o repro {program.file_name} -lcublas -lcublasLt",
-        " ".join([search_path, "./repro", *limit]),
+        " ".join([search_path, f"{tool}./repro", *limit]),
     ]

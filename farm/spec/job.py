@@ -15,7 +15,14 @@ from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.references import References
 from farm.model.rules.verdict import Criteria
 from farm.model.run.fleet import FleetRules
-from farm.model.run.settings import HIDDEN, NAMED_SETUPS, DeviceKind, Environment, Settings
+from farm.model.run.settings import (
+    HIDDEN,
+    K_PHASES,
+    NAMED_SETUPS,
+    DeviceKind,
+    Environment,
+    Settings,
+)
 from farm.model.text import quoted
 from farm.spec import values
 from farm.spec.axis_ranges import AxisValues
@@ -67,6 +74,8 @@ class Job:
     references: References = field(default_factory=References)
     suite_files: Mapping[str, Path] = field(default_factory=dict)
     """If the file has `include`: the file that defines each suite, by the suite's name."""
+    k_phase_written: bool = False
+    """Whether the job gives `k_phase`. If not, each run chooses its own."""
 
     def file_of(self, suite: Suite) -> Path:
         """Return the file that defines a suite."""
@@ -140,6 +149,7 @@ class _JobFile(TomlTable):
 
     name: Name
     seed: int = Field(default=Settings.seed, ge=0, lt=2**63)
+    k_phase: int | None = Field(default=None, ge=0, lt=K_PHASES)
     include: Annotated[OneOrMore[FilePath], Field(min_length=1)] = []
     ship: OneOrMore[Line] = []
     environments: dict[Name, EnvironmentTable] = {}
@@ -237,11 +247,14 @@ def read_job(
     tables = sorted(job.environments.items(), key=lambda item: bool(item[1].role))
     environments = tuple(table.environment(name, path) for name, table in tables)
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
+    # A sanitizer makes every kernel many times slower.
+    is_timed = not any(each.sanitizer for each in environments)
+    settings = Settings(job.seed, **dict(job.timing), time=is_timed, k_phase=job.k_phase or 0)
     return Job(
         path,
         text,
         job.name,
-        Settings(job.seed, **dict(job.timing)),
+        settings,
         environments or (Environment(),),
         tuple(job.suite),
         backends,
@@ -253,4 +266,5 @@ def read_job(
         pinned=job.hunt.written(),
         references=job.references,
         suite_files=suite_files,
+        k_phase_written=job.k_phase is not None,
     )

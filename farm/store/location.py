@@ -98,6 +98,10 @@ class Store:
         """Return the path of a file that records which alerts were sent."""
         return self._opened[1] / "alerts" / name
 
+    def hunt_file(self, name: str) -> Path:
+        """Return the path of a file that records a hunt."""
+        return self._opened[1] / "hunts" / name
+
     def manifest(self, run_id: str) -> Path:
         return self.run_file(run_id, "manifest.json")
 

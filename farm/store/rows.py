@@ -3,7 +3,7 @@
 from typing import Any
 
 from farm.model.kinds import kind_of
-from farm.model.run.attempt import Purpose, recurrence
+from farm.model.run.attempt import Purpose, Recurrence, recurrence
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import case_columns
 from farm.model.run.result import FAILING, Instance, Kernel, Replicate, Result, Status
@@ -62,7 +62,8 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row["exact_coverage"], row["exact_launches"] = found.exact_coverage, found.exact_launches
         if found.digest is not None and result.entry.case.deterministic:
             row["digest"] = f"{found.digest:016x}"
-        row["answer"] = found.answer
+        row["answer"], row["k_phase"] = found.answer, found.k_phase
+        row["special_values"] = found.special_values
         row |= _fields(found.accuracy) if found.accuracy else {}
     row |= _fields(result.algorithm) if result.algorithm else {}
     if sweep := result.sweep:
@@ -88,6 +89,9 @@ def amended_row(
         times = _with_round(earlier, result, confirmation_round)
         return row | {"baseline_confirmations": times, "baseline_software": software}
     attempts = row["attempts"] + _attempts(result)
+    if calls := result.earlier_calls or row["earlier_calls"]:
+        found = {"earlier_calls": calls, "recurrence": Recurrence.AFTER_CALLS}
+        return row | {"attempts": attempts} | found
     if result.purpose in _RETRIES or row["status"] != Status.PASS:
         return row | {"attempts": attempts, "recurrence": _recurrence(attempts)}
     if result.status in FAILING:

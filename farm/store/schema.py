@@ -11,8 +11,9 @@ __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 # Version 2 added one row per target, with its attempts. Version 3 added the axes after `batch`,
 # algorithms and sweeps. Version 4 added the axes from `api` onward, and the columns from
 # `baseline_confirmations` onward. Version 5 added the axes from `scaling` onward, the times of
-# attempts and `public_variables`. A new version may add columns, but never removes or changes one.
-SCHEMA_VERSION = 5
+# attempts and `public_variables`. Version 6 added the axes from `sm_count` onward, and the columns
+# from `k_phase` onward. A new version may add columns, but never removes or changes one.
+SCHEMA_VERSION = 6
 
 _TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -101,5 +102,7 @@ RESULT_SCHEMA = pa.schema(
         *_columns(_TEXT, "baseline_software distributions commit core_type image"),
         ("compile_s", _FLOAT),
         ("public_variables", _TEXT),
+        ("k_phase", _INT),
+        *_columns(_TEXT, "special_values earlier_calls"),
     ]
 )

@@ -5,11 +5,14 @@ import signal
 import socket
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from multiprocessing.connection import Connection
 
+from farm.model.case import MAX_EARLIER_CALLS, Case
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.protocol.messages import (
     Aborted,
@@ -20,11 +23,12 @@ from farm.model.protocol.messages import (
     ReplyBatch,
     RequestBatch,
     Start,
+    repeats_earlier_calls,
 )
-from farm.model.protocol.shared_progress import SharedProgress
+from farm.model.protocol.shared_progress import GUARD_PAGE_STAGE, SharedProgress
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.host import host_name
-from farm.model.run.result import Failure, Status
+from farm.model.run.result import FAILING, Check, Failure, Status
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
 from farm.worker.install.environment import install_environment
@@ -84,6 +88,14 @@ class MeasuringProcess:
         self._start, self._bundle, self._progress = start, bundle, SharedProgress()
         self._process: Launcher | None = None
         self._redactor = Redactor(start.environment.secrets)
+        self._recent: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)
+
+    def twin(self, fraction: float) -> "MeasuringProcess":
+        """Return a handle for another process like this one, with a fraction of its memory."""
+        other = MeasuringProcess(self._start, self._bundle)
+        other.set_memory_share(self._start.memory_share * fraction)
+        other.fingerprints, other.axes = self.fingerprints, self.axes
+        return other
 
     @property
     def is_running(self) -> bool:
@@ -149,7 +161,14 @@ class MeasuringProcess:
         It starts a new process if necessary, and calls `while_waiting` once the process has
         accepted the batch. A crash or a timeout is returned as a reply. Raises ProcessKilled if the
         process is killed from outside.
+
+        A request that starts with earlier calls gets a process of its own, so that those are its
+        only earlier calls, and so that they cannot affect another case.
         """
+        shared = tuple(takewhile(lambda each: not repeats_earlier_calls(each), batch.requests))
+        batch = replace(batch, requests=shared or batch.requests[:1])
+        if self._recent and not shared:
+            self.stop()
         if self._process is None or not self._send_batch(batch):
             self.stop()
             self.spawn()
@@ -165,10 +184,14 @@ class MeasuringProcess:
             if self._was_killed():
                 self.stop()
                 raise ProcessKilled(cause, self._progress.position) from None
-            crash = Failure(Status.CRASH, cause + self._last_output())
+            check = Check.GUARD_PAGE if self._progress.stage.startswith(GUARD_PAGE_STAGE) else None
+            crash = Failure(Status.CRASH, cause + self._last_output(), check)
             reply_batch = ReplyBatch((Reply(crash),), self._progress.position)
+        reply_batch = self._with_recent_calls(batch, reply_batch)
         failure = reply_batch.replies[-1].failure
-        if failure and failure.status in ENDS_PROCESS:
+        # The sanitizer stops reporting after a number of errors, which one kernel can exceed.
+        ended = failure and (failure.status in ENDS_PROCESS or failure.check == Check.MEMCHECK)
+        if ended or not shared:
             self.stop()
         return reply_batch
 
@@ -178,8 +201,19 @@ class MeasuringProcess:
             return
         self._process.kill()
         self._process = None
+        self._recent.clear()
         self._connection.close()
         self._output.close()
+
+    def _with_recent_calls(self, batch: RequestBatch, received: ReplyBatch) -> ReplyBatch:
+        """Remember the cases that the process has run. If the last one failed, add them to it."""
+        *replies, last = received.replies
+        *cases, case = (each.case for each in batch.requests[: received.first + len(replies) + 1])
+        self._recent.extend(cases)
+        if last.failure and last.failure.status in FAILING:
+            last = replace(last, recent_calls=tuple(self._recent))
+        self._recent.append(case)
+        return replace(received, replies=(*replies, last))
 
     def _cleaned(self, reply: Reply) -> Reply:
         """Return the reply with its failure message on one line, and without the values of `env`.

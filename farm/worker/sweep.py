@@ -10,7 +10,7 @@ from farm.model.run.settings import Settings
 from farm.model.text import listed
 from farm.worker.case_run import CaseRun
 
-__all__ = ["sweep"]
+__all__ = ["sweep", "time_rivals"]
 
 # Each instance gets enough replicates for a median, which is used to select the challenger.
 _SELECTION_REPLICATES = 3
@@ -55,7 +55,7 @@ def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
     timing = original.timing
     if challenger is not None and not (timing and timing.time_us <= selection_us[challenger]):
         rivals = [(default, case), (runs[challenger], cases[challenger])]
-        final_us = _time_rivals(rivals, settings)
+        final_us = time_rivals(rivals, settings)
     else:
         challenger = None
     instances = (
@@ -80,7 +80,7 @@ def _launch_key(run: CaseRun) -> object:
     return run.last_reply.symbol, run.last_reply.kernels
 
 
-def _time_rivals(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:
+def time_rivals(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:
     """Time new replicates of both runs in the order A B B A, and return each run's times."""
     earlier = [len(run.result.replicates) for run, _ in rivals]
     for number in range(_FINAL_REPLICATES):

@@ -6,16 +6,17 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from farm.devices.cuda.health import HealthMonitor
-from farm.model.case import EVERY_ALGO, Entry
+from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.kinds import kind_of
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
-from farm.model.run.result import Failure, Result, Status
+from farm.model.run.result import FAILING, Failure, Result, Status
 from farm.model.run.settings import DeviceKind, Environment, Settings
 from farm.worker.case_run import CaseRun, PendingRequest, RequestSender
 from farm.worker.process import ENDS_PROCESS, MeasuringProcess
+from farm.worker.sequences import MAX_SEQUENCE_SEARCHES, failing_sequence
 from farm.worker.sweep import sweep
 
 __all__ = ["Worker"]
@@ -25,6 +26,9 @@ _OVERDUE_SECONDS = 3.0
 
 # Enough for a median. More processes give more information than more replicates in one process.
 _CONFIRMATION_REPLICATES = 3
+
+# The earlier calls of this many failures are kept for their retries.
+_REMEMBERED_FAILURES = 256
 
 # Yields the turns of one case, and finally returns the case's result in each environment. A turn
 # has one request for each environment that takes part in it.
@@ -72,6 +76,9 @@ class Worker:
         """The confirmation round that the current processes belong to."""
         self._sender = RequestSender(self.processes)
         self._unfit: Unfit | None = None
+        self._recent_calls: dict[tuple[Case, str], tuple[Case, ...]] = {}
+        """By case and environment: the calls that preceded its failure."""
+        self._sequence_searches = 0
 
     def install(self) -> None:
         """Install every environment's packages and the job's own kernels on this node."""
@@ -236,4 +243,26 @@ class Worker:
             yield [(run, run.replicate_request(case, number)) for run in passing]
         for run in runs if is_sweep and not self._round else ():
             sweep(run, case, settings)
-        return [run.result for run in runs]
+        return [run.result if is_sweep else self._with_earlier_calls(run) for run in runs]
+
+    def _with_earlier_calls(self, run: CaseRun) -> Result:
+        """Return the result. If it is a retry that passed, look for the calls that make it fail."""
+        result, process = run.result, run.process
+        key = result.entry.case, result.environment
+        if result.failure:
+            if run.last_reply.recent_calls and len(self._recent_calls) < _REMEMBERED_FAILURES:
+                self._recent_calls.setdefault(key, run.last_reply.recent_calls)
+            return result
+        recent = self._recent_calls.pop(key, None) if self._recent_calls else None
+        if not recent or self._sequence_searches == MAX_SEQUENCE_SEARCHES:
+            return result
+        self._sequence_searches += 1
+
+        def fails(case: Case) -> bool:
+            process.stop()
+            trial = CaseRun(process, replace(result, attempts=()), self._sender)
+            trial.send(Verify(case))
+            return trial.result.status in FAILING
+
+        found = failing_sequence(result.entry.case, recent, fails)
+        return replace(result, earlier_calls=found.after) if found else result

@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 from dashboards.folder import write_folder
 from dashboards.server import serving
 from dashboards.site import FRONT_PAGE, site_files
+from farm.analysis.search.coverage import coverage_over_time
 from farm.model.errors import UserError
+from farm.store.hunts import list_hunts, read_kernels
 from farm.store.lease import with_current_state
 from farm.store.location import locate_store
 from farm.store.manifests import list_runs
@@ -66,9 +68,9 @@ def serve_dashboard(
 ) -> NoReturn:
     """Write the dashboard to `out`, and serve it on 127.0.0.1 until the process is interrupted.
 
-    The dashboard is rebuilt whenever a run starts, ends or is labeled. If a rebuild fails, the
-    logger `farm` and open pages get a warning, and the server keeps running. Pages are served from
-    memory, so a change to `out` does not affect them.
+    The dashboard is rebuilt whenever a run starts, ends or is labeled, and when a hunt ends. If a
+    rebuild fails, the logger `farm` and open pages get a warning, and the server keeps running.
+    Pages are served from memory, so a change to `out` does not affect them.
 
     - `ready`: called with the URL once the dashboard can be opened.
     - `port`: the port to listen on, or 0 for any free port.
@@ -80,7 +82,8 @@ def serve_dashboard(
     def poll() -> list[object]:
         target = locate_store(store)
         runs = (with_current_state(target, run) for run in list_runs(target))
-        return [(run.run_id, run.state, run.finished_at, run.labels) for run in runs]
+        states = [(run.run_id, run.state, run.finished_at, run.labels) for run in runs]
+        return [*states, *sorted(target.listing(target.hunt_file("")))]
 
     with serving(port) as site:
         shown, contents = poll(), list(_build(selector, store, **options))
@@ -115,7 +118,8 @@ def _build(
     target = locate_store(store)
     review = review_store(target, selector, compare, most_runs)
     note = (_EXAMPLE / "note.txt").read_text("utf-8") if target.root == EXAMPLE_STORE else None
-    return site_files(review, target.public_location, note)
+    hunts = coverage_over_time(read_kernels(target, list_hunts(target), ["device_name", "kernel"]))
+    return site_files(review, target.public_location, note, hunts)
 
 
 def _write_or_warn(folder: Path, contents: Sequence[tuple[str, str]]) -> None:

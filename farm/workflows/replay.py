@@ -19,7 +19,7 @@ from farm.model.kinds import kind_of
 from farm.model.rules.decision import decide
 from farm.model.run.fleet import FleetRules
 from farm.model.run.result import FAILING, Check, Result, Status
-from farm.model.run.settings import DeviceKind, Environment
+from farm.model.run.settings import DeviceKind, Environment, Settings
 from farm.model.text import unknown
 from farm.repro.program import check_reproducible, program_for
 from farm.repro.report import report_on
@@ -112,7 +112,7 @@ def _check_outputs(stored: StoredCase, dump: str | Path | None, repro: str | Pat
     if dump and kind_of(stored.case).is_probe:
         raise UserError("--dump: a contract case has no result to write")
     if repro:
-        check_reproducible(stored.case)
+        check_reproducible(*_failing_instance(stored))
         if stored.row["status"] not in (Status.PASS, *FAILING):
             raise UserError(f"--repro: the stored case did not run: {stored.row['message']}")
     for directory in filter(None, (dump, repro)):
@@ -132,10 +132,15 @@ def _failing_instance(stored: StoredCase) -> tuple[Case, str | None]:
     return case, (row["failed_check"] or row["status"]) if row["status"] in FAILING else None
 
 
+def _settings_of(stored: StoredCase) -> Settings:
+    """Return the run's settings, with the phase of k that the row's case had."""
+    return replace(stored.run.settings, k_phase=stored.row["k_phase"] or 0, kept_k_phases={})
+
+
 def _write_repro(store: Store, stored: StoredCase, directory: Path) -> list[Path]:
     """Write the standalone program and the report, and return their paths."""
     case, cause = _failing_instance(stored)
-    program = program_for(case, stored.run.settings, cause, stored.row["device_kind"])
+    program = program_for(case, _settings_of(stored), cause, stored.row["device_kind"])
     report = report_on(case, stored.row, program, counterparts(store, stored))
     texts = {directory / program.file_name: program.text, directory / "report.md": report}
     with writing_to(directory):
@@ -169,7 +174,7 @@ def _run_case(
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
     dump_case = _failing_instance(stored)[0] if dump else None
     tasks = [ReplayTask(Entry(stored.row["suite"], case), dump_case)]
-    settings = replace(stored.run.settings, verify=True, time=True)
+    settings = replace(_settings_of(stored), verify=True, time=job.settings.time)
     run = replace(stored.run, settings=settings)
     spec = WorkerSpec(job.environments, settings, (case.backend,), job.bundle_of([case.backend]))
     files: dict[Path, None] = {}
@@ -222,7 +227,8 @@ def _load_job(stored: StoredCase, path: Path | None) -> Job:
         environment = replace(environment, env=env)
     if row["commit"] and not path:
         environment = replace(environment, rev=row["commit"])
-    return replace(job, environments=(environment,))
+    settings = replace(job.settings, time=not environment.sanitizer)
+    return replace(job, environments=(environment,), settings=settings)
 
 
 def _find_environment(job: Job, name: str) -> Environment:

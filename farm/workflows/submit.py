@@ -82,6 +82,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
             from farm.workflows._run import steps
             from farm.workflows._run.assign import Assigner
             from farm.workflows._run.confirm import Confirmer
+            from farm.workflows._run.k_phases import with_k_phases
             from farm.workflows._run.resume import take_over
 
             # Describe the run, or take over a stored one.
@@ -95,6 +96,8 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
                 return steps.summarize_run(store, manifest, confirmer, stopped_by=None)
             if resumed:
                 resumed.check_plan(plan)
+            elif options.command == "submit" and not job.k_phase_written:
+                manifest = with_k_phases(store, manifest)
             check_baseline(store, manifest)
 
             # Store the run before its environments load, so that a failure to load is not lost.

@@ -9,7 +9,7 @@ from farm.measure.oracle import exact
 from farm.model.errors import DeviceFault, LibraryError
 from farm.model.protocol.messages import TimeReplicate, Verify
 from farm.model.run.result import LISTED_ELEMENTS, Check, Status
-from tests.support.benches import make_case, measure
+from tests.support.benches import make_case, measure, with_settings
 from tests.support.faults import FAULTS, PLACEMENTS
 
 SHAPE = (33, 17, 129)
@@ -127,3 +127,11 @@ def test_a_device_fault_after_an_error_status_is_a_crash_of_the_same_case(faulty
     assert measure(bench, make_case()).failure.check == Check.LIBRARY_STATUS
     monkeypatch.setattr(bench.device, "synchronize", raising(DeviceFault("an illegal address")))
     assert measure(bench, make_case()).failure.status == Status.CRASH
+
+
+def test_a_term_dropped_from_one_element_is_found_in_exactly_one_phase_of_each_cycle(faulty):
+    bench, case = faulty("drops_middle_term"), make_case((8, 2, 1024), "bf16")
+    cycle = exact.plan_exact(case, "cpu").groups
+    replies = [serve(with_settings(bench, k_phase=x), Verify(case)) for x in range(2 * cycle)]
+    found = [x.verification.k_phase for x in replies if x.failure and x.failure.check == "exact"]
+    assert cycle == 4 and len(found) == 2 and found[1] - found[0] == cycle

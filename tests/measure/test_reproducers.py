@@ -27,6 +27,8 @@ ROW_MAJOR = {"layout": "row", "transpose": "TN", "offset_c": 1}
         ("tf32", {}, Check.ACCURACY),
         ("half_sums", {"dtype": "f16", "shape": (64, 64, 128)}, Check.ACCURACY),
         ("wavers_seldom", {}, Check.REPEAT),
+        ("spreads_nan", {"dtype": "f16"}, Check.SPECIAL_VALUES),
+        ("narrow_range", {"alpha": 3.0, "batch": 2}, Check.SPECIAL_VALUES),
     ],
 )
 def test_a_program_fails_with_the_fault_and_passes_without(

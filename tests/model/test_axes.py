@@ -10,16 +10,18 @@ import farm
 from farm.analysis.compare.across import check_axis
 from farm.model.axes import AXES, LEADING_DIMENSIONS, SHORTHANDS, SIZES, Effect
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES
-from farm.model.case import Case, tight_dimensions
+from farm.model.case import Case, sequence_text, tight_dimensions
 from farm.model.kinds import KINDS
 from farm.spec.tables.suite import AxesTable
 from farm.store.location import Store
 from farm.store.reader import read_plan
 from farm.workflows.results import load_results
+from tests.support.benches import make_case
 from tests.support.comparisons import add_run, compared, result
 
 OTHER_TEXT = {"backend": "cupy", "transpose": "NT", "layout": "row", "kind": "sparse"}
 OTHER_TEXT |= {"group_sizes": "1,2", "routing": "even", "epilogue": "bias", "scaling": "row"}
+OTHER_TEXT["after"] = sequence_text([make_case()])
 
 
 def with_axes(base, **axes):

@@ -1,6 +1,6 @@
 import hashlib
 
-from farm.model.case import Case
+from farm.model.case import Case, sequence_text
 from tests.support.benches import make_case
 
 
@@ -29,6 +29,7 @@ def test_the_defaults_are_frozen():
 def test_every_axis_changes_the_id_and_the_name():
     case = make_case()
     texts = {"backend": "cublas", "transpose": "NT", "layout": "row", "init": "ones", "kind": "x"}
+    texts["after"] = sequence_text([case])
     others = [
         case._replace(**{axis: texts.get(axis, "f16") if isinstance(value, str) else value + 1})
         for axis, value in case._asdict().items()

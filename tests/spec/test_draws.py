@@ -27,7 +27,7 @@ def drawn(seed, count, kernel_of=None, supported=SUPPORTED_AXES):
     for _ in range(count):
         cases.append((draw := draws.draw()).case)
         if kernel_of:
-            draws.record_kernel(draw, kernel_of(draw.case))
+            draws.record_kernels(draw, [kernel_of(draw.case)])
     return cases
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from farm.model.errors import UserError
+from farm.store.hunts import list_hunts, read_kernels
+from farm.store.location import Store
 from farm.workflows.hunt import hunt
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results
@@ -61,10 +63,25 @@ def test_a_fault_is_confirmed_shrunk_grouped_and_kept_as_a_job(shared_ray, fault
     assert set(rows["status"]) == {"fail"}
 
 
+def test_a_fault_that_needs_earlier_calls_is_confirmed_with_them(faulty, tmp_path):
+    (finding,) = (found := run(faulty("remembers"), tmp_path)).findings
+    assert finding.confirmed and sorted(x.m for x in finding.shrunk.case.earlier_calls) == [3, 5]
+    rows = load_results(found.run_id, store=tmp_path)
+    assert finding.shrunk.case.id in set(rows["case_id"]) and set(rows["status"]) == {"fail"}
+
+
 def test_a_correct_library_gives_no_finding_and_a_seed_draws_the_same_cases(tmp_path):
-    first, again, other = (run(None, tmp_path, seed=seed) for seed in (5, 5, 6))
+    options = {"seed": 5}, {"seed": 5, "processes": 2}, {"seed": 6}
+    first, again, other = (run(None, tmp_path, **each) for each in options)
     assert (first.exit_code, first.findings, first.suite) == (0, [], None)
     assert first.tally == again.tally != other.tally and first.tally.checked.total() > 30
+    # Each hunt is stored, and one with a new seed starts from the others.
+    store = Store(tmp_path)
+    hunts = list(read_kernels(store, list_hunts(store)))
+    assert [(x.seed, x.headline) for x, _ in hunts] == [(x, "Nothing found.") for x in (5, 5, 6)]
+    assert hunts[0][1]["cases"].sum() == first.tally.kernels.total()
+    new = other.tally.kernel_names - first.tally.kernel_names
+    assert (first.new_kernels, again.new_kernels, other.new_kernels) == (None, None, len(new))
 
 
 def test_a_failure_that_does_not_recur_is_unconfirmed_and_makes_the_hunt_incomplete(
@@ -89,6 +106,10 @@ def test_a_crash_is_attributed_to_its_own_case_and_the_hunt_continues(faulty, tm
         ("", {"minutes": float("nan")}, "more than 0 minutes"),
         ("", {"seed": -1}, "the seed must be from 0"),
         ("", {"name": "job.toml"}, "exists"),
+        ("", {"goal": "slowdown"}, 'did you mean "slowdowns"'),
+        ("", {"processes": 0}, "from 1 to 32"),
+        ("", {"goal": "slowdowns", "processes": 2}, "only for a hunt for faults"),
+        ('environments.e.sanitizer = "memcheck"', {"goal": "slowdowns"}, "cannot be timed"),
         ("hunt.pad = 1", {}, "pad cannot be set"),
         ('hunt = { dtype = "f64", compute = "tf32" }', {}, "no GEMM takes"),
         ('hunt.backend = "cublaslt"', {}, "needs a GPU"),
@@ -102,3 +123,39 @@ def test_an_invalid_hunt_is_refused(write_job, tmp_path, text, options, words):
 def test_a_backend_is_hunted_only_on_the_skus_of_its_suites(faulty, tmp_path):
     found = run(faulty("drops_last_term", f'{SUITE}skus = "H100"'), tmp_path)
     assert found.gaps == ["nothing was checked in e"] and found.exit_code == 3
+
+
+def slow_job(write_job, library, environments=("old", "new"), more=SMALL):
+    """Return a job whose last environment sleeps in the calls with an m from 5 to 7."""
+    tables = "".join(f'[environments.{name}]\nlibraries = "{library}"\n' for name in environments)
+    return write_job(f'{tables}env = {{ FAULT = "slow", FAULT_M = 5, FAULT_M_TO = 7 }}\n{more}')
+
+
+def test_a_slowdown_is_confirmed_and_written_with_its_region(
+    shared_ray, write_job, faulty_library, tmp_path
+):
+    job, out = slow_job(write_job, faulty_library), tmp_path / "found.toml"
+    where = "--store", tmp_path, "--address", shared_ray.address, "--cpu-workers", 1, "--out", out
+    done = invoke("hunt", job, "--for", "slowdowns", "--cases", 12, "--seed", 1, *where)
+    assert done.returncode == 1, done.stderr
+    assert "Region: f32, any transpose, 5 ≤ m ≤ 7, any n, any k" in done.stdout
+    assert "Kernel: cblas_sgemm, on both sides" in done.stdout
+    cases = [entry.case for entry in plan_job(out, kind="cpu")[1].entries]
+    assert cases and all(5 <= case.m <= 7 for case in cases)
+
+
+def test_a_known_issue_waives_a_slowdown_near_a_job(write_job, faulty_library, tmp_path):
+    issue = '[[known_issue]]\nreason = "it sleeps"\nwaives = "slower"\nbackend = "blas"'
+    near = write_job('[[suite]]\nname = "s"\ndtype = "f64"\nshape = "6x3x2"', "near.toml")
+    job = slow_job(write_job, faulty_library, more=issue)
+    found = run(job, tmp_path, goal="slowdowns", near=near, cases=8)
+    assert (found.exit_code, found.suite, found.slowdowns) == (0, None, [])
+    assert found.waived["it sleeps"] and {key.dtype for key in found.tally.checked} == {"f64"}
+
+
+def test_a_cliff_is_reported_with_the_padding_that_avoids_it(write_job, faulty_library, tmp_path):
+    found = run(slow_job(write_job, faulty_library, ["only"]), tmp_path, goal="slowdowns", cases=12)
+    worst = found.slowdowns[0]
+    assert found.exit_code == 1 and 5 <= worst.case.m <= 7 and "m to 8" in worst.remedy.text
+    written = {entry.case for entry in plan_job(found.suite, kind="cpu")[1].entries}
+    assert {worst.case, worst.remedy.case} <= written

@@ -13,7 +13,7 @@ from farm.model.run.result import Status
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 
-_BOTH_SIDES = ("status", "message", "kernel", "grid", "sm_clock_mhz")
+_BOTH_SIDES = ("status", "message", "kernel", "grid", "sm_clock_mhz", "special_values")
 CAUSE_COLUMNS = [
     *_BOTH_SIDES,
     *(f"base_{column}" for column in _BOTH_SIDES),
@@ -49,7 +49,7 @@ def _simple(text: str) -> Cause:
 def _failure_cause(case: Any) -> Cause:
     """Describe a failure. One that is flaky, or limited to one device, gets its own finding."""
     kind = case.failure
-    if case.recurrence == Recurrence.FLAKY:
+    if case.recurrence in (Recurrence.FLAKY, Recurrence.AFTER_CALLS):
         kind += f" ({RECURRENCE_WORDS[case.recurrence]})"
     elif case.recurrence in (Recurrence.THIS_CARD, Recurrence.FLAKY_OR_CARD):
         kind += f" (on {case.device_uuid}; it passes on another device)"
@@ -87,6 +87,15 @@ def _accuracy_cause(case: Any) -> Cause:
 
 def _bits_cause(case: Any) -> Cause:
     return _simple("different kernels or grids" if _kernel_change(case) else "")
+
+
+def _special_values_cause(case: Any) -> Cause:
+    """Name each behavior that changed, as in `subnormal=kept became subnormal=flushed`."""
+    old, new = case.base_special_values.split(), case.special_values.split()
+    gone, come = (
+        " ".join(each for each in x if each not in y) for x, y in ((old, new), (new, old))
+    )
+    return _simple(f"{gone} became {come}")
 
 
 def _inconclusive_cause(case: Any) -> Cause:
@@ -146,6 +155,7 @@ _CAUSES: dict[str, Callable[[Any], Cause]] = {
     Flag.SLOWER: _speed_cause,
     Flag.RUN_SLOWER: lambda case: _simple(case.run_slowdown),
     Flag.HOST_SLOWER: lambda case: _simple(""),
+    Flag.SPECIAL_VALUES_CHANGED: _special_values_cause,
     Flag.BITS_CHANGED: _bits_cause,
     Flag.MISSING: lambda case: _absence_cause("candidate", case.status, case.message),
     Flag.INCONCLUSIVE: _inconclusive_cause,

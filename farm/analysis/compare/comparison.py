@@ -33,7 +33,7 @@ from farm.analysis.sku_limits import without_ruled_out
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
-from farm.model.rules.verdict import Criteria, Flag, Verdict
+from farm.model.rules.verdict import OUTPUT_CHANGES, Criteria, Flag, Verdict
 from farm.model.run.manifest import reference_backends_of
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted, listed
@@ -276,7 +276,7 @@ def compare_sides(
     cases["error_growth"] = error_growth(cases)
     raised = raise_flags(cases, criteria, false_alarms)
     flags, issues = waive_flags(cases, _flag_table(cases, raised), known_issues)
-    gating = (*_GATING, Flag.BITS_CHANGED) if criteria.gate_bits else _GATING
+    gating = (*_GATING, *OUTPUT_CHANGES) if criteria.gate_bits else _GATING
     flags["gates"] = flags["flag"].isin(gating) & flags["known_issue"].isna()
     if of_canary:
         # A case that also fails on the usual driver is not the canary's fault. The run's summary or

@@ -1,16 +1,26 @@
 """Computes the flags of each pair of cases, and the verdict that follows from them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.special import fdtri
 
 from farm.analysis.compare.side import PROBLEM_KEY
+from farm.model.axes import Effect, axes_with
 from farm.model.kinds import UNTIMED_KINDS
 from farm.model.number_formats import FORMATS
 from farm.model.rules.verdict import Criteria, Flag, Verdict
 from farm.model.run.result import FAILING, Status
 
-__all__ = ["HARMLESS_ERROR_GROWTH", "bits_compared", "error_growth", "raise_flags", "verdicts_of"]
+__all__ = [
+    "HARMLESS_ERROR_GROWTH",
+    "bits_compared",
+    "error_growth",
+    "raise_flags",
+    "special_values_compared",
+    "verdicts_of",
+]
 
 # A different summation order changes the error by up to this factor. A different precision changes
 # it by far more.
@@ -49,6 +59,8 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
         Flag.SLOWER: time == Verdict.SLOWER,
         Flag.RUN_SLOWER: cases["run_slowdown"].notna(),
         Flag.HOST_SLOWER: host == Verdict.SLOWER,
+        Flag.SPECIAL_VALUES_CHANGED: special_values_compared(cases)
+        & (cases["special_values"] != cases["base_special_values"]),
         Flag.BITS_CHANGED: cases["bits_compared"] & (cases["digest"] != cases["base_digest"]),
         Flag.MISSING: old_ran & ~new_ran,
         Flag.INCONCLUSIVE: (both & (untimed | (time == Verdict.INCONCLUSIVE) | host_unclear))
@@ -81,11 +93,18 @@ def bits_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
 
     They are if both sides passed the oracle on the same operands.
     """
-    comparable = cases["both_pass"] & cases["digest"].notna() & cases["base_digest"].notna()
-    equal = [
-        (cases[column] == cases[f"base_{column}"]).to_numpy(bool, na_value=False)
-        for column in PROBLEM_KEY
-    ]
+    return _both_have(cases, "digest", PROBLEM_KEY)
+
+
+def special_values_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
+    """Return whether both sides of each pair passed, and were given the same special values."""
+    return _both_have(cases, "special_values", axes_with(Effect.RESULT))
+
+
+def _both_have(cases: pd.DataFrame, column: str, key: Sequence[str]) -> "pd.Series[bool]":
+    """Return whether both sides passed, have a value in the column, and agree in the `key`."""
+    comparable = cases["both_pass"] & cases[column].notna() & cases[f"base_{column}"].notna()
+    equal = [(cases[each] == cases[f"base_{each}"]).to_numpy(bool, na_value=False) for each in key]
     return comparable & pd.Series(np.all(equal, axis=0), cases.index)
 
 

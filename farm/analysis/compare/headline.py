@@ -17,7 +17,7 @@ import pandas as pd
 
 from farm.analysis.compare.findings import span
 from farm.model.rules.decision import Decision
-from farm.model.rules.verdict import Flag, Verdict
+from farm.model.rules.verdict import OUTPUT_CHANGES, Flag, Verdict
 from farm.model.text import counted, joined, waived_count
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ _CORRECT, _NOT_TIMED = "correct but not timed", "not timed"
 _PHRASES: dict[str, str] = {
     Flag.RUN_SLOWER: "slower together",
     Flag.HOST_SLOWER: "slower on the host",
+    Flag.SPECIAL_VALUES_CHANGED: "with different results for special values",
     Flag.BITS_CHANGED: "with different output bits",
 }
 
@@ -127,8 +128,9 @@ def _outcome_counts(comparison: "Comparison") -> str:
 def _caveats(comparison: "Comparison") -> Iterator[str]:
     """Yield the facts that the counts of outcomes do not show."""
     cases, flags = comparison.cases, comparison.flags
-    if changed := (flags["flag"] == Flag.BITS_CHANGED).sum():
-        yield _count(changed, Flag.BITS_CHANGED)
+    for flag in OUTPUT_CHANGES:
+        if changed := (flags["flag"] == flag).sum():
+            yield _count(changed, flag)
     if partly_waived := (_has_known_issue(comparison) & cases["gates"]).sum():
         yield f"{partly_waived:,} with both a known issue and another problem"
     verified = (cases["verified"] & cases["base_verified"])[cases["both_pass"]]

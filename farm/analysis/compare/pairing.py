@@ -37,7 +37,7 @@ _VERSIONS = ["driver_version", "library_version", "library_package", "distributi
 _BASE_COLUMNS = [
     *("own", "case_id", *PROBLEM_KEY, "status", "failed_check", "message", "verified"),
     *("frobenius_error", "digest", "kernel", "grid", "sm_clock_mhz", "device_uuid"),
-    *("library_build_id", "time_us", "gbps"),
+    *("library_build_id", "time_us", "gbps", "special_values"),
 ]
 
 

@@ -30,7 +30,7 @@ SIDE_COLUMNS = (
     *("driver_version", "library_version", "library_package", "recurrence", "other_processes"),
     *("library_build_id", "libcuda_path", "cuda_runtime_version", "variables", "packages"),
     *("commit", "image", "distributions"),
-    *("time_us", "gbps", "baseline_software"),
+    *("time_us", "gbps", "baseline_software", "special_values"),
 )
 
 

@@ -31,7 +31,7 @@ __all__ = [
 SUMMARY_COLUMNS = (
     *("case_id", "name", "suite", "environment", "status", "failed_check", "message"),
     *("verified", "timed", "exact_coverage", "device_kind", "device_name", "driver_version"),
-    *("host", "device_uuid", "recurrence", "other_processes"),
+    *("host", "device_uuid", "recurrence", "earlier_calls", "other_processes"),
 )
 
 _SKU = ("device_name", "driver_version")

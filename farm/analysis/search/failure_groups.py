@@ -1,17 +1,21 @@
 """Groups the failures of a hunt by the fault that probably caused them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
-from farm.analysis.known_issues import waived_rows
+from farm.analysis.known_issues import covered_rows, is_within_cap, waived_rows
+from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue
+from farm.model.rules.verdict import Flag
+from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import DeviceId
-from farm.model.run.hunt import HuntFailure
+from farm.model.run.hunt import HuntFailure, Slowdown
 
-__all__ = ["FailureGroup", "FailureGroups"]
+__all__ = ["FailureGroup", "FailureGroups", "slowdown_waivers"]
 
 # A group keeps several failures, so that the next can be tried if the smallest does not fail again.
 _KEPT_FAILURES = 3
@@ -23,6 +27,8 @@ class FailureGroup:
 
     device: DeviceId
     """The device on which the first of them occurred."""
+    first: HuntFailure
+    """If they depend on an earlier call, this one is the likeliest to follow it closely."""
     count: int = 0
     smallest: list[HuntFailure] = field(default_factory=list)
     """The failures with the smallest cases, smallest first."""
@@ -53,7 +59,7 @@ class FailureGroups:
             if reason:
                 self.waived[reason] += 1
                 continue
-            group = self._groups.setdefault(failure.signature, FailureGroup(device))
+            group = self._groups.setdefault(failure.signature, FailureGroup(device, failure))
             group.count += 1
             by_size = sorted([*group.smallest, failure], key=lambda each: each.size)
             group.smallest = by_size[:_KEPT_FAILURES]
@@ -63,13 +69,37 @@ class FailureGroups:
         if not (failures and self._issues):
             return [""] * len(failures)
         rows = pd.DataFrame(
-            each.fingerprint.columns()
-            | each.case._asdict()
-            | {"case_id": each.case.id, "suite": None, "kernel": each.kernel}
+            _row(each.case, each.fingerprint, each.kernel)
             | {"status": each.failure.status, "failed_check": each.failure.check}
             for each in failures
         )
-        reasons = pd.Series("", rows.index)
-        for issue in reversed(self._issues):
-            reasons[waived_rows(issue, rows)] = issue.reason
-        return list(reasons)
+        return _first_reasons(self._issues, rows, lambda issue: waived_rows(issue, rows))
+
+
+def slowdown_waivers(issues: Sequence[KnownIssue], slowdowns: Sequence[Slowdown]) -> list[str]:
+    """Return the reason of the first known issue that waives each slowdown, or "" if none."""
+    rows = pd.DataFrame(
+        _row(each.case, each.fingerprint, each.kernel) | {"ratio": each.ratio} for each in slowdowns
+    )
+    return _first_reasons(
+        [issue for issue in issues if slowdowns and Flag.SLOWER in issue.waives],
+        rows,
+        lambda issue: covered_rows(issue, rows) & is_within_cap(issue, rows["ratio"]),
+    )
+
+
+def _row(case: Case, fingerprint: Fingerprint, kernel: str | None) -> dict[str, Any]:
+    """Return the columns that a known issue can match."""
+    others = {"case_id": case.id, "suite": None, "kernel": kernel}
+    return fingerprint.columns() | case._asdict() | others
+
+
+def _first_reasons(
+    issues: Sequence[KnownIssue],
+    rows: pd.DataFrame,
+    waived: Callable[[KnownIssue], "pd.Series[bool]"],
+) -> list[str]:
+    reasons = pd.Series("", rows.index)
+    for issue in reversed(issues):
+        reasons[waived(issue)] = issue.reason
+    return list(reasons)

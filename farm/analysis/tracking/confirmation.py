@@ -12,7 +12,7 @@ from farm.analysis.tracking.problems import Onset, Problem
 from farm.analysis.tracking.series import POOLED_RUNS, Series
 from farm.analysis.tracking.timelines import Timeline
 from farm.model.memory.arrays import Array
-from farm.model.rules.verdict import Flag
+from farm.model.rules.verdict import OUTPUT_CHANGES, Flag
 
 __all__ = ["Confirmation", "flags_on", "kind_of"]
 
@@ -115,7 +115,7 @@ class Confirmation:
     def _newest_factors(self, flags: pd.DataFrame, at: int, last: Array) -> Array:
         """Return the newest factors, or the confirmed ones where the newest are within noise."""
         factors, cases = flags["factor"].to_numpy(copy=True), self._columns(flags)
-        if self.series.flag not in (Flag.RUN_SLOWER, Flag.BITS_CHANGED):
+        if self.series.flag not in (Flag.RUN_SLOWER, *OUTPUT_CHANGES):
             for position in set(last) - {at}:
                 is_newer = (last == position) & (self._margins(position, cases) > 1)
                 factors[is_newer] = np.exp(self._excess(position, cases[is_newer]))
@@ -127,7 +127,7 @@ class Confirmation:
         previous = int(series.last_known(newest - 1, cases).max())
         is_current = self.position == len(stacks) - 1
         first_bad = self.baseline + 1 if series.has_baseline else 0
-        if not is_current or previous < first_bad or series.flag == Flag.BITS_CHANGED:
+        if not is_current or previous < first_bad or series.flag in OUTPUT_CHANGES:
             return set(), None
         rise = self._excess(newest, cases) - self._excess(previous, cases)
         if not (rise > series.limit(newest, np.full(len(cases), previous), cases)).any():

@@ -39,6 +39,7 @@ _PHRASES = {
     Flag.SLOWER: "slower by",
     Flag.RUN_SLOWER: "slower together, by",
     Flag.HOST_SLOWER: "slower on the host by",
+    Flag.SPECIAL_VALUES_CHANGED: "with different results for special values",
     Flag.BITS_CHANGED: "with different output bits",
 }
 

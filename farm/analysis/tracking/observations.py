@@ -15,10 +15,11 @@ from farm.model.run.result import FAILING, Check, Status
 __all__ = ["OBSERVED_COLUMNS", "OUTCOMES", "JobResults", "Observations"]
 
 _MEASURES = ("time_us", "host_us", "frobenius_error")
+_OUTPUTS = ("digest", "special_values")
 
 OBSERVED_COLUMNS = (
     *(*STACK_KEY, *_MEASURES, "case_id", "suite", "backend", "status", "failed_check"),
-    *("digest", "device_uuid", "baseline_software"),
+    *(*_OUTPUTS, "device_uuid", "baseline_software"),
 )
 
 # A case's status or failed check, from best to worst. It has the first if it has no result.
@@ -27,12 +28,12 @@ OUTCOMES = (Status.SKIPPED, Status.PASS, Status.NO_MEMORY, Status.UNSUPPORTED, *
 _RESULT = np.dtype(
     [
         ("outcome", np.int8),
-        *((name, np.float32) for name in (*_MEASURES, "digest")),
+        *((name, np.float32) for name in (*_MEASURES, *_OUTPUTS)),
         ("device", np.int32),
         ("remeasured", bool),
     ]
 )
-_COMPARED = [*_MEASURES, "digest"]
+_COMPARED = [*_MEASURES, *_OUTPUTS]
 _NO_RESULT = np.array((0, *[np.nan] * len(_COMPARED), 0, False), _RESULT)
 
 # A float32 holds every whole number below this exactly.
@@ -54,7 +55,7 @@ class Observations:
 
     - `outcome`: an index into `OUTCOMES`.
     - `time_us`, `host_us` and `frobenius_error`: their logarithms, or NaN.
-    - `digest` and `device`: numbers that are equal for equal output bits, and for the same GPU.
+    - `digest`, `special_values` and `device`: numbers that are equal if the texts are.
     - `remeasured`: whether a stored baseline's software was timed in turns with the case.
     """
 
@@ -104,7 +105,8 @@ def _results(rows: pd.DataFrame) -> Array:
     for name in _MEASURES:
         values = rows[name].to_numpy(float, na_value=np.nan)
         results[name] = np.where(passed, np.log(np.maximum(values, _SMALLEST_MEASURE)), np.nan)
-    results["digest"] = np.where(passed & rows["digest"].notna(), _numbers(rows["digest"]), np.nan)
+    for name in _OUTPUTS:
+        results[name] = np.where(passed & rows[name].notna(), _numbers(rows[name]), np.nan)
     results["device"] = _numbers(rows["device_uuid"])
     results["remeasured"] = rows["baseline_software"].notna()
     return results

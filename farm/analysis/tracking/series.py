@@ -19,7 +19,7 @@ from farm.analysis.compare.times.whole_run import MIN_CASES, MIN_LIMIT
 from farm.analysis.tracking.observations import Observations
 from farm.analysis.tracking.timelines import Timeline
 from farm.model.memory.arrays import Array
-from farm.model.rules.verdict import Criteria, Flag
+from farm.model.rules.verdict import OUTPUT_CHANGES, Criteria, Flag
 from farm.model.run.result import Status
 
 __all__ = ["EVERY_CASE", "POOLED_RUNS", "Series", "last_true", "series_of"]
@@ -70,7 +70,7 @@ class Series:
         """Return how much worse the cases are at a position than at their baseline."""
         level = self._at(self.values, baseline, cases) if self.has_baseline else 0 * baseline
         excess: Array = self.values[position, cases] - level
-        return np.abs(excess) if self.flag == Flag.BITS_CHANGED else excess
+        return np.abs(excess) if self.flag in OUTPUT_CHANGES else excess
 
     def last_known(self, position: int, cases: Array) -> Array:
         """Return the last position up to this one at which each case has a value, or else -1."""
@@ -142,7 +142,7 @@ def series_of(
     for series, other in zip(relative, _relative_series(timeline, control, criteria), strict=True):
         if series.flag != Flag.RUN_SLOWER:
             values = series.values - other.values
-            control_values = None if series.flag == Flag.BITS_CHANGED else other.values
+            control_values = None if series.flag in OUTPUT_CHANGES else other.values
             yield Series(series.flag, values, series.threshold, False, control=control_values)
 
 
@@ -155,6 +155,7 @@ def _relative_series(
     yield Series(Flag.MISSING, _steps(seen.has(Status.NO_MEMORY), passed))
     yield Series(Flag.LESS_ACCURATE, results["frobenius_error"], np.log(HARMLESS_ERROR_GROWTH))
     if criteria.gate_bits:
+        yield Series(Flag.SPECIAL_VALUES_CHANGED, results["special_values"])
         yield Series(Flag.BITS_CHANGED, results["digest"])
 
     kind, times = run.fingerprints[0].device.device_kind, results["time_us"]

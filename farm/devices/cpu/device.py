@@ -1,9 +1,12 @@
 """The `Cpu` class: memory, fills, hashes and clocks on the host."""
 
+import ctypes
 import mmap
 import os
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from farm.devices.cpu.reference import compared_tiles
 from farm.devices.eager import EagerGraph
 from farm.devices.generator import generate, hashed
 from farm.model.backend import Call
-from farm.model.matrix import Matrix, Pattern
+from farm.model.matrix import Fill, Matrix, Pattern
 from farm.model.memory.arrays import (
     Array,
     as_bits,
@@ -42,12 +45,19 @@ _CHURN_SIDE = 64
 # addition, and Linux kills a process if memory runs out.
 _MEMORY_SHARE = 0.25
 
+# The inaccessible region on each side of an isolated operand. It takes no memory, and is large so
+# that an index that is a few lines too high still lands in it.
+_FENCE_BYTES = 16 << 20
+_PROT_NONE = 0
+_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
 
 class Cpu:
     """One CPU worker's device. All operations are synchronous, and are documented in `Device`."""
 
     kind: DeviceKind = "cpu"
-    stream = 0
+    stream = second_stream = 0
 
     def __init__(self, slot: int = 0) -> None:
         self._slot = slot
@@ -55,6 +65,7 @@ class Cpu:
         self.usable_memory = int(self._memory * _MEMORY_SHARE)
         self._flush_buffer = np.ones(_FLUSH_BYTES // 8, np.uint64)
         self._square = np.ones((_CHURN_SIDE, _CHURN_SIDE))
+        self._second_thread = ThreadPoolExecutor(1)
 
     def describe(self) -> DeviceInfo:
         sku, driver, uuid = cpu_device_id(self._slot)
@@ -71,9 +82,25 @@ class Cpu:
     def read(self, address: int, size: int) -> Array:
         return host_bytes(address, size).copy()
 
+    def write(self, address: int, contents: Array) -> None:
+        ctypes.memmove(address, contents.ctypes.data, contents.nbytes)
+
+    def isolate(self, address: int, size: int, at_end: bool, alignment: int) -> Allocation:
+        pages = size + -size % mmap.PAGESIZE
+        whole = self.allocate(pages + 2 * _FENCE_BYTES)
+        first = whole.address + _FENCE_BYTES
+        for fence in (whole.address, first + pages):
+            if _mprotect(fence, _FENCE_BYTES, _PROT_NONE):
+                raise MemoryError(os.strerror(ctypes.get_errno()))
+        start = first + (pages - size) // alignment * alignment * at_end
+        ctypes.memmove(start, address, size)
+        return Allocation(start, size, whole)
+
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
         buffers, zero = host_buffers(matrix), np.zeros(1, np.uint64)
-        for block, member, row, col in inside_blocks(matrix, buffers):
+        is_uniform = inside.fill in (Fill.NAN, Fill.CONSTANT) and not inside.pruned
+        for block, *place in inside_blocks(matrix, buffers):
+            member, row, col = [zero] * 3 if is_uniform else place
             values = logical_values(inside, matrix, member, row, col)
             block[...] = values.conj() if matrix.conjugated else values
         for positions in outside_blocks(matrix):
@@ -121,6 +148,22 @@ class Cpu:
 
     def capture(self, calls: Sequence[Call]) -> EagerGraph:
         return EagerGraph(calls)
+
+    def overlap(self, background: Callable[[], None], foreground: Callable[[], None]) -> None:
+        started, ended = threading.Event(), threading.Event()
+
+        def repeat() -> None:
+            started.set()
+            while not ended.is_set():
+                background()
+
+        running = self._second_thread.submit(repeat)
+        started.wait()
+        try:
+            foreground()
+        finally:
+            ended.set()
+            running.result()
 
     def flush_cache(self) -> None:
         self._flush_buffer.sum()

@@ -1,7 +1,7 @@
 """Implements `Device` for an NVIDIA GPU, with CuPy and the CUDA kernels in `kernels/`."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from farm.devices.base import Allocation, Deviation, Digest, ReferenceCheck
+from farm.devices.cuda import KERNEL_NAMES
 from farm.devices.cuda.arguments import (
     by_value,
     groups_on_device,
@@ -32,10 +33,6 @@ __all__ = ["Gpu"]
 
 _SOURCES = ("elements", "buffers", "checksums", "reference", "fixed")
 _OPTIONS: tuple[str, ...] = ("-std=c++17",)
-_KERNELS = (
-    *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
-    *("sweep", "churn", "stall"),
-)
 
 # These values must match the definitions in the .cu files.
 _DEVIATION = struct.Struct(f"2Q3d{LISTED_ELEMENTS}Q")
@@ -78,6 +75,8 @@ class Gpu:
         # switch back to the default stream.
         self._stream.__enter__()
         self.stream: int = self._stream.ptr
+        self._second_stream = cupy.cuda.Stream(non_blocking=True)
+        self.second_stream: int = self._second_stream.ptr
         self._kernels = _compile()
         self._flush_buffer = cupy.zeros(_FLUSH_FACTOR * properties["l2CacheSize"], np.uint8)
 
@@ -101,6 +100,18 @@ class Gpu:
         cupy.cuda.runtime.memcpyAsync(contents.ctypes.data, address, size, kind, self.stream)
         self._stream.synchronize()
         return contents
+
+    @cuda_faults
+    def write(self, address: int, contents: Array) -> None:
+        # CUDA has finished reading pageable host memory when this call returns.
+        kind, source = cupy.cuda.runtime.memcpyHostToDevice, contents.ctypes.data
+        cupy.cuda.runtime.memcpyAsync(address, source, contents.nbytes, kind, self.stream)
+
+    @cuda_faults
+    def isolate(self, address: int, size: int, at_end: bool, alignment: int) -> Allocation:
+        copy, kind = self.allocate(size), cupy.cuda.runtime.memcpyDeviceToDevice
+        cupy.cuda.runtime.memcpyAsync(copy.address, address, size, kind, self.stream)
+        return copy
 
     def fill(self, matrix: Matrix, inside: Pattern, outside: Pattern) -> None:
         arguments = (
@@ -180,6 +191,17 @@ class Gpu:
     def capture(self, calls: Sequence[Call]) -> CudaGraph:
         return CudaGraph(self._stream, calls)
 
+    @cuda_faults
+    def overlap(self, background: Callable[[], None], foreground: Callable[[], None]) -> None:
+        # A graph can capture these events, and then has two parallel branches.
+        self._second_stream.wait_event(self._stream.record())
+        try:
+            with self._second_stream:
+                background()
+            foreground()
+        finally:
+            self._stream.wait_event(self._second_stream.record())
+
     def flush_cache(self) -> None:
         count = self._flush_buffer.size // 16
         self._run("sweep", self._blocks(count), self._flush_buffer, count, self._flush_buffer)
@@ -257,4 +279,4 @@ def _compile() -> dict[str, Any]:
     """Compile the kernels and return them by name. CuPy caches the result on disk."""
     sources = (files(__package__).joinpath(f"kernels/{name}.cu").read_text() for name in _SOURCES)
     module = cupy.RawModule(code="".join(sources), options=_OPTIONS)
-    return {name: module.get_function(name) for name in _KERNELS}
+    return {name: module.get_function(name) for name in KERNEL_NAMES}

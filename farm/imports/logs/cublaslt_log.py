@@ -101,8 +101,8 @@ def _axes(
     if source == CUBLAS_IN_LT_LOG:
         # The line gives the workspace that the kernel used, not the amount that was available.
         return axes | {"backend": DEFAULT_BACKEND, "workspace": cublas_workspace}
-    if operation.get("smcounttarget", "0") != "0":
-        assumed.append("an SM count target is set; the case may use all SMs")
+    if sm_count := int(operation.get("smcounttarget", 0)):
+        axes["sm_count"] = sm_count
     return axes | {"backend": "cublaslt", "workspace": number_in(call["workspacesizeinbytes"])}
 
 

@@ -85,7 +85,8 @@ def dump(bench: Bench, case: Case, folder: Path) -> None:
 
 def _launches(bench: Bench, case: Case, operands: Operands) -> Iterator[_Launch]:
     """Yield the launches of the exact pass, and then the launch of the accuracy pass."""
-    seed, plan = bench.settings.seed, plan_exact(case, bench.device.kind)
+    seed = bench.settings.seed
+    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase_of(case))
     for number in range(plan.launches):
         contents = plan.contents(seed, number)
         title = f"the exact pass, launch {number + 1} of {plan.launches}"
@@ -101,7 +102,7 @@ def _launch_fails(bench: Bench, launch: _Launch) -> bool:
     inputs = [matrix for _, matrix, _ in launch.contents.inputs(operands)]
     launch.contents.write(device, operands)
     before = device.digest(operands.c, inputs)
-    bench.run([bench.backend.bind(launch.case, operands)])
+    bench.run([bench.bind(launch.case, operands)])
     if device.digest(operands.c, inputs)[1:] != before[1:]:
         return True
     if _second_errors(bench, launch):
@@ -155,7 +156,7 @@ def _with_norm_limit(bench: Bench, launch: _Launch) -> _Launch:
 def _repeat_errors(bench: Bench, launch: _Launch, result: Array) -> Iterator[_Errors]:
     """Repeat the launch until its output bits differ from `result`, and yield the differences."""
     operands = launch.reference_check.operands
-    call = bench.backend.bind(launch.case, operands)
+    call = bench.bind(launch.case, operands)
     first = bench.device.digest(operands.c)
     for _ in range(_REPEATS):
         launch.contents.restore_output(bench.device, operands)

@@ -58,6 +58,8 @@ class ExactPlan:
     """The maximum number of nonzero terms in the sum for one element."""
     rounds: int
     """The number of launches that rotate through the parts of k."""
+    phase: int = 0
+    """The part of k that the first line gets in the first round."""
 
     @property
     def groups(self) -> int:
@@ -103,7 +105,7 @@ class ExactPlan:
         thin_b = _thins_b(case)
         thinned = replace(dense.b if thin_b else dense.a, k_is_row=thin_b)
         if launch < self.rounds:
-            thinned = replace(thinned, groups=self.groups, phase=launch * self.lines)
+            thinned = replace(thinned, groups=self.groups, phase=self.phase + launch * self.lines)
         else:
             # Faults are most common where an edge tile meets an end of k, so the last launch gives
             # every element the terms at both ends.
@@ -111,7 +113,7 @@ class ExactPlan:
         return (replace(dense, b=thinned) if thin_b else replace(dense, a=thinned)).poisoned(case)
 
 
-def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
+def plan_exact(case: Case, kind: DeviceKind, phase: int = 0) -> ExactPlan:
     """Return the plan of the case's exact pass on this kind of device."""
     # No replacement is 1, no two cancel, and alpha differs from beta. So the result is wrong if the
     # library ignores a scalar or swaps two.
@@ -129,7 +131,7 @@ def plan_exact(case: Case, kind: DeviceKind) -> ExactPlan:
     terms = _max_exact_terms(case) if case.reads_inputs else case.k
     needed = -(-case.k // (terms * _lines(case)))
     affordable = _MAX_ELEMENTS[kind] // ((case.m + case.n) * case.k * case.batch * case.groups)
-    return ExactPlan(case, terms, rounds=max(1, min(needed, affordable, _MAX_LAUNCHES)))
+    return ExactPlan(case, terms, max(1, min(needed, affordable, _MAX_LAUNCHES)), phase)
 
 
 def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) -> None:

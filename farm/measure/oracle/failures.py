@@ -24,6 +24,7 @@ __all__ = [
     "list_elements",
     "recompute_elements",
     "while_diagnosing",
+    "wrong_element",
 ]
 
 # The errors that a backend's methods and calls may raise.
@@ -80,7 +81,7 @@ def list_elements(
 ) -> list[WrongElement]:
     """Return the wrong elements at the first few `positions`, given two copies of one buffer."""
     return [
-        _wrong_element(name, matrix, matrix.index_at(position), got[position], expected[position])
+        wrong_element(name, matrix, matrix.index_at(position), got[position], expected[position])
         for position in positions[:LISTED_ELEMENTS].tolist()
     ]
 
@@ -114,7 +115,7 @@ def recompute_elements(
             sums = np.array([total if a.format.parts == 2 else total.real])
         expected, _ = expected_values(reference_check, sums, np.zeros(1), at, i, j)
         got = device.read(c.address_of(row, col, member), c.format.size).view(numpy_type(c.format))
-        elements.append(_wrong_element("C", c, (member, row, col), got[0], expected[0]))
+        elements.append(wrong_element("C", c, (member, row, col), got[0], expected[0]))
     return elements
 
 
@@ -127,7 +128,7 @@ def group_at(c: Matrix, index: int) -> int | None:
     return None
 
 
-def _wrong_element(
+def wrong_element(
     name: str, matrix: Matrix, index: tuple[int, int, int], got: Any, expected: Any
 ) -> WrongElement:
     """Describe one wrong element. For a complex element, use the part with the larger error."""

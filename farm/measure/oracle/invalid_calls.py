@@ -20,7 +20,7 @@ _SUCCESS = "success"
 def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
     """Make the call of a contract case, and raise CheckFailed if the library mishandles it."""
     expectation = PROBES[case.probe].expectation
-    call = bench.backend.bind(with_invalid_argument(case), operands)
+    call = bench.bind(with_invalid_argument(case), operands)
     if expectation == Expectation.SCALE:
         without_product = case._replace(alpha=0.0, alpha_imag=0.0)
         accuracy, digest, failure = accuracy_pass(bench, without_product, operands, call)

@@ -71,7 +71,7 @@ def _run(bench: Bench, case: Case, tokens: range, compared: list[range]) -> _Bat
     contents, operands = _part_of_contents(bench, case, part, tokens.start), bench.place(part)
     contents.write(bench.device, operands)
     try:
-        call = bench.backend.bind(part, operands)
+        call = bench.bind(part, operands)
         guarded_run(bench, operands, contents, [call])
     except Unsupported:
         if part == case:

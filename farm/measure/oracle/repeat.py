@@ -38,7 +38,7 @@ def repeat_call(bench: Bench, case: Case, operands: Operands, digest: int) -> No
     """
     contents, spare = accuracy_contents(bench.settings.seed, case), spare_output(operands)
     contents.restore_output(bench.device, spare)
-    call = bench.backend.bind(case, spare)
+    call = bench.bind(case, spare)
     new_digest = guarded_run(bench, spare, contents, [call])
     if not case.deterministic:
         _check_outputs(bench, case, spare, contents, [call])
@@ -65,7 +65,7 @@ def repeat_graph(
         spare = spare_output(operands)
         with while_diagnosing(Check.REPEAT, problem):
             contents.restore_output(bench.device, spare)
-            bench.run([bench.backend.bind(case, spare)])
+            bench.run([bench.bind(case, spare)])
         raise _mismatch(bench, operands.c, spare.c, problem)
 
 

@@ -62,7 +62,8 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
         except (LibraryError, MemoryError) as error:
             raise UserError(f"{name} failed to start: {error}") from None
         check_library_origin(backend.library, start.installed)
-        benches[name] = Bench(device, backend, arenas[device.kind], start.settings, progress)
+        arena, sanitized = arenas[device.kind], bool(start.environment.sanitizer)
+        benches[name] = Bench(device, backend, arena, start.settings, progress, sanitized)
     return benches
 
 

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from farm.measure.bench import Bench
 from farm.measure.dispatch import serve, supported_axes
 from farm.measure.process.load import fingerprints, load_environment
+from farm.measure.process.sanitizer import reported_failure
 from farm.measure.timing.cooldown import Cooldown
 from farm.model.errors import UserError
 from farm.model.protocol.messages import (
@@ -38,10 +39,13 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(socket_fd: int, progress_fd: int, parent_pid: int) -> None:
-    """Serve the worker at the other end of the socket until it disconnects."""
+    """Serve the worker at the other end of the socket until it disconnects.
+
+    `parent_pid` is 0 if another program stands between the worker and this process.
+    """
     # Die with the worker. Otherwise a hung process would hold its GPU forever.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent_pid:
+    if parent_pid and os.getppid() != parent_pid:
         return
     # Disable core dumps. Each would contain the whole arena, and a faulty library can crash on
     # thousands of cases.
@@ -62,8 +66,10 @@ def _serve_worker(worker: Connection, progress: SharedProgress) -> None:
     start: Start = worker.recv()
     benches = load_environment(start, progress)
     axes = {name: supported_axes(bench.backend) for name, bench in benches.items()}
-    worker.send(Ready(fingerprints(start, benches), axes))
     output_fd = os.dup(1)
+    if start.environment.sanitizer and (failure := reported_failure(output_fd)):
+        raise UserError(failure.message)
+    worker.send(Ready(fingerprints(start, benches), axes))
     while True:
         batch: RequestBatch = worker.recv()
         worker.send(Accepted())
@@ -85,6 +91,9 @@ def _serve_batch(
         if isinstance(request, TimeReplicate):
             cooldown.wait()
         reply = serve(bench, request)
+        # The sanitizer ends a kernel at its invalid access, which explains any other failure.
+        if bench.sanitized and (failure := reported_failure(output_fd)):
+            reply = replace(reply, failure=failure)
         if reply.replicate and bench.device.kind == "gpu":
             cooldown.record(reply.replicate)
         now = time.monotonic()

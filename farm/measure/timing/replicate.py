@@ -31,7 +31,7 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
     initial = timed if request.digest is None else accuracy_contents(settings.seed, case)
     initial.write(device, operands)
     # The device fills the operands while the host binds the calls.
-    calls = [bench.backend.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
+    calls = [bench.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
     # A library loads its kernels on first use, and may not be able to do that during a capture.
     bench.run(calls[:1])
     graph = bench.capture(calls)

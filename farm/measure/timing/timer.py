@@ -1,7 +1,7 @@
 """Takes the samples of one replicate, by timing replays of its graph."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from farm.devices.base import Graph
 from farm.measure.bench import Bench
@@ -11,7 +11,7 @@ from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.run.result import Replicate
 
-__all__ = ["DIRECT_CALLS", "time_graph"]
+__all__ = ["DIRECT_CALLS", "replayer", "time_graph"]
 
 # Replays within a replicate agree far better than replicates do, so few samples are needed. There
 # are enough for the median to ignore one interruption, and few enough to finish before a GPU
@@ -52,6 +52,31 @@ def time_graph(
     time per call in the case's previous replicate, or 0 if there is none.
     """
     device, in_library = bench.device, bench.progress.in_library
+    replay = replayer(bench, case, operands, contents, calls, graph)
+    replays = replay(1)
+    known_long = device.kind == "gpu" and last_us * len(calls) >= _ONE_GPU_SAMPLE_US
+    if replays[0] < _ONE_SAMPLE_US and not known_long:
+        wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MAX_SAMPLES[device.kind])
+        replays += replay(max(_MIN_SAMPLES, wanted) - 1)
+    telemetry = device.telemetry()
+    with in_library():
+        host_us = min(_host_microseconds(calls[0]) for _ in range(DIRECT_CALLS[device.kind]))
+        device.synchronize()
+    samples = tuple(each / len(calls) for each in replays)
+    calibration = bench.calibrator.reading()
+    return Replicate(samples, len(calls), host_us, telemetry, time.time(), calibration)
+
+
+def replayer(
+    bench: Bench,
+    case: Case,
+    operands: Operands,
+    contents: Contents,
+    calls: Sequence[Call],
+    graph: Graph,
+) -> Callable[[int], list[float]]:
+    """Return a function that replays the graph a number of times, and returns each one's time."""
+    device, in_library = bench.device, bench.progress.in_library
     stall_us = 0.0
     if not bench.can_capture(calls):
         with in_library():
@@ -77,18 +102,7 @@ def time_graph(
             device.synchronize()
         return [device.microseconds(*pair) for pair in marks]
 
-    replays = replay(1)
-    known_long = device.kind == "gpu" and last_us * len(calls) >= _ONE_GPU_SAMPLE_US
-    if replays[0] < _ONE_SAMPLE_US and not known_long:
-        wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MAX_SAMPLES[device.kind])
-        replays += replay(max(_MIN_SAMPLES, wanted) - 1)
-    telemetry = device.telemetry()
-    with in_library():
-        host_us = min(_host_microseconds(calls[0]) for _ in range(DIRECT_CALLS[device.kind]))
-        device.synchronize()
-    samples = tuple(each / len(calls) for each in replays)
-    calibration = bench.calibrator.reading()
-    return Replicate(samples, len(calls), host_us, telemetry, time.time(), calibration)
+    return replay
 
 
 def _host_microseconds(call: Call) -> float:

@@ -20,6 +20,7 @@ __all__ = [
     "Accepted",
     "CountInstances",
     "Dump",
+    "Identify",
     "QuickCheck",
     "Ready",
     "Refused",
@@ -27,9 +28,11 @@ __all__ = [
     "ReplyBatch",
     "Request",
     "RequestBatch",
+    "Screen",
     "Start",
     "TimeReplicate",
     "Verify",
+    "repeats_earlier_calls",
 ]
 
 
@@ -91,8 +94,24 @@ class Verify:
 class QuickCheck:
     """A request to run only the first launches of the exact pass, with their guards.
 
-    The reply names the kernels.
+    On a CPU or under a sanitizer, it also runs the bounds pass. The reply names the kernels.
     """
+
+    case: Case
+    special_values: bool = True
+    """Whether to run the pass with special values too."""
+
+
+@dataclass(frozen=True)
+class Identify:
+    """A request for the algorithm that a case would use, or else for its kernels."""
+
+    case: Case
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A request for a rough time of one call, and for its kernels. Nothing is checked."""
 
     case: Case
 
@@ -125,7 +144,12 @@ class TimeReplicate:
     """The time per call in the case's previous replicate, or 0 if there was none."""
 
 
-Request = Verify | QuickCheck | Dump | CountInstances | TimeReplicate
+Request = Verify | QuickCheck | Identify | Screen | Dump | CountInstances | TimeReplicate
+
+
+def repeats_earlier_calls(request: Request) -> bool:
+    """Return whether the request starts with the calls in its case's `after`."""
+    return request.case.after != "none" and isinstance(request, Verify | QuickCheck | Dump)
 
 
 @dataclass(frozen=True)
@@ -166,6 +190,9 @@ class Reply:
     """The seconds of the timeout that the case has used, including this request."""
     wall_s: float = 0.0
     compile_s: float = 0.0
+    screened_us: float | None = None
+    recent_calls: tuple[Case, ...] = ()
+    """For a failure, the cases that the process ran before it, oldest first."""
 
 
 @dataclass(frozen=True)

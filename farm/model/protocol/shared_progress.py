@@ -7,7 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-__all__ = ["SharedProgress"]
+__all__ = ["GUARD_PAGE_STAGE", "SharedProgress"]
+
+# A crash in a stage whose name starts like this is an access outside an operand.
+GUARD_PAGE_STAGE = "the call with an inaccessible page"
 
 # A clock is a single number, so that a reader never sees a partial update. While the clock is
 # stopped, the number is the seconds spent. While it runs, the number is the seconds spent minus the

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from farm.model.rules.patterns import is_every_version, is_only_wildcards
-from farm.model.rules.verdict import Flag
+from farm.model.rules.verdict import OUTPUT_CHANGES, Flag
 from farm.model.run.result import Check, Status
 
 __all__ = ["WAIVABLE", "KnownIssue", "MatchedValues"]
@@ -18,7 +18,7 @@ WAIVABLE = tuple(
             *Check,
             *(Status.CRASH, Status.TIMEOUT, Flag.UNSUPPORTED),
             *(Flag.BROKEN, Flag.LESS_ACCURATE, Flag.SLOWER, Flag.HOST_SLOWER),
-            *(Flag.BITS_CHANGED, Flag.MISSING),
+            *(*OUTPUT_CHANGES, Flag.MISSING),
         ),
     )
 )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-__all__ = ["Criteria", "Flag", "Verdict"]
+__all__ = ["OUTPUT_CHANGES", "Criteria", "Flag", "Verdict"]
 
 
 class Verdict(StrEnum):
@@ -32,6 +32,8 @@ class Flag(StrEnum):
     RUN_SLOWER = "run_slower"
     """The case is part of a slowdown of the whole run, which is too small to flag it alone."""
     HOST_SLOWER = "host_slower"
+    SPECIAL_VALUES_CHANGED = "special_values_changed"
+    """Infinity, subnormals or overflowing partial sums are treated differently."""
     BITS_CHANGED = "bits_changed"
     MISSING = "missing"
     INCONCLUSIVE = "inconclusive"
@@ -42,6 +44,10 @@ class Flag(StrEnum):
     NEW = "new"
     FIXED = "fixed"
     FASTER = "faster"
+
+
+# These flags report a different result that is still correct. They gate only with `gate_bits`.
+OUTPUT_CHANGES = (Flag.SPECIAL_VALUES_CHANGED, Flag.BITS_CHANGED)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class Recurrence(StrEnum):
     THIS_CARD = "this_card"
     FLAKY = "flaky"
     FLAKY_OR_CARD = "flaky_or_card"
+    AFTER_CALLS = "after_calls"
 
 
 RECURRENCE_WORDS: dict[str, str] = {
@@ -55,6 +56,7 @@ RECURRENCE_WORDS: dict[str, str] = {
     Recurrence.THIS_CARD: "it fails again on this device, but passes on another",
     Recurrence.FLAKY: "flaky: it passed on this device in another process",
     Recurrence.FLAKY_OR_CARD: "it passes on another device",
+    Recurrence.AFTER_CALLS: "it passes alone, and fails after certain other calls",
 }
 
 

@@ -8,7 +8,15 @@ from farm.model.case import Case
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.result import Failure
 
-__all__ = ["CoverageKey", "HuntCounts", "HuntFailure", "HuntFinding"]
+__all__ = [
+    "CoverageKey",
+    "HuntCounts",
+    "HuntFailure",
+    "HuntFinding",
+    "KnownKernel",
+    "Remedy",
+    "Slowdown",
+]
 
 
 class CoverageKey(NamedTuple):
@@ -28,6 +36,8 @@ class HuntFailure:
     failure: Failure
     kernel: str | None
     """The kernels that the case launched, or None if it failed before they could be identified."""
+    recent_calls: tuple[Case, ...] = field(default=(), compare=False, repr=False)
+    """The cases that its process ran before it, oldest first."""
 
     @property
     def setback(self) -> Failure:
@@ -69,6 +79,60 @@ class HuntFinding:
     @property
     def environment(self) -> str:
         return self.drawn.fingerprint.environment
+
+
+class Remedy(NamedTuple):
+    """A faster way to get the result of a slow case."""
+
+    change: str
+    """What kind of change it is, such as `k` for a padded k, or `algo`."""
+    case: Case
+    text: str
+    """The advice, such as `pad k to 4104`."""
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """A case that is slower than in the first environment, or else than its `remedy`.
+
+    With a ratio below 1, it is a gain.
+    """
+
+    case: Case
+    fingerprint: Fingerprint
+    time_us: float
+    base_us: float
+    """The time in the first environment, or that of the remedy."""
+    kernel: str | None
+    base_kernel: str | None
+    count: int = 1
+    """The number of drawn cases that seemed to have the same cause."""
+    region: str | None = None
+    """The cases around this one that are slower too, such as `bf16, TN, 96 ≤ m ≤ 112`."""
+    drawn: Case | None = None
+    """The drawn case from which the search reached this one."""
+    remedy: Remedy | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.time_us / self.base_us
+
+    @property
+    def cases(self) -> list[Case]:
+        """The cases that show the change."""
+        return list(dict.fromkeys(filter(None, (self.case, self.drawn))))
+
+
+class KnownKernel(NamedTuple):
+    """A kernel that an earlier hunt reached."""
+
+    backend: str
+    dtype: str
+    kernel: str
+    cases: int
+    """The number of cases that have checked it with the current software."""
+    draft: str
+    """The random values of one case that launched it, as JSON."""
 
 
 @dataclass

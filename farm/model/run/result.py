@@ -70,6 +70,9 @@ class Check(StrEnum):
     PRUNE = "prune"
     CONTRACT = "contract"
     INVARIANCE = "invariance"
+    SPECIAL_VALUES = "special_values"
+    GUARD_PAGE = "guard_page"
+    MEMCHECK = "memcheck"
     SEVERAL = "several"
 
 
@@ -154,6 +157,10 @@ class Verification(_FastPickle):
     """A hash of the output bits of the accuracy pass."""
     answer: str | None = None
     """The library's response to a contract case."""
+    k_phase: int | None = None
+    """The phase of the exact pass, if k is too long for every element to get every term."""
+    special_values: str | None = None
+    """How the library treats the special values for which it has a choice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,6 +275,8 @@ class Result(_FastPickle):
     """The seconds spent in launches that had to compile first."""
     unix_time: float | None = None
     """When the case's last request ended, by the clock of its node."""
+    earlier_calls: str | None = None
+    """For a retry that passed: a value of `after` with which the case fails again."""
 
     @property
     def setback(self) -> Failure | None:

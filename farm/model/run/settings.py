@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from farm.model.case import Case
 from farm.model.kinds import Kind
 from farm.model.run.packages import CPU_WHEEL, Package
 from farm.model.run.variables import assignments, identity_of
@@ -12,6 +13,7 @@ from farm.model.text import listed, quoted
 __all__ = [
     "DEFAULT_BACKENDS",
     "HIDDEN",
+    "K_PHASES",
     "NAMED_SETUPS",
     "DeviceKind",
     "Environment",
@@ -26,6 +28,9 @@ DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
 # Named numbers of replicates. "fast" is the minimum that gives an estimate of the noise, and
 # "precise" is enough for a comparison between runs.
 NAMED_SETUPS = {"fast": 2, "precise": 6}
+
+# The number of values of `k_phase`.
+K_PHASES = 1 << 30
 
 # Replaces a value of `env` in everything that is stored, unless the job marks it as public.
 HIDDEN = "<hidden>"
@@ -62,6 +67,8 @@ class Environment:
     """The container runtime. By default, it is the first suitable one that a node has."""
     public: tuple[str, ...] = ()
     """The names of the variables in `env` whose values may be stored and shown."""
+    sanitizer: str | None = None
+    """The tool of compute-sanitizer that the measuring process runs under."""
 
     @property
     def image_is_path(self) -> bool:
@@ -137,3 +144,10 @@ class Settings:
     time: bool = True
     compile_timeout_s: float = 600.0
     """The time that one step of a case may spend compiling. It is not part of `timeout_s`."""
+    k_phase: int = 0
+    """Selects the terms of a long k that each element gets in the exact pass."""
+    kept_k_phases: Mapping[str, int] = field(default_factory=dict)
+    """By case id: the phase with which the case failed in an earlier run, and which it keeps."""
+
+    def k_phase_of(self, case: Case) -> int:
+        return self.kept_k_phases.get(case.id, self.k_phase) if self.kept_k_phases else self.k_phase

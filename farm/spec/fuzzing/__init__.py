@@ -1,1 +1,1 @@
-"""Generates random cases for `farm hunt`, and shrinks those that fail."""
+"""Generates random cases for `farm hunt`, and searches around those that fail or are slow."""

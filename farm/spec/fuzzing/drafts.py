@@ -9,6 +9,7 @@ from farm.model.groups import group_sizes
 from farm.model.kinds import GEMM, GROUPED, KINDS, Kind
 from farm.model.number_formats import FORMATS, FP8
 from farm.model.scaling import SCALED_TYPES, stored_type
+from farm.spec.fuzzing.variations import rounded_up
 from farm.spec.planning.single_case import case_of
 
 __all__ = ["Draft", "case_from"]
@@ -109,9 +110,9 @@ def _set_geometry(axes: Draft, draft: Draft, pinned: Set[str], typical: bool) ->
     step = max(1, alignment // of_b.size) * max(operand.packing, of_b.packing)
     for size in "mnk":
         as_drawn = (draft["odd_sizes"] and not typical) or size in pinned
-        axes[size] = draft[size] if as_drawn else _rounded_up(draft[size], step)
+        axes[size] = draft[size] if as_drawn else rounded_up(draft[size], step)
     if typical and axes.get("scaling", "").startswith("block") and not draft["odd_sizes"]:
-        axes["k"] = axes["k"] if "k" in pinned else _rounded_up(axes["k"], _TYPICAL_BLOCK_K)
+        axes["k"] = axes["k"] if "k" in pinned else rounded_up(axes["k"], _TYPICAL_BLOCK_K)
     if is_grouped:
         _set_groups(axes, pinned, step if typical else 1)
     if "transpose" in axes.keys() - pinned:
@@ -126,7 +127,7 @@ def _set_geometry(axes: Draft, draft: Draft, pinned: Set[str], typical: bool) ->
             axes.pop(axis, None)
             axes.pop("gap", None)
         elif axis in axes:
-            axes[axis] = _rounded_up(minimum, step) + axes[axis] * step
+            axes[axis] = rounded_up(minimum, step) + axes[axis] * step
     for axis in axes.keys() & {*OFFSETS, *_EXTRA_OFFSETS, "gap"}:
         axes[axis] *= step
 
@@ -142,7 +143,3 @@ def _set_groups(axes: Draft, pinned: Set[str], step: int) -> None:
         groups = groups if "groups" in pinned else min(groups, total + 1)
         units = group_sizes(total, groups, axes.pop("routing"), "none")
         axes["group_sizes"] = ",".join(str(each * step) for each in units)
-
-
-def _rounded_up(size: int, step: int) -> int:
-    return -(-size // step) * step

@@ -12,16 +12,46 @@ from farm.model.run.settings import DeviceKind
 from farm.model.scaling import SCALINGS
 from farm.spec.axis_ranges import AxisValues
 
-__all__ = ["among", "any_of", "common_samplers", "near_tile", "optional_samplers"]
+__all__ = [
+    "USUAL",
+    "among",
+    "any_of",
+    "common_samplers",
+    "for_timing",
+    "near_tile",
+    "optional_samplers",
+    "size_limit",
+]
 
 # With a larger m, n or k, a case would be too expensive to be drawn, whatever its other sizes.
 _MAX_SIZE = {"gpu": 1 << 24, "cpu": 1 << 16}
 _MAX_BATCH = {"gpu": 1 << 17, "cpu": 1 << 5}
 _MAX_GROUPS = 256
+# A GPU with fewer SMs refuses the larger values.
+_MAX_SM_COUNT = 132
 
 _TILES = (8, 16, 32, 64, 128, 256)
 # Libraries distinguish alignments up to 16 bytes, and their best kernels need 16.
 _ALIGNMENTS = (1, 2, 4, 8, 16, 16, 16, 16, 16, 16, 64, 256)
+
+# Applications rarely have larger sizes than these, so a hunt for slowdowns does not draw them.
+_MAX_TIMED_SIZE = {"gpu": 1 << 15, "cpu": 1 << 10}
+# In such a hunt, each key of `USUAL` is drawn with this probability.
+_UNUSUAL_WHEN_TIMED = 0.25
+
+# The values of a draft that give the plainest call.
+USUAL: dict[str, Any] = {
+    **dict.fromkeys((*LEADING_DIMENSIONS, *OFFSETS, "gap", "sm_count"), 0),
+    **dict.fromkeys(("offset_scale_a", "offset_scale_b", "offset_bias"), 0),
+    **dict.fromkeys(("beta", "alpha_imag", "beta_imag"), 0.0),
+    **dict.fromkeys(("alpha", *SCALES), 1.0),
+    **dict.fromkeys(("grouped", "odd_sizes", "fast_accum", "strided_call", "concurrent"), False),
+    **dict.fromkeys(("weights", "shared")),
+    **dict.fromkeys(VIEWS, "dense"),
+    **{"workspace": DEFAULT_WORKSPACE, "batch": 1, "batch_mode": "strided", "alignment": 16},
+    **{"pointer_mode": "host", "epilogue": "none", "algo": "default", "c_input": "in_place"},
+    **{"typical": True, "scaling": "tensor", "api": "auto"},
+}
 
 Sampler = Callable[[Random], Any]
 
@@ -117,4 +147,24 @@ def optional_samplers() -> dict[str, Sampler]:
         "group_layout": any_of("packed", "packed", "padded", "masked"),
         "strided_call": _sometimes(0.1, False, any_of(True)),
         "c_input": _sometimes(0.3, "in_place", any_of("separate", "broadcast")),
+        "sm_count": _sometimes(0.08, 0, lambda random: random.randint(1, _MAX_SM_COUNT)),
+        "concurrent": _sometimes(0.03, False, any_of(True)),
     }
+
+
+def size_limit(kind: DeviceKind, timed: bool) -> int:
+    """Return the largest m, n or k that a hunt draws."""
+    return (_MAX_TIMED_SIZE if timed else _MAX_SIZE)[kind]
+
+
+def for_timing(samplers: dict[str, Sampler], kind: DeviceKind) -> dict[str, Sampler]:
+    """Return the samplers of a hunt for slowdowns, whose cases are closer to an application's."""
+    usual = samplers.keys() & USUAL.keys()
+    return (
+        samplers
+        | {key: _sometimes(_UNUSUAL_WHEN_TIMED, USUAL[key], samplers[key]) for key in usual}
+        | dict.fromkeys("mnk", _size(size_limit(kind, timed=True)))
+        # An index names other algorithms in another version, and a second GEMM only adds noise.
+        | {key: any_of(USUAL[key]) for key in usual & {"algo", "concurrent"}}
+        | {"alignment": any_of(1, 16, 16)}
+    )

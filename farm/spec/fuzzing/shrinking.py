@@ -11,7 +11,7 @@ from farm.spec.planning.single_case import axes_of, case_of
 
 __all__ = ["shrink"]
 
-_REQUIRED_AXES = ("backend", "dtype", *"mnk", "kind", "groups", "group_sizes", "ragged")
+_REQUIRED_AXES = ("backend", "dtype", *"mnk", "kind", "groups", "group_sizes", "ragged", "after")
 _TYPES_AND_SCALES = axes_in(
     *(AxisGroup.TYPES, AxisGroup.MIXED_TYPES, AxisGroup.SCALES),
     *(AxisGroup.BLOCK_SCALES, AxisGroup.ACCUMULATION),

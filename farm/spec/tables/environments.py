@@ -118,6 +118,7 @@ class EnvironmentTable(TomlTable):
     image: Annotated[str, AfterValidator(_image)] | None = None
     runtime: Literal["apptainer", "docker", "podman"] | None = None
     role: Role = None
+    sanitizer: Literal["memcheck"] | None = None
 
     @property
     def _image_is_path(self) -> bool:
@@ -141,6 +142,8 @@ class EnvironmentTable(TomlTable):
             raise ValueError("runtime is set without image; name the image")
         if self.runtime in ("docker", "podman") and self._image_is_path:
             raise ValueError(f"{self.runtime} takes the name of an image, not a path")
+        if self.sanitizer and self.image:
+            raise ValueError("sanitizer and image cannot be combined")
         if self.git and self.image:
             raise ValueError(
                 "git and image cannot be combined, because a commit is built on the node; build it "
@@ -182,6 +185,7 @@ class EnvironmentTable(TomlTable):
             image=resolve(self.image) if self.image and self._image_is_path else self.image,
             runtime=self.runtime,
             public=tuple(self.public),
+            sanitizer=self.sanitizer,
         )
 
 

@@ -22,7 +22,7 @@ _PINNABLE = (
     *("batch", "batch_mode", "pointer_mode", "epilogue", "algo"),
     *("api", "compile", "out", *VIEWS, "deterministic"),
     *("kind", "b_dtype", "scaling", "scale_group", "fast_accum", "c_input", "strided_call"),
-    *("groups", "routing", "ragged", "group_layout"),
+    *("groups", "routing", "ragged", "group_layout", "sm_count", "concurrent"),
 )
 UNPINNABLE = frozenset(AxesTable.model_fields).difference(_PINNABLE)
 

@@ -41,6 +41,14 @@ def _backends(written: object, info: ValidationInfo) -> AxisValues:
     return plain_axis(partial(backend_name, known=info.context))(written)
 
 
+def _earlier_calls(written: object, info: ValidationInfo) -> AxisValues:
+    """Parse the `after` axis: a list of tables, each of which has the keys of one case."""
+    # Imported here, because that module expands suites, and so imports this one.
+    from farm.spec.planning.earlier_calls import earlier_calls
+
+    return AxisValues(((earlier_calls(written, info.context),),))
+
+
 def _axis_of(parse: Callable[[object], Hashable]) -> PlainValidator:
     return PlainValidator(plain_axis(parse))
 
@@ -122,6 +130,9 @@ class AxesTable(TomlTable):
     c_input: Annotated[AxisValues | None, _axis_of(values.c_input)] = None
     offset_bias: Distances = None
     invariant: Annotated[AxisValues | None, _axis_of(values.invariant)] = None
+    sm_count: Distances = None
+    concurrent: Booleans = None
+    after: Annotated[AxisValues | None, PlainValidator(_earlier_calls)] = None
 
     def written(self) -> dict[str, AxisValues]:
         """Return the axes that the file sets, with their values."""

@@ -11,6 +11,7 @@ from typing import IO
 from farm.model.errors import UserError
 from farm.model.protocol.messages import Start
 from farm.worker.install.cache import cache_folder, key_of
+from farm.worker.launchers.sanitizer import sanitizer_command
 from farm.worker.process_group import ProcessGroup
 
 __all__ = ["KILL_SECONDS", "SCRIPTS", "Launcher", "compile_cache", "own_variables"]
@@ -31,9 +32,11 @@ class Launcher:
 
     def __init__(self, start: Start, descriptors: Sequence[int], output: IO[bytes]) -> None:
         python = start.environment.python or sys.executable
+        tool = start.environment.sanitizer
+        prefix, parent = (sanitizer_command(tool), 0) if tool else ([], os.getpid())
         # -P keeps the modules next to the script from shadowing its imports.
-        command = [python, "-P", str(SCRIPTS / "launch.py"), *map(str, (*descriptors, os.getpid()))]
-        self._run(command, _variables(start), descriptors, output)
+        command = [python, "-P", str(SCRIPTS / "launch.py"), *map(str, (*descriptors, parent))]
+        self._run(prefix + command, _variables(start), descriptors, output)
 
     def exit_code(self, wait_s: float = 0.0) -> int | None:
         """Return the exit code, or minus the signal that ended the process, or None if it runs."""

@@ -31,7 +31,9 @@ class StoredCase(NamedTuple):
 
     @property
     def case(self) -> Case:
-        return Case(*(self.row[axis] for axis in Case._fields))
+        """The row's case, with the earlier calls that it was found to need in order to fail."""
+        case = Case(*(self.row[axis] for axis in Case._fields))
+        return case._replace(after=self.row["earlier_calls"] or case.after)
 
 
 def find_case(store: Store, case: str, selector: str | None, environment: str | None) -> StoredCase:

@@ -1,0 +1,1 @@
+"""The steps of a hunt that run in the submitter."""
