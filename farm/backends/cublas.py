@@ -55,7 +55,7 @@ class Cublas(Backend):
         | {"strided_call", "ragged", "group_layout", "sm_count", "concurrent"}
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION, CONTRACT)
-    needs_warm_up = False
+    stream_ordered, needs_warm_up = True, False
 
     def __init__(self, stream: int) -> None:
         from nvmath.bindings import cublas

@@ -58,6 +58,7 @@ class CublasLt(Backend):
     )
     kinds = kind_names(GEMM, GROUPED, CONTRACTION)
     training_epilogues = TRAINING_EPILOGUES
+    stream_ordered = True
 
     def __init__(self, stream: int) -> None:
         from farm.backends._cublaslt import api, call

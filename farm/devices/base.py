@@ -183,6 +183,9 @@ class Device(Protocol):
     def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest:
         """Return the hashes of a matrix, and of each of the `inputs`."""
 
+    def queue_digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Callable[[], Digest]:
+        """Queue the work of `digest`, and return a function that waits for its result."""
+
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         """Return whether all elements are integers and C r = alpha A (B r) + beta C0 r mod 2**64.
 

@@ -123,6 +123,9 @@ class Backend(Protocol):
     assumed_alignment: int = 64
     """The alignment in bytes that the backend may rely on in a case without offsets. gemm-farm
     keeps it when it moves an operand to the end of a page."""
+    stream_ordered: bool = False
+    """Whether all its work is certain to be on its stream. If not, gemm-farm waits until the
+    operands are filled before it makes a call."""
     needs_warm_up: bool = True
     """Whether a call must have run once before a CUDA graph can capture it."""
 

@@ -35,6 +35,8 @@ _REFERENCE_COST = {"gpu": 1e-13, "cpu": 1e-9}
 # unit of k for the library's kernel and for the reference kernel.
 _LIBRARY_SECONDS_PER_K = 1e-8
 _REFERENCE_SECONDS_PER_K = 2e-7
+# With a workspace, the matrix units' kernels mostly split a long k.
+_SPLIT_SECONDS_PER_K = 2e-9
 
 
 def nominal_seconds(case: Case, device_kind: DeviceKind) -> float:
@@ -57,6 +59,8 @@ def quick_check_seconds(case: Case, device_kind: DeviceKind) -> float:
     """Estimate how much longer a hunt's quick check takes for this case than for a tiny one."""
     per_element, per_flop = _QUICK_CHECK_COST[device_kind]
     operand, per_k = FORMATS[case.dtype], _LIBRARY_SECONDS_PER_K
+    if operand.size <= 2 and not operand.integer and case.workspace:
+        per_k = _SPLIT_SECONDS_PER_K
     if case.epilogue != "none" or case.scale_d != 1 or case.out_dtype == "i8":
         per_flop, per_k = _REFERENCE_COST[device_kind], _REFERENCE_SECONDS_PER_K
     elements = sum(buffer_sizes(case)) / operand.part.size
@@ -67,4 +71,4 @@ def least_quick_check_seconds(m: int, n: int, k: int, device_kind: DeviceKind) -
     """Return about the smallest `quick_check_seconds` of any case with these sizes."""
     per_element, per_flop = _QUICK_CHECK_COST[device_kind]
     elements = m * k + k * n + m * n
-    return per_element * elements + per_flop * 2 * m * n * k + _LIBRARY_SECONDS_PER_K * k
+    return per_element * elements + per_flop * 2 * m * n * k + _SPLIT_SECONDS_PER_K * k

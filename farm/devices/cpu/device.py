@@ -117,6 +117,10 @@ class Cpu:
         around = (_hash_sum(buffers[:, positions], positions) for positions in outside_blocks(x))
         return Digest(sum(within) % 2**64, sum(around) % 2**64, tuple(map(_hash_buffers, inputs)))
 
+    def queue_digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Callable[[], Digest]:
+        digest = self.digest(matrix, inputs)
+        return lambda: digest
+
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         return checksums_agree(check, key)
 

@@ -122,8 +122,11 @@ class Gpu:
         )
         self._run("fill", self._blocks(matrix.stride // _BLOCK_BYTES), *arguments)
 
-    @cuda_faults
     def digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Digest:
+        return self.queue_digest(matrix, inputs)()
+
+    @cuda_faults
+    def queue_digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Callable[[], Digest]:
         count = 2 + len(inputs)
         sums = self._zeros(8 * count)
         blocks = -(-self._blocks(matrix.copies * matrix.stride // _BLOCK_BYTES) // matrix.copies)
@@ -132,8 +135,12 @@ class Gpu:
         for place, x in enumerate(inputs, 2):
             length = (x.end - x.start) // _BLOCK_BYTES
             self._run("seal", self._blocks(length), x.start, length, sums.ptr + 8 * place)
-        inside, outside, *input_sums = self.read(sums.ptr, 8 * count).view(np.uint64).tolist()
-        return Digest(inside, outside, tuple(input_sums))
+
+        def result() -> Digest:
+            inside, outside, *input_sums = self.read(sums.ptr, 8 * count).view(np.uint64).tolist()
+            return Digest(inside, outside, tuple(input_sums))
+
+        return result
 
     @cuda_faults
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:

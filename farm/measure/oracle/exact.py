@@ -7,7 +7,7 @@ from farm.devices.base import Along, Deviation, ReferenceCheck
 from farm.devices.generator import stream_key
 from farm.measure.bench import Bench
 from farm.measure.oracle.diagnosis import diagnose_wrong_output
-from farm.measure.oracle.guards import guarded_run
+from farm.measure.oracle.guards import start_guarded_run
 from farm.measure.oracle.operands import Contents, random_contents
 from farm.measure.oracle.second_output import check_second_output
 from farm.model.backend import Call
@@ -142,9 +142,14 @@ def exact_pass(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) ->
     for launch in range(plan.launches):
         contents = plan.contents(bench.settings.seed, launch)
         contents.write(bench.device, operands)
-        guarded_run(bench, operands, contents, [call])
+        check_guards = start_guarded_run(bench, operands, contents, [call])
         reference_check = plan.reference_check(contents, operands)
-        if deviation := exact_deviation(bench, plan.case, reference_check):
+        try:
+            deviation = exact_deviation(bench, plan.case, reference_check)
+        finally:
+            # A failed guard is the better explanation, also of checksums that make no sense.
+            check_guards()
+        if deviation:
             problem = "integer operands did not give the exact result"
             raise diagnose_wrong_output(
                 bench, call, contents, reference_check, deviation, Check.EXACT, problem

@@ -1,8 +1,8 @@
 """The guard checks: a call may write to its outputs and to nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from farm.devices.base import Device, Graph
+from farm.devices.base import Device, Digest, Graph
 from farm.measure.bench import Bench
 from farm.measure.oracle.failures import (
     CheckFailed,
@@ -17,7 +17,7 @@ from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.memory.arrays import Array, bits_differ, inside
 from farm.model.run.result import Check
 
-__all__ = ["guarded_run"]
+__all__ = ["guarded_run", "start_guarded_run"]
 
 
 def guarded_run(
@@ -31,34 +31,61 @@ def guarded_run(
 
     `operands` must hold `contents`. Raises CheckFailed if anything outside them was changed.
     """
-    device = bench.device
-    inputs = contents.inputs(operands)
-    matrices = [matrix for _, matrix, _ in inputs]
-    before = device.digest(operands.c, matrices)
-    second = operands.second_output
-    second_before = second and device.digest(second)
+    return start_guarded_run(bench, operands, contents, calls, graph)()
+
+
+def start_guarded_run(
+    bench: Bench,
+    operands: Operands,
+    contents: Contents,
+    calls: Sequence[Call],
+    graph: Graph | None = None,
+) -> Callable[[], int]:
+    """Run the calls, and return a function that does the rest of `guarded_run`.
+
+    The caller can queue more work in between, because each wait for a shared GPU is slow.
+    """
+    inputs = [matrix for _, matrix, _ in contents.inputs(operands)]
+
+    def queue_digests() -> list[Callable[[], Digest]]:
+        second = [bench.device.queue_digest(x) for x in filter(None, [operands.second_output])]
+        return [bench.device.queue_digest(operands.c, inputs), *second]
+
+    before = queue_digests()
+    if not bench.backend.stream_ordered:
+        bench.device.synchronize()
     bench.run(calls, graph)
-    after = device.digest(operands.c, matrices)
+    after = queue_digests()
+    return lambda: _check_guards(
+        bench.device, operands, contents, *([each() for each in x] for x in (before, after))
+    )
+
+
+def _check_guards(
+    device: Device,
+    operands: Operands,
+    contents: Contents,
+    before: list[Digest],
+    after: list[Digest],
+) -> int:
+    """Compare the digests of C with the inputs, and of any second output. Return their sum."""
     # Check C first, because a long overrun of C can also reach a neighboring input.
-    if after.outside != before.outside:
-        with while_diagnosing(Check.OUT_OF_BOUNDS, "a write outside C"):
-            raise _stray_write(device, "C", operands.c, contents.c, contents)
-    digest = after.inside
-    if second and second_before:
-        second_after = device.digest(second)
-        if second_after.outside != second_before.outside:
-            with while_diagnosing(Check.OUT_OF_BOUNDS, f"a write outside {second.role}"):
-                raise _stray_write(device, str(second.role), second, NAN, contents)
-        digest = (digest + second_after.inside) % 2**64
-    for (name, matrix, pattern), old, new in zip(inputs, before.inputs, after.inputs, strict=True):
-        if old != new:
+    outputs = [("C", operands.c, contents.c)]
+    outputs += [(str(x.role), x, NAN) for x in filter(None, [operands.second_output])]
+    for (name, matrix, pattern), old, new in zip(outputs, before, after, strict=True):
+        if old.outside != new.outside:
+            with while_diagnosing(Check.OUT_OF_BOUNDS, f"a write outside {name}"):
+                raise _stray_write(device, name, matrix, pattern, contents)
+    inputs = zip(contents.inputs(operands), before[0].inputs, after[0].inputs, strict=True)
+    for (name, matrix, pattern), old_sum, new_sum in inputs:
+        if old_sum != new_sum:
             problem = f"the input {name} was changed"
             with while_diagnosing(Check.INPUT_CHANGED, problem):
                 got, expected, changes = _changes(device, matrix, pattern, contents.input_padding)
                 copy, positions = first_changed_copy(changes)
                 elements = list_elements(name, matrix, got[copy], expected[copy], positions)
             raise CheckFailed(Check.INPUT_CHANGED, problem, positions.size, elements)
-    return digest
+    return sum(each.inside for each in after) % 2**64
 
 
 def _stray_write(

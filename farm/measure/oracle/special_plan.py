@@ -26,6 +26,8 @@ ZERO = Pattern(Fill.CONSTANT, scale=0.0)
 _CONSTANT = 4.0
 # The second of two large values cancels this much of the first. Every format has this fraction.
 _CANCELED = 7 / 8
+# This is far above the range of f32, and the reference can still square it.
+_LARGEST = 2.0**500
 # The subnormal is this many octaves below the smallest normal number, if the format has enough
 # bits. The result is then subnormal too, so flushing either one shows.
 _SUBNORMAL_OCTAVES = 5
@@ -111,6 +113,7 @@ def _probes(case: Case, stored: Format, k: int, factor: float) -> list[Probe]:
         stored.largest / max(abs(case.scalars[0]), 1),
         accumulator(case.compute).largest / growth / 2,
         output.largest / (growth * left),
+        _LARGEST,
     )
     large = 2.0 ** (frexp(min(limits))[1] - 1)
     subnormal = stored.smallest_normal / 2 ** min(_SUBNORMAL_OCTAVES, stored.precision - 1)

@@ -28,7 +28,7 @@ __all__ = ["CaseGenerator"]
 
 # A case that takes x times this long is kept once in x draws, so that each order of magnitude of
 # cost above this gets about the same share of the time.
-_CHEAP_SECONDS = {"gpu": 3e-4, "cpu": 1e-2}
+_CHEAP_SECONDS = {"gpu": 1e-4, "cpu": 1e-2}
 # A timed case must be long enough for the kernel, and not its launch, to decide its time.
 _CHEAP_TIMED_SECONDS = {"gpu": 2e-3, "cpu": 1e-2}
 _MAX_SECONDS = {"gpu": 0.1, "cpu": 0.5}
@@ -37,7 +37,7 @@ _PATIENCE = 200
 
 # The fraction of cases that are mutations of an earlier case. It is lower while few kernels are
 # known, as on a CPU, because mutations of a few cases are less varied than new draws.
-_MUTATION_RATE, _RATE_PER_KERNEL = 0.6, 0.01
+_MUTATION_RATE, _RATE_PER_KERNEL = 0.85, 0.01
 _MAX_CHANGES = 3
 # A mutation also multiplies each size by a random factor between 2**-x and 2**x.
 _SIZE_JITTER = 0.5

@@ -119,6 +119,8 @@ class Findings:
         except (KeyboardInterrupt, Incomplete) as stop:
             result.gaps.append(f"the findings were not stored: {str(stop) or 'interrupted'}")
             return None
+        if run.stopped_by:
+            result.gaps.append(f"the run of the findings is incomplete: {run.stopped_by}")
         result.run_id, failures = run.run_id, run.summary.failures
         failed = set(zip(failures["case_id"], failures["environment"], strict=True))
         result.findings = [

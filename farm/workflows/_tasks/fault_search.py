@@ -20,11 +20,11 @@ __all__ = ["FaultSearch"]
 
 _BATCH_SIZE = {"gpu": 16, "cpu": 8}
 # This many batches are drawn ahead. Their replies are used in order, so the draws depend neither on
-# the number of lanes nor on which lane is faster.
-_BATCHES_AHEAD = {"gpu": 40, "cpu": 2}
+# the number of lanes nor on which lane is faster. One slow case must not leave the others idle.
+_BATCHES_AHEAD = {"gpu": 96, "cpu": 2}
 
 # The pass with special values doubles the cost of a check, so one in this many cases gets it.
-_SPECIAL_VALUES_PERIOD = {"gpu": 4, "cpu": 1}
+_SPECIAL_VALUES_PERIOD = {"gpu": 8, "cpu": 1}
 
 # For each environment, the replies to a batch.
 _Replies = list[list[Reply]]
