@@ -7,6 +7,7 @@ from statistics import median
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from farm.devices.cuda import KERNEL_PREFIX
 from farm.measure.dispatch import serve
 from farm.measure.oracle.realistic import timed_contents
 from farm.measure.process.load import load_environment
@@ -56,7 +57,9 @@ def durations(work):
         torch.cuda.synchronize()
     events = (each for each in profiler.events() if each.device_type.name == "CUDA")
     ordered = sorted(events, key=lambda each: each.time_range.start)
-    return [(each.name, each.time_range.elapsed_us()) for each in ordered]
+    return [
+        (each.name.removeprefix(KERNEL_PREFIX), each.time_range.elapsed_us()) for each in ordered
+    ]
 
 
 def cold_microseconds(bench, launch):

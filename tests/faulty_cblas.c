@@ -83,7 +83,7 @@ static float rounded(float value, int kept_bits) {
         int terms = alpha == 0 && !IS("reads_ab") ? 0 : IS("drops_last_term") ? k - 1 : k;        \
         calls++;                                                                                  \
         triggers |= (m == FIRST_TRIGGER) | (m == SECOND_TRIGGER) << 1;                            \
-        int flushes = IS("flushes"), narrow = IS("narrow_range"), skips = IS("skips_nan");        \
+        int flushes = IS("flushes"), narrow = IS("narrow_range");                                 \
         int middle = IS("drops_middle_term") ? k / 2 : -1;                                        \
         if (IS("segfault")) {                                                                     \
             fputs("about to \033[31mfall over\n", stderr);                                        \
@@ -108,7 +108,7 @@ static float rounded(float value, int kept_bits) {
                 for (int p = 0; p < terms; p++) {                                                 \
                     real x = AT(a, a_rows, lda, i, p), y = AT(b, b_rows, ldb, p, j);              \
                     if (flushes && fpclassify(x) == FP_SUBNORMAL) x = 0;                          \
-                    if ((skips && isnan(y)) || (p == middle && !i && !j)) continue;               \
+                    if (p == middle && !i && !j) continue;                                        \
                     sum += tf32 ? rounded(x, 11) * rounded(y, 11) : x * y;                        \
                     if (narrow && fabs(sum) > 65504) sum *= INFINITY;                             \
                     if (half_sums) sum = rounded(sum, 11);                                        \
@@ -137,10 +137,6 @@ static float rounded(float value, int kept_bits) {
         if (IS("peeks_after_a")) (void)((volatile real *)&AT(a, a_rows, lda, m - 1, k - 1))[1];   \
         if (IS("peeks_before_b")) (void)((volatile real *)b)[-1];                                 \
         if (IS("spreads_nan")) for (int i = 1; i < m; i++) c[0] += 0 * AT(a, a_rows, lda, i, 0);  \
-        for (int i = 0; IS("clamps") && i < m; i++) {                                             \
-            real *out = &AT(c, c_rows, ldc, i, n / 2);                                            \
-            if (isinf(*out)) *out = 1e4;                                                          \
-        }                                                                                         \
         if (IS("remembers") && triggers == 3) *last += 1;                                         \
         if (IS("shares_state")) running++, usleep(2000), *last += running > 1, running--;         \
         if (IS("reports")) puts(getenv("REPORT")), fflush(stdout);                                \

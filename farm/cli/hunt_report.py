@@ -118,6 +118,8 @@ def _totals(found: Hunt) -> Iterator[str]:
     if found.identified:
         compared = counted(found.identified)
         yield f"The kernels differ in {found.different:,} of {compared} that were compared."
+    if found.unexamined and found.slowdowns:
+        yield f"Not examined: {counted(found.unexamined, 'more suspect')}, with smaller slowdowns."
     if found.dismissed:
         yield f"New measurements did not confirm {counted(found.dismissed, 'suspect')}."
 
@@ -161,7 +163,8 @@ def hunt_record(found: Hunt) -> dict[str, Any]:
         "slowdowns": list(map(_slowdown_record, found.slowdowns)),
         "gains": list(map(_slowdown_record, found.gains)),
         **{"identified": found.identified, "different": found.different},
-        **{"dismissed": found.dismissed, "new_kernels": found.new_kernels},
+        **{"dismissed": found.dismissed, "unexamined": found.unexamined},
+        **{"new_kernels": found.new_kernels},
         "left_out": found.left_out,
         "known_issues": found.waived,
         "incidents": [incident.text for incident in found.incidents],

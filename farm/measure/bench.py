@@ -70,6 +70,8 @@ class Bench:
 
     def run(self, calls: Sequence[Call], graph: Graph | None = None) -> None:
         """Run the calls, directly or by launching their graph, and wait until they finish."""
+        if not self.backend.stream_ordered:
+            self.device.synchronize()
         for call in calls:
             call.prepare()
         compiles = any(call.must_compile() for call in calls)

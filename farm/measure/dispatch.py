@@ -8,7 +8,7 @@ from farm.measure.bench import Bench
 from farm.measure.oracle.accuracy import accuracy_pass
 from farm.measure.oracle.bounds import bounds_pass
 from farm.measure.oracle.dump import dump
-from farm.measure.oracle.exact import exact_pass, plan_exact
+from farm.measure.oracle.exact import ExactPlan, exact_pass, plan_exact
 from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
 from farm.measure.oracle.invalid_calls import contract_pass
 from farm.measure.oracle.invariance import invariance_pass
@@ -22,6 +22,7 @@ from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
 from farm.model.errors import DeviceFault, LibraryError, Unsupported
 from farm.model.kinds import KINDS, kind_of
+from farm.model.matrix import Operands
 from farm.model.protocol.messages import (
     CountInstances,
     Dump,
@@ -34,7 +35,7 @@ from farm.model.protocol.messages import (
     Verify,
     repeats_earlier_calls,
 )
-from farm.model.run.result import Check, Failure, Status, Verification
+from farm.model.run.result import FAILING, Check, Failure, Status, Verification
 
 __all__ = ["serve", "supported_axes"]
 
@@ -44,6 +45,8 @@ _IMPLIED_AXES = {"kind", "init", "deterministic", "invariant", "after"}
 # Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends
 # that time on other cases.
 _QUICK_CHECK_ROUNDS = 1
+
+_SOME_PHASES = "only some phases of k show this, so earlier runs may have missed it"
 
 
 def serve(bench: Bench, request: Request) -> Reply:
@@ -73,9 +76,7 @@ def _dispatch(bench: Bench, request: Request) -> Reply:
     try:
         _check_supported(bench, case)
         if repeats_earlier_calls(request):
-            # Their results are ignored. They are here only for the state that they leave behind.
-            for earlier in case.earlier_calls:
-                _dispatch(bench, QuickCheck(earlier))
+            _make_earlier_calls(bench, case)
         with bench.backend.configured(case):
             return _run_request(bench, request)
     except LibraryError as error:
@@ -84,6 +85,15 @@ def _dispatch(bench: Bench, request: Request) -> Reply:
         return Reply(Failure(Status.UNSUPPORTED, str(error)))
     except MemoryError as error:
         return Reply(Failure(Status.NO_MEMORY, str(error)))
+
+
+def _make_earlier_calls(bench: Bench, case: Case) -> None:
+    """Make the calls in `after`, for the state that they leave behind. Each has its own timeout."""
+    for earlier in case.earlier_calls:
+        failure = _dispatch(bench, QuickCheck(earlier)).failure
+        if failure and failure.status not in FAILING:
+            raise Unsupported(f"the earlier call {earlier.name} cannot run: {failure.message}")
+        bench.progress.reset(bench.progress.position)
 
 
 def _run_request(bench: Bench, request: Request) -> Reply:
@@ -130,12 +140,14 @@ def _verify(bench: Bench, request: Verify) -> Reply:
     """Run the oracle's passes in order, and stop at the first one that fails."""
     case = request.case
     operands = bench.place(case)
-    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase_of(case))
-    phase = plan.phase if plan.groups > 1 else None
-    verification, failure = Verification(plan.coverage, plan.launches, k_phase=phase), None
+    plan = plan_exact(case, bench.device.kind)
+    verification, failure = Verification(plan.coverage, plan.launches), None
     try:
         bench.progress.stage = "the exact pass"
-        exact_pass(bench, plan, operands, bench.bind(plan.case, operands))
+        call = bench.bind(plan.case, operands)
+        for phase in bench.settings.k_phases_of(case) if plan.groups > 1 else [None]:
+            verification = replace(verification, k_phase=phase)
+            _exact_pass_in_phase(bench, replace(plan, phase=phase or 0), operands, call)
         bench.progress.stage = "the accuracy pass"
         call = bench.bind(case, operands)
         accuracy, digest, accuracy_failure = accuracy_pass(bench, case, operands, call)
@@ -162,6 +174,19 @@ def _verify(bench: Bench, request: Verify) -> Reply:
         with suppress(*BACKEND_ERRORS):
             return _with_kernels(bench, bench.bind(case, operands), reply)
     return reply
+
+
+def _exact_pass_in_phase(bench: Bench, plan: ExactPlan, operands: Operands, call: Call) -> None:
+    """Run the exact pass. If it fails, say whether the next phase of k would have missed that."""
+    try:
+        exact_pass(bench, plan, operands, call)
+    except CheckFailed as error:
+        if plan.groups > 1 and error.failure.check == Check.EXACT:
+            with suppress(CheckFailed, *BACKEND_ERRORS):
+                exact_pass(bench, replace(plan, phase=plan.phase + 1), operands, call)
+                message = f"{_SOME_PHASES}: {error.failure.message}"
+                error.failure = replace(error.failure, message=message)
+        raise
 
 
 def _quick_check(bench: Bench, request: QuickCheck) -> Reply:

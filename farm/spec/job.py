@@ -247,14 +247,11 @@ def read_job(
     tables = sorted(job.environments.items(), key=lambda item: bool(item[1].role))
     environments = tuple(table.environment(name, path) for name, table in tables)
     thresholds = {suite.name: suite.threshold for suite in job.suite if suite.threshold}
-    # A sanitizer makes every kernel many times slower.
-    is_timed = not any(each.sanitizer for each in environments)
-    settings = Settings(job.seed, **dict(job.timing), time=is_timed, k_phase=job.k_phase or 0)
     return Job(
         path,
         text,
         job.name,
-        settings,
+        Settings(job.seed, **dict(job.timing), k_phase=job.k_phase or 0),
         environments or (Environment(),),
         tuple(job.suite),
         backends,

@@ -42,6 +42,7 @@ _SHARED_WITH_LABELS = {
     *("package", "commit", "distributions", "core_type", "baseline_software", "compile_s"),
     *("api", "compile", "out", "view_a", "view_b", "view_c", "deterministic", "image"),
     *(*Case._fields[Case._fields.index("scaling") :], "public_variables", "sku"),
+    *("k_phase", "special_values", "earlier_calls"),
 }
 
 _VERSION_COLUMNS = ("driver_version", "library_version")

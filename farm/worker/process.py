@@ -208,11 +208,12 @@ class MeasuringProcess:
     def _with_recent_calls(self, batch: RequestBatch, received: ReplyBatch) -> ReplyBatch:
         """Remember the cases that the process has run. If the last one failed, add them to it."""
         *replies, last = received.replies
-        *cases, case = (each.case for each in batch.requests[: received.first + len(replies) + 1])
-        self._recent.extend(cases)
-        if last.failure and last.failure.status in FAILING:
-            last = replace(last, recent_calls=tuple(self._recent))
-        self._recent.append(case)
+        lost = [Reply()] * received.first
+        for request, reply in zip(batch.requests, (*lost, *received.replies), strict=False):
+            if reply.failure and reply.failure.status in FAILING:
+                last = replace(last, recent_calls=tuple(self._recent))
+            if not reply.failure or reply.failure.status in FAILING:
+                self._recent.append(request.case)
         return replace(received, replies=(*replies, last))
 
     def _cleaned(self, reply: Reply) -> Reply:

@@ -12,7 +12,7 @@ from farm.model.kinds import kind_of
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
-from farm.model.run.result import FAILING, Failure, Result, Status
+from farm.model.run.result import Failure, Result, Status
 from farm.model.run.settings import DeviceKind, Environment, Settings
 from farm.worker.case_run import CaseRun, PendingRequest, RequestSender
 from farm.worker.process import ENDS_PROCESS, MeasuringProcess
@@ -76,8 +76,8 @@ class Worker:
         """The confirmation round that the current processes belong to."""
         self._sender = RequestSender(self.processes)
         self._unfit: Unfit | None = None
-        self._recent_calls: dict[tuple[Case, str], tuple[Case, ...]] = {}
-        """By case and environment: the calls that preceded its failure."""
+        self._recent_calls: dict[tuple[Case, str], tuple[Status, tuple[Case, ...]]] = {}
+        """By case and environment: the status of its failure, and the calls that preceded it."""
         self._sequence_searches = 0
 
     def install(self) -> None:
@@ -251,9 +251,9 @@ class Worker:
         key = result.entry.case, result.environment
         if result.failure:
             if run.last_reply.recent_calls and len(self._recent_calls) < _REMEMBERED_FAILURES:
-                self._recent_calls.setdefault(key, run.last_reply.recent_calls)
+                self._recent_calls.setdefault(key, (result.status, run.last_reply.recent_calls))
             return result
-        recent = self._recent_calls.pop(key, None) if self._recent_calls else None
+        status, recent = self._recent_calls.pop(key, (None, ()))
         if not recent or self._sequence_searches == MAX_SEQUENCE_SEARCHES:
             return result
         self._sequence_searches += 1
@@ -262,7 +262,7 @@ class Worker:
             process.stop()
             trial = CaseRun(process, replace(result, attempts=()), self._sender)
             trial.send(Verify(case))
-            return trial.result.status in FAILING
+            return trial.result.status == status
 
         found = failing_sequence(result.entry.case, recent, fails)
         return replace(result, earlier_calls=found.after) if found else result

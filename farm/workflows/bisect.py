@@ -293,7 +293,8 @@ class _StepRunner:
         """Run the job with two environments: the good version, and this version."""
         changes = {each: self._keys[each] for each in (self._result.good, version)}
         text = two_versions(self._job, changes, self._suites)
-        run = run_job(replace(self._options, job_text=text, run_id=new_run_id()), self._observer)
+        options = replace(self._options, job_text=text, derived_from=self._job.name)
+        run = run_job(replace(options, run_id=new_run_id()), self._observer)
         if run.stopped_by == "interrupted" or not run.comparisons:
             raise Incomplete(run.stopped_by or run.summary.headline)
         return run

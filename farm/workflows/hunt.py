@@ -13,7 +13,9 @@ from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.model.errors import Incomplete, UserError
+from farm.model.rules.verdict import Flag
 from farm.model.run.hunt_record import Goal
+from farm.model.run.settings import K_PHASES
 from farm.model.text import listed, unknown
 from farm.spec.job import Job
 from farm.store.files import check_writable
@@ -82,6 +84,8 @@ def hunt(
     observer, seconds = observer or Observer(), _time_limit(minutes, cases)
     result = Hunt(_checked_seed(seed), goal=_checked_goal(goal, processes))
     job, nearby = read_jobs(job_path, near)
+    if not job.k_phase_written:
+        job = replace(job, settings=replace(job.settings, k_phase=result.seed % K_PHASES))
     options = SubmitOptions(
         Path(), str(store) if store else None, address, cpu_workers, command="hunt"
     )
@@ -95,6 +99,7 @@ def hunt(
         kind, names = choose_backends(job, capacity.kind)
         around = nearby_cases(nearby, job, kind, names) if nearby else ()
         space = SearchSpace(str(result.seed), kind, job.pinned, seconds, cases or math.inf, around)
+        space = replace(space, issues=[x for x in job.known_issues if Flag.SLOWER in x.waives])
         least_ratio = 1 + max(job.criteria.threshold, _LEAST_CHANGE[kind])
 
         # Search on every device.

@@ -174,7 +174,7 @@ def _run_case(
     rules = FleetRules((sku,) if address and sku else (), 1, job.fleet.wait_s)
     dump_case = _failing_instance(stored)[0] if dump else None
     tasks = [ReplayTask(Entry(stored.row["suite"], case), dump_case)]
-    settings = replace(_settings_of(stored), verify=True, time=job.settings.time)
+    settings = replace(_settings_of(stored), verify=True, time=True)
     run = replace(stored.run, settings=settings)
     spec = WorkerSpec(job.environments, settings, (case.backend,), job.bundle_of([case.backend]))
     files: dict[Path, None] = {}
@@ -227,8 +227,7 @@ def _load_job(stored: StoredCase, path: Path | None) -> Job:
         environment = replace(environment, env=env)
     if row["commit"] and not path:
         environment = replace(environment, rev=row["commit"])
-    settings = replace(job.settings, time=not environment.sanitizer)
-    return replace(job, environments=(environment,), settings=settings)
+    return replace(job, environments=(environment,))
 
 
 def _find_environment(job: Job, name: str) -> Environment:

@@ -96,8 +96,8 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
                 return steps.summarize_run(store, manifest, confirmer, stopped_by=None)
             if resumed:
                 resumed.check_plan(plan)
-            elif options.command == "submit" and not job.k_phase_written:
-                manifest = with_k_phases(store, manifest)
+            elif not job.k_phase_written:
+                manifest = with_k_phases(store, manifest, options.derived_from or job.name)
             check_baseline(store, manifest)
 
             # Store the run before its environments load, so that a failure to load is not lost.

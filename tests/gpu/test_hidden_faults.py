@@ -123,7 +123,8 @@ def test_memcheck_finds_a_discarded_read_and_passes_correct_libraries(write_job,
     rows = load_results(store=tmp_path)
     (failed,) = rows[rows["status"] != "pass"].itertuples()
     assert (failed.environment, failed.k, failed.failed_check) == ("checked", 7, "memcheck")
-    assert "read of size 4 bytes, at overreads" in failed.message and not rows["timed"].any()
+    assert "read of size 4 bytes, at overreads" in failed.message
+    assert rows["timed"].tolist() == (rows["environment"] == "plain").tolist()
 
 
 @pytest.mark.parametrize("name", ["cublas", "cublaslt"])

@@ -170,6 +170,7 @@ STRIDES = {"strideA": 1344, "strideB": 4096, "strideC": 960}
 NARROW = HIPBLASLT + "--transA T --c_type f16_r --d_type f16_r "
 NEWER_CALLS = {
     fp8("fastAccumulationFlag=1"): FP8.format("fast_accum=True"),
+    fp8("smCountTarget=112"): FP8.format("sm_count=112"),
     fp8("aScaleMode=OUTER_VEC_32F bScaleMode=OUTER_VEC_32F bScalePointer=0x7f0000004008"): (
         FP8.format("scaling=row-offset_scale_b=2")
     ),

@@ -6,6 +6,7 @@ import pytest
 
 from farm.measure.dispatch import serve
 from farm.measure.oracle import exact
+from farm.model.case import sequence_text
 from farm.model.errors import DeviceFault, LibraryError
 from farm.model.protocol.messages import TimeReplicate, Verify
 from farm.model.run.result import LISTED_ELEMENTS, Check, Status
@@ -135,3 +136,12 @@ def test_a_term_dropped_from_one_element_is_found_in_exactly_one_phase_of_each_c
     replies = [serve(with_settings(bench, k_phase=x), Verify(case)) for x in range(2 * cycle)]
     found = [x.verification.k_phase for x in replies if x.failure and x.failure.check == "exact"]
     assert cycle == 4 and len(found) == 2 and found[1] - found[0] == cycle
+
+
+def test_an_earlier_call_is_not_skipped_silently_and_has_its_own_timeout(faulty):
+    bench = faulty("none")
+    bench.progress.reset(0, 1000.0)
+    serve(bench, Verify(make_case(after=sequence_text([make_case()]))))
+    assert bench.progress.seconds < 1000
+    failure = serve(bench, Verify(make_case(after=sequence_text([make_case(sm_count=4)])))).failure
+    assert failure.status == Status.UNSUPPORTED and "the earlier call" in failure.message

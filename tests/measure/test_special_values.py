@@ -1,8 +1,11 @@
 """Tests the pass with NaN, infinity, large numbers and subnormals."""
 
+import numpy as np
 import pytest
 
 from farm.devices.cpu import Cpu
+from farm.measure.dispatch import serve
+from farm.model.protocol.messages import Dump
 from farm.model.run.result import Check
 from tests.support.benches import make_case, make_contraction, measure
 from tests.support.quantized import grouped, linear, own_bench
@@ -47,3 +50,15 @@ def test_an_allowed_behavior_passes_and_is_recorded(kernel, monkeypatch, behavio
 def test_a_correct_library_passes_wherever_the_pass_applies(openblas, case, recorded):
     reply = measure(openblas, case)
     assert (reply.failure, reply.verification.special_values) == (None, recorded)
+
+
+def test_a_kernel_that_insists_on_finite_and_aligned_operands_still_passes(kernel, monkeypatch):
+    reply = measure_with(kernel, monkeypatch, "checks its operands")
+    assert (reply.failure, reply.verification.special_values) == (None, "refused")
+
+
+def test_a_dump_has_the_launch_with_special_values_that_fails(faulty, tmp_path):
+    assert serve(faulty("spreads_nan"), Dump(make_case(), str(tmp_path))).failure is None
+    a, reference, result = (np.load(tmp_path / f"{x}.npy") for x in ("A", "reference", "result"))
+    assert np.isnan(a).sum() == 1 and reference[0, 0] == 0 and np.isnan(result[0, 0])
+    assert len((tmp_path / "errors.csv").read_text().splitlines()) == 2

@@ -8,6 +8,8 @@ FAULT = None
 def gemm(a, b, c, *, batch):
     xp = sys.modules[type(c).__module__.partition(".")[0]]
     x, y = a.astype("f8"), b.astype("f8")
+    if FAULT == "checks its operands":
+        assert xp.isfinite(x).all() and a.__array_interface__["data"][0] % 1024 == 0
     if FAULT == "drops NaN in B":
         y = xp.where(xp.isnan(y), 0, y)
     if FAULT == "flushes subnormals":

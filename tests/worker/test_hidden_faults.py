@@ -125,6 +125,7 @@ def test_the_sanitizers_report_fails_only_its_own_case(faulty, mock_sanitizer):
     worker = faulty("reports", "memcheck", FAULT_M="2", REPORT=REPORT)
     first, reported, last = run_all(worker, chunk(1, 2, 3))
     assert (first.failure, reported.failure.check, last.failure) == (None, Check.MEMCHECK, None)
+    assert not first.timing
     assert reported.failure.message == (
         "compute-sanitizer reported: Invalid __global__ read of size 4 bytes, at peek, by thread "
         "(0,0,0) in block (0,0,0), Access is out of bounds, and is 1 bytes after the nearest "

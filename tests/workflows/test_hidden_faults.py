@@ -53,7 +53,7 @@ def test_a_failure_after_earlier_calls_is_reported_and_replayed_with_them(
     assert again.exit_code == 1 and "Earlier calls" in (tmp_path / "report/report.md").read_text()
 
 
-def test_each_run_has_another_phase_but_a_failure_keeps_its_own(job_with, tmp_path):
+def test_each_run_has_another_phase_and_also_those_that_have_failed(job_with, tmp_path):
     suite, fault = 'dtype = "bf16"\nshape = "8x2x1024"', 'FAULT = "drops_middle_term"'
 
     def row_of(job):
@@ -62,14 +62,9 @@ def test_each_run_has_another_phase_but_a_failure_keeps_its_own(job_with, tmp_pa
         return row, read_manifest(Store(tmp_path), done.run_id).settings
 
     failed, _ = row_of(job_with(suite, "k_phase = 1", e=fault))
-    again, settings = row_of(job_with(suite, e=fault))
-    assert (
-        (again.failed_check, again.k_phase)
-        == ("exact", failed.k_phase)
-        != ("exact", settings.k_phase)
-    )
+    assert failed.message.startswith("only some phases of k show this")
+    fixed, settings = row_of(job_with(suite, e=""))
+    assert fixed.status == "pass" and fixed.k_phase == settings.k_phase != 1
+    again, later = row_of(job_with(suite, e=fault))
+    assert (again.failed_check, again.k_phase) == ("exact", 1) and later.k_phase != settings.k_phase
     assert replay(again.case_id, store=tmp_path).now["failed_check"] == "exact"
-    fixed, _ = row_of(job_with(suite, e=""))
-    later, settings = row_of(job_with(suite, e=""))
-    assert (fixed.status, fixed.k_phase) == ("pass", failed.k_phase)
-    assert later.k_phase == settings.k_phase != failed.k_phase

@@ -1,12 +1,15 @@
 """Tests hunts with real Ray, on a correct library and on faulty ones."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.store.hunts import list_hunts, read_kernels
 from farm.store.location import Store
+from farm.workflows._tasks.search_space import SearchSpace
 from farm.workflows.hunt import hunt
 from farm.workflows.plan import plan_job
 from farm.workflows.results import load_results
@@ -134,11 +137,13 @@ def slow_job(write_job, library, environments=("old", "new"), more=SMALL):
 def test_a_slowdown_is_confirmed_and_written_with_its_region(
     shared_ray, write_job, faulty_library, tmp_path
 ):
-    job, out = slow_job(write_job, faulty_library), tmp_path / "found.toml"
+    # The issue covers the cases with the largest ratios, and must not hide the others.
+    issue = '[[known_issue]]\nreason = "tiny"\nwaives = "slower"\nk = [1, 2, 3]'
+    job, out = slow_job(write_job, faulty_library, more=SMALL + issue), tmp_path / "found.toml"
     where = "--store", tmp_path, "--address", shared_ray.address, "--cpu-workers", 1, "--out", out
     done = invoke("hunt", job, "--for", "slowdowns", "--cases", 12, "--seed", 1, *where)
     assert done.returncode == 1, done.stderr
-    assert "Region: f32, any transpose, 5 ≤ m ≤ 7, any n, any k" in done.stdout
+    assert "Region: f32, any transpose, 5 ≤ m ≤ 7, any n, k ≥ 4" in done.stdout
     assert "Kernel: cblas_sgemm, on both sides" in done.stdout
     cases = [entry.case for entry in plan_job(out, kind="cpu")[1].entries]
     assert cases and all(5 <= case.m <= 7 for case in cases)
@@ -151,6 +156,18 @@ def test_a_known_issue_waives_a_slowdown_near_a_job(write_job, faulty_library, t
     found = run(job, tmp_path, goal="slowdowns", near=near, cases=8)
     assert (found.exit_code, found.suite, found.slowdowns) == (0, None, [])
     assert found.waived["it sleeps"] and {key.dtype for key in found.tally.checked} == {"f64"}
+
+
+def test_an_own_kernel_near_its_job_is_hunted_and_never_run_twice_at_once(write_job, tmp_path):
+    write_job("def gemm(a, b, c):\n    c[...] = a @ b\n", "own.py")
+    near = write_job(f'{SUITE}backend = "own.py:gemm"', "near.toml")
+    found = run(write_job(""), tmp_path, near=near, cases=2)
+    assert found.exit_code == 0 and {x.backend for x in found.tally.checked} == {"own.py:gemm"}
+    worker = SimpleNamespace(
+        processes=[SimpleNamespace(axes={"own.py:gemm": frozenset(Case._fields)})]
+    )
+    source = SearchSpace("1", "cpu", {}, 1).source(worker)
+    assert not any(source.draw().case.concurrent for _ in range(300))
 
 
 def test_a_cliff_is_reported_with_the_padding_that_avoids_it(write_job, faulty_library, tmp_path):

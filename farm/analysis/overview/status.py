@@ -67,7 +67,7 @@ class OverallStatus:
 def overall_status(situation: Situation, fixed_after: datetime | None = None) -> OverallStatus:
     """Return the worst state of the open findings and the current runs.
 
-    Fixed findings are those of each job's newest run, and of the runs that started `fixed_after`.
+    Fixed findings are those of the current runs, and of the runs that started `fixed_after`.
     """
     current, tracker = situation.current, situation.tracker
     if not current and not situation.unreadable:

@@ -1,13 +1,14 @@
 """Groups the failures of a hunt by the fault that probably caused them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from farm.analysis.known_issues import covered_rows, is_within_cap, waived_rows
+from farm.analysis.known_issues import covered_rows, is_within_cap
+from farm.analysis.run.waivers import waiver_reasons
 from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import Flag
@@ -15,7 +16,7 @@ from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import DeviceId
 from farm.model.run.hunt import HuntFailure, Slowdown
 
-__all__ = ["FailureGroup", "FailureGroups", "slowdown_waivers"]
+__all__ = ["FailureGroup", "FailureGroups", "slowdown_waiver"]
 
 # A group keeps several failures, so that the next can be tried if the smallest does not fail again.
 _KEPT_FAILURES = 3
@@ -73,33 +74,19 @@ class FailureGroups:
             | {"status": each.failure.status, "failed_check": each.failure.check}
             for each in failures
         )
-        return _first_reasons(self._issues, rows, lambda issue: waived_rows(issue, rows))
+        return list(waiver_reasons(rows, self._issues).fillna(""))
 
 
-def slowdown_waivers(issues: Sequence[KnownIssue], slowdowns: Sequence[Slowdown]) -> list[str]:
-    """Return the reason of the first known issue that waives each slowdown, or "" if none."""
-    rows = pd.DataFrame(
-        _row(each.case, each.fingerprint, each.kernel) | {"ratio": each.ratio} for each in slowdowns
-    )
-    return _first_reasons(
-        [issue for issue in issues if slowdowns and Flag.SLOWER in issue.waives],
-        rows,
-        lambda issue: covered_rows(issue, rows) & is_within_cap(issue, rows["ratio"]),
-    )
+def slowdown_waiver(issues: Sequence[KnownIssue], slowdown: Slowdown) -> str | None:
+    """Return the reason of the first known issue that waives a slowdown, or None."""
+    for issue in (each for each in issues if Flag.SLOWER in each.waives and slowdown.ratio > 1):
+        rows = pd.DataFrame([_row(slowdown.case, slowdown.fingerprint, slowdown.kernel)])
+        if (covered_rows(issue, rows) & is_within_cap(issue, pd.Series([slowdown.ratio]))).all():
+            return issue.reason
+    return None
 
 
 def _row(case: Case, fingerprint: Fingerprint, kernel: str | None) -> dict[str, Any]:
     """Return the columns that a known issue can match."""
     others = {"case_id": case.id, "suite": None, "kernel": kernel}
     return fingerprint.columns() | case._asdict() | others
-
-
-def _first_reasons(
-    issues: Sequence[KnownIssue],
-    rows: pd.DataFrame,
-    waived: Callable[[KnownIssue], "pd.Series[bool]"],
-) -> list[str]:
-    reasons = pd.Series("", rows.index)
-    for issue in reversed(issues):
-        reasons[waived(issue)] = issue.reason
-    return list(reasons)

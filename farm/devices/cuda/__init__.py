@@ -1,9 +1,6 @@
 """NVIDIA GPUs, through CuPy and NVML. Importing this package does not load CUDA."""
 
-__all__ = ["KERNEL_NAMES"]
+__all__ = ["KERNEL_PREFIX"]
 
-# The kernels in `kernels/`.
-KERNEL_NAMES = (
-    *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
-    *("sweep", "churn", "stall"),
-)
+# The names of the kernels in `kernels/` start with this, so that a sanitizer can leave them out.
+KERNEL_PREFIX = "gemm_farm_"

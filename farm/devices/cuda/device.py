@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from farm.devices.base import Allocation, Deviation, Digest, ReferenceCheck
-from farm.devices.cuda import KERNEL_NAMES
+from farm.devices.cuda import KERNEL_PREFIX
 from farm.devices.cuda.arguments import (
     by_value,
     groups_on_device,
@@ -33,6 +33,10 @@ __all__ = ["Gpu"]
 
 _SOURCES = ("elements", "buffers", "checksums", "reference", "fixed")
 _OPTIONS: tuple[str, ...] = ("-std=c++17",)
+_KERNELS = (
+    *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
+    *("sweep", "churn", "stall"),
+)
 
 # These values must match the definitions in the .cu files.
 _DEVIATION = struct.Struct(f"2Q3d{LISTED_ELEMENTS}Q")
@@ -286,4 +290,4 @@ def _compile() -> dict[str, Any]:
     """Compile the kernels and return them by name. CuPy caches the result on disk."""
     sources = (files(__package__).joinpath(f"kernels/{name}.cu").read_text() for name in _SOURCES)
     module = cupy.RawModule(code="".join(sources), options=_OPTIONS)
-    return {name: module.get_function(name) for name in KERNEL_NAMES}
+    return {name: module.get_function(KERNEL_PREFIX + name) for name in _KERNELS}

@@ -13,13 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from farm.devices.base import ReferenceCheck
+from farm.devices.cpu.expected import to_double
 from farm.measure.bench import Bench
 from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import exact_deviation, plan_exact
-from farm.measure.oracle.failures import CheckFailed, download
+from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed, download
 from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents
 from farm.measure.oracle.second_output import check_second_output, second_gemm
+from farm.measure.oracle.special_plan import special_launches
+from farm.measure.oracle.special_values import check_special_launch
 from farm.model.case import Case
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import Array, arranged, bits_differ, inside, numpy_type, parts_of
@@ -35,7 +38,7 @@ _ROWS_PER_CHUNK = 1 << 16
 
 
 class _Launch(NamedTuple):
-    """One launch of the exact or accuracy pass, with what is needed to check it."""
+    """One launch of a pass, with what is needed to check it."""
 
     title: str
     case: Case
@@ -67,7 +70,10 @@ def dump(bench: Bench, case: Case, folder: Path) -> None:
         bench.progress.stage = launch.title
         if failed := _launch_fails(bench, launch):
             break
+    if not failed and _dump_special_values(bench, case, operands, folder):
+        return
     if not failed:
+        _launch_fails(bench, launch)
         launch = _with_norm_limit(bench, launch)
     expected, flags = bench.device.reference(launch.reference_check)
     after = [download(bench.device, x) for x in operands.matrices]
@@ -83,10 +89,35 @@ def dump(bench: Bench, case: Case, folder: Path) -> None:
     _save_errors(folder / "errors.csv", errors)
 
 
+def _dump_special_values(bench: Bench, case: Case, operands: Operands, folder: Path) -> bool:
+    """If a launch with special values fails, write its files and return True."""
+    plan, c = plan_exact(case, bench.device.kind), operands.c
+    for launch in special_launches(bench.settings.seed, plan.case, operands):
+        try:
+            check_special_launch(bench, operands, bench.bind(plan.case, operands), launch)
+        except BACKEND_ERRORS:
+            return False
+        except CheckFailed:
+            result = arranged(c, download(bench.device, c))
+            expected = np.zeros_like(to_double(result))
+            for line in launch.lines:
+                expected[line.place] = line.expected
+            flags = ~np.isclose(to_double(result), expected, rtol=0.01, atol=0.5, equal_nan=True)
+            check = plan.reference_check(launch.contents, operands)
+            title = f"special values in {'AB'[launch.operand]}"
+            _save_inputs(bench, _Launch(title, plan.case, launch.contents, check), folder)
+            for name, values in {"reference": expected, "result": result}.items():
+                _save(folder / f"{name}.npy", values, case)
+            errors = _flagged_errors("wrong", "C", c, flags, result, expected)
+            _save_errors(folder / "errors.csv", [errors])
+            return True
+    return False
+
+
 def _launches(bench: Bench, case: Case, operands: Operands) -> Iterator[_Launch]:
     """Yield the launches of the exact pass, and then the launch of the accuracy pass."""
     seed = bench.settings.seed
-    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase_of(case))
+    plan = plan_exact(case, bench.device.kind, bench.settings.k_phase)
     for number in range(plan.launches):
         contents = plan.contents(seed, number)
         title = f"the exact pass, launch {number + 1} of {plan.launches}"

@@ -52,8 +52,6 @@ def start_guarded_run(
         return [bench.device.queue_digest(operands.c, inputs), *second]
 
     before = queue_digests()
-    if not bench.backend.stream_ordered:
-        bench.device.synchronize()
     bench.run(calls, graph)
     after = queue_digests()
     return lambda: _check_guards(

@@ -3,11 +3,14 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from farm.devices.base import Along, Device, EpilogueOp, Operation, ReferenceCheck
 from farm.devices.generator import stream_key
 from farm.model.case import Case
 from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Matrix, Operands, Pattern, Role
+from farm.model.memory.arrays import numpy_type
 from farm.model.memory.matrices import matrices_of, names_of
 from farm.model.number_formats import FORMATS, pack_scalar
 
@@ -34,6 +37,8 @@ class Contents:
     """One pattern for each of `Operands.extras`."""
     roles: tuple[Role | None, ...] = ()
     """The role of each of the `extras`."""
+    overrides: tuple[tuple[int, tuple[int, int, int], float], ...] = ()
+    """Single elements with other values: 0 for A or 1 for B, (member, row, column), the value."""
 
     def extra(self, role: Role) -> Pattern:
         """Return the pattern of the first extra matrix that has this role."""
@@ -55,6 +60,9 @@ class Contents:
         """Fill all the operands and the memory around them."""
         for _, matrix, pattern in self.inputs(operands):
             device.fill(matrix, pattern, self.input_padding)
+        for position, (member, row, col), value in self.overrides:
+            x = operands.matrices[position]
+            device.write(x.address_of(row, col, member), np.array([value], numpy_type(x.format)))
         self.restore_output(device, operands)
 
     def restore_output(self, device: Device, operands: Operands) -> None:

@@ -54,12 +54,16 @@ class ProbedLine(NamedTuple):
     """The members, rows and columns of C."""
     expected: complex
 
+    @property
+    def place(self) -> tuple[slice, ...]:
+        """The outputs, as an index into an array of C."""
+        return tuple(slice(each.start, each.stop) for each in self.outputs)
+
 
 class SpecialLaunch(NamedTuple):
     operand: int
     """0 if the probes are in A, and 1 if they are in B."""
     contents: Contents
-    """What the operands hold before the probes are written."""
     lines: list[ProbedLine]
 
 
@@ -91,7 +95,7 @@ def special_launches(seed: int, case: Case, operands: Operands) -> Iterator[Spec
                 outputs = (members, group[0], one) if operand else (members, one, group[1])
                 expected = sum(probe.values.values()) * constant * factor
                 probed.append(ProbedLine(probe, inputs, outputs, expected))
-            yield SpecialLaunch(operand, _contents(seed, case, operand), probed)
+            yield SpecialLaunch(operand, _contents(seed, case, operand, probed), probed)
 
 
 def _keeps_special_values(case: Case) -> bool:
@@ -129,10 +133,11 @@ def _probes(case: Case, stored: Format, k: int, factor: float) -> list[Probe]:
     return probes
 
 
-def _contents(seed: int, case: Case, operand: int) -> Contents:
+def _contents(seed: int, case: Case, operand: int, lines: list[ProbedLine]) -> Contents:
     contents = random_contents(seed, case, Fill.CONSTANT, 0.0)
     for role in (Role.SCALE_A, Role.SCALE_B):
         contents = contents.with_extra(role, fill=Fill.CONSTANT, scale=1.0)
     constant = Pattern(Fill.CONSTANT, scale=_CONSTANT)
     a, b = (constant, ZERO) if operand else (ZERO, constant)
-    return replace(contents, a=a, b=b).poisoned(case)
+    overrides = tuple((operand, *each) for line in lines for each in line.inputs.items())
+    return replace(contents, a=a, b=b, overrides=overrides).poisoned(case)

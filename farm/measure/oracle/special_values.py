@@ -17,11 +17,12 @@ from farm.measure.oracle.failures import CheckFailed, download, wrong_element
 from farm.measure.oracle.special_plan import ZERO, ProbedLine, SpecialLaunch, special_launches
 from farm.model.backend import Call
 from farm.model.case import Case
+from farm.model.errors import LibraryError, Unsupported
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.arrays import Array, arranged, numpy_type, used_rows
 from farm.model.run.result import LISTED_ELEMENTS, Check
 
-__all__ = ["special_values_pass"]
+__all__ = ["check_special_launch", "special_values_pass"]
 
 # An element above this is not a zero or a subnormal.
 _NOTICEABLE = 0.5
@@ -45,22 +46,28 @@ def special_values_pass(bench: Bench, case: Case, operands: Operands, call: Call
     Returns None if the pass does not apply. `call` must be bound to `case`, whose scalars must be
     powers of two. Raises CheckFailed.
     """
-    device, outcomes = bench.device, defaultdict[str, set[str]](set)
+    outcomes = defaultdict[str, set[str]](set)
     for launch in special_launches(bench.settings.seed, case, operands):
-        launch.contents.write(device, operands)
-        x = operands.matrices[launch.operand]
-        for line in launch.lines:
-            for (member, row, col), value in line.inputs.items():
-                element = np.array([value]).astype(numpy_type(x.format))
-                device.write(x.address_of(row, col, member), element)
-        with np.errstate(all="ignore"):
-            bench.run([call])
-            found = _sampled_outcomes(device, operands, launch)
-            found = found or _all_outcomes(device, operands.c, launch)
+        try:
+            found = check_special_launch(bench, operands, call, launch)
+        except (LibraryError, Unsupported):
+            # Some kernels check that their operands are finite.
+            return "refused"
         for line, outcome in zip(launch.lines, found, strict=True):
             outcomes[line.probe.name] |= outcome
     choices = (f"{name}={'/'.join(sorted(outcomes[name]))}" for name in _RECORDED if outcomes[name])
     return " ".join(choices) or None
+
+
+def check_special_launch(
+    bench: Bench, operands: Operands, call: Call, launch: SpecialLaunch
+) -> list[set[str]]:
+    """Run one launch, and return the outcomes in each of its lines. Raises CheckFailed."""
+    launch.contents.write(bench.device, operands)
+    with np.errstate(all="ignore"):
+        bench.run([call])
+        found = _sampled_outcomes(bench.device, operands, launch)
+        return found or _all_outcomes(bench.device, operands.c, launch)
 
 
 def _classify(line: ProbedLine, values: Array) -> dict[str, Array]:
@@ -106,7 +113,7 @@ def _all_outcomes(device: Device, c: Matrix, launch: SpecialLaunch) -> list[set[
     if (used := used_rows(c)) is not None:
         stray &= used[:, :, None]
     for line in launch.lines:
-        place = tuple(slice(each.start, each.stop) for each in line.outputs)
+        place = line.place
         masks = _classify(line, to_double(values[place]))
         wrong, stray[place] = np.zeros_like(stray), False
         wrong[place] = ~np.any(list(masks.values()), axis=0)

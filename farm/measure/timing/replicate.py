@@ -45,7 +45,8 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
             repeat_graph(bench, case, operands, calls, graph, request.digest)
         except CheckFailed as error:
             return replace(reply, failure=error.failure)
-    if not settings.time:
+    # A sanitizer makes every kernel many times slower.
+    if not settings.time or bench.sanitized:
         return reply
     if timed != initial:
         timed.write(device, operands)

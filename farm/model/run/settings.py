@@ -147,7 +147,9 @@ class Settings:
     k_phase: int = 0
     """Selects the terms of a long k that each element gets in the exact pass."""
     kept_k_phases: Mapping[str, int] = field(default_factory=dict)
-    """By case id: the phase with which the case failed in an earlier run, and which it keeps."""
+    """By case id: the phase with which the case failed in an earlier run. It is checked again."""
 
-    def k_phase_of(self, case: Case) -> int:
-        return self.kept_k_phases.get(case.id, self.k_phase) if self.kept_k_phases else self.k_phase
+    def k_phases_of(self, case: Case) -> list[int]:
+        """Return the phases with which the exact pass checks a case, in order."""
+        kept = self.kept_k_phases.get(case.id) if self.kept_k_phases else None
+        return [self.k_phase] if kept in (None, self.k_phase) else [kept or 0, self.k_phase]

@@ -1,6 +1,6 @@
 """Builds the command that runs a measuring process under compute-sanitizer."""
 
-from farm.devices.cuda import KERNEL_NAMES
+from farm.devices.cuda import KERNEL_PREFIX
 
 __all__ = ["sanitizer_command"]
 
@@ -21,7 +21,7 @@ def sanitizer_command(tool: str) -> list[str]:
         "show-backtrace": "no",
         "demangle": "simple",
         "launch-timeout": 0,
+        "kernel-name-exclude": f"kns={KERNEL_PREFIX}",
     }
     words = (word for name, value in options.items() for word in (f"--{name}", str(value)))
-    own = (word for name in KERNEL_NAMES for word in ("--kernel-name-exclude", f"kne={name}"))
-    return ["compute-sanitizer", *words, *own]
+    return ["compute-sanitizer", *words]

@@ -1,10 +1,9 @@
 """Runs a hunt's findings as a job, which confirms slowdowns and lets `replay` find the cases."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from farm.analysis.search.failure_groups import slowdown_waivers
 from farm.model.errors import Incomplete
 from farm.model.rules.verdict import Verdict
 from farm.model.run.hunt import HuntFinding, Slowdown
@@ -44,7 +43,7 @@ class Findings:
     ) -> None:
         """Run the job of the suspects, and then write a job of only what it confirmed."""
         result = self.result
-        found = sorted(self._unwaived(found), key=lambda each: -each.ratio)
+        found = sorted(found, key=lambda each: -each.ratio)
         result.slowdowns = [each for each in found if each.remedy]
         suspects, run = [each for each in found if not each.remedy], None
         if (found or result.findings) and not stopped:
@@ -56,16 +55,13 @@ class Findings:
             self._judge(suspects, run, least_ratio)
         elif slower := sum(each.ratio > 1 for each in suspects):
             result.gaps.append(f"{counted(slower, 'suspected slowdown')} could not be confirmed")
+        if result.unexamined and not result.slowdowns:
+            result.gaps.append(
+                f"there was no time to examine {counted(result.unexamined, 'suspect')}"
+            )
         findings = [each for each in result.findings if each.confirmed]
         if findings or result.slowdowns:
             self._write(findings, result.slowdowns)
-
-    def _unwaived(self, found: Sequence[Slowdown]) -> Iterator[Slowdown]:
-        for each, reason in zip(found, slowdown_waivers(self.job.known_issues, found), strict=True):
-            if reason and each.ratio > 1:
-                self.result.waived[reason] += each.count
-            else:
-                yield each
 
     def _judge(self, suspects: Sequence[Slowdown], run: Run, least_ratio: float) -> None:
         """Sort the suspects by the verdicts of the run, and give them its times."""

@@ -49,6 +49,8 @@ class Hunt:
     """The largest confirmed gains."""
     dismissed: int = 0
     """The number of suspected slowdowns that new measurements did not confirm."""
+    unexamined: int = 0
+    """The number of suspected slowdowns for which there was no time."""
     identified: int = 0
     """The number of cases whose kernels were compared between the environments."""
     different: int = 0

@@ -37,10 +37,15 @@ def read_jobs(job_path: str | Path | None, near: str | Path | None) -> tuple[Job
     else:
         text = None if job_path else ""
         job = read_job(Path(job_path or "hunt.toml"), catalog, text, needs_suites=False)
-    if nearby and not job.suites:
-        # An own kernel's path is relative to its job, so only built-in backends carry over.
-        built_in = (each for each in nearby.suites if catalog.keys() >= {*(each.backend or ())})
-        job = replace(job, suites=tuple(built_in))
+    if nearby and not job.suites and "backend" not in job.pinned:
+        # An own kernel's path is relative to its job.
+        own = {name for suite in nearby.suites for name in suite.backend or ()} - catalog.keys()
+        if own and job.path.parent.resolve() != nearby.path.parent.resolve():
+            raise UserError(
+                f"--near: {nearby.path} has the kernel {min(own)}, and is not beside "
+                f"{job.path}; set `backend` under [hunt] to choose what to search"
+            )
+        job = replace(job, suites=nearby.suites, ship=job.ship + nearby.ship * bool(own))
     # A finding fails the hunt, which a reference must never do.
     return replace(job, environments=job.judged_environments), nearby
 

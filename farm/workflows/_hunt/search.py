@@ -116,6 +116,8 @@ class Search:
         self.result.tally.add(report.tally)
         self.result.identified += report.identified
         self.result.different += report.different
+        self.result.unexamined += report.unexamined
+        self.failures.waived.update(report.waived)
         self.memory.add(device.sku, report)
         self.failures.add(device, report.sightings)
         self.slowdowns += report.slowdowns

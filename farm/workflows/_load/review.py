@@ -88,7 +88,7 @@ class StoreReader:
         ]
         self._current = current_runs(selected, {each.runs[-1].run_id for each in self._schedules})
         self._shown_runs = _keep(self.runs, [*self.runs[-most_runs:], *self._current])
-        self._most_runs, self._stacks = most_runs, run_stacks(self._all_runs)
+        self._stacks = run_stacks(self._all_runs)
         self._evidence = StoredEvidence(store, self.runs, self._all_runs)
         self.tracker = Tracker(_stacks_in(self._stacks, self.runs), self._evidence)
         self._run_reviews: dict[str, RunReview] = {}

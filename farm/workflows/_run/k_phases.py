@@ -1,7 +1,7 @@
 """Chooses the terms of a long k that a run's exact pass covers.
 
-Each run has another phase, so that nightlies cover all terms over time. A case that has failed
-keeps its phase until it passes, because otherwise it would seem fixed in the next run.
+Each run has another phase, so that nightlies cover all terms over time. A case that has failed is
+also checked with that phase from then on, because otherwise it would seem fixed in the next run.
 """
 
 import zlib
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from farm.model.errors import UserError
 from farm.model.run.manifest import Manifest
-from farm.model.run.result import FAILING, Check, Status
+from farm.model.run.result import Check
 from farm.model.run.settings import K_PHASES
 from farm.store.location import Store
 from farm.store.manifests import read_manifest
@@ -18,30 +18,38 @@ from farm.store.reader import read_rows
 
 __all__ = ["with_k_phases"]
 
-# The job's previous run is looked for among this many of the newest runs.
-_SEARCHED_RUNS = 200
+# The job's runs are looked for among this many of the newest runs. Several are used, because runs
+# that overlap do not know each other's failures.
+_SEARCHED_RUNS, _USED_RUNS = 200, 5
+
+# A manifest keeps the phases of this many cases, which are those that failed last.
+_MAX_KEPT = 2_000
 
 
-def with_k_phases(store: Store, run: Manifest) -> Manifest:
-    """Return the manifest of a new run, with its own phase and those that failed cases keep."""
+def with_k_phases(store: Store, run: Manifest, job: str) -> Manifest:
+    """Return the manifest of a new run, with the phases in which the cases of `job` have failed.
+
+    A run of `submit` also gets a phase of its own. The runs of a bisection must all have the same.
+    """
     kept: dict[str, int] = {}
-    # A damaged run is reported by the commands that judge it, and must not stop a new one.
-    with suppress(UserError):
-        newest_first = sorted((path.parent.name for path in store.manifests()), reverse=True)
-        earlier = (read_manifest(store, run_id) for run_id in newest_first[:_SEARCHED_RUNS])
-        if previous := next((each for each in earlier if each.job == run.job), None):
-            kept = _phases_of_failures(store, previous)
-    phase = zlib.crc32(run.run_id.encode()) % K_PHASES
-    return replace(run, settings=replace(run.settings, k_phase=phase, kept_k_phases=kept))
+    for earlier in reversed(_newest_runs(store, job)):
+        failing = {"failed_check": Check.EXACT.value}
+        failed = read_rows(store, [earlier.run_id], ["case_id", "k_phase"], failing).dropna()
+        newer = {**earlier.settings.kept_k_phases, **{x: int(y) for x, y in failed.to_numpy()}}
+        kept = {case_id: kept[case_id] for case_id in kept if case_id not in newer} | newer
+    settings = replace(run.settings, kept_k_phases=dict(list(kept.items())[-_MAX_KEPT:]))
+    if run.command == "submit":
+        settings = replace(settings, k_phase=zlib.crc32(run.run_id.encode()) % K_PHASES)
+    return replace(run, settings=settings)
 
 
-def _phases_of_failures(store: Store, run: Manifest) -> dict[str, int]:
-    """Return the phase of each case that failed the exact pass in this run, or still keeps one."""
-    runs, kept = [run.run_id], dict(run.settings.kept_k_phases)
-    if kept:
-        rows = read_rows(store, runs, ["case_id", "status", "verified"])
-        passed = set(rows["case_id"][(rows["status"] == Status.PASS) & rows["verified"]])
-        fixed = passed.difference(rows["case_id"][rows["status"].isin(FAILING)])
-        kept = {case_id: phase for case_id, phase in kept.items() if case_id not in fixed}
-    failed = read_rows(store, runs, ["case_id", "k_phase"], {"failed_check": Check.EXACT.value})
-    return kept | {case_id: int(phase) for case_id, phase in failed.dropna().to_numpy()}
+def _newest_runs(store: Store, job: str) -> list[Manifest]:
+    """Return the job's last few runs, newest first."""
+    runs: list[Manifest] = []
+    newest_first = sorted((path.parent.name for path in store.manifests()), reverse=True)
+    for run_id in newest_first[:_SEARCHED_RUNS]:
+        # A damaged run is reported by the commands that judge it, and must not stop a new one.
+        with suppress(UserError):
+            if len(runs) < _USED_RUNS and (run := read_manifest(store, run_id)).job == job:
+                runs.append(run)
+    return runs

@@ -18,14 +18,13 @@ __all__ = ["check_environments", "new_manifest"]
 
 def new_manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
     """Return the manifest of a new run. `steps.mark_running` adds its devices."""
-    settings = job.settings_on(plan.kind)
     return Manifest(
         run_id=options.run_id,
         started_at=datetime.now(UTC),
         job=job.name,
         job_path=str(job.path.absolute()),
         job_text=job.public_text,
-        settings=replace(settings, verify=options.verify, time=options.time and settings.time),
+        settings=replace(job.settings_on(plan.kind), verify=options.verify, time=options.time),
         environments=tuple(environment.name for environment in job.environments),
         suites=plan.suites,
         fingerprints=[],

@@ -52,6 +52,8 @@ class SubmitOptions:
     """The command that started the run. The manifest records it."""
     setups: int | str | None = None
     """The number of replicates per case, or "fast" or "precise". It replaces the job's setting."""
+    derived_from: str | None = None
+    """The name of the job that `job_text` was made from, if it has another name."""
 
     def read_job(self) -> Job:
         """Read and validate the job, and apply `setups` to it."""

@@ -7,6 +7,7 @@ from statistics import median
 
 from farm.analysis.compare.times.speed import FALSE_ALARMS
 from farm.analysis.run.tuning import confirmed_gain
+from farm.analysis.search.failure_groups import slowdown_waiver
 from farm.model.case import Case, Entry
 from farm.model.protocol.messages import CountInstances, Reply, Screen, Verify
 from farm.model.run.hunt import HuntFailure, Slowdown
@@ -46,7 +47,10 @@ class CliffSearch:
             report.tally.drawn += 1
             report.record(process, case, reply)
             source.refusals.record(case, was_refused(reply))
-            if (cliff := _cliff_at(process, case, reply, deadline)) and cliff.remedy:
+            cliff = _cliff_at(process, case, reply, deadline)
+            if reason := cliff and slowdown_waiver(self.space.issues, cliff):
+                report.waived[reason] += 1
+            elif cliff and cliff.remedy:
                 key = case.backend, case.dtype, cliff.remedy.change
                 other = worst.get(key, replace(cliff, count=0))
                 worst[key] = replace(max(cliff, other, key=_ratio_of), count=other.count + 1)
@@ -55,7 +59,7 @@ class CliffSearch:
                 report, reported_at = SearchReport(), time.monotonic()
         yield report
         if suspects := sorted(worst.values(), key=_ratio_of, reverse=True)[:_MAX_CLIFFS]:
-            yield SearchReport(examining=True)
+            yield SearchReport(unexamined=len(worst) - len(suspects), examining=True)
             worker.start()
             yield from (_confirm(worker, each, FALSE_ALARMS / len(suspects)) for each in suspects)
 

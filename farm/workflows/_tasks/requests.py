@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -39,6 +40,10 @@ class SearchReport:
     different: int = 0
     """The number of those whose kernels differ."""
     slowdowns: list[Slowdown] = field(default_factory=list)
+    waived: Counter[str] = field(default_factory=Counter)
+    """The number of slow cases that known issues waived, by the issue's reason."""
+    unexamined: int = 0
+    """The number of suspects that no region explains, and for which there was no time."""
     examining: bool = False
     """Whether the drawing has ended, and the search is now examining what it found."""
 

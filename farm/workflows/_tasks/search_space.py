@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from farm import backends
 from farm.model.case import Case
+from farm.model.rules.known_issue import KnownIssue
 from farm.model.run.hunt import KnownKernel
 from farm.model.run.settings import DeviceKind
 from farm.spec.axis_ranges import AxisValues
@@ -29,10 +31,16 @@ class SearchSpace:
     """If there are any, only cases around these are drawn."""
     known: Sequence[KnownKernel] = ()
     """The kernels that earlier hunts reached on this SKU."""
+    issues: Sequence[KnownIssue] = ()
+    """The known issues that waive slowdowns."""
 
     def source(self, worker: Worker, timed: bool = False) -> CaseSource:
         """Return the generator of the cases, for the backends that the worker has loaded."""
-        axes = worker.processes[0].axes
+        # An own kernel has not promised to be reentrant, so only a job can ask for that.
+        axes = {
+            name: supported if name in backends.catalog() else supported - {"concurrent"}
+            for name, supported in worker.processes[0].axes.items()
+        }
         if near := [case for case in self.near if case.backend in axes]:
             return NearbyGenerator(self.seed, self.kind, self.pinned, near)
         return CaseGenerator(self.seed, self.kind, self.pinned, axes, self.known, timed)

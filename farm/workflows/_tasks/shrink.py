@@ -71,8 +71,8 @@ def _confirm_after_calls(process: MeasuringProcess, failure: HuntFailure) -> Hun
 
     def fails(case: Case) -> bool:
         process.stop()
-        seen[case] = _run_again(process, case)
-        return bool(seen[case])
+        again = seen[case] = _run_again(process, case)
+        return again is not None and again.failure.status == failure.failure.status
 
     return seen.get(failing_sequence(failure.case, failure.recent_calls, fails))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from farm.analysis.search.failure_groups import slowdown_waiver
 from farm.model.case import Case
 from farm.model.protocol.messages import Identify, Screen
 from farm.model.run.hunt import Slowdown
@@ -65,9 +66,8 @@ class SlowdownSearch:
             deadline, base = time.monotonic() + _EXAMINING_SECONDS, worker.processes[0]
             slower = [each for each in suspects if each.screened.ratio > 1]
             faster = [each for each in reversed(suspects) if each.screened.ratio < 1]
-            gains = self._gains(faster, base)
-            for slowdown in (*gains, *self._slow_regions(slower, source, base, deadline)):
-                yield SearchReport(slowdowns=[slowdown], examining=True)
+            yield SearchReport(slowdowns=self._gains(faster, base), examining=True)
+            yield from self._slow_regions(slower, source, base, deadline)
 
     def _gains(self, suspects: list[_Suspect], base: MeasuringProcess) -> list[Slowdown]:
         """Return the largest gains, each with other kernels or another dtype."""
@@ -79,7 +79,7 @@ class SlowdownSearch:
 
     def _slow_regions(
         self, suspects: list[_Suspect], source: CaseSource, base: MeasuringProcess, deadline: float
-    ) -> Iterator[Slowdown]:
+    ) -> Iterator[SearchReport]:
         """Examine the suspects, worst first. Each region removes the suspects that it explains."""
         regions = 0
         while suspects and regions < _MAX_REGIONS and time.monotonic() < deadline:
@@ -87,12 +87,22 @@ class SlowdownSearch:
             pair = partial(_pair, process, base)
             if not (first := pair(draw.case)) or first.ratio < self.least_ratio:
                 continue
-            search = RegionSearch(source, draw, partial(_ratio, process, base), self.least_ratio)
+            search = RegionSearch(
+                source, draw, partial(self._ratio, process, base), self.least_ratio
+            )
             worst = search.climb(draw.case, time.monotonic() + _CLIMBING_SECONDS)
             region, found = search.region(worst), pair(worst) or first
             others = [each for each in suspects if not _explains(region, screened, each.screened)]
             count, suspects, regions = 1 + len(suspects) - len(others), others, regions + 1
-            yield replace(found, count=count, region=region.text, drawn=draw.case)
+            found = replace(found, count=count, region=region.text, drawn=draw.case)
+            yield SearchReport(slowdowns=[found], examining=True)
+        yield SearchReport(unexamined=len(suspects), examining=True)
+
+    def _ratio(self, process: MeasuringProcess, base: MeasuringProcess, case: Case) -> float | None:
+        """Return the case's ratio. A waived slowdown counts as none, so searches avoid it."""
+        if not (pair := _pair(process, base, case)):
+            return None
+        return 1.0 if slowdown_waiver(self.space.issues, pair) else pair.ratio
 
 
 class _Screener:
@@ -103,7 +113,7 @@ class _Screener:
     ) -> None:
         self._processes, self._source, self._least_ratio = worker.processes, source, least_ratio
         self._remaining, self._started_at = space.cases, time.monotonic()
-        self._deadline = self._started_at + space.seconds
+        self._issues, self._deadline = space.issues, self._started_at + space.seconds
         self._identifying_s, self._report = 0.0, SearchReport()
         self._different: deque[RandomCase] = deque()
         self._same: deque[RandomCase] = deque(maxlen=_IDENTIFIED_AT_ONCE)
@@ -169,7 +179,13 @@ class _Screener:
                 if self._stands_out(new.screened_us / old.screened_us):
                     again = _pair(process, base, draw.case)
                     if again and self._stands_out(again.ratio):
-                        self.suspects.append(_Suspect(draw, process, again))
+                        self._keep(_Suspect(draw, process, again))
+
+    def _keep(self, suspect: _Suspect) -> None:
+        if reason := slowdown_waiver(self._issues, suspect.screened):
+            self._report.waived[reason] += 1
+        else:
+            self.suspects.append(suspect)
 
     def _stands_out(self, ratio: float) -> bool:
         return max(ratio, 1 / ratio) > self._least_ratio
@@ -177,11 +193,6 @@ class _Screener:
 
 def _pair(process: MeasuringProcess, base: MeasuringProcess, case: Case) -> Slowdown | None:
     return screen_pair(Contender(process, case), Contender(base, case))
-
-
-def _ratio(process: MeasuringProcess, base: MeasuringProcess, case: Case) -> float | None:
-    pair = _pair(process, base, case)
-    return pair.ratio if pair else None
 
 
 def _kernels_of(slowdown: Slowdown) -> tuple[str | None, str | None]:

@@ -65,7 +65,7 @@ __device__ void fill_as(const Matrix& x, u64 copies, const Pattern& in, const Pa
 }
 
 // Implements Device.fill.
-extern "C" __global__ void fill(Matrix x, u64 copies, Pattern inside, Pattern outside) {
+extern "C" __global__ void gemm_farm_fill(Matrix x, u64 copies, Pattern inside, Pattern outside) {
     if (x.format == F64) fill_as<F64>(x, copies, inside, outside);
     else if (x.format == F32) fill_as<F32>(x, copies, inside, outside);
     else if (x.format == F16) fill_as<F16>(x, copies, inside, outside);
@@ -108,7 +108,7 @@ __device__ void digest_as(const Matrix& x, const bool* used_rows, u64* sums) {
 
 // Adds Digest.inside to sums[0], and Digest.outside to sums[1]. `used_rows` is null if all rows
 // count.
-extern "C" __global__ void digest(Matrix x, const bool* used_rows, u64* sums) {
+extern "C" __global__ void gemm_farm_digest(Matrix x, const bool* used_rows, u64* sums) {
     if (x.format == F64) digest_as<64>(x, used_rows, sums);
     else if (x.format == F32 || x.format == I32) digest_as<32>(x, used_rows, sums);
     else if (x.format == F16 || x.format == BF16) digest_as<16>(x, used_rows, sums);
@@ -117,7 +117,7 @@ extern "C" __global__ void digest(Matrix x, const bool* used_rows, u64* sums) {
 }
 
 // Hashes the buffers of one input eight bytes at a time, for Digest.inputs.
-extern "C" __global__ void seal(const ulonglong2* blocks, u64 count, u64* sum) {
+extern "C" __global__ void gemm_farm_seal(const ulonglong2* blocks, u64 count, u64* sum) {
     u64 share = 0;
 #pragma unroll 2
     for (u64 number = thread_number(); number < count; number += thread_count()) {

@@ -65,7 +65,7 @@ __device__ Pair weigh_share(const Matrix& x, const Weighing& w, const Pattern& c
 }
 
 // Adjacent threads read adjacent addresses.
-extern "C" __global__ void weigh(Matrix x, Weighing w, Pattern c0) {
+extern "C" __global__ void gemm_farm_weigh(Matrix x, Weighing w, Pattern c0) {
     Range rows = {0, x.rows}, cols = {0, x.cols};
     if (w.groups) {
         rows = w.groups[blockIdx.y].ranges[w.row_dimension];
@@ -94,7 +94,7 @@ extern "C" __global__ void weigh(Matrix x, Weighing w, Pattern c0) {
     }
 }
 
-extern "C" __global__ void any_nonzero(const u64* values, u64 count, u64* found) {
+extern "C" __global__ void gemm_farm_any_nonzero(const u64* values, u64 count, u64* found) {
     for (u64 i = thread_number(); i < count; i += thread_count())
         if (values[i]) *found = 1;
 }

@@ -1,7 +1,7 @@
 // Kernels for the timer, which flush the cache, calibrate the GPU and delay the stream.
 
 // Flushes the cache by reading. Writing would leave dirty lines for the timed kernel to write back.
-extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_written) {
+extern "C" __global__ void gemm_farm_sweep(const uint4* memory, u64 count, u64* never_written) {
     unsigned seen = 0;
     for (u64 i = thread_number(); i < count; i += thread_count()) {
         uint4 words = memory[i];
@@ -13,7 +13,7 @@ extern "C" __global__ void sweep(const uint4* memory, u64 count, u64* never_writ
 // Runs a fixed amount of arithmetic. Each thread's value converges to 2, which the compiler cannot
 // know. Calibrations from different days are compared, so any change here is a change of the timing
 // method (METHOD_VERSION).
-extern "C" __global__ void churn(float half, u64* never_written) {
+extern "C" __global__ void gemm_farm_churn(float half, u64* never_written) {
     float value = threadIdx.x;
 #pragma unroll 64
     for (int step = 0; step < 16384; step++) value = fmaf(value, half, 1.0f);
@@ -21,7 +21,7 @@ extern "C" __global__ void churn(float half, u64* never_written) {
 }
 
 // Spins for the given time. The loop count is a limit in case the clock does not advance.
-extern "C" __global__ void stall(u64 nanoseconds) {
+extern "C" __global__ void gemm_farm_stall(u64 nanoseconds) {
     u64 start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
     for (u64 turn = 0; turn < nanoseconds; turn++) {

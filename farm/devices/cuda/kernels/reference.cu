@@ -357,7 +357,7 @@ __device__ Tile own_tile(const Matrix& a, const Matrix& c, const Group* groups, 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    compare(Factors f, Matrix c, Pattern c0, Scalars scalars, const Step* steps,
+    gemm_farm_compare(Factors f, Matrix c, Pattern c0, Scalars scalars, const Step* steps,
             const Group* groups, u64 group_count, Deviation* out, Listing listing) {
     const Matrix &a = f.a, &b = f.b;
     Tile tile = own_tile(a, c, groups, group_count);
