@@ -6,8 +6,8 @@ A hunt's process spends most of its time in Python and in loading kernels, so a 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from queue import SimpleQueue
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -50,17 +50,21 @@ class Lanes:
         self._queue.put((work, future))
         return future
 
-    def end_one(self) -> None:
-        self._queue.put(None)
+    def close(self, count: int) -> None:
+        """Drop the work that has not started, and tell `count` lanes to end."""
+        with suppress(Empty):
+            while True:
+                self._queue.get_nowait()
+        for _ in range(count):
+            self._queue.put(None)
 
     def serve(self, processes: Sequence[MeasuringProcess], is_optional: bool) -> None:
-        """Do work until `end_one`. An optional lane ends at once if its processes cannot start."""
+        """Do work until `close`. An optional lane ends at once if its processes cannot start."""
         try:
             if not is_optional or _start(processes):
                 for work, future in iter(self._queue.get, None):
                     try:
-                        if future.set_running_or_notify_cancel():
-                            future.set_result(work(processes))
+                        future.set_result(work(processes))
                     except Exception as error:  # noqa: BLE001 (the caller of `result` gets it)
                         future.set_exception(error)
         finally:
@@ -97,7 +101,6 @@ def open_lanes(worker: Worker, count: int) -> Iterator[Lanes]:
     try:
         yield lanes
     finally:
-        for _ in threads:
-            lanes.end_one()
+        lanes.close(count)
         for thread in threads:
             thread.join()
