@@ -36,6 +36,12 @@ def cases():
     return drawn("1", 3000, supported=SUPPORTED_AXES | {"blas": frozenset(Case._fields)})
 
 
+def test_no_pointer_array_is_drawn_on_which_cublas_could_fault(cases):
+    arrays = [case for case in cases if case.batch_mode == "pointers"]
+    offsets = {getattr(case, f"offset_{name}") for case in arrays for name in "abc"}
+    assert len(offsets) > 1 and all(each % 16 == 0 for each in offsets)
+
+
 def test_a_seed_fixes_the_cases():
     assert drawn("1", 50) == drawn("1", 50) != drawn("2", 50)
 

@@ -62,6 +62,11 @@ def test_a_climb_reaches_the_worst_case_nearby():
     assert worst.n == 128
 
 
+def test_an_axis_that_only_makes_it_worse_is_in_the_worst_case_but_not_in_the_region():
+    worst, region = explored(lambda case: (case.m > 1000) * (1 + 2 * case.beta))
+    assert worst.beta == 1 and region.text == "any dtype, any transpose, m ≥ 1001, any n, any k"
+
+
 def test_a_search_stays_within_the_pinned_axes():
     pinned = {"m": range(16, 2049, 16), "n": (512, 8), "dtype": ("bf16",), "beta": (1.0,)}
     asked = []

@@ -130,6 +130,10 @@ def _set_geometry(axes: Draft, draft: Draft, pinned: Set[str], typical: bool) ->
             axes[axis] = rounded_up(minimum, step) + axes[axis] * step
     for axis in axes.keys() & {*OFFSETS, *_EXTRA_OFFSETS, "gap"}:
         axes[axis] *= step
+    # cuBLAS 13.1 can fault the device on a less aligned pointer in an array, although its manual
+    # allows that for some k. A job can still have such a case.
+    for axis in axes.keys() & OFFSETS if axes.get("batch_mode") == "pointers" else ():
+        axes[axis] *= _TYPICAL_ALIGNMENT
 
 
 def _set_groups(axes: Draft, pinned: Set[str], step: int) -> None:

@@ -36,6 +36,7 @@ _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 _ALTERNATIVES = {"dtype": tuple(USUAL_OUTPUT), "transpose": ("NN", "NT", "TN", "TT")}
 _TYPE_AXES = ("out_dtype", "compute", "b_dtype")
+_GROUP_AXES = ("kind", "groups", "group_sizes", "routing", "ragged")
 
 
 class _Span(NamedTuple):
@@ -68,6 +69,8 @@ class SlowRegion:
     spans: Mapping[str, _Span]
     values: Mapping[str, Sequence[str] | None]
     """The slow dtypes and transposes, or None if others ran and all of them were slow."""
+    required: Mapping[str, object]
+    """The other axes of the worst case without which it is not slow, or cannot be tried."""
 
     def has(self, case: Case) -> bool:
         """Return whether the case is inside the region, or differs only in further axes."""
@@ -75,7 +78,7 @@ class SlowRegion:
             case.backend == self.worst.backend
             and all(span.has(getattr(case, size)) for size, span in self.spans.items())
             and all(not slow or getattr(case, axis) in slow for axis, slow in self.values.items())
-            and self._required().items() <= case.departures().items()
+            and self.required.items() <= case.departures().items()
         )
 
     @property
@@ -83,13 +86,7 @@ class SlowRegion:
         """A description such as `f16 or bf16, TN, 96 ≤ m ≤ 112, any n, k ≥ 2048`."""
         terms = [" or ".join(slow) if slow else f"any {axis}" for axis, slow in self.values.items()]
         terms += (span.text(size) for size, span in self.spans.items())
-        return ", ".join([*terms, *(f"{axis} = {x}" for axis, x in self._required().items())])
-
-    def _required(self) -> dict[str, object]:
-        """Return the other axes that the worst case needs. Leading dimensions follow its sizes."""
-        others, ignored = self.worst.departures().items(), (*self.values, *LEADING_DIMENSIONS)
-        ignored += _TYPE_AXES if self.values["dtype"] != [self.worst.dtype] else ()
-        return {axis: value for axis, value in others if axis not in ignored}
+        return ", ".join([*terms, *(f"{axis} = {x}" for axis, x in self.required.items())])
 
 
 class RegionSearch:
@@ -139,7 +136,20 @@ class RegionSearch:
             values[axis] = (
                 None if slow == ran != [] and self._source.can_change(axis) else [own, *slow]
             )
-        return SlowRegion(worst, {size: self._span(worst, size, limit) for size in "mnk"}, values)
+        # Leading dimensions follow the sizes, and the other types follow the dtype.
+        ignored = (*values, *LEADING_DIMENSIONS, *_TYPE_AXES * (values["dtype"] != [worst.dtype]))
+        required = {
+            axis: value
+            for axis, value in worst.departures().items()
+            if axis not in ignored and not self._is_slow_without(worst, axis, limit)
+        }
+        spans = {size: self._span(worst, size, limit) for size in "mnk"}
+        return SlowRegion(worst, spans, values, required)
+
+    def _is_slow_without(self, case: Case, axis: str, limit: float) -> bool:
+        may_reset = axis not in _GROUP_AXES and self._source.can_change(axis)
+        other = varied(case, **{axis: None}) if may_reset else None
+        return other != case and self._excess(other) > limit
 
     def _ratio(self, case: Case | None) -> float | None:
         if case is None or quick_check_seconds(case, self._source.kind) > self._max_seconds:
@@ -153,7 +163,7 @@ class RegionSearch:
 
     def _resets(self, case: Case) -> list[list[str]]:
         """Return the sets of axes to reset: first all that a search may change, and then each."""
-        fixed = {*_ALTERNATIVES, "kind", "groups", "group_sizes", "routing", "ragged"}
+        fixed = {*_ALTERNATIVES, *_GROUP_AXES}
         axes = [x for x in case.departures() if x not in fixed and self._source.can_change(x)]
         return [axes, *([each] for each in axes)]
 
