@@ -202,12 +202,15 @@ def _quick_check(bench: Bench, request: QuickCheck) -> Reply:
         if request.special_values:
             bench.progress.stage = "the pass with special values"
             special_values_pass(bench, plan.case, operands, call)
-        bounds_pass(bench, plan.case, operands, call)
     except CheckFailed as error:
         failure = error.failure
+    reply = Reply(failure)
     with suppress(*BACKEND_ERRORS):
-        return _with_kernels(bench, call, Reply(failure))
-    return Reply(failure)
+        reply = _with_kernels(bench, call, reply)
+    # This comes last, because it binds other calls, and `call` is then no longer valid.
+    if not failure:
+        bounds_pass(bench, plan.case, operands, call)
+    return reply
 
 
 def _dump(bench: Bench, request: Dump) -> Reply:

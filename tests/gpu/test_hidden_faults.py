@@ -1,13 +1,14 @@
 """Tests special values, a shared GPU, the sanitizer and the requests of a hunt for slowdowns."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from farm.measure.dispatch import serve
 from farm.model.case import sequence_text
-from farm.model.protocol.messages import Identify, Screen
+from farm.model.protocol.messages import Identify, QuickCheck, Screen
 from farm.model.run.result import Check
 from farm.model.run.settings import Settings
 from farm.repro.program import program_for
@@ -101,6 +102,12 @@ def test_the_choice_of_kernels_is_known_without_a_launch(library, gpu):
     assert identified.kernels == (() if timed.algorithm else timed.kernels)
 
 
+def test_a_quick_check_names_the_kernels_before_it_frees_the_exact_workspace(bench):
+    case = make_case((40, 258, 2220), "f64", "cublas", transpose="NT", beta=1.0, workspace=8 << 20)
+    reply = serve(replace(bench, sanitized=True), QuickCheck(case))
+    assert reply.failure is None and reply.kernels == measure(bench, case).kernels
+
+
 def test_memcheck_finds_a_discarded_read_and_passes_correct_libraries(write_job, tmp_path):
     write_job((HERE / "overreading_kernel.py").read_text(), "kernel.py")
     job = write_job("""
@@ -117,6 +124,12 @@ def test_memcheck_finds_a_discarded_read_and_passes_correct_libraries(write_job,
         dtype = ["f32", "bf16"]
         offset = [0, 8]
         shape = ["33x17x129", "128x64x256"]
+        [[suite]]
+        name = "reads-its-padding"
+        dtype = "f16"
+        transpose = "NT"
+        ldb = 24
+        shape = "34x23x2"
     """)
     done = farm("submit", job, "--store", tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr

@@ -18,6 +18,9 @@ from farm.model.protocol.shared_progress import GUARD_PAGE_STAGE
 
 __all__ = ["bounds_pass"]
 
+# The widest load of a GPU thread.
+_VECTOR_BYTES = 16
+
 
 def bounds_pass(bench: Bench, case: Case, operands: Operands, call: Call) -> None:
     """Run the case on isolated copies of the operands, which must be filled.
@@ -68,5 +71,15 @@ def _isolated(
     """Return a copy of the matrix without guards, and its memory, which must be kept alive."""
     bare = replace(x, guarded=False, offset=offset).at(x.pointer)
     alignment = min(x.pointer & -x.pointer, alignment)
-    memory = bench.device.isolate(bare.start, bare.stride, at_end, alignment)
+    size = bare.stride + (_readable_padding(bare) if bench.device.kind == "gpu" else 0)
+    memory = bench.device.isolate(bare.start, size, at_end, alignment)
     return replace(bare, start=memory.address), memory
+
+
+def _readable_padding(x: Matrix) -> int:
+    """Return the bytes of the last line's padding that are in the same vector as its last element.
+
+    cuBLAS reads them, which its manual allows. An aligned vector never crosses a page.
+    """
+    padding = (x.outer * x.ld - x.span) * x.format.size // x.format.packing
+    return min(padding, -x.stride % _VECTOR_BYTES)
