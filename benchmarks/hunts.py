@@ -20,7 +20,7 @@ from farm.spec.fuzzing.random_cases import CaseGenerator
 from farm.workflows.hunt import Hunt, hunt
 
 _ROOT = Path(__file__).resolve().parents[1]
-_PLANTED_M = {"gpu": (1000, 1090), "cpu": (96, 100)}
+_PLANTED_M = {"gpu": (1000, 1090), "cpu": (97, 104)}
 _SAMPLE = 10_000
 
 
