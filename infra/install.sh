@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs this checkout into a virtual environment, with the CUDA extra that the driver supports.
+# Installs this checkout into a virtual environment, with the CUDA extra that the GPUs support.
 #
 #   infra/install.sh VENV [EXTRA]     PYTHON chooses the interpreter (default: python3)
 set -eu
@@ -10,9 +10,10 @@ python=${PYTHON:-python3}
 "$python" -c 'import sys; sys.version_info < (3, 11) and sys.exit(
     "gemm-farm needs Python 3.11 or newer; name one with PYTHON=...")'
 
-if driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null); then
-    # CUDA 13 needs driver 580 or newer.
-    if [ "${driver%%.*}" -ge 580 ]; then cuda=cuda13; else cuda=cuda12; fi
+if gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null); then
+    # CUDA 13 needs driver 580 or newer, and compute capability 7.5 or higher on every GPU.
+    cuda=$(echo "$gpus" | LC_ALL=C awk -F, '$1 + 0 < 580 || $2 + 0 < 7.5 { old = 1 }
+        END { print old ? "cuda12" : "cuda13" }')
     extras=${extras:+$extras,}$cuda
 fi
 

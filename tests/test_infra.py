@@ -1,6 +1,7 @@
 """Checks the deployment files with their usual linters."""
 
 import copy
+import os
 import subprocess
 from pathlib import Path
 
@@ -56,3 +57,24 @@ def test_the_cron_job_and_the_pods_match_the_kubernetes_schemas():
     (token,) = (each for each in submitter["env"] if each["name"] == "RAY_AUTH_TOKEN")
     secret = token["valueFrom"]["secretKeyRef"]["name"]
     assert cluster["spec"]["authOptions"] == {"mode": "token", "secretName": secret}
+
+
+@pytest.mark.parametrize(
+    "gpus, extra",
+    [
+        (["580.65.06, 9.0"], "cuda13"),
+        (["590.44, 12.0", "590.44, 7.5"], "cuda13"),
+        (["580.65.06, 9.0", "580.65.06, 7.0"], "cuda12"),
+        (["535.230.02, 8.0"], "cuda12"),
+    ],
+)
+def test_the_installer_chooses_the_extra_that_every_gpu_supports(tmp_path, gpus, extra):
+    (nvidia_smi := tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\n" + "\n".join(f"echo {x}" for x in gpus)
+    )
+    nvidia_smi.chmod(0o755)
+    # With `true` as its Python, the script makes no virtual environment, and so installs nothing.
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHON": "true"}
+    command = [INFRA / "install.sh", tmp_path / "venv"]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.stderr.startswith(f"Installing gemm-farm[{extra}] ")

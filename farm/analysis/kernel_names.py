@@ -3,8 +3,14 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
-__all__ = ["brief_name", "main_kernel", "short_name"]
+from farm.model.run.result import UNNAMED_KERNEL
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["brief_name", "lacks_names", "main_kernel", "short_name"]
 
 _LENGTH = re.compile(r"I?(\d+)")
 
@@ -16,6 +22,11 @@ _ASSISTS = re.compile(r"^mem(set|cpy)$|reduce|split_k_kernel|prepare", re.I)
 _BOILERPLATE = re.compile(r"^cutlass::\w+<(.*)>$|(_tilesize[\dx]+)_.*")
 # Two names of this length fit in one sentence. It is enough for the types and the tile size.
 _BRIEF_LENGTH = 64
+
+
+def lacks_names(kernels: "pd.Series") -> "pd.Series":
+    """Return which values of a `kernel` column come from a driver that cannot report names."""
+    return kernels.isin([x for x in kernels.dropna().unique() if UNNAMED_KERNEL in x.split(" + ")])
 
 
 @cache

@@ -16,6 +16,9 @@ from farm.model.memory.arrays import numpy_type
 
 __all__ = ["Lowering", "store_result"]
 
+# Libraries take a leading dimension as a 32-bit integer.
+_MAX_LD = 2**31 - 1
+
 
 class Lowering:
     """A contraction, rewritten as a GEMM.
@@ -93,8 +96,8 @@ def store_result(
 def _as_matrix(problem: Contraction, x: Matrix, stored: str, groups: list[str]) -> Matrix | None:
     """Return a tensor as a strided batch of matrices, or None if it would have to be copied.
 
-    The modes of each group must be adjacent and in order, and either the rows or the columns must
-    vary fastest.
+    The modes of each group must be adjacent and in order, either the rows or the columns must vary
+    fastest, and the leading dimension must fit a library's argument.
     """
     _, rows, cols = groups
     strides = problem.strides(stored)
@@ -103,4 +106,6 @@ def _as_matrix(problem: Contraction, x: Matrix, stored: str, groups: list[str]) 
     if not all(group in stored for group in groups) or not (row_major or row_step in (1, None)):
         return None
     ld = (row_step if row_major else col_step) or prod(problem.shape(cols if row_major else rows))
+    if ld > _MAX_LD:
+        return None
     return replace(x, ld=ld, row_major=row_major, step=step or 0, modes=()).at(x.pointer)

@@ -185,29 +185,29 @@ def _check_rules(case: Case, operands: Operands) -> None:
             "to be multiples of 4 bytes"
         )
     if case.batch_mode == "pointers":
-        _check_pointers(case, case.k, [x.pointer for x in operands[:3]], "of a batch")
+        _check_pointers(case, case.k, [x.pointer for x in operands[:3]], operands, "batch")
 
 
 def _check_groups(case: Case, operands: Operands) -> None:
     """Raise Unsupported if a group has a pointer on which cuBLAS's kernel could fault."""
     for m, n, k, *pointers in group_gemms(operands):
-        if not (m and n):
-            continue
-        _check_pointers(case, k, pointers, "of a group")
-        # The manual has only the rule above, but cuBLAS 13.1 also faults on a pointer that is less
+        if m and n:
+            _check_pointers(case, k, pointers, operands, "group")
+
+
+def _check_pointers(
+    case: Case, k: int, pointers: Sequence[int], operands: Operands, owner: str
+) -> None:
+    """cuBLAS cannot inspect the addresses in a pointer array, so it assumes their alignment."""
+    per_vector = _VECTOR_BYTES // operands.a.format.size if case.compute == "tf32" else 8
+    for_k = _VECTOR_BYTES if k % per_vector == 0 else 4 if k % 2 == 0 else 1
+    for pointer, x in zip(pointers, operands[:3], strict=True):
+        # The manual has only the rule for k, but cuBLAS 13.1 also faults on a pointer that is less
         # aligned than its leading dimension.
-        for pointer, x in zip(pointers, operands[:3], strict=True):
-            if pointer % (needed := gcd(x.ld * x.format.size, _VECTOR_BYTES)):
+        for_ld = gcd(x.ld * x.format.size, _VECTOR_BYTES)
+        for cause, needed in (("k", for_k), ("leading dimension", for_ld)):
+            if pointer % needed:
                 raise Unsupported(
-                    f"for this leading dimension, cuBLAS needs each pointer of a group to be "
-                    f"aligned to {needed} bytes"
+                    f"for this {cause}, cuBLAS needs each pointer of a {owner} to be aligned to "
+                    f"{needed} bytes"
                 )
-
-
-def _check_pointers(case: Case, k: int, pointers: Sequence[int], owner: str) -> None:
-    """cuBLAS cannot inspect the addresses in a pointer array, so it assumes an alignment from k."""
-    needed = 16 if k % (4 if case.compute == "tf32" else 8) == 0 else 4 if k % 2 == 0 else 1
-    if any(pointer % needed for pointer in pointers):
-        raise Unsupported(
-            f"for this k, cuBLAS needs each pointer {owner} to be aligned to {needed} bytes"
-        )

@@ -35,6 +35,7 @@ DEVICE: DeviceKind = "gpu"
 _MAX_CANDIDATES = 64
 
 _AUX_LD_UNIT = 8
+_POINTER_ARRAY_VERSION = (12, 9)
 _GROUPED_VERSION = (13, 2)
 _LINE_ALIGNMENT = 16
 
@@ -139,6 +140,9 @@ def _check_rules(case: Case, operands: Operands, version: tuple[int, ...]) -> No
         raise Unsupported(
             "an 8-bit output has no C input, so beta must be 0 and pointer_mode must be host"
         )
+    # An earlier version accepts the attribute, and would take the array for a matrix.
+    if case.batch_mode == "pointers" and version < _POINTER_ARRAY_VERSION:
+        raise Unsupported("an array of pointers needs cuBLASLt 12.9 or later")
     aux = operands.extra(Role.AUX) or operands.extra(Role.AUX_INPUT)
     if aux and aux.ld % _AUX_LD_UNIT:
         raise Unsupported(f"for {case.epilogue}, ldc must be a multiple of {_AUX_LD_UNIT}")

@@ -14,7 +14,7 @@ from farm.backends._instances import instance_index
 from farm.backends.cublas import Cublas
 from farm.model.backend import PLACEMENT_AXES, Backend, Call, Library
 from farm.model.case import Case
-from farm.model.errors import LibraryError, Unsupported
+from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.kinds import GEMM, SPARSE, kind_names
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.matrices import matrices_of
@@ -30,6 +30,10 @@ DEVICE: DeviceKind = "gpu"
 _ORDERS = {"col": 1, "row": 2}
 _ALIGNMENT = 16
 
+# Earlier versions lack functions that the backend calls, and 0.6 writes past the end of the
+# structures that the bindings allocate.
+_MIN_VERSION = (0, 8)
+
 # Plans are cached, because creating one takes about 0.3 s and the cases of a chunk alternate.
 _CACHED_PLANS = 128
 
@@ -37,6 +41,13 @@ _CACHED_PLANS = 128
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "CusparseLt":
     nvidia.check_libraries(libraries)
     return CusparseLt(stream)
+
+
+def _check_version(version: str) -> None:
+    if tuple(map(int, version.split("."))) < _MIN_VERSION:
+        raise UserError(
+            f"the cusparselt backend needs cuSPARSELt 0.8 or later, but {version} is loaded"
+        )
 
 
 @dataclass(frozen=True)
@@ -68,9 +79,15 @@ class CusparseLt(Backend):
 
         self._api, self._stream = cusparseLt, stream
         version = nvidia.version_of(partial(self._call, cusparseLt.get_property))
+        _check_version(version)
         files = (nvidia.single_loaded_file("libcusparseLt.so"),)
         self.library = Library("cuSPARSELt", version, files, wheel="nvidia_cusparselt")
-        self._handle = self._call(cusparseLt.init)
+        # A GPU that cuSPARSELt does not support must still run the cases of other backends.
+        self._refusal: str | None = None
+        try:
+            self._handle = self._call(cusparseLt.init)
+        except Unsupported as error:
+            self._refusal = f"cuSPARSELt does not support this GPU: {error}"
         self._dense = Cublas(stream)
         self._plans = lru_cache(_CACHED_PLANS)(self._make_plan)
 
@@ -132,6 +149,8 @@ class CusparseLt(Backend):
 
     def _plan(self, case: Case) -> _Plan:
         """Return the cached plan for a case. A plan does not depend on alpha or beta."""
+        if self._refusal:
+            raise Unsupported(self._refusal)
         return self._plans(case._replace(alpha=1.0, beta=0.0))
 
     def _make_plan(self, case: Case) -> _Plan:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pynvml
 
+from farm.devices.cuda.mig import is_partitioned, slices_of
 from farm.model.errors import UserError
 from farm.model.run.fleet import DeviceId
 from farm.model.run.settings import DeviceKind
 
-__all__ = ["default_cpu_workers", "local_gpus", "local_kind"]
+__all__ = ["default_cpu_workers", "local_gpus", "local_kind", "visible_slices"]
 
 # A CPU worker needs one core for measuring and one for its actor. More workers than this would
 # compete for memory channels.
@@ -37,16 +38,31 @@ def local_kind() -> DeviceKind:
 
 
 def local_gpus() -> list[DeviceId]:
-    """Return all GPUs, or none if NVML fails. Loading an environment then reports the error."""
+    """Return all GPUs, with the slices in place of a GPU in MIG mode.
+
+    Returns none if NVML fails. Loading an environment then reports the error.
+    """
     try:
         pynvml.nvmlInit()
         driver = pynvml.nvmlSystemGetDriverVersion()
         gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        devices = (x for gpu in gpus for x in (slices_of(gpu) if is_partitioned(gpu) else [gpu]))
         return [
-            DeviceId(pynvml.nvmlDeviceGetName(g), driver, pynvml.nvmlDeviceGetUUID(g)) for g in gpus
+            DeviceId(pynvml.nvmlDeviceGetName(x), driver, pynvml.nvmlDeviceGetUUID(x))
+            for x in devices
         ]
     except pynvml.NVMLError:
         return []
+
+
+def visible_slices() -> list[str]:
+    """Return the UUIDs of the visible devices if any is a MIG slice, and otherwise nothing.
+
+    Ray counts and numbers only whole GPUs, so it must be given these.
+    """
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    uuids = [each.uuid for each in local_gpus()] if chosen is None else chosen.split(",")
+    return uuids if any(each.startswith("MIG-") for each in uuids) else []
 
 
 def default_cpu_workers() -> int:

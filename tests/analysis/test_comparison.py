@@ -285,6 +285,8 @@ def test_flagged_cases_become_a_few_findings_worst_first(tmp_path):
     [
         ({"grid": 8}, "the same kernel, but its grid 4x1x1 of 128x1x1 became 8x1x1 of 128x1x1"),
         ({"clock": 1700}, "the SM clock changed from 1,980 to 1,700 MHz"),
+        ({"kernel": "unnamed", "grid": 8}, "different grids; the kernels' names are unknown"),
+        ({"kernel": "unnamed"}, ""),
         ({"clock": 1965}, "the same kernel, at about the same clock"),
     ],
 )

@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.backends._arrays import array_of, tensor_of
-from farm.backends._contraction import Lowering
+from farm.backends._contraction import Lowering, _as_matrix
 from farm.devices.eager import EagerGraph
 from farm.measure.oracle.realistic import accuracy_contents
 from farm.model.backend import Backend, Call
 from farm.model.contraction import contraction_of
 from farm.model.invalid_calls import PROBES, may_fault_device
 from farm.model.memory.arrays import arranged, host_buffers
+from farm.model.memory.matrices import matrices_of
 from farm.model.number_formats import FP8, TYPE_COMBINATIONS
 from farm.model.run.result import Check, Status
 from tests.support.benches import make_case, make_contraction, measure, with_settings
@@ -139,6 +140,14 @@ def test_only_a_tensor_that_fits_no_matrix_is_copied(openblas, einsum, copied):
     lowered = Lowering(np, case, operands).operands
     moved = [getattr(lowered, x).pointer != getattr(operands, x).pointer for x in "abc"]
     assert moved == [name in copied for name in "abc"]
+
+
+@pytest.mark.parametrize("k, fits", [(32767, True), (32768, False)])
+def test_a_tensor_is_copied_if_its_leading_dimension_would_not_fit_32_bits(k, fits):
+    case = make_contraction(f"65536;2;1;{k}", einsum="mgk,gkn->gmn")
+    problem, a = contraction_of(case.modes, case.einsum), matrices_of(case)[0]
+    assert bool(_as_matrix(problem, a, "mgk", ["g", "m", "k"])) is fits
+    assert _as_matrix(problem, a, "gmk", ["g", "m", "k"]).ld == k
 
 
 def test_modes_of_size_one_and_an_absent_group_need_no_letter():

@@ -9,7 +9,7 @@ import pandas as pd
 from farm.analysis.compare.kernel_changes import grid_change, kernel_change
 from farm.model.rules.verdict import Flag
 from farm.model.run.attempt import RECURRENCE_WORDS, Recurrence
-from farm.model.run.result import Status
+from farm.model.run.result import UNNAMED_KERNEL, Status
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 
@@ -58,6 +58,10 @@ def _failure_cause(case: Any) -> Cause:
 
 def _kernel_change(case: Any) -> Cause | None:
     """Describe the change in the case's kernels or grids, or return None if there is none."""
+    if not _has_names(case):
+        # Only the grids can show a change, and they do not say whether the kernels are the same.
+        differs = _differs(case.base_grid, case.grid)
+        return _simple("different grids; the kernels' names are unknown") if differs else None
     if _differs(case.base_kernel, case.kernel):
         detail = kernel_change(case.base_kernel, case.kernel)
         return Cause("different kernels", detail, distinct=True)
@@ -65,6 +69,15 @@ def _kernel_change(case: Any) -> Cause | None:
         detail = grid_change(case.kernel, case.base_grid, case.grid)
         return Cause("the same kernels with different grids", detail, distinct=True)
     return None
+
+
+def _has_names(case: Any) -> bool:
+    return all(UNNAMED_KERNEL not in str(x).split(" + ") for x in (case.base_kernel, case.kernel))
+
+
+def _knows_kernels(case: Any) -> bool:
+    """The kernels that a CPU library runs are not known, nor are those under an old driver."""
+    return case.device_kind == "gpu" and _has_names(case)
 
 
 def _speed_cause(case: Any) -> Cause:
@@ -77,12 +90,11 @@ def _speed_cause(case: Any) -> Cause:
         return Cause(
             "calibration", f"the calibration time also changed, by {case.calibration - 1:+.1%}"
         )
-    # The kernels that a CPU library runs are not known.
-    return _simple("the same kernel, at about the same clock" if case.device_kind == "gpu" else "")
+    return _simple("the same kernel, at about the same clock" if _knows_kernels(case) else "")
 
 
 def _accuracy_cause(case: Any) -> Cause:
-    return _kernel_change(case) or _simple("the same kernel" if case.device_kind == "gpu" else "")
+    return _kernel_change(case) or _simple("the same kernel" if _knows_kernels(case) else "")
 
 
 def _bits_cause(case: Any) -> Cause:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from farm.analysis.compare.across import split_across
 from farm.analysis.compare.side import PROBLEM_KEY, TIMING_MODE, Side
+from farm.analysis.kernel_names import lacks_names
 from farm.analysis.known_issues import waived_rows
 from farm.model.case import Case
 from farm.model.rules.known_issue import KnownIssue
@@ -74,11 +75,12 @@ def pair_cases(
         missing = missing[_IDENTITY].join(missing[_BASE_COLUMNS].add_prefix("base_"))
         cases = pd.concat([cases, missing.join(versions[_VERSIONS], on=key)], ignore_index=True)
     cases["both_pass"] = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
-    old_launch, launch = (
-        cases[f"{prefix}kernel"].fillna("") + cases[f"{prefix}grid"].fillna("")
-        for prefix in ("base_", "")
+    names, grids = (
+        cases[f"base_{column}"].fillna("") != cases[column].fillna("")
+        for column in ("kernel", "grid")
     )
-    cases["kernel_changed"] = launch != old_launch
+    unnamed = lacks_names(cases["base_kernel"]) | lacks_names(cases["kernel"])
+    cases["kernel_changed"] = names & ~unnamed | grids
     return CasePairs(cases, [replace(base, rows=rows[0]), replace(candidate, rows=rows[1])], notes)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.findings import span
+from farm.analysis.kernel_names import lacks_names
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted
 
@@ -100,6 +101,7 @@ def sku_table(base: pd.DataFrame, candidate: pd.DataFrame) -> SkuTable:
     old, new = old.reindex(ids), new.reindex(ids)
     same_mode = (old["cache"] == new["cache"]) & (old["method_version"] == new["method_version"])
     both_known = old["kernel"].notna() & new["kernel"].notna()
+    both_known &= ~lacks_names(old["kernel"]) & ~lacks_names(new["kernel"])
     identity = new[_IDENTITY].combine_first(old[_IDENTITY])
     cases = identity.assign(
         base_status=old["status"],

@@ -17,7 +17,7 @@ from ray.exceptions import AuthenticationError, RayError
 from farm.cluster.ray import compat
 from farm.cluster.ray.embedded import embedded_ray
 from farm.cluster.runtime import Capacity
-from farm.devices.discovery import default_cpu_workers, local_kind
+from farm.devices.discovery import default_cpu_workers, local_kind, visible_slices
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.settings import DeviceKind
 from farm.model.text import on_one_line
@@ -104,8 +104,10 @@ def _start(
     elif kind == "cpu" or local_kind() == "cpu":
         stack.enter_context(embedded_ray(cpu_workers or default_cpu_workers(), gpus=0))
     else:
+        if slices := visible_slices():
+            stack.enter_context(patch.dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(slices)))
         # The CPUs are for a job whose backends all run on a CPU.
-        stack.enter_context(embedded_ray(default_cpu_workers(), gpus=None))
+        stack.enter_context(embedded_ray(default_cpu_workers(), gpus=len(slices) or None))
         if not _has_gpus():
             raise UserError("this machine has a GPU, but Ray does not detect it")
 

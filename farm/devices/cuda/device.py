@@ -19,6 +19,7 @@ from farm.devices.cuda.arguments import (
     pack_step,
     tile_count,
 )
+from farm.devices.cuda.driver_api import device_uuid
 from farm.devices.cuda.graphs import CudaGraph, cuda_faults
 from farm.devices.cuda.telemetry import GpuMonitor
 from farm.model.backend import Call
@@ -71,7 +72,9 @@ class Gpu:
 
     def __init__(self) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(0)
-        self._monitor = GpuMonitor(cupy.cuda.Device(0).pci_bus_id)
+        self._monitor = GpuMonitor(
+            cupy.cuda.Device(0).pci_bus_id, device_uuid(), properties["totalGlobalMem"]
+        )
         self.usable_memory = int(properties["totalGlobalMem"] * _MEMORY_SHARE)
         self._max_blocks = properties["multiProcessorCount"] * _BLOCKS_PER_SM
         self._stream = cupy.cuda.Stream(non_blocking=True)

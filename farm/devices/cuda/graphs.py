@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import cupy
 from cuda.bindings import driver
 
+from farm.devices.cuda.driver_api import checked, kernel_name
 from farm.model.backend import Call
 from farm.model.errors import DeviceFault, LibraryError
 from farm.model.run.result import Kernel
@@ -64,33 +65,21 @@ class CudaGraph:
 
     def kernels(self) -> tuple[Kernel, ...]:
         graph = driver.CUgraph(self._graph.graph)
-        _, count = _checked(driver.cuGraphGetNodes(graph))
+        _, count = checked(driver.cuGraphGetNodes(graph))
         if not count:
             return ()
-        nodes, _ = _checked(driver.cuGraphGetNodes(graph, count))
+        nodes, _ = checked(driver.cuGraphGetNodes(graph, count))
         return tuple(_describe(node) for node in nodes[: count // self._call_count])
 
 
 def _describe(node: Any) -> Kernel:
     """Describe a graph node. A node that is not a kernel is named by its type, such as memset."""
-    (kind,) = _checked(driver.cuGraphNodeGetType(node))
+    (kind,) = checked(driver.cuGraphNodeGetType(node))
     if kind != driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL:
         return Kernel(kind.name.removeprefix("CU_GRAPH_NODE_TYPE_").lower())
-    (launch,) = _checked(driver.cuGraphKernelNodeGetParams(node))
-    (name,) = _checked(
-        driver.cuFuncGetName(launch.func)
-        if int(launch.func)
-        else driver.cuKernelGetName(launch.kern)
-    )
+    (launch,) = checked(driver.cuGraphKernelNodeGetParams(node))
     return Kernel(
-        name.decode(),
+        kernel_name(launch),
         grid=(launch.gridDimX, launch.gridDimY, launch.gridDimZ),
         block=(launch.blockDimX, launch.blockDimY, launch.blockDimZ),
     )
-
-
-def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Check the status that a driver call returned, and return its other results."""
-    if returned[0] != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"reading a captured graph failed with {returned[0].name}")
-    return returned[1:]

@@ -5,10 +5,11 @@ from typing import Any
 
 import pynvml
 
+from farm.devices.cuda.mig import is_partitioned
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.result import Telemetry
 
-__all__ = ["GpuMonitor"]
+__all__ = ["GpuMonitor", "optional_reading", "throttle_reasons"]
 
 # The idle reason is omitted, because NVML reports it between any two kernels.
 _THROTTLE_REASONS = {
@@ -20,16 +21,28 @@ _THROTTLE_REASONS = {
     pynvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware_thermal",
     pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power_brake",
     pynvml.nvmlClocksEventReasonDisplayClockSetting: "display_clock",
+    # nvmlClocksEventReasonBoardLimit and nvmlClocksEventReasonReliability, which pynvml may lack.
+    0x200: "board_limit",
+    0x400: "reliability",
 }
 
 
 class GpuMonitor:
     """Reads one GPU's part of the fingerprint, and its telemetry."""
 
-    def __init__(self, pci_bus_id: str) -> None:
-        """Find the GPU by its PCI bus id, because CUDA and NVML number GPUs differently."""
+    def __init__(self, pci_bus_id: str, uuid: str = "", memory: int = 0) -> None:
+        """Find the GPU by its PCI bus id, because CUDA and NVML number GPUs differently.
+
+        `uuid` and `memory` are what CUDA reports for the device. The slices of a GPU in MIG mode
+        share its bus id and its telemetry, and only the UUID tells them apart.
+        """
         pynvml.nvmlInit()
-        self._gpu = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+        self._gpu = self._device = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+        if uuid and is_partitioned(self._gpu):
+            self._device = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+        # NVML does not know the size of memory that the GPU shares with the host, as on a GB10.
+        known = optional_reading(pynvml.nvmlDeviceGetMemoryInfo, self._device)
+        self._memory = known.total if known else memory
 
     def describe(
         self, libcuda_path: str, cuda_runtime_version: str, cupy_version: str
@@ -40,9 +53,9 @@ class GpuMonitor:
         mig = self._optional(pynvml.nvmlDeviceGetMigMode)
         return DeviceInfo(
             device_kind="gpu",
-            device_name=pynvml.nvmlDeviceGetName(self._gpu),
-            device_uuid=pynvml.nvmlDeviceGetUUID(self._gpu),
-            device_memory=pynvml.nvmlDeviceGetMemoryInfo(self._gpu).total,
+            device_name=pynvml.nvmlDeviceGetName(self._device),
+            device_uuid=pynvml.nvmlDeviceGetUUID(self._device),
+            device_memory=self._memory,
             driver_version=pynvml.nvmlSystemGetDriverVersion(),
             libcuda_path=libcuda_path,
             cuda_runtime_version=cuda_runtime_version,
@@ -55,20 +68,29 @@ class GpuMonitor:
 
     def telemetry(self) -> Telemetry:
         """Return the current SM clock, temperature and throttle reasons."""
-        reasons = self._optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
         return Telemetry(
             self._optional(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
             self._optional(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
-            tuple(name for bit, name in _THROTTLE_REASONS.items() if reasons & bit),
+            throttle_reasons(self._gpu),
         )
 
     def _optional(self, query: Callable[..., Any], *arguments: int) -> Any:
-        """Return a reading, or None if the GPU, the driver or the container does not provide it."""
-        try:
-            return query(self._gpu, *arguments)
-        except (
-            pynvml.NVMLError_NotSupported,
-            pynvml.NVMLError_NoPermission,
-            pynvml.NVMLError_FunctionNotFound,
-        ):
-            return None
+        return optional_reading(query, self._gpu, *arguments)
+
+
+def throttle_reasons(gpu: Any) -> tuple[str, ...]:
+    """Return the reasons for which a GPU's clock is reduced now."""
+    reasons = optional_reading(pynvml.nvmlDeviceGetCurrentClocksEventReasons, gpu) or 0
+    return tuple(name for bit, name in _THROTTLE_REASONS.items() if reasons & bit)
+
+
+def optional_reading(query: Callable[..., Any], *arguments: object) -> Any:
+    """Return a reading, or None if the GPU, the driver or the container does not provide it."""
+    try:
+        return query(*arguments)
+    except (
+        pynvml.NVMLError_NotSupported,
+        pynvml.NVMLError_NoPermission,
+        pynvml.NVMLError_FunctionNotFound,
+    ):
+        return None

@@ -25,8 +25,9 @@ from farm.model.run.settings import DeviceKind
 __all__ = ["fingerprints", "load_environment"]
 
 _INSTALL_ADVICE = (
-    'install the extra for this driver, with pip install ".[cuda13]" (driver 580 or newer) or '
-    '".[cuda12]" in the gemm-farm checkout; or pass --cpu-workers 1 to test the CPU instead'
+    'install the extra for this GPU, with pip install ".[cuda13]" (driver 580 or newer, and '
+    'Turing or newer) or ".[cuda12]" in the gemm-farm checkout, and run `farm doctor`; or pass '
+    "--cpu-workers 1 to test the CPU instead"
 )
 
 

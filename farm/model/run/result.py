@@ -15,6 +15,7 @@ from farm.model.run.fleet import Target
 __all__ = [
     "FAILING",
     "LISTED_ELEMENTS",
+    "UNNAMED_KERNEL",
     "Accuracy",
     "Algorithm",
     "Calibration",
@@ -51,6 +52,9 @@ class Status(StrEnum):
 
 
 FAILING = (Status.FAIL, Status.CRASH, Status.TIMEOUT)
+
+UNNAMED_KERNEL = "unnamed"
+"""The name of every kernel under a driver that cannot report names."""
 
 
 class Check(StrEnum):

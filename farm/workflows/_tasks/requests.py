@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure, Slowdown
-from farm.model.run.result import FAILING, Failure, Status
+from farm.model.run.result import FAILING, UNNAMED_KERNEL, Failure, Status
 from farm.worker.process import MeasuringProcess, ProcessKilled
 
 __all__ = [
@@ -23,8 +23,8 @@ __all__ = [
 
 REPORT_SECONDS = 1.0
 
-# The names of graph nodes that are not kernels.
-_NON_KERNEL_NODES = {"memset", "memcpy", "mem_alloc", "mem_free", "empty"}
+# The names of graph nodes that do not identify a kernel.
+_NON_KERNEL_NODES = {"memset", "memcpy", "mem_alloc", "mem_free", "empty", UNNAMED_KERNEL}
 
 
 @dataclass
