@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from farm.workflows.compare import compare, compare_skus
     from farm.workflows.dashboard import serve_dashboard, write_dashboard
     from farm.workflows.devices import list_devices
+    from farm.workflows.doctor import doctor
     from farm.workflows.hunt import hunt
     from farm.workflows.importing import import_workload
     from farm.workflows.plan import plan_job
@@ -44,6 +45,7 @@ __all__ = [
     "bisect",
     "compare",
     "compare_skus",
+    "doctor",
     "fleet",
     "history",
     "hunt",
@@ -74,6 +76,7 @@ _LAZY_NAMES = {
     "workflows.compare": ("compare", "compare_skus"),
     "workflows.dashboard": ("serve_dashboard", "write_dashboard"),
     "workflows.devices": ("list_devices",),
+    "workflows.doctor": ("doctor",),
     "workflows.hunt": ("hunt",),
     "workflows.importing": ("import_workload",),
     "workflows.plan": ("plan_job",),

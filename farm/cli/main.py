@@ -17,6 +17,7 @@ from farm.cli.commands import (
     dashboard,
     detached,
     devices,
+    doctor,
     fleet,
     history,
     hunt,
@@ -51,7 +52,7 @@ app = typer.Typer(
 # `farm --help` lists the commands in this order.
 _JOB_COMMANDS = init, import_, plan, submit, tune, hunt, replay, bisect
 _STORE_COMMANDS = status, known_issues, results, compare, qualify, history, fleet, dashboard
-for module in (*_JOB_COMMANDS, *_STORE_COMMANDS, devices):
+for module in (*_JOB_COMMANDS, *_STORE_COMMANDS, devices, doctor):
     _name = module.__name__.rpartition(".")[2].rstrip("_").replace("_", "-")
     app.command(_name, epilog=f"Example: {module.EXAMPLE}")(module.command)
 app.command("detached", hidden=True)(detached.command)
