@@ -1,7 +1,7 @@
 # Copy this file to .github/workflows/ in a repository that has release.toml and
-# release-policy.toml. The runner must be a node of the Ray cluster, with the cluster's `farm` on
-# its PATH. A job file can run code on every node, so never let a pull request from a fork start
-# this workflow.
+# release-policy.toml. The runner must be a node of the Ray cluster, run as the same user as Ray,
+# and have the cluster's `farm` on its PATH. A job file can run code on every node, so never let a
+# pull request from a fork start this workflow.
 name: Release gate
 
 "on":

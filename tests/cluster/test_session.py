@@ -15,6 +15,7 @@ import pytest
 import ray
 
 from farm.cluster.actor import WorkerSpec
+from farm.cluster.ray import session as session_module
 from farm.cluster.ray.embedded import embedded_ray
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.runtime import Capacity
@@ -176,6 +177,14 @@ def test_commands_join_a_cluster_by_address(cluster, write_job, tmp_path):
     assert farm("submit", write_job(JOB), "--store", tmp_path, *where).returncode == 0
     devices = farm_json("devices", *where)
     assert [each["library_name"] for each in devices] == ["OpenBLAS"] * 2
+
+
+def test_a_user_who_cannot_write_to_the_raylets_socket_is_told_so(cluster, monkeypatch):
+    session_module._check_joinable(cluster)
+    # Permissions do not apply to root, who may be running the tests.
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    with pytest.raises(ValueError, match=f"Ray runs as the user with id {os.getuid()} "):
+        session_module._check_joinable(cluster)
 
 
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="CuPy is installed")

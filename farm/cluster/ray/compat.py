@@ -8,7 +8,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -22,6 +23,7 @@ __all__ = [
     "minimal_head",
     "quiet_driver",
     "quiet_job_client",
+    "raylet_sockets",
     "temp_dir_option",
     "without_metrics_agent",
 ]
@@ -50,6 +52,16 @@ def temp_dir_option(directory: str) -> dict[str, Any]:
 def is_cluster_node() -> bool:
     """Return whether a raylet runs on this machine, which a driver needs."""
     return bool(services.find_node_ids())  # type: ignore[no-untyped-call]
+
+
+def raylet_sockets() -> list[Path]:
+    """Return the sockets through which a driver can connect to the raylets of this machine."""
+    flag, paths = "--raylet_socket_name=", []
+    for command_line in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            arguments = os.fsdecode(command_line.read_bytes()).split("\0")
+            paths += [each.removeprefix(flag) for each in arguments if each.startswith(flag)]
+    return [Path(each) for each in paths if os.path.exists(each)]  # noqa: PTH110 (it never raises)
 
 
 def quiet_job_client() -> None:

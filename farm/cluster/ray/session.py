@@ -138,6 +138,13 @@ def _check_joinable(address: str) -> None:
         raise ValueError(
             "this machine is not one of its nodes; submit from a node, or use --detach"
         )
+    # Ray would abort the process.
+    sockets = compat.raylet_sockets()
+    if sockets and not any(os.access(each, os.W_OK) for each in sockets):
+        raise ValueError(
+            f"Ray runs as the user with id {sockets[0].stat().st_uid} on this node; run `farm` as "
+            "that user, or use --detach"
+        )
 
 
 def _connect(address: str) -> None:
