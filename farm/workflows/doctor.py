@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -24,12 +25,13 @@ from farm.workflows.submit import submit
 
 __all__ = ["doctor"]
 
-# The beginnings of the names of the packages whose versions can matter in a bug report.
-_PACKAGES = (
+# The packages whose versions can matter in a bug report, without any suffix for a CUDA version.
+_PACKAGES = {
     *("cuda-bindings", "cupy", "ml-dtypes", "numpy", "nvidia-cublas", "nvidia-cuda-nvrtc"),
     *("nvidia-cusparselt", "nvmath-python", "pandas", "pyarrow", "ray", "scipy-openblas32"),
     *("torch", "triton"),
-)
+}
+_CUDA_SUFFIX = re.compile(r"-cu(da)?\d+x?$")
 
 # Programs that only some features need, with those features.
 _PROGRAMS = {
@@ -48,7 +50,7 @@ _SUITES: dict[str, dict[str, dict[str, Any]]] = {
         "sparse": {"kind": "sparse", "dtype": "f16", "shape": "64x64x64"},
     },
 }
-# A GPU that a run of someone else's holds would otherwise be awaited for ten minutes.
+# By default, a run would wait ten minutes for a GPU on which no actor starts.
 _WAIT_SECONDS = 20
 
 _REPORT = "Run the same case in a job, and write a report with `farm replay CASE --repro DIR`."
@@ -60,11 +62,11 @@ def doctor(cpu_workers: int | None = None) -> list[NodeCheck]:
     With `cpu_workers`, the CPU is checked instead of the GPUs. Nothing is stored or changed.
     """
     installed = installed_versions()
-    versions = (f"{name} {installed[name]}" for name in sorted(installed))
+    names = sorted(name for name in installed if _CUDA_SUFFIX.sub("", name) in _PACKAGES)
     machine = f"{platform.platform()}, {len(os.sched_getaffinity(0))} cores"
     checks = [
         NodeCheck("gemm-farm", f"{__version__}, Python {platform.python_version()}, {machine}"),
-        NodeCheck("packages", ", ".join(each for each in versions if each.startswith(_PACKAGES))),
+        NodeCheck("packages", ", ".join(f"{name} {installed[name]}" for name in names)),
     ]
     try:
         kind = "cpu" if cpu_workers else local_kind()
