@@ -1,49 +1,40 @@
-"""The `blas` backend: `cblas_?gemm` from any CBLAS with 32-bit integers, on the CPU.
+"""The `blas` backend: the GEMM of any BLAS library, on the CPU.
 
-Features that CBLAS lacks are built around that call. Batches and groups are loops, block scales
+Features that BLAS lacks are built around that call. Batches and groups are loops, block scales
 are applied to wide copies of the operands, and NumPy computes the epilogues.
 """
 
-import ctypes
 import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from ctypes import CDLL, c_char_p, c_double, c_float, c_int, c_void_p
+from ctypes import CDLL
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
-from typing import Any
 
+from farm.backends._blas_library import choose_library
 from farm.backends._groups import GroupGemm, group_gemms
 from farm.backends._instances import instance_index
 from farm.model.axes import SCALES, AxisGroup, axes_in
-from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
+from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call
+from farm.model.blas_symbols import GEMM_LETTERS
 from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, GROUPED, SPARSE, kind_names, kind_of
-from farm.model.loaded import file_of
 from farm.model.matrix import Operands
-from farm.model.number_formats import FORMATS, Format
+from farm.model.number_formats import FORMATS
 from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "Blas", "load"]
 
 DEVICE: DeviceKind = "cpu"
 
-_SYMBOLS = {
-    "f32": ("cblas_sgemm", c_float),
-    "f64": ("cblas_dgemm", c_double),
-    "c64": ("cblas_cgemm", c_void_p),
-    "c128": ("cblas_zgemm", c_void_p),
-}
 # The wide type that emulates each compute type. f64 represents every i32 sum exactly.
 _WIDE = {"f32": "f32", "f64": "f64", "i32": "f64"}
-_LAYOUTS = {"row": 101, "col": 102}
-_TRANSPOSES = {"N": 111, "T": 112, "C": 113}
 
 # CBLAS returns no status. Instead, its error handler, xerbla, prints the number of the invalid
 # parameter. Rows store this text in their `answer` column.
@@ -53,27 +44,22 @@ _NO_ARGUMENT = re.compile(r"batch|handle|null_alpha|null_beta")
 
 
 def load(stream: int, libraries: Sequence[CDLL]) -> "Blas":
-    """Load the last of the environment's libraries that exports a GEMM.
+    """Load one of the environment's libraries or, if it has none, the installed OpenBLAS."""
+    return Blas(*(libraries or [_installed_openblas()]))
 
-    If the environment has no libraries, load the installed OpenBLAS.
-    """
-    for library in reversed(libraries):
-        if any(_find(library, symbol) for symbol, _ in _SYMBOLS.values()):
-            return Blas(library)
-    # Do not fall back, because that would test the installed library instead of the requested one.
-    if libraries:
-        raise UserError("none of its libraries exports cblas_sgemm or cblas_dgemm")
+
+def _installed_openblas() -> CDLL:
     try:
         folder = Path(str(distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")))
     except PackageNotFoundError:
         raise UserError(
             "scipy-openblas32 is not installed for its Python; add it to `packages`"
         ) from None
-    return Blas(CDLL(str(next(folder.glob("libscipy_openblas*.so")))))
+    return CDLL(str(next(folder.glob("libscipy_openblas*.so"))))
 
 
 class Blas(Backend):
-    """A CBLAS library, called through ctypes."""
+    """A BLAS library, called through ctypes."""
 
     axes = (
         PLACEMENT_AXES
@@ -87,23 +73,9 @@ class Blas(Backend):
     training_epilogues = TRAINING_EPILOGUES
     assumed_alignment = 1
 
-    def __init__(self, library: CDLL) -> None:
-        self._gemms: dict[str, Any] = {}
-        for dtype, (symbol, scalar) in _SYMBOLS.items():
-            if gemm := _find(library, symbol):
-                matrix = [c_void_p, c_int]
-                gemm.argtypes = [*[c_int] * 6, scalar, *matrix, *matrix, scalar, *matrix]
-                gemm.restype = None
-                self._gemms[dtype] = gemm
-        # A wrapper library may get its GEMM from a library that it links to. Both are under test.
-        gemm_files = [file_of(gemm) for gemm in self._gemms.values()]
-        files = tuple(dict.fromkeys([str(Path(library._name).resolve()), *gemm_files]))
-        name, version = _identify(library) or (Path(files[0]).name, "unknown")
-        core_type = None
-        if core_name := _find(library, "openblas_get_corename"):
-            core_name.restype = c_char_p
-            core_type = core_name().decode()
-        self.library = Library(name, version, files, "scipy_openblas32", core_type=core_type)
+    def __init__(self, *libraries: CDLL) -> None:
+        self._blas = choose_library(libraries)
+        self.library = self._blas.describe()
 
     def bind(self, case: Case, operands: Operands) -> Call:
         from farm.backends._widening import widened
@@ -111,9 +83,9 @@ class Blas(Backend):
         instance_index(case, 1)
         if case.compute not in _WIDE:
             raise Unsupported(f"CBLAS has no {case.compute} compute type")
-        wide = FORMATS[case.dtype if case.dtype in _SYMBOLS else _WIDE[case.compute]]
-        if wide.name not in self._gemms:
-            raise Unsupported(f"the library does not export {_SYMBOLS[wide.name][0]}")
+        wide = FORMATS[case.dtype if case.dtype in GEMM_LETTERS else _WIDE[case.compute]]
+        if wide.name not in self._blas.gemms:
+            raise Unsupported(f"the library does not export {self._blas.symbol(wide.name)}")
         if kind_of(case) is CONTRACT and _NO_ARGUMENT.search(case.probe):
             raise Unsupported(f"CBLAS has no argument for {case.probe}")
         if kind_of(case) is SPARSE and case.k % 4:
@@ -158,14 +130,10 @@ class Blas(Backend):
         """Bind a GEMM as a loop over its batch or its groups, followed by its epilogue."""
         from farm.backends._numpy_epilogue import with_epilogue
 
-        wide, (alpha, beta) = operands.c.format, case.scalars
-        alpha, beta = (_scalar(x, wide) for x in (alpha * case.scale_a * case.scale_b, beta))
-        transposes = (_TRANSPOSES[letter] for letter in case.transpose)
-        gemm = partial(self._gemms[wide.name], _LAYOUTS[case.layout], *transposes)
-        calls = [
-            (m, n, k, alpha, a, case.lda, b, case.ldb, beta, c, case.ldc)
-            for m, n, k, a, b, c in group_gemms(operands) or _batch_gemms(case, operands)
-        ]
+        wide = operands.c.format.name
+        gemm = self._blas.gemms[wide]
+        gemms = group_gemms(operands) or _batch_gemms(case, operands)
+        calls = self._blas.arguments(case, wide, gemms)
 
         def loop() -> None:
             for arguments in calls:
@@ -178,7 +146,7 @@ class Blas(Backend):
             "in_place",
         ) or case.out_dtype == "i8":
             launch = with_epilogue(case, operands, launch)
-        return Call(launch, _SYMBOLS[wide.name][0])
+        return Call(launch, self._blas.symbol(wide))
 
 
 def _batch_gemms(case: Case, operands: Operands) -> list[GroupGemm]:
@@ -191,14 +159,6 @@ def _batch_gemms(case: Case, operands: Operands) -> list[GroupGemm]:
         for name, x in zip("abc", operands[:3], strict=True)
     )
     return [GroupGemm(case.m, case.n, case.k, *each) for each in zip(*pointers, strict=True)]
-
-
-def _scalar(value: complex, wide: Format) -> Any:
-    """Return alpha or beta as a ctypes argument. CBLAS takes a complex scalar by address."""
-    if wide.parts == 1:
-        return value
-    part: Any = _SYMBOLS[wide.part.name][1]
-    return (part * 2)(value.real, value.imag)
 
 
 def _launch_and_check_output(launch: Callable[[], None]) -> None:
@@ -216,26 +176,3 @@ def _launch_and_check_output(launch: Callable[[], None]) -> None:
         printed = " ".join(output.read().decode(errors="replace").split())
     if "parameter" in printed.lower():
         raise LibraryError(f"the library printed: {printed}", _XERBLA)
-
-
-def _find(library: CDLL, symbol: str) -> Any:
-    """Return a function of the library, or None. SciPy's OpenBLAS builds prefix their symbols."""
-    return getattr(library, symbol, None) or getattr(library, f"scipy_{symbol}", None)
-
-
-def _identify(library: CDLL) -> tuple[str, str] | None:
-    """Return the library's name and version, or None if it has no known version function."""
-    for name, symbol in (("OpenBLAS", "openblas_get_config"), ("BLIS", "bli_info_get_version_str")):
-        if function := _find(library, symbol):
-            function.restype = c_char_p
-            return name, _version_in(function())
-    if function := _find(library, "MKL_Get_Version_String"):
-        text = ctypes.create_string_buffer(256)
-        function(text, len(text))
-        return "MKL", _version_in(text.value)
-    return None
-
-
-def _version_in(text: bytes) -> str:
-    found = re.search(rb"\d+(\.\d+)+", text)
-    return found[0].decode() if found else "unknown"

@@ -1,4 +1,4 @@
-"""Generates one file for a GEMM case: CUDA for cuBLAS, C++ for CBLAS, and Python for PyTorch."""
+"""Generates one file for a GEMM case: CUDA for cuBLAS, C++ for BLAS, and Python for PyTorch."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from farm.measure.oracle.exact import plan_exact
 from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents, timed_contents
 from farm.measure.oracle.special_plan import SpecialLaunch, special_launches
+from farm.model.blas_symbols import GEMM_LETTERS, INTERFACE_VARIABLE, gemm_symbol, spellings
 from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
 from farm.model.errors import UserError
@@ -59,7 +60,6 @@ _TYPES = {
     "c128": _Type("double", "CUDA_C_64F"),
 }
 _COMPUTE = {"f16": "16F", "f32": "32F", "f64": "64F", "i32": "32I", "tf32": "32F_FAST_TF32"}
-_CBLAS_LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
 _ALGO_ATTRIBUTES = {
     **{"tile": "TILE_ID", "stages": "STAGES_ID", "split_k": "SPLITK_NUM"},
     **{"reduction": "REDUCTION_SCHEME", "swizzle": "CTA_SWIZZLING", "custom": "CUSTOM_OPTION"},
@@ -169,7 +169,12 @@ def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any
         "headers": sorted({header for name in used_formats if (header := _TYPES[name].header)}),
         "scalar": _TYPES[scalar],
         "compute": f"CUBLAS_COMPUTE_{_COMPUTE[called.compute]}",
-        "cblas": f"cblas_{_CBLAS_LETTERS.get(called.dtype)}gemm",
+        "symbols": {
+            interface: spellings(gemm_symbol(interface, called.dtype))
+            for interface in ("cblas", "fortran")
+            if kind == "cpu"
+        },
+        "interface_variable": INTERFACE_VARIABLE,
         "fp8_in": called.dtype in FP8,
         "fp8_out": called.out_dtype in FP8,
         "epilogue": _EPILOGUES.get(called.epilogue, called.epilogue.upper()),
@@ -227,7 +232,7 @@ def _as_called(case: Case) -> Case:
     """
     if case.backend != "blas":
         return case
-    wide = case.dtype if case.dtype in _CBLAS_LETTERS else "f64" if case.dtype == "i8" else "f32"
+    wide = case.dtype if case.dtype in GEMM_LETTERS else "f64" if case.dtype == "i8" else "f32"
     return case._replace(
         scale_a=1.0,
         scale_b=1.0,

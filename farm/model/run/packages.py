@@ -22,6 +22,7 @@ _CUBLAS = (
     WheelLibrary("libcublas.so.*", "cublasGetProperty"),
 )
 _CUSPARSELT = (WheelLibrary("libcusparseLt.so.*", "cusparseLtGetProperty"),)
+_OPENBLAS = (WheelLibrary("lib*openblas*.so", "openblas_get_config"),)
 
 CPU_WHEEL = "scipy-openblas32"
 
@@ -30,7 +31,8 @@ WHEELS = {
     "nvidia-cublas-cu12": _CUBLAS,
     "nvidia-cusparselt-cu12": _CUSPARSELT,
     "nvidia-cusparselt-cu13": _CUSPARSELT,
-    CPU_WHEEL: (WheelLibrary("lib*openblas*.so", "openblas_get_config"),),
+    CPU_WHEEL: _OPENBLAS,
+    "scipy-openblas64": _OPENBLAS,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from farm.model.case import Case
 from farm.model.kinds import Kind
-from farm.model.run.packages import CPU_WHEEL, Package
+from farm.model.run.packages import CPU_WHEEL, WHEELS, Package
 from farm.model.run.variables import assignments, identity_of
 from farm.model.text import listed, quoted
 
@@ -114,7 +114,7 @@ class Environment:
         wheels = [package for package in self.packages if package.is_library]
         if self.libraries or not wheels:
             return None
-        for_cpu = [package.name == CPU_WHEEL for package in wheels]
+        for_cpu = [package.provides == WHEELS[CPU_WHEEL] for package in wheels]
         given = f"environment {quoted(self.name)}: {listed(wheels)} is"
         if DEFAULT_BACKENDS["cpu"] in backends and not any(for_cpu):
             return f"{given} for a GPU, but the cases would run on a CPU; use {CPU_WHEEL} instead"

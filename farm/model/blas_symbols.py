@@ -1,0 +1,23 @@
+"""The names under which a BLAS library may export its functions."""
+
+__all__ = ["GEMM_LETTERS", "INTERFACE_VARIABLE", "gemm_symbol", "spellings"]
+
+GEMM_LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
+
+INTERFACE_VARIABLE = "FARM_BLAS_INTERFACE"
+"""The environment variable that selects `cblas` or `fortran` in a library that has both."""
+
+
+def gemm_symbol(interface: str, dtype: str) -> str:
+    """Return the standard name of a GEMM, such as `cblas_sgemm` or `sgemm_`."""
+    name = f"{GEMM_LETTERS[dtype]}gemm"
+    return f"cblas_{name}" if interface == "cblas" else f"{name}_"
+
+
+def spellings(symbol: str) -> list[str]:
+    """Return the names that a function may have, in the order in which they are tried.
+
+    SciPy's builds of OpenBLAS add a prefix. Builds with 64-bit integers may add a suffix.
+    """
+    names = symbol, f"{symbol}64_", f"{symbol.removesuffix('_')}_64"
+    return [prefix + name for name in names for prefix in ("", "scipy_")]
