@@ -139,3 +139,14 @@ def test_stored_drafts_obey_the_pins_of_a_later_hunt():
     pinned = {"dtype": AxisValues((("f16",),)), "n": AxisValues((range(1, 9),))}
     source = generator(pinned, [x._replace(cases=0) for x in reached(generator(), 300)[1]])
     assert {(x.dtype, x.n < 9) for x in (source.draw().case for _ in range(200))} == {("f16", True)}
+
+
+def test_one_disturbed_measurement_does_not_move_an_edge():
+    disturbed = iter([0.6])
+
+    def slowdown_of(case):
+        if case.m == 999:
+            return next(disturbed, 0)
+        return 20 * (1000 <= case.m <= 1203)
+
+    assert "1000 ≤ m ≤ 1203" in explored(slowdown_of)[1].text

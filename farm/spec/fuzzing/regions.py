@@ -25,6 +25,9 @@ _KEPT_SHARE = 0.75
 
 # A case is in the region if it has half of the worst slowdown, or else this ratio.
 _CLEARLY_SLOW = 1.3
+# Noise can make a fast case seem slow. So next to a much worse case, a ratio of up to this much
+# counts only if it recurs in this many more measurements.
+_MOST_NOISE, _RECHECKS = 4.0, 2
 
 # A search makes hundreds of measurements. So a case may cost at most this much, or else this many
 # times as much as the drawn one.
@@ -108,6 +111,7 @@ class RegionSearch:
         own_seconds = quick_check_seconds(draw.case, source.kind)
         self._max_seconds = max(_MAX_SECONDS, _MAX_COST_FACTOR * own_seconds)
         self._ratios: dict[Case, float | None] = {}
+        self._doubtful: Callable[[float | None], bool] = lambda _: False
 
     def climb(self, case: Case, deadline: float) -> Case:
         """Return the worst case that is found nearby, without the axes that it does not need."""
@@ -126,6 +130,9 @@ class RegionSearch:
     def region(self, worst: Case) -> SlowRegion:
         """Return the region around the worst case."""
         limit = max(self._least_ratio, min(1 + self._excess(worst) / 2, _CLEARLY_SLOW)) - 1
+        certain = min(_MOST_NOISE, (1 + self._excess(worst)) ** 0.5)
+        self._doubtful = lambda ratio: 1 + limit < (ratio or 0) < certain
+        self._ratios = {x: ratio for x, ratio in self._ratios.items() if not self._doubtful(ratio)}
         values = {}
         for axis, alternatives in _ALTERNATIVES.items():
             own, resets = getattr(worst, axis), dict.fromkeys(_TYPE_AXES * (axis == "dtype"))
@@ -155,7 +162,10 @@ class RegionSearch:
         if case is None or quick_check_seconds(case, self._source.kind) > self._max_seconds:
             return None
         if case not in self._ratios:
-            self._ratios[case] = self._measure(case)
+            ratio = self._measure(case)
+            for _ in range(_RECHECKS):
+                ratio = self._measure(case) if self._doubtful(ratio) else ratio
+            self._ratios[case] = ratio
         return self._ratios[case]
 
     def _excess(self, case: Case | None) -> float:
