@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from farm.model.run.result import UNNAMED_KERNEL
+from farm.model.run.result import is_unnamed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ _BRIEF_LENGTH = 64
 
 def lacks_names(kernels: "pd.Series") -> "pd.Series":
     """Return which values of a `kernel` column come from a driver that cannot report names."""
-    return kernels.isin([x for x in kernels.dropna().unique() if UNNAMED_KERNEL in x.split(" + ")])
+    return kernels.isin(list(filter(is_unnamed, kernels.unique())))
 
 
 @cache

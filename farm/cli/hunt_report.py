@@ -86,9 +86,9 @@ def _slowdown_lines(
     if slowdown.region:
         yield f"  Region: {slowdown.region}"
     old, new = (short_name(each or "") for each in (slowdown.base_kernel, slowdown.kernel))
-    if old == new:
+    if old and old == new:
         yield f"  Kernel: {new}, on both sides"
-    else:
+    elif old and new:
         yield f"  {'Slow' if remedy else 'New'} kernel: {new}"
         yield f"  {'Fast' if remedy else 'Old'} kernel: {old}"
     seen = f"{counted(slowdown.count)} on {fingerprint.device.device_name}"
@@ -112,7 +112,8 @@ def _totals(found: Hunt) -> Iterator[str]:
     checked, kernels = found.tally.checked.total(), len(found.tally.kernel_names)
     rate = f"{found.seconds:,.0f} s ({checked / (found.seconds or 1):,.0f} per second)"
     verb = "Checked" if found.goal is Goal.FAULTS else "Timed"
-    yield f"{verb} {counted(checked)} in {rate}, which launched {counted(kernels, 'kernel')}."
+    launched = f", which launched {counted(kernels, 'kernel')}" if kernels else ""
+    yield f"{verb} {counted(checked)} in {rate}{launched}."
     if found.new_kernels is not None:
         yield f"Earlier hunts had not reached {found.new_kernels:,} of those kernels."
     if found.identified:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from farm.model.case import Case
 from farm.model.protocol.messages import CountInstances, Verify
-from farm.model.run.result import FAILING, Check, Instance, Result, Status, Sweep
+from farm.model.run.result import FAILING, UNNAMED_KERNEL, Check, Instance, Result, Status, Sweep
 from farm.model.run.settings import Settings
 from farm.model.text import listed
 from farm.worker.case_run import CaseRun
@@ -77,7 +77,9 @@ def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
 
 def _launch_key(run: CaseRun) -> object:
     """Return what the instance launched. Of instances with equal keys, only the first is timed."""
-    return run.last_reply.symbol, run.last_reply.kernels
+    # Without their names, different kernels with the same grid would seem to be the same.
+    unnamed = any(each.name == UNNAMED_KERNEL for each in run.last_reply.kernels)
+    return object() if unnamed else (run.last_reply.symbol, run.last_reply.kernels)
 
 
 def time_rivals(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:

@@ -73,11 +73,27 @@ def doctor(cpu_workers: int | None = None) -> list[NodeCheck]:
     except UserError as error:
         fix = "If the driver was upgraded, restart the machine."
         return [*checks, NodeCheck("driver", str(error), "problem", fix)]
-    checks += check_cuda(installed) if kind == "gpu" else [NodeCheck("GPUs", "none are used")]
+    if kind == "gpu":
+        checks += check_cuda(installed)
+    elif not cpu_workers:
+        checks.append(_no_gpu(has_cupy=any(name.startswith("cupy") for name in installed)))
     checks += (_check_program(*each) for each in _PROGRAMS[kind].items())
     if any(each.state == "problem" and each.subject in ("driver", "extra") for each in checks):
         return [*checks, NodeCheck("cases", "not run", "warning", "Fix the problems above first.")]
-    return [*checks, *_run_cases(kind, cpu_workers)]
+    suites = dict(_SUITES[kind])
+    if any(each.subject == "cuSPARSELt" for each in checks):
+        del suites["sparse"]
+    return [*checks, *_run_cases(suites, kind, cpu_workers)]
+
+
+def _no_gpu(has_cupy: bool) -> NodeCheck:
+    """With CuPy installed, the machine is meant to have a GPU."""
+    fix = (
+        "If there should be one, install the NVIDIA driver, give the container its GPUs, or unset "
+        "CUDA_VISIBLE_DEVICES. Otherwise pass --cpu-workers 1."
+    )
+    found = "none was found, so only the CPU is checked"
+    return NodeCheck("GPU", found, "problem" if has_cupy else "warning", fix)
 
 
 def _check_program(name: str, use: str) -> NodeCheck:
@@ -86,10 +102,12 @@ def _check_program(name: str, use: str) -> NodeCheck:
     return NodeCheck(name, "not on the PATH", "warning", f"Install it if you need it for {use}.")
 
 
-def _run_cases(kind: DeviceKind, cpu_workers: int | None) -> Iterator[NodeCheck]:
+def _run_cases(
+    suites: dict[str, dict[str, Any]], kind: DeviceKind, cpu_workers: int | None
+) -> Iterator[NodeCheck]:
     """Verify and time the cases through Ray, which also compiles gemm-farm's own kernels."""
-    suites = [{"name": name, "every_gpu": True, **axes} for name, axes in _SUITES[kind].items()]
-    tables = {"name": "doctor", "fleet": {"wait_s": _WAIT_SECONDS}, "suite": suites}
+    screened = [{"name": name, "every_gpu": True, **axes} for name, axes in suites.items()]
+    tables = {"name": "doctor", "fleet": {"wait_s": _WAIT_SECONDS}, "suite": screened}
     with tempfile.TemporaryDirectory() as folder:
         job, store = Path(folder, "doctor.toml"), Path(folder, "store")
         job.write_text(tomli_w.dumps(tables))

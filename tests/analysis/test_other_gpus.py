@@ -185,3 +185,10 @@ def test_the_calibration_excuses_only_what_a_healthy_gpu_explains(
     assert "20 timed on different GPUs" in found.tally
     state = farm_status(store=tmp_path).state
     assert state == {0: "pass", 1: "regressed", 3: "incomplete"}[code]
+
+
+@pytest.mark.parametrize("kernel, learns", [("gemm", True), ("unnamed", False)])
+def test_a_new_case_learns_only_from_cases_with_the_same_named_kernel(tmp_path, kernel, learns):
+    for gpu in range(5):
+        night(tmp_path, gpu, (5.0,) * (3 if gpu < 3 else 4), kernel=kernel)
+    assert (latest(tmp_path).cases["limit"].max() < 0.089) == learns

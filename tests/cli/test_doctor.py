@@ -31,3 +31,11 @@ def test_a_broken_driver_is_a_problem(compile_library):
     done = farm("doctor", env=variables | {"LD_LIBRARY_PATH": str(nvml.parent)})
     assert done.returncode == 1 and "problem  driver: " in done.stdout
     assert done.stdout.endswith("Failed: 1 problem and 0 warnings.\n")
+
+
+@pytest.mark.parametrize("installed, state", [({}, "warning"), ({"cupy-cuda13x": "14"}, "problem")])
+def test_a_machine_without_a_gpu_does_not_pass_silently(monkeypatch, installed, state):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(doctor, "installed_versions", lambda: installed)
+    monkeypatch.setattr(doctor, "_run_cases", lambda *_: [])
+    assert [each.state for each in doctor.doctor() if each.subject == "GPU"] == [state]

@@ -4,12 +4,17 @@ import ast
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from farm.backends import cublas, cublaslt, cusparselt
 from farm.model.errors import Unsupported, UserError
 from farm.model.memory.layout import place
+from farm.model.protocol.messages import Reply
+from farm.model.run.result import Kernel
+from farm.worker import sweep
+from farm.workflows._tasks.requests import kernel_text
 from tests.support.benches import make_case
 
 IMPORTS = """
@@ -22,7 +27,7 @@ def identity(uuid):
     return found.device_name, found.device_uuid, found.device_memory
 
 def checks(*packages):
-    found = check_cuda(dict.fromkeys(packages))
+    found = check_cuda(dict.fromkeys(packages, "0.7.1"))
     return [(x.subject, x.state, f"{x.found}. {x.fix}") for x in found]
 """
 BINDINGS = "cuda-bindings", "nvmath-python"
@@ -79,6 +84,8 @@ def test_the_newest_throttle_reasons_are_kept(evaluate):
         ({"FAKE_DRIVER": "535"}, [], "driver", "warning", "does not name kernels"),
         ({"FAKE_DRIVER": "470"}, [], "driver", "problem", "driver 525 or newer"),
         ({"FAKE_THROTTLE": "0x20"}, [], "GPU 0", "warning", "throttled by thermal"),
+        ({"FAKE_CAPABILITY": "61"}, [], "GPU 0", "warning", "older than Volta"),
+        ({}, ["nvidia-cusparselt-cu12"], "cuSPARSELt", "warning", "0.7.1. Sparse cases need"),
         ({"FAKE_SLICES": "0"}, [], "GPU 0", "problem", "no slice"),
         ({}, [], "GPU 0", "warning", "processes that use it now: 3"),
         ({}, [], "GPU 0", "problem", "2 uncorrected ECC errors"),
@@ -87,6 +94,13 @@ def test_the_newest_throttle_reasons_are_kept(evaluate):
 def test_the_doctor_names_each_problem(evaluate, settings, packages, subject, state, words):
     checks = evaluate(f"checks(*{(*packages, *BINDINGS)})", **settings)
     assert [each[:2] for each in checks if words in each[2]] == [(subject, state)]
+
+
+def test_kernels_without_names_are_never_taken_for_the_same_kernel():
+    reply = Reply(kernels=(Kernel("memset"), Kernel("unnamed", (4, 1, 1))))
+    assert kernel_text(reply) is None
+    run = SimpleNamespace(last_reply=reply)
+    assert sweep._launch_key(run) != sweep._launch_key(run)
 
 
 def test_an_old_cusparselt_is_refused():

@@ -120,3 +120,11 @@ def test_a_change_in_the_newest_run_alone_is_counted_but_is_not_a_step(tmp_path)
         add_run(tmp_path, [result(1, us), result(2)])
     found = history(store=tmp_path)
     assert (found.events, found.out_of_line) == ([], 1)
+
+
+@pytest.mark.parametrize("before, count", [("old", 1), ("unnamed", 0)])
+def test_a_driver_that_starts_to_name_kernels_has_not_changed_them(tmp_path, before, count):
+    for us, kernel in [(10, before)] * 4 + [(15, "new")] * 4:
+        add_run(tmp_path, [result(1, us, kernel=kernel), result(2)])
+    (event,) = history(store=tmp_path).events
+    assert event.other_kernels == count

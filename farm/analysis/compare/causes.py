@@ -9,7 +9,7 @@ import pandas as pd
 from farm.analysis.compare.kernel_changes import grid_change, kernel_change
 from farm.model.rules.verdict import Flag
 from farm.model.run.attempt import RECURRENCE_WORDS, Recurrence
-from farm.model.run.result import UNNAMED_KERNEL, Status
+from farm.model.run.result import Status, is_unnamed
 
 __all__ = ["CAUSE_COLUMNS", "Cause", "cause_of"]
 
@@ -72,7 +72,7 @@ def _kernel_change(case: Any) -> Cause | None:
 
 
 def _has_names(case: Any) -> bool:
-    return all(UNNAMED_KERNEL not in str(x).split(" + ") for x in (case.base_kernel, case.kernel))
+    return not is_unnamed(case.base_kernel) and not is_unnamed(case.kernel)
 
 
 def _knows_kernels(case: Any) -> bool:

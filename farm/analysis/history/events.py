@@ -16,6 +16,7 @@ from farm.analysis.compare.fingerprints import Difference, differences
 from farm.analysis.compare.side import TIMING_MODE
 from farm.analysis.compare.times.speed import DEVICE_NOISE, FALSE_ALARMS
 from farm.analysis.history.change_points import MIN_RUNS, find_changes
+from farm.analysis.kernel_names import lacks_names
 from farm.analysis.region import REGION_COLUMNS, Region
 from farm.model.rules.verdict import Criteria
 from farm.model.run.manifest import Manifest
@@ -180,7 +181,7 @@ def _changes(rows: pd.DataFrame, criteria: Criteria, false_alarm_rate: float) ->
     variances = rows["noise"].fillna(device_noise.setup) ** 2
     replicate_noise = (variances.groupby(rows["case_id"]).quantile(0.8) ** 0.5).to_dict()
     runs, jobs, suites = (rows[name].to_numpy() for name in ("run_id", "job", "suite"))
-    kernels = pd.factorize(rows["kernel"])[0]
+    kernels, unnamed = pd.factorize(rows["kernel"])[0], lacks_names(rows["kernel"]).to_numpy()
     records = []
     for case_id, positions in by_case.indices.items():
         noise = hypot(
@@ -198,7 +199,7 @@ def _changes(rows: pd.DataFrame, criteria: Criteria, false_alarm_rate: float) ->
                     runs[new],
                     size,
                     size > 0,
-                    kernels[old] != kernels[new],
+                    kernels[old] != kernels[new] and not (unnamed[old] or unnamed[new]),
                 )
             )
     columns = ["case_id", "drift", "before", "after", "size", "slower", "kernel_changed"]

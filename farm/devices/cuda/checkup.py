@@ -1,5 +1,6 @@
 """Checks a node's NVIDIA driver, its GPUs and its CUDA packages, without starting CUDA."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ __all__ = ["check_cuda"]
 _CUDA12_DRIVER, _NAMES_DRIVER, _CUDA13_DRIVER = 525, 545, 580
 # CUDA 13 does not compile for Volta or earlier.
 _CUDA13_CAPABILITY = (7, 5)
+_OLDEST_CAPABILITY = (7, 0)
 
 _EXTRAS = {"cupy-cuda12x": "cuda12", "cupy-cuda13x": "cuda13"}
 _BINDINGS = ("cuda-bindings", "nvmath-python")
@@ -40,6 +42,7 @@ def check_cuda(installed: Mapping[str, str]) -> Iterator[NodeCheck]:
         return
     runs_cuda13 = driver >= _CUDA13_DRIVER and min(capabilities) >= _CUDA13_CAPABILITY
     yield _check_extra(installed, runs_cuda13)
+    yield from _check_cusparselt(installed)
 
 
 def _check_driver(version: str, driver: int) -> NodeCheck:
@@ -58,6 +61,9 @@ def _check_gpu(subject: str, gpu: Any, capability: tuple[int, int]) -> Iterator[
     health, others = monitor.health(), monitor.others(ours=0)
     name, (major, minor) = pynvml.nvmlDeviceGetName(gpu), capability
     yield NodeCheck(subject, f"{name}, compute capability {major}.{minor}")
+    if capability < _OLDEST_CAPABILITY:
+        fix = "Hide it with CUDA_VISIBLE_DEVICES if its cases cannot start."
+        yield NodeCheck(subject, "older than Volta, which is not supported", "warning", fix)
     if is_partitioned(gpu):
         if slices := slices_of(gpu):
             yield NodeCheck(subject, f"MIG mode, with {counted(len(slices), 'slice')}")
@@ -90,3 +96,11 @@ def _check_extra(installed: Mapping[str, str], runs_cuda13: bool) -> NodeCheck:
         found = f"CUDA 13 needs driver {_CUDA13_DRIVER} and compute capability 7.5, or newer"
         return NodeCheck("extra", found, "problem", f"In a new virtual environment, {install}")
     return NodeCheck("extra", _EXTRAS.get(cupys[0], "none, but CuPy is installed"))
+
+
+def _check_cusparselt(installed: Mapping[str, str]) -> Iterator[NodeCheck]:
+    """PyTorch may have replaced the extra's cuSPARSELt with an older one."""
+    versions = (each for name, each in installed.items() if name.startswith("nvidia-cusparselt"))
+    if re.match(r"$|0\.[0-7]\.", version := next(versions, "")):
+        fix = "Sparse cases need its wheel in version 0.8 or later, which the extra installs."
+        yield NodeCheck("cuSPARSELt", version or "not installed", "warning", fix)

@@ -31,6 +31,7 @@ __all__ = [
     "Timing",
     "Verification",
     "WrongElement",
+    "is_unnamed",
     "without_elements",
 ]
 
@@ -55,6 +56,11 @@ FAILING = (Status.FAIL, Status.CRASH, Status.TIMEOUT)
 
 UNNAMED_KERNEL = "unnamed"
 """The name of every kernel under a driver that cannot report names."""
+
+
+def is_unnamed(kernels: str | None) -> bool:
+    """Return whether a row's `kernel` comes from a driver that cannot report names."""
+    return UNNAMED_KERNEL in str(kernels).split(" + ")
 
 
 class Check(StrEnum):

@@ -131,7 +131,7 @@ def _set_geometry(axes: Draft, draft: Draft, pinned: Set[str], typical: bool) ->
     for axis in axes.keys() & {*OFFSETS, *_EXTRA_OFFSETS, "gap"}:
         axes[axis] *= step
     # cuBLAS 13.1 can fault the device on a less aligned pointer in an array, although its manual
-    # allows that for some k. A job can still have such a case.
+    # allows that for some k.
     for axis in axes.keys() & OFFSETS if axes.get("batch_mode") == "pointers" else ():
         axes[axis] *= _TYPICAL_ALIGNMENT
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch
 from farm.model.run.hunt import CoverageKey, HuntCounts, HuntFailure, Slowdown
-from farm.model.run.result import FAILING, UNNAMED_KERNEL, Failure, Status
+from farm.model.run.result import FAILING, UNNAMED_KERNEL, Failure, Status, is_unnamed
 from farm.worker.process import MeasuringProcess, ProcessKilled
 
 __all__ = [
@@ -91,5 +91,6 @@ def hunt_failure(process: MeasuringProcess, case: Case, reply: Reply) -> HuntFai
 
 
 def kernel_text(reply: Reply) -> str | None:
-    """Return the names of the reply's kernels as one string, or None if it has none."""
-    return " + ".join(kernel.name for kernel in reply.kernels) or None
+    """Return the names of the reply's kernels as one string, or None if they are not known."""
+    text = " + ".join(kernel.name for kernel in reply.kernels)
+    return text if text and not is_unnamed(text) else None

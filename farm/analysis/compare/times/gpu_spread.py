@@ -10,6 +10,7 @@ import pandas as pd
 
 from farm.analysis.compare.side import TIMING_MODE
 from farm.analysis.derived_columns import software_digests
+from farm.analysis.kernel_names import lacks_names
 from farm.model.memory.arrays import Array
 from farm.model.run.software import SOFTWARE_COLUMNS
 
@@ -37,6 +38,7 @@ _NOISE_FACTOR = 2.5
 
 _CASE = [*TIMING_MODE, "case_id", "kernel"]
 # A family is the cases that launch the same kernels, and whose times are in the same octave.
+# Kernels whose names are not known have no family.
 _FAMILY = [*TIMING_MODE, "kernel", "octave"]
 
 
@@ -70,7 +72,8 @@ def _spread(cases: pd.DataFrame, history: pd.DataFrame) -> tuple[Array, Array]:
     if history.empty:
         return _floors(cases, 1), np.ones(len(cases), int)
     by_case = _observed(history)
-    by_family = by_case.groupby(_FAMILY).agg({"variance": "mean", "gpus": "max"})
+    named = ~lacks_names(by_case.index.get_level_values("kernel").to_series()).to_numpy()
+    by_family = by_case[named].groupby(_FAMILY).agg({"variance": "mean", "gpus": "max"})
     own, family = (
         cases[key].join(table, on=key)
         for key, table in ((_CASE, by_case.drop(columns="octave")), (_FAMILY, by_family))
