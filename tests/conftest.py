@@ -1,5 +1,6 @@
 """The options, markers and fixtures that all tests share."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -55,6 +56,12 @@ def pytest_collection_modifyitems(items):
     """Start with the slow tests, so that no process is left with one of them at the end."""
     ranks = {name: rank for rank, name in enumerate(SLOW_DIRECTORIES)}
     items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from scanning all modules and tests again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):

@@ -32,8 +32,15 @@ static unsigned long calls;
 enum { FIRST_TRIGGER = 3, SECOND_TRIGGER = 5 };
 static int triggers;
 
-/* The number of calls that are running. The fault "shares_state" needs two at once. */
-static _Atomic int running;
+/* Waits, and returns whether another call was here at any time during the wait. The wait is long
+ * enough for a second thread to start on a busy machine. */
+static int overlaps(void) {
+    static _Atomic int running, started;
+    int number = ++started, others = running++;
+    usleep(15000);
+    running--;
+    return others || started != number;
+}
 
 static const char *fault_for(int m) {
     const char *fault = getenv("FAULT"), *only = getenv("FAULT_M");
@@ -138,7 +145,7 @@ static float rounded(float value, int kept_bits) {
         if (IS("peeks_before_b")) (void)((volatile real *)b)[-1];                                 \
         if (IS("spreads_nan")) for (int i = 1; i < m; i++) c[0] += 0 * AT(a, a_rows, lda, i, 0);  \
         if (IS("remembers") && triggers == 3) *last += 1;                                         \
-        if (IS("shares_state")) running++, usleep(2000), *last += running > 1, running--;         \
+        if (IS("shares_state")) *last += overlaps();                                              \
         if (IS("reports")) puts(getenv("REPORT")), fflush(stdout);                                \
     }
 

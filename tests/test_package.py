@@ -27,7 +27,8 @@ def test_the_wheel_runs_the_starter_nightly_and_writes_its_dashboard(tmp_path):
 
     run(farm, "init")
     # Run only one shape of each suite, because the whole job takes minutes on a CPU.
-    assert "Passed: " in run(farm, "submit", "nightly.toml", "--param-mask", "1", "-k", "NN")
+    selection = "--param-mask", "1", "-k", "NN", "--setups", "fast"
+    assert "Passed: " in run(farm, "submit", "nightly.toml", *selection)
     assert "Passed: " in Path(run(farm, "dashboard").strip()).read_text()
     example = Path(run(farm, "dashboard", "--example", "--out", "example").strip())
     assert "NVIDIA H100" in example.read_text() and example.with_name("style.css").exists()
