@@ -35,7 +35,7 @@ _CUDA_SUFFIX = re.compile(r"-cu(da)?\d+x?$")
 
 # Programs that only some features need, with those features.
 _PROGRAMS = {
-    "cpu": {"cc": "compiling a --repro program"},
+    "cpu": {"c++": "compiling a --repro program"},
     "gpu": {"nvcc": "compiling a --repro program", "compute-sanitizer": "a `sanitizer`"},
 }
 

@@ -14,6 +14,7 @@ def test_a_healthy_machine_passes_and_nothing_is_stored(tmp_path):
     done = invoke("doctor", "--cpu-workers", 1, cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.endswith("Passed: 0 problems and 0 warnings.\n")
     assert "blas: OpenBLAS" in done.stdout and "8 of 8 cases passed" in done.stdout
+    assert "ok       c++: " in done.stdout
     assert not list(tmp_path.iterdir())
 
 
