@@ -14,7 +14,13 @@ from typing import Any
 
 from farm.backends._groups import GroupGemm
 from farm.model.backend import Library
-from farm.model.blas_symbols import GEMM_LETTERS, INTERFACE_VARIABLE, gemm_symbol, spellings
+from farm.model.blas_symbols import (
+    GEMM_LETTERS,
+    INTERFACE_VARIABLE,
+    INTERFACES,
+    find_function,
+    gemm_symbol,
+)
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.loaded import file_of
@@ -23,7 +29,6 @@ from farm.model.text import quoted
 
 __all__ = ["BlasLibrary", "choose_library"]
 
-_INTERFACES = ("cblas", "fortran")
 _PARTS = {"f32": c_float, "f64": c_double}
 _LAYOUTS = {"row": 101, "col": 102}
 _TRANSPOSES = {"N": 111, "T": 112, "C": 113}
@@ -32,9 +37,9 @@ _TRANSPOSES = {"N": 111, "T": 112, "C": 113}
 def choose_library(libraries: Sequence[CDLL]) -> "BlasLibrary":
     """Return the last library with a CBLAS GEMM or, if none has one, with a Fortran GEMM."""
     wanted = os.environ.get(INTERFACE_VARIABLE)
-    if wanted and wanted not in _INTERFACES:
+    if wanted and wanted not in INTERFACES:
         raise UserError(f'{INTERFACE_VARIABLE} must be "cblas" or "fortran", not {quoted(wanted)}')
-    interfaces = [wanted] if wanted else _INTERFACES
+    interfaces = [wanted] if wanted else INTERFACES
     for interface in interfaces:
         for library in reversed(libraries):
             if (found := BlasLibrary(library, interface)).gemms:
@@ -51,7 +56,7 @@ class BlasLibrary:
         self.gemms: dict[str, Any] = {}
         """The exported GEMMs, by dtype."""
         for dtype in GEMM_LETTERS:
-            if gemm := _find(library, self.symbol(dtype)):
+            if gemm := find_function(library, self.symbol(dtype)):
                 gemm.argtypes, gemm.restype = self._argument_types(dtype), None
                 self.gemms[dtype] = gemm
 
@@ -64,7 +69,7 @@ class BlasLibrary:
         files = tuple(dict.fromkeys([str(Path(self._library._name).resolve()), *gemm_files]))
         name, version = _identify(self._library) or (Path(files[0]).name, "unknown")
         core_type = None
-        if core_name := _find(self._library, "openblas_get_corename"):
+        if core_name := find_function(self._library, "openblas_get_corename"):
             core_name.restype = c_char_p
             core_type = core_name().decode()
         bits = 64 if any(each.__name__.endswith("64_") for each in self.gemms.values()) else 32
@@ -107,18 +112,13 @@ def _fortran_arguments(case: Case, gemm: GroupGemm, alpha: Any, beta: Any) -> tu
     return op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, 1, 1
 
 
-def _find(library: CDLL, symbol: str) -> Any:
-    """Return a function of the library, or None."""
-    return next(filter(None, (getattr(library, name, None) for name in spellings(symbol))), None)
-
-
 def _identify(library: CDLL) -> tuple[str, str] | None:
     """Return the library's name and version, or None if it has no known version function."""
     for name, symbol in (("OpenBLAS", "openblas_get_config"), ("BLIS", "bli_info_get_version_str")):
-        if function := _find(library, symbol):
+        if function := find_function(library, symbol):
             function.restype = c_char_p
             return name, _version_in(function())
-    if function := _find(library, "MKL_Get_Version_String"):
+    if function := find_function(library, "MKL_Get_Version_String"):
         text = ctypes.create_string_buffer(256)
         function(text, len(text))
         return "MKL", _version_in(text.value)

@@ -1,8 +1,21 @@
 """The names under which a BLAS library may export its functions."""
 
-__all__ = ["GEMM_LETTERS", "INTERFACE_VARIABLE", "gemm_symbol", "spellings"]
+from ctypes import CDLL
+from typing import Any
+
+__all__ = [
+    "GEMM_LETTERS",
+    "INTERFACES",
+    "INTERFACE_VARIABLE",
+    "find_function",
+    "gemm_symbol",
+    "spellings",
+]
 
 GEMM_LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
+
+INTERFACES = ("cblas", "fortran")
+"""The interfaces, in order of preference."""
 
 INTERFACE_VARIABLE = "FARM_BLAS_INTERFACE"
 """The environment variable that selects `cblas` or `fortran` in a library that has both."""
@@ -21,3 +34,8 @@ def spellings(symbol: str) -> list[str]:
     """
     names = symbol, f"{symbol}64_", f"{symbol.removesuffix('_')}_64"
     return [prefix + name for name in names for prefix in ("", "scipy_")]
+
+
+def find_function(library: CDLL, symbol: str) -> Any:
+    """Return the library's function under the first spelling that it exports, or None."""
+    return next(filter(None, (getattr(library, name, None) for name in spellings(symbol))), None)

@@ -10,7 +10,13 @@ from farm.measure.oracle.exact import plan_exact
 from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents, timed_contents
 from farm.measure.oracle.special_plan import SpecialLaunch, special_launches
-from farm.model.blas_symbols import GEMM_LETTERS, INTERFACE_VARIABLE, gemm_symbol, spellings
+from farm.model.blas_symbols import (
+    GEMM_LETTERS,
+    INTERFACE_VARIABLE,
+    INTERFACES,
+    gemm_symbol,
+    spellings,
+)
 from farm.model.case import Case
 from farm.model.epilogues import TRAINING_EPILOGUES
 from farm.model.errors import UserError
@@ -171,7 +177,7 @@ def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any
         "compute": f"CUBLAS_COMPUTE_{_COMPUTE[called.compute]}",
         "symbols": {
             interface: spellings(gemm_symbol(interface, called.dtype))
-            for interface in ("cblas", "fortran")
+            for interface in INTERFACES
             if kind == "cpu"
         },
         "interface_variable": INTERFACE_VARIABLE,

@@ -6,7 +6,6 @@ import socket
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -153,14 +152,11 @@ class MeasuringProcess:
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
-    def ask(
-        self, batch: RequestBatch, while_waiting: Callable[[], object] = lambda: None
-    ) -> ReplyBatch:
+    def ask(self, batch: RequestBatch) -> ReplyBatch:
         """Send a batch of requests, and return the replies to at least one of them.
 
-        It starts a new process if necessary, and calls `while_waiting` once the process has
-        accepted the batch. A crash or a timeout is returned as a reply. Raises ProcessKilled if the
-        process is killed from outside.
+        It starts a new process if necessary. A crash or a timeout is returned as a reply. Raises
+        ProcessKilled if the process is killed from outside.
 
         A request that starts with earlier calls gets a process of its own, so that those are its
         only earlier calls, and so that they cannot affect another case.
@@ -175,7 +171,6 @@ class MeasuringProcess:
             self.await_ready()
             if not self._send_batch(batch):
                 raise Unfit(f"environment {quoted(self.environment)} has stopped responding")
-        while_waiting()
         try:
             received = self._await_replies()
             reply_batch = replace(received, replies=tuple(map(self._cleaned, received.replies)))

@@ -104,10 +104,10 @@ def _bits_cause(case: Any) -> Cause:
 def _special_values_cause(case: Any) -> Cause:
     """Name each behavior that changed, as in `subnormal=kept became subnormal=flushed`."""
     old, new = case.base_special_values.split(), case.special_values.split()
-    gone, come = (
+    removed, added = (
         " ".join(each for each in x if each not in y) for x, y in ((old, new), (new, old))
     )
-    return _simple(f"{gone} became {come}")
+    return _simple(f"{removed} became {added}")
 
 
 def _inconclusive_cause(case: Any) -> Cause:

@@ -18,7 +18,6 @@ __all__ = [
     "bits_compared",
     "error_growth",
     "raise_flags",
-    "special_values_compared",
     "verdicts_of",
 ]
 
@@ -59,7 +58,7 @@ def raise_flags(cases: pd.DataFrame, criteria: Criteria, false_alarms: float) ->
         Flag.SLOWER: time == Verdict.SLOWER,
         Flag.RUN_SLOWER: cases["run_slowdown"].notna(),
         Flag.HOST_SLOWER: host == Verdict.SLOWER,
-        Flag.SPECIAL_VALUES_CHANGED: special_values_compared(cases)
+        Flag.SPECIAL_VALUES_CHANGED: _special_values_compared(cases)
         & (cases["special_values"] != cases["base_special_values"]),
         Flag.BITS_CHANGED: cases["bits_compared"] & (cases["digest"] != cases["base_digest"]),
         Flag.MISSING: old_ran & ~new_ran,
@@ -96,7 +95,7 @@ def bits_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
     return _both_have(cases, "digest", PROBLEM_KEY)
 
 
-def special_values_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
+def _special_values_compared(cases: pd.DataFrame) -> "pd.Series[bool]":
     """Return whether both sides of each pair passed, and were given the same special values."""
     return _both_have(cases, "special_values", axes_with(Effect.RESULT))
 

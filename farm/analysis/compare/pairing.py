@@ -75,12 +75,12 @@ def pair_cases(
         missing = missing[_IDENTITY].join(missing[_BASE_COLUMNS].add_prefix("base_"))
         cases = pd.concat([cases, missing.join(versions[_VERSIONS], on=key)], ignore_index=True)
     cases["both_pass"] = (cases["status"] == Status.PASS) & (cases["base_status"] == Status.PASS)
-    names, grids = (
+    names_differ, grids_differ = (
         cases[f"base_{column}"].fillna("") != cases[column].fillna("")
         for column in ("kernel", "grid")
     )
     unnamed = lacks_names(cases["base_kernel"]) | lacks_names(cases["kernel"])
-    cases["kernel_changed"] = names & ~unnamed | grids
+    cases["kernel_changed"] = (names_differ & ~unnamed) | grids_differ
     return CasePairs(cases, [replace(base, rows=rows[0]), replace(candidate, rows=rows[1])], notes)
 
 

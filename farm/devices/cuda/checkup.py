@@ -37,7 +37,7 @@ def check_cuda(installed: Mapping[str, str]) -> Iterator[NodeCheck]:
             capabilities.append(pynvml.nvmlDeviceGetCudaComputeCapability(gpu))
             yield from _check_gpu(f"GPU {index}", gpu, capabilities[-1])
     except pynvml.NVMLError as error:
-        fix = "Run nvidia-smi, and look for Xid errors in the kernel's log."
+        fix = "Run nvidia-smi, and look for Xid errors in the output of dmesg."
         yield NodeCheck("driver", f"NVML says: {error}", "problem", fix)
         return
     runs_cuda13 = driver >= _CUDA13_DRIVER and min(capabilities) >= _CUDA13_CAPABILITY

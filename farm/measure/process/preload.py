@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farm.model.backend import Library
-from farm.model.blas_symbols import spellings
+from farm.model.blas_symbols import find_function
 from farm.model.errors import UserError
 from farm.model.loaded import file_of
 from farm.model.run.packages import WHEELS, Package, WheelLibrary
@@ -45,7 +45,7 @@ def _load_wheel_library(package: Package, folder: Path, wheel_library: WheelLibr
     # loaded earlier.
     process = ctypes.CDLL(None)
     name = wheel_library.version_call
-    version_call = next(filter(None, (getattr(process, x, None) for x in spellings(name))), None)
+    version_call = find_function(process, name)
     if version_call is None:
         raise UserError(f"{path} of {package} does not export {name}")
     _check_in_folder(package, folder, file_of(version_call))

@@ -111,7 +111,8 @@ class RegionSearch:
         own_seconds = quick_check_seconds(draw.case, source.kind)
         self._max_seconds = max(_MAX_SECONDS, _MAX_COST_FACTOR * own_seconds)
         self._ratios: dict[Case, float | None] = {}
-        self._doubtful: Callable[[float | None], bool] = lambda _: False
+        self._doubtful_range = (0.0, 0.0)
+        """A ratio between these is measured again. The range is empty during the climb."""
 
     def climb(self, case: Case, deadline: float) -> Case:
         """Return the worst case that is found nearby, without the axes that it does not need."""
@@ -131,8 +132,10 @@ class RegionSearch:
         """Return the region around the worst case."""
         limit = max(self._least_ratio, min(1 + self._excess(worst) / 2, _CLEARLY_SLOW)) - 1
         certain = min(_MOST_NOISE, (1 + self._excess(worst)) ** 0.5)
-        self._doubtful = lambda ratio: 1 + limit < (ratio or 0) < certain
-        self._ratios = {x: ratio for x, ratio in self._ratios.items() if not self._doubtful(ratio)}
+        self._doubtful_range = (1 + limit, certain)
+        self._ratios = {
+            case: ratio for case, ratio in self._ratios.items() if not self._is_doubtful(ratio)
+        }
         values = {}
         for axis, alternatives in _ALTERNATIVES.items():
             own, resets = getattr(worst, axis), dict.fromkeys(_TYPE_AXES * (axis == "dtype"))
@@ -164,9 +167,13 @@ class RegionSearch:
         if case not in self._ratios:
             ratio = self._measure(case)
             for _ in range(_RECHECKS):
-                ratio = self._measure(case) if self._doubtful(ratio) else ratio
+                ratio = self._measure(case) if self._is_doubtful(ratio) else ratio
             self._ratios[case] = ratio
         return self._ratios[case]
+
+    def _is_doubtful(self, ratio: float | None) -> bool:
+        low, high = self._doubtful_range
+        return ratio is not None and low < ratio < high
 
     def _excess(self, case: Case | None) -> float:
         return (self._ratio(case) or 1.0) - 1

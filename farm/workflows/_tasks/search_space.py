@@ -36,9 +36,10 @@ class SearchSpace:
 
     def source(self, worker: Worker, timed: bool = False) -> CaseSource:
         """Return the generator of the cases, for the backends that the worker has loaded."""
+        built_in = backends.catalog()
         # An own kernel has not promised to be reentrant, so only a job can ask for that.
         axes = {
-            name: supported if name in backends.catalog() else supported - {"concurrent"}
+            name: supported if name in built_in else supported - {"concurrent"}
             for name, supported in worker.processes[0].axes.items()
         }
         if near := [case for case in self.near if case.backend in axes]:
