@@ -73,8 +73,8 @@ class Blas(Backend):
     training_epilogues = TRAINING_EPILOGUES
     assumed_alignment = 1
 
-    def __init__(self, *libraries: CDLL) -> None:
-        self._blas = choose_library(libraries)
+    def __init__(self, library: CDLL, *others: CDLL) -> None:
+        self._blas = choose_library([library, *others])
         self.library = self._blas.describe()
 
     def bind(self, case: Case, operands: Operands) -> Call:

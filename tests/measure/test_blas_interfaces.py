@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from farm.backends.blas import Blas
 from farm.devices.cpu import Cpu
 from farm.model.errors import UserError
 from farm.model.run.result import Check
@@ -33,6 +34,10 @@ def test_openblas_passes_through_each_interface(monkeypatch, interface, symbol, 
     assert [each.failure for each in replies] == [None] * len(CASES)
     assert (bench.backend.library.name, replies[0].symbol) == ("OpenBLAS", symbol)
     assert measure(bench, make_case(kind="contract", probe="negative_m", beta=0.5)).failure is None
+
+
+def test_the_library_can_be_given_by_keyword():
+    assert Blas(library=CDLL(ILP64)).library.name == "OpenBLAS"
 
 
 def test_an_unknown_interface_is_refused(monkeypatch):
