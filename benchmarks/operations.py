@@ -16,6 +16,7 @@ from farm.measure.bench import Bench
 from farm.measure.dispatch import serve
 from farm.measure.process.load import load_environment
 from farm.model.case import Case
+from farm.model.platforms import CUDA
 from farm.model.protocol.messages import Start, Verify
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.bundle import unpack
@@ -133,7 +134,7 @@ def main() -> None:
             build_bundle(Path(__file__).parents[1] / "jobs/job.toml", [TRITON], ()), Path(folder)
         )
         names = ("cublas", "cublaslt", *[TRITON] * (arguments.what == "margins"))
-        start = Start(Environment(), Settings(), names, 0, 0.5, kind="gpu", bundle_folder=folder)
+        start = Start(Environment(), Settings(), names, 0, 0.5, platform=CUDA, bundle_folder=folder)
         benches = load_environment(start, SharedProgress())
         if arguments.what == "margins":
             margins(benches, arguments.shapes)

@@ -7,7 +7,7 @@ from statistics import median
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from farm.devices.cuda import KERNEL_PREFIX
+from farm.devices.gpu import KERNEL_PREFIX
 from farm.measure.dispatch import serve
 from farm.measure.oracle.realistic import timed_contents
 from farm.measure.process.load import load_environment

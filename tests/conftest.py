@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from farm.devices.discovery import local_kind
+from farm.devices.discovery import local_platform
+from farm.model.platforms import platform_named
 from farm.model.timeouts import TIMEOUTS
 
 settings.register_profile(
@@ -23,7 +24,16 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 
-SLOW_DIRECTORIES = ("cluster", "store", "workflows", "cli", "dashboards", "analysis", "measure")
+SLOW_DIRECTORIES = (
+    "cluster",
+    "amd",
+    "store",
+    "workflows",
+    "cli",
+    "dashboards",
+    "analysis",
+    "measure",
+)
 
 SHARED_RAY = pytest.StashKey()
 
@@ -65,8 +75,10 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and local_kind() != "gpu":
-        pytest.skip("needs an NVIDIA GPU")
+    if marker := item.get_closest_marker("gpu"):
+        platforms = list(map(platform_named, marker.args or ["nvidia"]))
+        if local_platform() not in platforms:
+            pytest.skip(f"needs {' or '.join(each.title for each in platforms)}")
     for option in ("download", "namespaces"):
         if item.get_closest_marker(option) and not item.config.getoption(f"--{option}"):
             pytest.skip(f"needs --{option}")

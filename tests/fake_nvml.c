@@ -29,6 +29,8 @@ static long slice_mask(void) { return setting("FAKE_SLICES", 0); }
 
 int nvmlInitWithFlags(unsigned flags) { return INIT_STATUS; }
 
+int nvmlShutdown(void) { return 0; }
+
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 1, 0; }
 
 const char *nvmlErrorString(int status) { return "made-up error"; }
@@ -70,6 +72,10 @@ int nvmlDeviceGetMigDeviceHandleByIndex(void *device, unsigned index, void **sli
     return *slice = &slices[index], slice_mask() >> index & 1 ? 0 : NOT_FOUND;
 }
 
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(void *slice, void **device) {
+    return *device = &gpu, 0;
+}
+
 /* The whole GPU does not report its memory, as in a MIG container or on a GB10. */
 int nvmlDeviceGetMemoryInfo(void *device, unsigned long long *total) {
     if (device == &gpu) return slice_mask() ? NO_PERMISSION : NOT_SUPPORTED;
@@ -81,11 +87,12 @@ int nvmlDeviceGetCurrentClocksEventReasons(void *device, unsigned long long *rea
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, void *processes) {
-    *count = PROCESSES;
+    *count = setting("FAKE_PROCESSES", PROCESSES);
     return processes ? 0 : INSUFFICIENT_SIZE;
 }
 
 int nvmlDeviceGetTotalEccErrors(void *device, int uncorrected, int aggregate, unsigned long long *n) {
+    if (device != &gpu) return NOT_SUPPORTED;
     return *n = aggregate ? 999 : uncorrected ? 2 : 41, 0;
 }
 

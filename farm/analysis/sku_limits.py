@@ -43,7 +43,7 @@ def without_ruled_out(base: Side, candidate: Side) -> tuple[Side, Side]:
 
     They are not missing, even if the baseline ran them before their suite was limited.
     """
-    if not any(suite.skus for run in (*base.runs, *candidate.runs) for suite in run.suites):
+    if not ruled_out_suites(base.runs) and not ruled_out_suites(candidate.runs):
         return base, candidate
     old, new = base.rows, candidate.rows
     ruled_out = is_ruled_out(new, candidate.runs)

@@ -15,8 +15,8 @@ from ctypes import CDLL
 from types import ModuleType
 
 from farm.model.backend import Backend
+from farm.model.platforms import DeviceKind
 from farm.model.protocol.messages import Start
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["catalog", "load", "load_own"]
 
@@ -35,7 +35,7 @@ def load(name: str, stream: int, libraries: Sequence[CDLL]) -> Backend:
 
 def load_own(name: str, start: Start, device_kind: DeviceKind, stream: int) -> Backend:
     """Load an own kernel as a backend, from the environment or from the job's bundle."""
-    from farm.backends._own_kernel import OwnKernel
+    from farm.backends._own.kernel import OwnKernel
 
     return OwnKernel(name, start, device_kind, stream)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from farm.backends._kernel_arrays import NativeArrays
+from farm.backends._own.arrays import NativeArrays
 
 __all__ = ["PackedWeights"]
 

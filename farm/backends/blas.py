@@ -27,7 +27,7 @@ from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, GROUPED, SPARSE, kind_names, kind_of
 from farm.model.matrix import Operands
 from farm.model.number_formats import FORMATS
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = ["DEVICE", "Blas", "load"]
 

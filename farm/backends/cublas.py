@@ -6,6 +6,7 @@ from functools import partial
 from math import gcd
 from typing import Any
 
+from farm.backends import _gpu_calls as gpu_calls
 from farm.backends import _nvidia as nvidia
 from farm.backends._groups import group_gemms
 from farm.backends._instances import instance_index
@@ -16,7 +17,7 @@ from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, GROUPED, kind_names, kind_of
 from farm.model.matrix import Operands
 from farm.model.number_formats import FP8
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = ["DEVICE", "Cublas", "load"]
 
@@ -63,8 +64,8 @@ class Cublas(Backend):
         self._api = cublas
         version = nvidia.version_of(partial(self._call, cublas.get_property))
         files = (
-            nvidia.single_loaded_file("libcublas.so"),
-            nvidia.single_loaded_file("libcublasLt.so"),
+            gpu_calls.single_loaded_file("libcublas.so"),
+            gpu_calls.single_loaded_file("libcublasLt.so"),
         )
         self.library = Library("cuBLAS", version, files, wheel="nvidia_cublas")
         self._version = tuple(map(int, version.split(".")))
@@ -90,7 +91,7 @@ class Cublas(Backend):
         calls share.
         """
         if kind_of(case) is CONTRACTION:
-            return nvidia.lowered(case, operands).bind(self.bind)
+            return gpu_calls.lowered(case, operands).bind(self.bind)
         _check_rules(case, operands)
         index = instance_index(case, self.instances(case, operands))
         # A size of 0 also stops cuBLAS from using its default workspace pool.
@@ -100,8 +101,8 @@ class Cublas(Backend):
         if kind_of(case) is GROUPED:
             return self._bind_grouped(case, operands)
 
-        buffers = nvidia.ArgumentBuffers()
-        m, n, left, right = nvidia.column_major(case, operands)
+        buffers = gpu_calls.ArgumentBuffers()
+        m, n, left, right = gpu_calls.column_major(case, operands)
         pointers = dict(zip(("alpha", "beta"), buffers.scalars(case), strict=True))
         pointers |= {
             name: buffers.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)
@@ -115,7 +116,7 @@ class Cublas(Backend):
         else:
             function, symbol = self._api.gemm_ex, "cublasGemmEx"
         strides = {
-            name: [nvidia.batch_stride(case, x, getattr(case, f"stride_{name}"))] * strided
+            name: [gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}"))] * strided
             for name, x in zip("abc", operands[:3], strict=True)
         }
         a, b, c = (
@@ -141,11 +142,11 @@ class Cublas(Backend):
             raise Unsupported("the grouped call needs cuBLAS 12.5 or later")
         if case.dtype == "i8" or case.out_dtype != case.dtype or case.compute == "f16":
             raise Unsupported("cuBLAS's grouped call needs one float type, with f32 or f64 sums")
-        gemms = nvidia.column_major_groups(case, operands)
+        gemms = gpu_calls.column_major_groups(case, operands)
         _check_groups(case, operands)
-        buffers, count = nvidia.ArgumentBuffers(), len(gemms)
+        buffers, count = gpu_calls.ArgumentBuffers(), len(gemms)
         ms, ns, ks, *pointers = zip(*gemms, strict=True)
-        _, _, left, right = nvidia.column_major(case, operands)
+        _, _, left, right = gpu_calls.column_major(case, operands)
         alpha, beta = (buffers.on_host(packed * count) for packed, _ in case.packed_scalars())
         a, b, c = (
             (buffers.pointers(each), nvidia.DATA_TYPES[case.dtype], buffers.integers([ld] * count))
@@ -175,6 +176,7 @@ class Cublas(Backend):
 
 def _check_rules(case: Case, operands: Operands) -> None:
     """Enforce the rules of the manual that cuBLAS cannot check, or reports less clearly."""
+    nvidia.check_types(case)
     if case.dtype in FP8:
         raise Unsupported("cublasGemmEx does not support 8-bit floats; use the cublaslt backend")
     if case.out_dtype == "i8":

@@ -4,11 +4,11 @@ It runs the heuristic's first choice, another of its candidates, or an algorithm
 """
 
 import ctypes
-import struct
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from farm.backends import _gpu_calls as gpu_calls
 from farm.backends import _nvidia as nvidia
 from farm.backends._groups import group_gemms
 from farm.backends._instances import instance_index
@@ -20,12 +20,12 @@ from farm.model.errors import Unsupported
 from farm.model.kinds import CONTRACTION, GEMM, GROUPED, kind_names, kind_of
 from farm.model.matrix import Operands, Role
 from farm.model.number_formats import FP8
+from farm.model.platforms import DeviceKind
 from farm.model.run.result import Algorithm
-from farm.model.run.settings import DeviceKind
 
 if TYPE_CHECKING:
-    from farm.backends._cublaslt import Descriptors
-    from farm.backends._cublaslt_scales import BlockScales
+    from farm.backends._nvidia.lt import Descriptors
+    from farm.backends._nvidia.lt_scales import BlockScales
 
 __all__ = ["DEVICE", "CublasLt", "load"]
 
@@ -62,10 +62,10 @@ class CublasLt(Backend):
     stream_ordered = True
 
     def __init__(self, stream: int) -> None:
-        from farm.backends._cublaslt import api, call
+        from farm.backends._nvidia.lt import api, call
 
         version = nvidia.version_of(partial(call, api.get_property))
-        files = (nvidia.single_loaded_file("libcublasLt.so"),)
+        files = (gpu_calls.single_loaded_file("libcublasLt.so"),)
         self.library = Library("cuBLASLt", version, files, wheel="nvidia_cublas")
         self._version = tuple(map(int, version.split(".")))
         self._handle, self._stream = call(api.create), stream
@@ -75,23 +75,23 @@ class CublasLt(Backend):
 
     def instances(self, case: Case, operands: Operands) -> int:
         if kind_of(case) is CONTRACTION:
-            lowering = nvidia.lowered(case, operands)
+            lowering = gpu_calls.lowered(case, operands)
             case, operands = lowering.case, lowering.operands
-        descriptors, _ = self._descriptors(case, operands, nvidia.ArgumentBuffers())
+        descriptors, _ = self._descriptors(case, operands, gpu_calls.ArgumentBuffers())
         return len(descriptors.candidates(_MAX_CANDIDATES))
 
     def bind(self, case: Case, operands: Operands) -> Call:
-        from farm.backends._cublaslt import api, c_input, call
+        from farm.backends._nvidia.lt import api, c_input, call
 
         if kind_of(case) is CONTRACTION:
-            return nvidia.lowered(case, operands).bind(self.bind)
-        buffers = nvidia.ArgumentBuffers()
+            return gpu_calls.lowered(case, operands).bind(self.bind)
+        buffers = gpu_calls.ArgumentBuffers()
         descriptors, scales = self._descriptors(case, operands, buffers)
         algo, described = _choose_algorithm(descriptors)
-        _, _, left, right = nvidia.column_major(case, operands)
+        _, _, left, right = gpu_calls.column_major(case, operands)
         alpha, beta = buffers.scalars(case)
         if operands.c.groups:
-            addresses = list(zip(*nvidia.column_major_groups(case, operands), strict=True))[3:]
+            addresses = list(zip(*gpu_calls.column_major_groups(case, operands), strict=True))[3:]
             a, b, d = map(buffers.pointers, addresses)
         else:
             a, b, d = (buffers.operand(case, x) for x in (left.matrix, right.matrix, operands.c))
@@ -113,14 +113,15 @@ class CublasLt(Backend):
         return Call(launch, "cublasLtMatmul", algorithm=described, ingest=convert_scales)
 
     def _descriptors(
-        self, case: Case, operands: Operands, buffers: nvidia.ArgumentBuffers
+        self, case: Case, operands: Operands, buffers: gpu_calls.ArgumentBuffers
     ) -> tuple["Descriptors", list["BlockScales"]]:
         """Return a call's descriptors and block scales. `buffers` owns any single scale factors."""
         import cupy
 
-        from farm.backends._cublaslt import Descriptors, Scale
-        from farm.backends._cublaslt_scales import BlockScales, check_scaling
+        from farm.backends._nvidia.lt import Descriptors, Scale
+        from farm.backends._nvidia.lt_scales import BlockScales, check_scaling
 
+        nvidia.check_types(case)
         _check_rules(case, operands, self._version)
         blocks = []
         if case.has_block_scales:
@@ -128,9 +129,8 @@ class CublasLt(Backend):
             blocks = [BlockScales(cupy, case, x) for x in operands.scales if x]
             scales = {name: Scale(x.pointer, x.mode) for name, x in zip("ab", blocks, strict=True)}
         else:
-            values = {"a": case.scale_a, "b": case.scale_b, "d": case.scale_d}
-            names = ("abd" if case.out_dtype in FP8 else "ab") if case.dtype in FP8 else ""
-            scales = {x: Scale(buffers.on_device(struct.pack("f", values[x]))) for x in names}
+            packed = gpu_calls.tensor_scales(case)
+            scales = {name: Scale(buffers.on_device(each)) for name, each in packed.items()}
         return Descriptors(self._handle, case, operands, scales), blocks
 
 
@@ -166,7 +166,7 @@ def _check_rules(case: Case, operands: Operands, version: tuple[int, ...]) -> No
 @lru_cache(256)
 def _choose_algorithm(descriptors: "Descriptors") -> tuple[bytes, Algorithm]:
     """Return the algorithm that the case's `algo` selects, and its description."""
-    from farm.backends._cublaslt import describe
+    from farm.backends._nvidia.lt import describe
 
     case = descriptors.case
     if "=" in case.algo:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ctypes import CDLL
 from functools import partial
 
+from farm.backends import _amd as amd
 from farm.backends import _nvidia as nvidia
 from farm.backends._views import contraction_views
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
@@ -16,7 +17,7 @@ from farm.model.kinds import CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
 from farm.model.number_formats import FORMATS
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = ["DEVICE", "Cupy", "load"]
 
@@ -25,7 +26,9 @@ DEVICE: DeviceKind = "gpu"
 
 def load(stream: int, libraries: Sequence[CDLL]) -> "Cupy":
     """Load CuPy. It launches on its current stream, which is already `stream`."""
-    nvidia.check_libraries(libraries)
+    import cupy
+
+    (amd if cupy.cuda.runtime.is_hip else nvidia).check_libraries(libraries)
     return Cupy()
 
 
@@ -42,7 +45,8 @@ class Cupy(Backend):
 
         self._xp = cupy
         cupy.cuda.device.get_cublas_handle()
-        files = (*loaded_files("_routines_linalg"), *loaded_files("libcublas"))
+        prefixes = "_routines_linalg", "libcublas", "librocblas"
+        files = tuple(file for prefix in prefixes for file in loaded_files(prefix))
         self.library = Library("CuPy", cupy.__version__, files, wheel="cupy")
 
     def bind(self, case: Case, operands: Operands) -> Call:
@@ -85,7 +89,9 @@ class Cupy(Backend):
         try:
             launch()
         except CUBLASError as error:
-            raise nvidia.error_for("cuBLAS", str(error), "CuPy's call") from None
+            raise nvidia.error_for(
+                "hipBLAS" if cuda.runtime.is_hip else "cuBLAS", str(error), "CuPy's call"
+            ) from None
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
             raise DeviceFault(str(error)) from None
         except (TypeError, ValueError, NotImplementedError) as error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
+from farm.backends import _gpu_calls as gpu_calls
 from farm.backends import _nvidia as nvidia
 from farm.backends._instances import instance_index
 from farm.backends.cublas import Cublas
@@ -19,8 +20,8 @@ from farm.model.kinds import GEMM, SPARSE, kind_names
 from farm.model.matrix import Matrix, Operands
 from farm.model.memory.matrices import matrices_of
 from farm.model.number_formats import FORMATS, FP8
+from farm.model.platforms import DeviceKind
 from farm.model.run.result import Algorithm
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["DEVICE", "CusparseLt", "load"]
 
@@ -80,7 +81,7 @@ class CusparseLt(Backend):
         self._api, self._stream = cusparseLt, stream
         version = nvidia.version_of(partial(self._call, cusparseLt.get_property))
         _check_version(version)
-        files = (nvidia.single_loaded_file("libcusparseLt.so"),)
+        files = (gpu_calls.single_loaded_file("libcusparseLt.so"),)
         self.library = Library("cuSPARSELt", version, files, wheel="nvidia_cusparselt")
         # A GPU that cuSPARSELt does not support must still run the cases of other backends.
         self._refusal: str | None = None
@@ -111,7 +112,7 @@ class CusparseLt(Backend):
     def bind(self, case: Case, operands: Operands) -> Call:
         import cupy
 
-        api, plan, buffers = self._api, self._plan(case), nvidia.ArgumentBuffers()
+        api, plan, buffers = self._api, self._plan(case), gpu_calls.ArgumentBuffers()
         planned = self._handle, plan.handle
         if (needed := self._call(api.matmul_get_workspace, *planned)) > case.workspace:
             raise Unsupported(f"cuSPARSELt needs a workspace of {needed:,} bytes")
@@ -158,6 +159,7 @@ class CusparseLt(Backend):
         a, b, c = matrices_of(case)
         if FORMATS[case.dtype].size > 2:
             raise Unsupported("cuSPARSELt supports 2:4 sparsity only for types of 16 bits or fewer")
+        nvidia.check_types(case)
         if case.out_dtype in FP8:
             raise Unsupported(
                 "an 8-bit output needs a C of another type, which this backend does not provide"
@@ -188,7 +190,7 @@ class CusparseLt(Backend):
 
             layouts = [layout(*each) for each in zip("ABC", (a, b, c), strict=True)]
             compute = api.ComputeType[f"COMPUTE_{case.compute[1:]}{case.compute[0].upper()}"]
-            operations = (nvidia.OPERATIONS[letter] for letter in case.transpose)
+            operations = ("NTC".index(letter) for letter in case.transpose)
             operation = make("matmul_descriptor", *operations, *layouts, layouts[2], compute)
             selection = make("matmul_alg_selection", operation, api.MatmulAlg.DEFAULT)
             attribute = partial(self._attribute, selection)

@@ -3,6 +3,7 @@
 Its times are those that a PyTorch user would see, including PyTorch's copies and temporaries.
 """
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from farm.backends._torch_call import COMPILE_MODES, TorchCall, torch_call
-from farm.backends._torch_limits import refusal
-from farm.backends._torch_streams import on_torch_stream
+from farm.backends._amd import architecture
+from farm.backends._torch.call import COMPILE_MODES, TorchCall, torch_call
+from farm.backends._torch.limits import refusal, rocm_refusal
+from farm.backends._torch.streams import on_torch_stream
 from farm.model.axes import AxisGroup, axes_in
 from farm.model.backend import PLACEMENT_AXES, SCALAR_AXES, STRIDE_AXES, Backend, Call, Library
 from farm.model.case import Case
@@ -21,7 +23,7 @@ from farm.model.errors import DeviceFault, LibraryError, Unsupported, UserError
 from farm.model.kinds import CONTRACTION, GEMM, GROUPED, kind_names
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Operands
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = ["DEVICE", "Torch", "load"]
 
@@ -33,7 +35,11 @@ _KEPT_FUNCTIONS = 1024
 # These parts of an error show that the node lacks a compiler, which is not a fault of PyTorch.
 _NO_COMPILER = ("InvalidCxxCompiler", "Failed to find C compiler")
 
-# These functions call cuBLASLt directly. If it declines a call, the case is unsupported.
+# The beginnings of the names of PyTorch's GPU library, and of the vendor's libraries.
+_CUDA_FILES = ("libtorch_cuda.", "libcublas")
+_ROCM_FILES = ("libtorch_hip.", "librocblas", "libhipblaslt")
+
+# These call cuBLASLt or hipBLASLt directly. If it declines a call, the case is unsupported.
 _THIN_WRAPPERS = ("torch._int_mm", "torch._scaled_mm")
 
 
@@ -64,7 +70,7 @@ class _Function:
 
 
 class Torch(Backend):
-    """PyTorch's products. `_torch_call.py` chooses the function and its arguments."""
+    """PyTorch's products. `_torch/call.py` chooses the function and its arguments."""
 
     axes = (PLACEMENT_AXES | SCALAR_AXES | STRIDE_AXES).union(
         axes_in(AxisGroup.FRAMEWORK, AxisGroup.VIEWS, AxisGroup.SCALES),
@@ -78,13 +84,17 @@ class Torch(Backend):
     def __init__(self, torch: Any, stream: int) -> None:
         self._torch, self._second_stream = torch, 0
         self._kind: DeviceKind = "gpu" if stream else "cpu"
-        self._capability = torch.cuda.get_device_capability() if stream else None
+        # On ROCm, PyTorch reports a capability such as 9.0 too, but it does not mean Hopper.
+        on_rocm = bool(stream and torch.version.hip)
+        self._capability = torch.cuda.get_device_capability() if stream and not on_rocm else None
+        self._architecture = architecture() if on_rocm else None
         self._function = lru_cache(_KEPT_FUNCTIONS)(self._make_function)
         prefixes = ["libtorch_cpu."]
         if stream:
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
             torch.cuda.current_blas_handle()
-            prefixes = ["libtorch_cuda.", *prefixes, "libcublas"]
+            own, *others = _ROCM_FILES if on_rocm else _CUDA_FILES
+            prefixes = [own, *prefixes, *others]
         files = tuple(file for prefix in prefixes for file in loaded_files(prefix))
         # Triton compiles the kernels of `torch.compile`, so its version is part of the build.
         self.library = Library(
@@ -93,7 +103,7 @@ class Torch(Backend):
 
     @contextmanager
     def configured(self, case: Case) -> Iterator[None]:
-        from farm.backends._torch_tensors import release_cached_memory
+        from farm.backends._torch.tensors import release_cached_memory
 
         torch, matmul = self._torch, self._torch.backends.cuda.matmul
         has_f16_sums = hasattr(matmul, "allow_fp16_accumulation")
@@ -123,10 +133,15 @@ class Torch(Backend):
         return other
 
     def bind(self, case: Case, operands: Operands) -> Call:
-        from farm.backends._torch_tensors import tensor_in
+        from farm.backends._torch.tensors import tensor_in
 
         torch, call = self._torch, torch_call(case, operands.matrices, self._kind)
-        if reason := refusal(case, call, self._capability):
+        reason = (
+            rocm_refusal(case, call, self._architecture)
+            if self._architecture
+            else refusal(case, call, self._capability)
+        )
+        if reason:
             raise Unsupported(reason)
         with self._translating(call):
             tensors = [tensor_in(self._kind, *view) for view in call.views.values()]
@@ -196,11 +211,12 @@ class Torch(Backend):
         if any(sign in str(error) for sign in _NO_COMPILER):
             return UserError("torch.compile finds no C or C++ compiler; install one on this node")
         if isinstance(error, MemoryError | self._torch.cuda.OutOfMemoryError) or any(
-            sign in text for sign in ("can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+            sign in text for sign in ("can't allocate memory", "BLAS_STATUS_ALLOC_FAILED")
         ):
             return MemoryError(f"PyTorch ran out of memory: {text}")
-        if "CUBLAS_STATUS_NOT_SUPPORTED" in text and call.function in _THIN_WRAPPERS:
-            return Unsupported(f"{call.function}: CUBLAS_STATUS_NOT_SUPPORTED")
-        if text.startswith("CUDA error") and "CUBLAS_STATUS" not in text:
+        declined = re.search(r"(CU|HIP)BLAS_STATUS_NOT_SUPPORTED", text)
+        if declined and call.function in _THIN_WRAPPERS:
+            return Unsupported(f"{call.function}: {declined[0]}")
+        if text.startswith(("CUDA error", "HIP error")) and "BLAS_STATUS" not in text:
             return DeviceFault(text)
         return LibraryError(f"{call.function} raised {type(error).__name__}: {text}")

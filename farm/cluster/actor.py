@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from farm.model.case import Entry
+from farm.model.platforms import DeviceKind, Platform, platform_of_sku
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import DeviceId, Health, allows_sku
 from farm.model.run.host import cpu_device_id
 from farm.model.run.result import Result
-from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from farm.worker.worker import Worker
 
-__all__ = ["DeviceActor", "DeviceTask", "WorkerSpec"]
+__all__ = ["DeviceActor", "DeviceTask", "SpecSource", "WorkerSpec"]
 
 _Report = TypeVar("_Report")
 
@@ -34,7 +35,13 @@ class WorkerSpec:
 
     def needed_on(self, sku: str) -> list[str]:
         """Return the backends that a SKU needs."""
-        return [each for each in self.backends if allows_sku(self.backend_skus.get(each, ()), sku)]
+        usable = (each for each in self.backends if not platform_of_sku(sku).excludes(each))
+        return [each for each in usable if allows_sku(self.backend_skus.get(each, ()), sku)]
+
+    def on(self, platform: Platform) -> "WorkerSpec":
+        """Leave out the libraries of other vendors. If none is left, load the platform's own."""
+        backends = tuple(each for each in self.backends if not platform.excludes(each))
+        return replace(self, backends=backends or (platform.backend,))
 
     def for_skus(self, skus: Collection[str]) -> "WorkerSpec":
         """Leave out the backends that none of these SKUs needs, because they may not load there.
@@ -49,6 +56,10 @@ class WorkerSpec:
         return Worker(
             self.environments, self.settings, self.backends, slot, sharers, kind, self.bundle
         )
+
+
+SpecSource = Callable[[Platform], WorkerSpec]
+"""Returns what the workers of a platform load, for a command whose backends depend on that."""
 
 
 class DeviceActor:

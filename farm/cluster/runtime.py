@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Concatenate, NamedTuple, NewType, ParamSpec, Protocol, TypeVar
 
 from farm.cluster.actor import DeviceActor
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = [
     "ActorHandle",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from farm.cluster.actor import WorkerSpec
+from farm.cluster.actor import SpecSource, WorkerSpec
 from farm.cluster.pool.actor_pool import ActorPool, ActorStage
 from farm.cluster.pool.coverage import coverage_of
 from farm.cluster.pool.targets import TargetRegistry
@@ -26,6 +26,7 @@ def start_scheduler(
     spec: WorkerSpec,
     rules: FleetRules = FleetRules(),  # noqa: B008 (frozen)
     *,
+    spec_for: SpecSource | None = None,
     keep_devices: bool = False,
     resumed: Coverage | None = None,
     unfinished: Collection[Target] = (),
@@ -37,7 +38,7 @@ def start_scheduler(
     `on_discovery` is called with the targets once the nodes are known, before anything is loaded.
     Raises UserError if no device can load the environments, or if a node has another gemm-farm.
     """
-    with _actor_pool(runtime, spec, rules, resumed) as pool:
+    with _actor_pool(runtime, spec, spec_for, rules, resumed) as pool:
         if on_discovery:
             on_discovery(coverage_of(pool, rules))
         if rules.screened and pool.limit and pool.limit < len(pool.groups):
@@ -61,10 +62,10 @@ def start_scheduler(
 
 @contextmanager
 def start_task_runner(
-    runtime: Runtime, spec: WorkerSpec, rules: FleetRules
+    runtime: Runtime, spec: WorkerSpec, rules: FleetRules, spec_for: SpecSource | None = None
 ) -> Iterator[TaskRunner]:
     """Start actors as `start_scheduler` does, and yield a task runner for them."""
-    with _actor_pool(runtime, spec, rules, None) as pool:
+    with _actor_pool(runtime, spec, spec_for, rules, None) as pool:
         _start_actors(pool, ())
         pool.raise_if_none_loaded()
         yield TaskRunner(pool, rules)
@@ -72,14 +73,18 @@ def start_task_runner(
 
 @contextmanager
 def _actor_pool(
-    runtime: Runtime, spec: WorkerSpec, rules: FleetRules, resumed: Coverage | None
+    runtime: Runtime,
+    spec: WorkerSpec,
+    spec_for: SpecSource | None,
+    rules: FleetRules,
+    resumed: Coverage | None,
 ) -> Iterator[ActorPool]:
     """Yield a pool that knows the cluster's nodes, but has no actors yet."""
     for environment in spec.environments:
         if problem := environment.device_mismatch(spec.backends):
             raise UserError(problem)
     limit = min(filter(None, (runtime.capacity.workers, rules.max_gpus)), default=None)
-    pool = ActorPool(runtime, TargetRegistry(rules, resumed), spec, limit)
+    pool = ActorPool(runtime, TargetRegistry(rules, resumed), spec, limit, spec_for)
     try:
         _discover_nodes(pool)
         yield pool

@@ -13,9 +13,9 @@ from farm.model.backend import Call
 from farm.model.matrix import Matrix, Operands, Pattern
 from farm.model.memory.arrays import Array
 from farm.model.number_formats import Format
+from farm.model.platforms import DeviceKind, Platform
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.result import Kernel, Telemetry
-from farm.model.run.settings import DeviceKind
 
 __all__ = [
     "Allocation",
@@ -56,7 +56,7 @@ class Digest(NamedTuple):
 
 
 class Operation(IntEnum):
-    """An elementwise operation. These numbers must match those in the CUDA kernels."""
+    """An elementwise operation. These numbers must match those in the GPU kernels."""
 
     ADD = 0
     MULTIPLY = 1
@@ -73,7 +73,7 @@ class Operation(IntEnum):
 class Along(IntEnum):
     """Which index of C selects the operand of an `EpilogueOp`.
 
-    These numbers must match those in the CUDA kernels.
+    These numbers must match those in the GPU kernels.
     """
 
     ELEMENTS = 0
@@ -151,8 +151,9 @@ class Device(Protocol):
     """A CPU or a GPU. Operations may be asynchronous, but they run in the order of the calls."""
 
     kind: DeviceKind
+    platform: Platform
     stream: int
-    """The handle of the CUDA stream that all work runs on, or 0 on a CPU."""
+    """The handle of the stream that all work runs on, or 0 on a CPU."""
     second_stream: int
     """The stream for the background work of `overlap`."""
     usable_memory: int
@@ -213,7 +214,7 @@ class Device(Protocol):
         """
 
     def flush_cache(self) -> None:
-        """Evict the operands from the L2 cache, by reading a buffer that is larger than it."""
+        """Evict the operands from the caches, by reading a buffer that is larger than them."""
 
     def churn(self) -> None:
         """Run a fixed amount of arithmetic that needs no main memory, for calibration."""

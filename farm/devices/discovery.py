@@ -1,68 +1,49 @@
-"""Finds the devices of this machine, without starting Ray or CUDA."""
+"""Finds the platform of this machine, without starting Ray, CUDA or HIP."""
 
 import os
-from pathlib import Path
+from contextlib import suppress
 
-import pynvml
-
-from farm.devices.cuda.mig import is_partitioned, slices_of
+from farm.devices.drivers import driver_of
 from farm.model.errors import UserError
+from farm.model.platforms import CPU, CUDA, GPU_PLATFORMS, DeviceKind, Platform
 from farm.model.run.fleet import DeviceId
-from farm.model.run.settings import DeviceKind
 
-__all__ = ["default_cpu_workers", "local_gpus", "local_kind", "visible_slices"]
+__all__ = ["default_cpu_workers", "local_gpus", "local_kind", "local_platform", "platform_for"]
 
 # A CPU worker needs one core for measuring and one for its actor. More workers than this would
 # compete for memory channels.
 _MOST_DEFAULT_CPU_WORKERS = 4
 
 
-def local_kind() -> DeviceKind:
-    """Return "gpu" if this machine has a GPU, and "cpu" otherwise.
+def local_platform() -> Platform:
+    """Return the platform of this machine's GPUs, or the CPU's if it has none. NVIDIA's is first.
 
     Raises UserError if a GPU does not answer, so that a broken driver never leads to a CPU run.
     """
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "cpu"
-    try:
-        pynvml.nvmlInit()
-        return "gpu" if pynvml.nvmlDeviceGetCount() else "cpu"
-    except pynvml.NVMLError as error:
-        no_driver = pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded
-        if isinstance(error, no_driver) and not any(Path("/dev").glob("nvidia[0-9]*")):
-            return "cpu"
-        raise UserError(
-            f"this machine has an NVIDIA GPU or driver, but NVML says: {error}. Fix the driver, "
-            "or pass --cpu-workers 1 to test the CPU instead"
-        ) from None
+    return next((each for each in GPU_PLATFORMS if driver_of(each).has_devices()), CPU)
+
+
+def local_kind() -> DeviceKind:
+    """Return the kind of device of `local_platform`."""
+    return local_platform().kind
+
+
+def platform_for(kind: DeviceKind) -> Platform:
+    """Return the platform through which this machine should reach a device of this kind.
+
+    If no GPU answers, it is the likeliest one, so that opening the GPU gives a useful error.
+    """
+    if kind == "cpu":
+        return CPU
+    with suppress(UserError):
+        if (found := local_platform()) is not CPU:
+            return found
+    return next((each for each in GPU_PLATFORMS if driver_of(each).is_installed()), CUDA)
 
 
 def local_gpus() -> list[DeviceId]:
-    """Return all GPUs, with the slices in place of a GPU in MIG mode.
-
-    Returns none if NVML fails. Loading an environment then reports the error.
-    """
-    try:
-        pynvml.nvmlInit()
-        driver = pynvml.nvmlSystemGetDriverVersion()
-        gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        devices = (x for gpu in gpus for x in (slices_of(gpu) if is_partitioned(gpu) else [gpu]))
-        return [
-            DeviceId(pynvml.nvmlDeviceGetName(x), driver, pynvml.nvmlDeviceGetUUID(x))
-            for x in devices
-        ]
-    except pynvml.NVMLError:
-        return []
-
-
-def visible_slices() -> list[str]:
-    """Return the UUIDs of the visible devices if any is a MIG slice, and otherwise nothing.
-
-    Ray counts and numbers only whole GPUs, so it must be given these.
-    """
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    uuids = [each.uuid for each in local_gpus()] if chosen is None else chosen.split(",")
-    return uuids if any(each.startswith("MIG-") for each in uuids) else []
+    """Return this machine's GPUs, or none if their driver fails."""
+    return driver_of(platform_for("gpu")).devices()
 
 
 def default_cpu_workers() -> int:

@@ -1,6 +1,6 @@
 """The counter-based random number generator that fills every operand.
 
-cuda/kernels/elements.cu implements the same generator for GPUs, with identical output bits.
+gpu/kernels/elements.cu implements the same generator for GPUs, with identical output bits.
 """
 
 import hashlib

@@ -21,6 +21,8 @@ _TYPES = {
     "i32": ("r_32i", "i32_r"),
     "e4m3": ("r_8f_e4m3", "f8_r", "fe4m3"),
     "e5m2": ("r_8f_e5m2", "bf8_r", "fe5m2"),
+    "e4m3fnuz": ("r_8f_e4m3_fnuz", "f8_fnuz_r"),
+    "e5m2fnuz": ("r_8f_e5m2_fnuz", "bf8_fnuz_r"),
     "e2m1": ("r_4f_e2m1", "f4_r", "fe2m1"),
     "i4": ("r_4i",),
 }

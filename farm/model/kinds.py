@@ -43,8 +43,6 @@ class Kind:
     extra_keys: tuple[str, ...] = ()
     """Further keys of a suite, which are not axes of `Case`."""
     accepts_dtype: Callable[[Format], bool] = lambda dtype: True
-    gpu_backend: str | None = None
-    """The default backend on a GPU, if that is not the usual one."""
     has_modes: bool = False
     """The shape lists the modes of tensors, instead of m, n and k."""
     has_groups: bool = False
@@ -108,7 +106,6 @@ SPARSE = Kind(
     (*_MATRICES, *_TIMED, AxisGroup.MIXED_TYPES),
     defaults={"layout": ("row",), "dtype": ("f16",)},
     accepts_dtype=lambda dtype: dtype.parts == 1,
-    gpu_backend="cusparselt",
     sparse_b=True,
 )
 # Tests the API contract: how a library answers an invalid or empty call.

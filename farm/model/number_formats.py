@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from math import ldexp
 
 __all__ = [
+    "FNUZ",
+    "FNUZ_COMBINATIONS",
     "FORMATS",
     "FP8",
     "TYPE_COMBINATIONS",
+    "USUAL_B",
     "USUAL_COMPUTE",
     "USUAL_OUTPUT",
     "WEIGHT_TYPES",
@@ -33,6 +36,9 @@ class Format:
     packing: int = 1
     """The number of elements in `size` bytes: 2 for a 4-bit format, and otherwise 1. The first
     element of a pair is in the low four bits."""
+    extra_bias: int = 0
+    """How much larger the exponent's bias is than `max_exponent`."""
+    has_infinity: bool = True
 
     @property
     def part(self) -> "Format":
@@ -51,7 +57,7 @@ class Format:
 
     @property
     def smallest_normal(self) -> float:
-        return ldexp(1.0, 1 - self.max_exponent)
+        return ldexp(1.0, 1 - self.max_exponent - self.extra_bias)
 
     @property
     def largest(self) -> float:
@@ -68,8 +74,11 @@ FORMATS = {
         Format("bf16", 2, 8, 127),
         # e4m3 also has finite values at the exponent that other formats reserve for infinity.
         # gemm-farm does not generate values that large.
-        Format("e4m3", 1, 4, 7),
+        Format("e4m3", 1, 4, 7, has_infinity=False),
         Format("e5m2", 1, 3, 15),
+        # The MI300's types are finite, and have one NaN in place of the negative zero.
+        Format("e4m3fnuz", 1, 4, 7, extra_bias=1, has_infinity=False),
+        Format("e5m2fnuz", 1, 3, 15, extra_bias=1, has_infinity=False),
         Format("e2m1", 1, 2, 2, packing=2),
         Format("i4", 1, 3, 2, integer=True, packing=2),
         Format("i8", 1, 7, 6, integer=True),
@@ -79,7 +88,11 @@ FORMATS = {
     )
 }
 
-FP8 = ("e4m3", "e5m2")
+_OCP_FP8, FNUZ = ("e4m3", "e5m2"), ("e4m3fnuz", "e5m2fnuz")
+FP8 = (*_OCP_FP8, *FNUZ)
+# The default type of B, where it is not that of A. In training, an e5m2 gradient is multiplied by
+# e4m3 weights, and no NVIDIA library multiplies two e5m2 matrices.
+USUAL_B = {"e5m2": "e4m3", "e5m2fnuz": "e4m3fnuz"}
 # The types of B that a 16-bit float A can be multiplied by.
 WEIGHT_TYPES = ("i8", "i4", "e2m1")
 
@@ -91,7 +104,14 @@ USUAL_COMPUTE = {
 }
 USUAL_OUTPUT = {dtype: dtype for dtype in USUAL_COMPUTE} | {"i8": "i32", "e2m1": "bf16"}
 
-# The valid combinations of (dtype, out_dtype, compute).
+
+def _fp8_combinations(family: tuple[str, ...]) -> frozenset[tuple[str, str, str]]:
+    outputs = ("f32", "f16", "bf16", *family)
+    return frozenset((dtype, output, "f32") for dtype in family for output in outputs)
+
+
+# The valid combinations of (dtype, out_dtype, compute). Those that only AMD's GPUs have are apart.
+FNUZ_COMBINATIONS = _fp8_combinations(FNUZ)
 TYPE_COMBINATIONS = frozenset(
     {
         ("f64", "f64", "f64"),
@@ -107,7 +127,7 @@ TYPE_COMBINATIONS = frozenset(
         ("c64", "c64", "f32"),
         ("c64", "c64", "tf32"),
         ("c128", "c128", "f64"),
-        *((dtype, output, "f32") for dtype in FP8 for output in ("f32", "f16", "bf16", *FP8)),
+        *_fp8_combinations(_OCP_FP8),
         *(("e2m1", output, "f32") for output in ("f32", "f16", "bf16")),
     }
 )

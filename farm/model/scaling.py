@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from farm.model.number_formats import TYPE_COMBINATIONS
+from farm.model.number_formats import FNUZ_COMBINATIONS, TYPE_COMBINATIONS
 
 __all__ = [
     "SCALED_TYPES",
@@ -54,12 +54,16 @@ SCALINGS = {
 SCALED_TYPES = {"mxfp8": ("e4m3", "mx"), "mxfp4": ("e2m1", "mx"), "nvfp4": ("e2m1", "nv")}
 
 # The combinations of types that a job may write, in which such a name can stand for the type.
-WRITTEN_TYPES = TYPE_COMBINATIONS | {
-    (name, *types[1:])
-    for name, (dtype, _) in SCALED_TYPES.items()
-    for types in TYPE_COMBINATIONS
-    if types[0] == dtype
-}
+WRITTEN_TYPES = (
+    TYPE_COMBINATIONS
+    | FNUZ_COMBINATIONS
+    | {
+        (name, *types[1:])
+        for name, (dtype, _) in SCALED_TYPES.items()
+        for types in TYPE_COMBINATIONS
+        if types[0] == dtype
+    }
+)
 
 
 def stored_type(written: str) -> str:

@@ -1,4 +1,4 @@
-"""Generates one file for a GEMM case: CUDA for cuBLAS, C++ for BLAS, and Python for PyTorch."""
+"""Generates one file for a GEMM case: CUDA or HIP for a GPU, C++ for BLAS, or a PyTorch script."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -23,8 +23,10 @@ from farm.model.errors import UserError
 from farm.model.kinds import GEMM, GROUPED, kind_of
 from farm.model.memory.layout import graph_launches, place
 from farm.model.number_formats import FORMATS, FP8, accumulator
+from farm.model.platforms import CPU, CUDA, HIP, platform_named, vendor_of
 from farm.model.run.result import Check, Status
-from farm.model.run.settings import DeviceKind, Settings
+from farm.model.run.settings import Settings
+from farm.repro.toolkits import LIBRARIES, types_on
 from farm.repro.torch_script import script_context
 
 __all__ = ["Program", "check_reproducible", "has_program", "program_for"]
@@ -37,34 +39,13 @@ _TEMPLATES = Environment(
     keep_trailing_newline=True,
 )
 
-_DEVICES: dict[str, DeviceKind] = {"cublas": "gpu", "cublaslt": "gpu", "blas": "cpu"}
-_BACKENDS = (*_DEVICES, "torch")
+_BACKENDS = (*LIBRARIES, "blas", "torch")
+_FILE_NAMES = {CPU: "repro.cpp", CUDA: "repro.cu", HIP: "repro.hip"}
 # The C++ programs do not implement these axes.
 _ONLY_IN_SCRIPTS = ("scaling", "fast_accum", "strided_call", "c_input")
 _ONLY_IN_PROGRAMS = (Check.SPECIAL_VALUES, Check.GUARD_PAGE)
 
 
-class _Type(NamedTuple):
-    """How a number format is written in C++ and CUDA."""
-
-    part: str
-    """The C++ type of a real number, or of one part of a complex number."""
-    enumerator: str
-    header: str | None = None
-
-
-_TYPES = {
-    "f64": _Type("double", "CUDA_R_64F"),
-    "f32": _Type("float", "CUDA_R_32F"),
-    "f16": _Type("__half", "CUDA_R_16F", "cuda_fp16.h"),
-    "bf16": _Type("__nv_bfloat16", "CUDA_R_16BF", "cuda_bf16.h"),
-    "e4m3": _Type("__nv_fp8_e4m3", "CUDA_R_8F_E4M3", "cuda_fp8.h"),
-    "e5m2": _Type("__nv_fp8_e5m2", "CUDA_R_8F_E5M2", "cuda_fp8.h"),
-    "i8": _Type("int8_t", "CUDA_R_8I"),
-    "i32": _Type("int32_t", "CUDA_R_32I"),
-    "c64": _Type("float", "CUDA_C_32F"),
-    "c128": _Type("double", "CUDA_C_64F"),
-}
 _COMPUTE = {"f16": "16F", "f32": "32F", "f64": "64F", "i32": "32I", "tf32": "32F_FAST_TF32"}
 _ALGO_ATTRIBUTES = {
     **{"tile": "TILE_ID", "stages": "STAGES_ID", "split_k": "SPLITK_NUM"},
@@ -128,6 +109,8 @@ def _obstacle(case: Case, cause: str | None = None) -> str | None:
     if is_script and (case.after != "none" or cause in _ONLY_IN_PROGRAMS):
         what = f"the check {cause}" if case.after == "none" else "earlier calls"
         return f"cannot write a program for torch with {what}"
+    if (case.backend, case.pointer_mode, cause) == ("rocblas", "device", None):
+        return "cannot time rocblas with pointer_mode = device, which no graph can capture"
     missing = ("invariant", "concurrent", *(() if is_script else _ONLY_IN_SCRIPTS))
     for axis, value in case.departures().items():
         if axis in missing or value in TRAINING_EPILOGUES or (axis, value) == ("out_dtype", "i8"):
@@ -135,17 +118,15 @@ def _obstacle(case: Case, cause: str | None = None) -> str | None:
     return next(filter(None, map(_obstacle, case.earlier_calls)), None)
 
 
-def program_for(
-    case: Case, settings: Settings, cause: str | None, device: DeviceKind = "gpu"
-) -> Program:
+def program_for(case: Case, settings: Settings, cause: str | None, device: str = "gpu") -> Program:
     """Return a program that reproduces the case.
 
     `cause` is the failed check or the status to reproduce, and the program makes the launches that
-    can show it. If `cause` is None, the program checks the case and then times it. `device`
-    matters only for a backend that runs on either kind.
+    can show it. If `cause` is None, the program checks the case and then times it. `device` names a
+    platform, and matters only for a backend that runs on any.
     """
     if case.backend == "torch":
-        variables = script_context(case, settings, cause, device)
+        variables = script_context(case, settings, cause, platform_named(device))
         return Program("repro.py", _TEMPLATES.get_template("script.py.jinja").render(variables))
     context = _context(case, settings, cause)
     earlier = [_context(each, settings, Check.EXACT) for each in case.earlier_calls]
@@ -153,12 +134,13 @@ def program_for(
     call = _TEMPLATES.get_template("earlier.cu.jinja")
     context |= {"headers": headers, "earlier": list(map(call.render, earlier))}
     text = _TEMPLATES.get_template("program.cu.jinja").render(context)
-    return Program("repro.cu" if context["gpu"] else "repro.cpp", text)
+    return Program(_FILE_NAMES[vendor_of(case.backend) or CPU], text)
 
 
 def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any]:
     """Return the variables of the C++ templates for one case."""
-    kind = _DEVICES[case.backend]
+    platform = vendor_of(case.backend) or CPU
+    kind, types = platform.kind, types_on(platform)
     called = _as_called(case)
     operands = place(called, kind, 0)
     trials = [replace(each, case=_as_called(each.case)) for each in _trials(case, settings, cause)]
@@ -171,10 +153,13 @@ def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any
         "gpu": kind == "gpu",
         "operands": dict(zip(("A", "B", "C", "BIAS"), operands.matrices, strict=False)),
         "sides": "BA" if called.layout == "row" else "AB",
-        "types": _TYPES,
-        "headers": sorted({header for name in used_formats if (header := _TYPES[name].header)}),
-        "scalar": _TYPES[scalar],
-        "compute": f"CUBLAS_COMPUTE_{_COMPUTE[called.compute]}",
+        "types": types,
+        "runtime": platform.runtime.lower(),
+        "library": LIBRARIES.get(case.backend),
+        "scalar_name": scalar,
+        "headers": sorted({header for name in used_formats if (header := types[name].header)}),
+        "scalar": types[scalar],
+        "compute": f"{'HIP' if platform is HIP else 'CU'}BLAS_COMPUTE_{_COMPUTE[called.compute]}",
         "symbols": {
             interface: spellings(gemm_symbol(interface, called.dtype))
             for interface in INTERFACES
@@ -198,7 +183,8 @@ def _context(case: Case, settings: Settings, cause: str | None) -> dict[str, Any
 
 def _trials(case: Case, settings: Settings, cause: str | None) -> list[_Trial]:
     """Return the trials that can show `cause`: from the exact pass, the accuracy pass or both."""
-    kind, bounds, seed = _DEVICES[case.backend], bounds_for(case), settings.seed
+    platform = vendor_of(case.backend) or CPU
+    kind, bounds, seed = platform.kind, bounds_for(case, platform), settings.seed
     plan = plan_exact(case, kind, settings.k_phase)
     if cause == Check.SPECIAL_VALUES:
         return [

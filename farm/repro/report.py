@@ -9,12 +9,15 @@ from typing import Any
 from farm.analysis.kernel_names import short_name
 from farm.model.case import Case
 from farm.model.memory.matrices import matrices_of
+from farm.model.platforms import platform_of_sku
 from farm.model.rules.patterns import full_version
 from farm.model.run.result import FAILING, Check
+from farm.model.run.software import runtime_title
 from farm.model.run.variables import secret_names
 from farm.reports.document import Block, Code, Heading, Lines, Table, markdown
 from farm.reports.wrong_elements import element_table
 from farm.repro.program import Program
+from farm.repro.toolkits import build_command
 
 __all__ = ["report_on"]
 
@@ -104,7 +107,7 @@ def _details(case: Case, row: _Row) -> dict[str, object]:
         "Device": row["device_name"],
         "VBIOS": row["vbios_version"],
         "Driver": row["driver_version"],
-        "CUDA runtime": row["cuda_runtime_version"],
+        "Runtime": row["cuda_runtime_version"] and runtime_title(row["cuda_runtime_version"]),
         "Problem": f"m {case.m}, n {case.n}, k {case.k}, {case.transpose}, {case.layout}-major",
         "Types": types,
         "Scalars": "alpha {}, beta {}".format(*case.scalars),
@@ -131,9 +134,9 @@ def _commands(row: _Row, program: Program, tool: str, limit: list[str]) -> list[
     if row["device_kind"] == "cpu":
         run = shlex.join(["./repro", str(library), *limit])
         return [f"c++ -O2 -std=c++17 -o repro {program.file_name} -ldl", run]
-    # The CUDA toolkit's own cuBLAS may be a different version from the one that was tested.
+    # The toolkit's own library may be a different version from the one that was tested.
     search_path = f"LD_LIBRARY_PATH={shlex.quote(str(library.parent))}"
     return [
-        f"nvcc -O2 -std=c++17 -arch=native -o repro {program.file_name} -lcublas -lcublasLt",
+        build_command(platform_of_sku(row["device_name"]), row["backend"], program.file_name),
         " ".join([search_path, f"{tool}./repro", *limit]),
     ]

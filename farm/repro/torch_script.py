@@ -7,7 +7,7 @@ generator. They have the same layout and distribution as gemm-farm's, but other 
 from math import ceil
 from typing import Any
 
-from farm.backends._torch_call import COMPILE_MODES, DTYPES, torch_call
+from farm.backends._torch.call import COMPILE_MODES, DTYPES, torch_call
 from farm.backends._views import View
 from farm.measure.oracle.error_bounds import bounds_for
 from farm.measure.oracle.exact import ExactPlan, plan_exact
@@ -15,8 +15,9 @@ from farm.measure.oracle.realistic import accuracy_contents
 from farm.model.case import Case
 from farm.model.memory.matrices import matrices_of
 from farm.model.number_formats import FORMATS, FP8
+from farm.model.platforms import Platform
 from farm.model.run.result import Check, Status
-from farm.model.run.settings import DeviceKind, Settings
+from farm.model.run.settings import Settings
 
 __all__ = ["script_context"]
 
@@ -36,10 +37,11 @@ _NEEDS_GUARDS = (Check.OUT_OF_BOUNDS, Check.PADDING, Check.OVERREAD, Check.INPUT
 
 
 def script_context(
-    case: Case, settings: Settings, cause: str | None, kind: DeviceKind
+    case: Case, settings: Settings, cause: str | None, platform: Platform
 ) -> dict[str, Any]:
     """Return the variables of the script's template. `program_for` describes the arguments."""
-    name, plan, bounds = case.name, plan_exact(case, kind), bounds_for(case)
+    kind = platform.kind
+    name, plan, bounds = case.name, plan_exact(case, kind), bounds_for(case, platform)
     exact = cause not in (None, Check.ACCURACY, Check.REPEAT)
     contents = plan.contents(settings.seed, 0) if exact else accuracy_contents(settings.seed, case)
     case, density = (plan.case, _density(plan)) if exact else (case, 1.0)

@@ -18,6 +18,8 @@ DTYPES = {
     "i8": ("int8", "s8"),
     "e4m3": ("fp8", "f8", "fp8_e4m3", "fp8e4m3", "float8_e4m3", "float8_e4m3fn"),
     "e5m2": ("bf8", "fp8_e5m2", "fp8e5m2", "float8_e5m2"),
+    "e4m3fnuz": ("f8_fnuz", "fp8_fnuz", "e4m3_fnuz", "float8_e4m3fnuz"),
+    "e5m2fnuz": ("bf8_fnuz", "e5m2_fnuz", "float8_e5m2fnuz"),
 }
 ACCUMULATOR_TYPES = {"i32": ("int32", "s32")}
 INPUT_ONLY_TYPES = {
@@ -32,6 +34,5 @@ WEIGHT_ONLY_TYPES = {"i4": ("int4", "s4")}
 # does not suggest a type with a similar spelling.
 UNSUPPORTED_TYPES = (
     *("fp6", "f6", "e2m3", "e3m2", "mxfp6", "mxint8", "e8m0", "nf4", "c32", "complex32"),
-    *("e4m3fnuz", "e5m2fnuz", "float8_e4m3fnuz", "float8_e5m2fnuz"),
     *("u4", "uint4", "u8", "uint8", "i2", "int2", "i16", "int16", "i64", "int64"),
 )

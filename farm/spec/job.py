@@ -11,18 +11,12 @@ import tomli_w
 from pydantic import Field, PlainValidator, model_validator
 
 from farm.model.errors import UserError
+from farm.model.platforms import DeviceKind
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.references import References
 from farm.model.rules.verdict import Criteria
 from farm.model.run.fleet import FleetRules
-from farm.model.run.settings import (
-    HIDDEN,
-    K_PHASES,
-    NAMED_SETUPS,
-    DeviceKind,
-    Environment,
-    Settings,
-)
+from farm.model.run.settings import HIDDEN, K_PHASES, NAMED_SETUPS, Environment, Settings
 from farm.model.text import quoted
 from farm.spec import values
 from farm.spec.axis_ranges import AxisValues

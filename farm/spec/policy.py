@@ -6,9 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
+from farm.model.platforms import DeviceKind
 from farm.model.rules.policy import Policy
 from farm.model.rules.verdict import Criteria
-from farm.model.run.settings import DeviceKind
 from farm.spec import values
 from farm.spec.job import JOB_PLACES
 from farm.spec.tables.compare_and_known_issues import CompareTable, KnownIssueTable

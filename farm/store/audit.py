@@ -75,7 +75,7 @@ def _counts_by_sku(
     sku_of: dict[str | None, str] = {target.name: target.sku for target in run.coverage.targets}
     planned: defaultdict[str | None, int] = defaultdict(int)
     for target in run.coverage.targets:
-        planned[target.sku] += run.rows_per_target(screened=target.card is not None)
+        planned[target.sku] += run.cases_of(target) * len(run.environments)
     planned[None] = run.planned_rows - sum(planned.values())
     for sku, rows in planned.items():
         stored, twice = (

@@ -105,8 +105,10 @@ class Store:
     def manifest(self, run_id: str) -> Path:
         return self.run_file(run_id, "manifest.json")
 
-    def plan(self, run_id: str) -> Path:
-        return self.run_file(run_id, "plan.parquet")
+    def plan(self, run_id: str, other_platform: str | None = None) -> Path:
+        return self.run_file(
+            run_id, f"plan-{other_platform}.parquet" if other_platform else "plan.parquet"
+        )
 
     def manifests(self) -> list[Path]:
         """Return the paths of all manifests, and update `without_manifest`."""

@@ -78,9 +78,14 @@ def _replicates(table: pa.Table, names: Sequence[str], fields: Sequence[str]) ->
     return replicates
 
 
-def read_plan(store: Store, run_id: str, columns: Sequence[str]) -> pd.DataFrame:
-    """Return these columns of a run's plan, with one row per planned case."""
-    path = store.plan(run_id)
+def read_plan(
+    store: Store, run_id: str, columns: Sequence[str], other_platform: str | None = None
+) -> pd.DataFrame:
+    """Return these columns of a run's plan, with one row per planned case.
+
+    `other_platform` chooses the plan of one of the manifest's `other_suites`.
+    """
+    path = store.plan(run_id, other_platform)
     try:
         return _to_frame(scan(store, [path], PLAN_SCHEMA, columns=list(columns)))
     except (ValueError, OSError) as error:

@@ -16,7 +16,7 @@ from farm.model.case import Entry
 from farm.model.errors import Incomplete, UserError
 from farm.model.run.attempt import Purpose
 from farm.model.run.manifest import Manifest
-from farm.model.run.plan import case_values
+from farm.model.run.plan import Plan, case_values
 from farm.model.run.result import Result
 from farm.store.lease import Lease, take_lease
 from farm.store.location import Store, part_numbers
@@ -90,6 +90,12 @@ class RunWriter:
     def revise(self, manifest: Manifest) -> None:
         """Replace the manifest. It is stored before any row that is appended after this call."""
         self.manifest = self._batch.manifest = manifest
+
+    def add_plan(self, plan: Plan) -> None:
+        """Store the plan of a further platform, and add its counts to the manifest."""
+        run, name = self.manifest, plan.platform.name
+        _write_plan(self._store, self._store.plan(run.run_id, name), plan.all_entries)
+        self.revise(replace(run, other_suites=run.other_suites | {name: plan.suites}))
 
     def flush(self) -> None:
         """Write everything that is pending, and wait until it is stored."""
@@ -192,15 +198,17 @@ class RunWriter:
 @contextmanager
 def write_run(store: Store, manifest: Manifest, plan: Iterable[Entry]) -> Iterator[RunWriter]:
     """Start a new run: take its lease, store its plan and manifest, and yield its writer."""
-    records = map(case_values, plan)
     with take_lease(store, manifest.run_id) as lease:
-        with parquet_file(store, store.plan(manifest.run_id), PLAN_SCHEMA) as plan_writer:
-            while batch := list(islice(records, _PLAN_BATCH_ROWS)):
-                plan_writer.write_table(
-                    pa.table(list(zip(*batch, strict=True)), schema=PLAN_SCHEMA)
-                )
+        _write_plan(store, store.plan(manifest.run_id), plan)
         with continue_run(lease, manifest) as writer:
             yield writer
+
+
+def _write_plan(store: Store, path: Path, plan: Iterable[Entry]) -> None:
+    records = map(case_values, plan)
+    with parquet_file(store, path, PLAN_SCHEMA) as writer:
+        while batch := list(islice(records, _PLAN_BATCH_ROWS)):
+            writer.write_table(pa.table(list(zip(*batch, strict=True)), schema=PLAN_SCHEMA))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from farm.devices.cuda.health import HealthMonitor
+from farm.devices.health import HealthMonitor
 from farm.model.case import Case
 from farm.model.protocol.messages import Reply, ReplyBatch, Request, RequestBatch, TimeReplicate
 from farm.model.run.attempt import LOST, Attempt, Purpose

@@ -5,15 +5,17 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
-from farm.devices.cuda.health import HealthMonitor
+from farm.devices.discovery import platform_for
+from farm.devices.drivers import driver_of
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.kinds import kind_of
+from farm.model.platforms import DeviceKind
 from farm.model.protocol.messages import Start, Verify
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import Health
 from farm.model.run.result import Failure, Result, Status
-from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from farm.worker.case_run import CaseRun, PendingRequest, RequestSender
 from farm.worker.process import ENDS_PROCESS, MeasuringProcess
 from farm.worker.sequences import MAX_SEQUENCE_SEARCHES, failing_sequence
@@ -66,7 +68,10 @@ class Worker:
         self.settings = settings
         self._own_count, self._sharers, self._bundle = len(environments), sharers, bundle
         share = 1 / (len(environments) * sharers)
-        self._start = Start(environments[0], settings, backends, slot, share, kind=kind)
+        self.platform = platform_for(kind)
+        self._start = Start(
+            environments[0], settings, backends, slot, share, platform=self.platform
+        )
         self.processes = list(map(self._new_process, environments))
         """One per environment of the run, followed by a rebuilt baseline's during its round."""
         self._unloaded_baseline: tuple[str, Failure] | None = None
@@ -94,7 +99,8 @@ class Worker:
             process.await_ready()
         found = [each for process in self.processes for each in process.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
-            self._sender.monitor = self._sender.monitor or HealthMonitor(device.device_uuid)
+            if not self._sender.monitor:
+                self._sender.monitor = driver_of(self.platform).health_monitor(device.device_uuid)
         return found
 
     def stop(self) -> None:

@@ -7,9 +7,11 @@ from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_scheduler
+from farm.devices.discovery import platform_for
 from farm.model.errors import Incomplete
+from farm.model.platforms import Platform, caveats
 from farm.model.run.fingerprint import Fingerprint
-from farm.model.run.settings import DEFAULT_BACKENDS, Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from farm.model.text import counted
 
 __all__ = ["list_devices"]
@@ -29,8 +31,10 @@ def list_devices(address: str | None = None, cpu_workers: int | None = None) -> 
     """
     with ExitStack() as stack:
         capacity = stack.enter_context(session(address, cpu_workers))
-        spec = WorkerSpec([Environment()], Settings(), (DEFAULT_BACKENDS[capacity.kind],))
-        scheduler = stack.enter_context(start_scheduler(RayRuntime(capacity), spec))
+        spec, runtime = _spec_for(platform_for(capacity.kind)), RayRuntime(capacity)
+        scheduler = stack.enter_context(start_scheduler(runtime, spec, spec_for=_spec_for))
+        for caveat in caveats(each.device.device_name for each in scheduler.fingerprints):
+            _LOG.warning(caveat)
         for incident in scheduler.incidents:
             _LOG.warning(incident.text)
         if not scheduler.fingerprints:
@@ -38,3 +42,7 @@ def list_devices(address: str | None = None, cpu_workers: int | None = None) -> 
         if scheduler.starting:
             _LOG.warning("not listed: %s", counted(scheduler.starting, "busy device"))
         return scheduler.fingerprints
+
+
+def _spec_for(platform: Platform) -> WorkerSpec:
+    return WorkerSpec([Environment()], Settings(), (platform.backend,))

@@ -1,7 +1,7 @@
 """Checks that this machine can run jobs, and says how to fix what it finds."""
 
 import os
-import platform
+import platform as python
 import re
 import shutil
 import tempfile
@@ -13,43 +13,27 @@ import pandas as pd
 import tomli_w
 
 from farm import __version__
-from farm.devices.cuda.checkup import check_cuda
-from farm.devices.discovery import local_kind
+from farm.devices.discovery import local_platform
+from farm.devices.drivers import driver_of
 from farm.measure.process.distributions import installed_versions
 from farm.model.errors import Incomplete, UserError
+from farm.model.platforms import CPU, HIP, Platform
 from farm.model.run.checkup import NodeCheck
 from farm.model.run.result import FAILING, Status
-from farm.model.run.settings import DEFAULT_BACKENDS, DeviceKind
 from farm.workflows.results import load_results
 from farm.workflows.submit import submit
 
 __all__ = ["doctor"]
 
-# The packages whose versions can matter in a bug report, without any suffix for a CUDA version.
+# The packages whose versions can matter in a bug report, without a suffix for CUDA or ROCm.
 _PACKAGES = {
     *("cuda-bindings", "cupy", "ml-dtypes", "numpy", "nvidia-cublas", "nvidia-cuda-nvrtc"),
     *("nvidia-cusparselt", "nvmath-python", "pandas", "pyarrow", "ray", "scipy-openblas32"),
-    *("torch", "triton"),
+    *("torch", "triton", "amdsmi"),
 }
-_CUDA_SUFFIX = re.compile(r"-cu(da)?\d+x?$")
-
-# Programs that only some features need, with those features.
-_PROGRAMS = {
-    "cpu": {"c++": "compiling a --repro program"},
-    "gpu": {"nvcc": "compiling a --repro program", "compute-sanitizer": "a `sanitizer`"},
-}
+_RUNTIME_SUFFIX = re.compile(r"-(cu(da)?\d+x?|rocm[-\d]+)$")
 
 _PLAIN = {"dtype": ["f64", "f32", "f16", "bf16"], "shape": ["33x17x129", "256x128x512"]}
-_LT = {"backend": "cublaslt", "transpose": "TN", "shape": "256x128x512"}
-_SUITES: dict[str, dict[str, dict[str, Any]]] = {
-    "cpu": {"plain": _PLAIN},
-    "gpu": {
-        "plain": _PLAIN,
-        "epilogue": _LT | {"dtype": "f16", "epilogue": "bias"},
-        "fp8": _LT | {"dtype": "e4m3"},
-        "sparse": {"kind": "sparse", "dtype": "f16", "shape": "64x64x64"},
-    },
-}
 # By default, a run would wait ten minutes for a GPU on which no actor starts.
 _WAIT_SECONDS = 20
 
@@ -62,36 +46,50 @@ def doctor(cpu_workers: int | None = None) -> list[NodeCheck]:
     With `cpu_workers`, the CPU is checked instead of the GPUs. Nothing is stored or changed.
     """
     installed = installed_versions()
-    names = sorted(name for name in installed if _CUDA_SUFFIX.sub("", name) in _PACKAGES)
-    machine = f"{platform.platform()}, {len(os.sched_getaffinity(0))} cores"
+    names = sorted(name for name in installed if _RUNTIME_SUFFIX.sub("", name) in _PACKAGES)
+    machine = f"{python.platform()}, {len(os.sched_getaffinity(0))} cores"
     checks = [
-        NodeCheck("gemm-farm", f"{__version__}, Python {platform.python_version()}, {machine}"),
+        NodeCheck("gemm-farm", f"{__version__}, Python {python.python_version()}, {machine}"),
         NodeCheck("packages", ", ".join(f"{name} {installed[name]}" for name in names)),
     ]
     try:
-        kind = "cpu" if cpu_workers else local_kind()
+        platform = CPU if cpu_workers else local_platform()
     except UserError as error:
         fix = "If the driver was upgraded, restart the machine."
         return [*checks, NodeCheck("driver", str(error), "problem", fix)]
-    if kind == "gpu":
-        checks += check_cuda(installed)
-    elif not cpu_workers:
+    driver = driver_of(platform)
+    checks += driver.check(installed)
+    if platform is CPU and not cpu_workers:
         checks.append(_no_gpu(has_cupy=any(name.startswith("cupy") for name in installed)))
-    checks += (_check_program(*each) for each in _PROGRAMS[kind].items())
+    checks += (_check_program(*each) for each in driver.programs.items())
     if any(each.state == "problem" and each.subject in ("driver", "extra") for each in checks):
         return [*checks, NodeCheck("cases", "not run", "warning", "Fix the problems above first.")]
-    suites = dict(_SUITES[kind])
+    suites = _suites(platform)
     if any(each.subject == "cuSPARSELt" for each in checks):
         del suites["sparse"]
-    return [*checks, *_run_cases(suites, kind, cpu_workers)]
+    return [*checks, *_run_cases(suites, platform, cpu_workers)]
+
+
+def _suites(platform: Platform) -> dict[str, dict[str, Any]]:
+    """Return a few cases for each of the platform's libraries, by the name of their suite."""
+    suites: dict[str, dict[str, Any]] = {"plain": _PLAIN}
+    if platform is not CPU:
+        lt = {"backend": platform.lt_backend, "transpose": "TN", "shape": "256x128x512"}
+        suites["epilogue"] = lt | {"dtype": "f16", "epilogue": "bias"}
+        suites["fp8"] = lt | {"dtype": ["e4m3", *["e4m3fnuz"] * (platform is HIP)]}
+    for kind in platform.kind_backends:
+        suites[kind] = {"kind": kind, "dtype": "f16", "shape": "64x64x64"}
+    return suites
 
 
 def _no_gpu(has_cupy: bool) -> NodeCheck:
     """With CuPy installed, the machine is meant to have a GPU."""
     fix = (
-        "If there should be one, install the NVIDIA driver, give the container its GPUs, or unset "
+        "If there should be one, install its driver, give the container its GPUs, or unset "
         "CUDA_VISIBLE_DEVICES. Otherwise pass --cpu-workers 1."
     )
+    if driver_of(HIP).is_installed():
+        fix = f"This machine has AMD's driver. To test its GPU, use {HIP.extra}."
     found = "none was found, so only the CPU is checked"
     return NodeCheck("GPU", found, "problem" if has_cupy else "warning", fix)
 
@@ -103,7 +101,7 @@ def _check_program(name: str, use: str) -> NodeCheck:
 
 
 def _run_cases(
-    suites: dict[str, dict[str, Any]], kind: DeviceKind, cpu_workers: int | None
+    suites: dict[str, dict[str, Any]], platform: Platform, cpu_workers: int | None
 ) -> Iterator[NodeCheck]:
     """Verify and time the cases through Ray, which also compiles gemm-farm's own kernels."""
     screened = [{"name": name, "every_gpu": True, **axes} for name, axes in suites.items()]
@@ -118,7 +116,7 @@ def _run_cases(
             return
         rows = load_results(run.run_id, store=store)
     for (backend, *_), of_device in rows.groupby(["backend", "device_uuid"], observed=True):
-        yield from _check_rows(of_device, essential=backend == DEFAULT_BACKENDS[kind])
+        yield from _check_rows(of_device, essential=backend == platform.backend)
     for gap in (*(each.text for each in run.incidents), *filter(None, [run.stopped_by])):
         yield NodeCheck("cases", gap, "problem")
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from farm.analysis.search.failure_groups import FailureGroups
 from farm.cluster.actor import DeviceTask, WorkerSpec
+from farm.cluster.lazy_session import platforms_of
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
 from farm.model.errors import Incomplete, UserError
+from farm.model.platforms import CPU, caveats
 from farm.model.rules.verdict import Flag
 from farm.model.run.hunt_record import Goal
 from farm.model.run.settings import K_PHASES
@@ -96,18 +98,25 @@ def hunt(
     observer.loading(job.environments)
     with session(address, cpu_workers, options.required_kind(job)) as capacity:
         # Choose what to search.
-        kind, names = choose_backends(job, capacity.kind)
-        around = nearby_cases(nearby, job, kind, names) if nearby else ()
+        platforms = platforms_of(capacity)
+        kind, names = choose_backends(job, platforms)
+        used = platforms if kind == "gpu" else [CPU]
+        around = nearby_cases(nearby, job, used, names) if nearby else ()
         space = SearchSpace(str(result.seed), kind, job.pinned, seconds, cases or math.inf, around)
         space = replace(space, issues=[x for x in job.known_issues if Flag.SLOWER in x.waives])
         least_ratio = 1 + max(job.criteria.threshold, _LEAST_CHANGE[kind])
 
         # Search on every device.
-        settings, skus = replace(job.settings, seed=result.seed), backend_skus(job, capacity.kind)
+        settings, skus = replace(job.settings, seed=result.seed), backend_skus(job, platforms)
         spec = WorkerSpec(job.environments, settings, tuple(names), job.bundle_of(names), skus)
         runtime = RayRuntime(replace(capacity, kind=kind))
-        with start_task_runner(runtime, spec, replace(job.fleet, screened=frozenset())) as runner:
-            observer.told(f"Hunting with seed {result.seed}, in {listed(names)}.")
+        rules = replace(job.fleet, screened=frozenset())
+        with start_task_runner(runtime, spec.on(used[0]), rules, spec.on) as runner:
+            present = [target.sku for target in runner.targets]
+            searched = [x for x in names if any(x in spec.needed_on(sku) for sku in present)]
+            observer.told(f"Hunting with seed {result.seed}, in {listed(searched or names)}.")
+            for caveat in caveats(present):
+                observer.told(caveat)
             search = Search(runner, spec, FailureGroups(job.known_issues), memory, result, observer)
             search.run(space, _task(job, result.goal, processes, least_ratio))
 

@@ -6,10 +6,9 @@ from operator import attrgetter
 from pathlib import Path
 
 from farm import backends
-from farm.devices.discovery import local_kind
+from farm.devices.discovery import local_platform
 from farm.model.memory.layout import max_memory_needed
 from farm.model.run.plan import Plan
-from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planning.planner import make_plan
 
@@ -19,7 +18,7 @@ __all__ = ["memory_by_suite", "plan_job"]
 def plan_job(
     path: str | Path,
     *,
-    kind: DeviceKind | None = None,
+    kind: str | None = None,
     param_mask: int | None = None,
     keywords: str | None = None,
     instance_index: int | None = None,
@@ -27,8 +26,8 @@ def plan_job(
 ) -> tuple[Job, Plan]:
     """Read a job, and expand it into its cases without running them.
 
-    `kind` is the kind of device to plan for, "gpu" or "cpu". By default, it is the kind that this
-    machine has. The other keywords are those of `submit`.
+    `kind` is the device to plan for: "cpu", "amd", or "nvidia", which "gpu" also stands for. By
+    default, it is what this machine has. The other keywords are those of `submit`.
 
     Returns the job and its plan. Raises UserError if the job or a filter is not valid.
     """
@@ -36,7 +35,7 @@ def plan_job(
     # Build the bundle only to check that the job's own kernels can be bundled.
     job.bundle(include_disabled)
     filters = param_mask, keywords, instance_index, include_disabled
-    return job, make_plan(job, kind or local_kind(), *filters)
+    return job, make_plan(job, kind or local_platform().name, *filters)
 
 
 def memory_by_suite(job: Job, plan: Plan) -> dict[str, int]:

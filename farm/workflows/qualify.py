@@ -18,6 +18,7 @@ from farm.analysis.compare.release_gate import (
 from farm.analysis.compare.side import Side
 from farm.analysis.references import of_reference_backend
 from farm.model.errors import NoMatch, UserError
+from farm.model.platforms import platform_of_sku
 from farm.model.rules.patterns import sku_matches
 from farm.model.rules.policy import Policy
 from farm.model.run.manifest import known_issues_of
@@ -70,7 +71,7 @@ def qualify(
     decisions = []
     for sku, (found, gaps) in compared.items():
         gaps += unmatched_gaps(unmatched, policy.suites)
-        planned = _planned(target, found.candidate)
+        planned = _planned(target, found.candidate, sku)
         decisions.append(judge_sku(sku, found, policy.suites, planned, by_age[-1][0], gaps))
     return Qualification(policy, decisions + absent, unmatched)
 
@@ -124,12 +125,18 @@ def _compare_sku(
     return compare_sides(old, new, policy.criteria, issues, among=len(sides)), gaps
 
 
-def _planned(store: Store, side: Side) -> pd.DataFrame:
-    """Return the id and the suite of every case that the side's runs planned.
+def _planned(store: Store, side: Side, sku: str) -> pd.DataFrame:
+    """Return the id and the suite of every case that the side's runs planned for a SKU.
 
     `reference` says whether its backend is a reference.
     """
     columns = ["case_id", "suite", "backend"]
-    plans = (read_plan(store, run.run_id, columns).assign(job=run.job) for run in side.runs)
+    name = platform_of_sku(sku).name
+    plans = (
+        read_plan(store, run.run_id, columns, name if name in run.other_suites else None).assign(
+            job=run.job
+        )
+        for run in side.runs
+    )
     planned = pd.concat(plans, ignore_index=True)
     return planned.assign(reference=of_reference_backend(planned, side.runs))

@@ -12,14 +12,15 @@ from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.ray.session import session
 from farm.cluster.startup import start_task_runner
-from farm.devices.discovery import local_kind
+from farm.devices.discovery import local_kind, local_platform
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import ExitCode, Incomplete, UserError
 from farm.model.kinds import kind_of
+from farm.model.platforms import DeviceKind, platform_of_sku
 from farm.model.rules.decision import decide
 from farm.model.run.fleet import FleetRules
 from farm.model.run.result import FAILING, Check, Result, Status
-from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.model.run.settings import Environment, Settings
 from farm.model.text import unknown
 from farm.repro.program import check_reproducible, program_for
 from farm.repro.report import report_on
@@ -140,7 +141,9 @@ def _settings_of(stored: StoredCase) -> Settings:
 def _write_repro(store: Store, stored: StoredCase, directory: Path) -> list[Path]:
     """Write the standalone program and the report, and return their paths."""
     case, cause = _failing_instance(stored)
-    program = program_for(case, _settings_of(stored), cause, stored.row["device_kind"])
+    program = program_for(
+        case, _settings_of(stored), cause, platform_of_sku(stored.row["device_name"]).name
+    )
     report = report_on(case, stored.row, program, counterparts(store, stored))
     texts = {directory / program.file_name: program.text, directory / "report.md": report}
     with writing_to(directory):
@@ -155,6 +158,8 @@ def _device_kind(job: Job, stored: StoredCase, address: str | None) -> DeviceKin
         kind: DeviceKind = "cpu"
     elif (kind := "gpu" if address else local_kind()) == "cpu":
         raise UserError(f"{stored.case.name} needs a GPU, but this machine has none")
+    elif not address and (here := local_platform()).excludes(stored.case.backend):
+        raise UserError(f"{stored.case.name} cannot run on this machine, which has {here.title}")
     if not address:
         check_paths(job.path, job.environments[0])
     return job.device_of(stored.case.backend, kind)

@@ -19,7 +19,7 @@ def write_starters(folder: str | Path) -> dict[Path, bool]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for job in sorted(files("jobs").iterdir(), key=lambda each: each.name):
-            if job.name.endswith((".toml", ".py")) and not job.name.startswith("_"):
+            if job.name.endswith((".toml", ".py", ".cpp")) and not job.name.startswith("_"):
                 path = folder / job.name
                 written[path] = not path.exists()
                 if written[path]:

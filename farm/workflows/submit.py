@@ -11,6 +11,7 @@ from farm.workflows._run.new_run import check_environments, new_manifest
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions
 from farm.workflows._run.outcome import Run
+from farm.workflows._run.plans import Plans
 
 __all__ = ["Observer", "Run", "run_job", "submit"]
 
@@ -62,11 +63,12 @@ def submit(
 def run_job(options: SubmitOptions, observer: Observer) -> Run:
     """Do the whole of a run. `submit`, `tune`, `hunt` and `bisect` all come through here."""
     job, store = options.read_job(), locate_store(options.store)
-    kind = options.required_kind(job)
+    kind, platforms = options.required_kind(job), None
     if options.resume is not None:
         from farm.workflows._run.resume import original_options
 
-        options, kind = original_options(store, options, job)
+        options, platform = original_options(store, options, job)
+        kind, platforms = platform.kind, [platform]
     bundle = options.bundle(job)
     check_environments(store, options, job)
 
@@ -74,8 +76,9 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
     try:
         # The cluster is closed first, so that its devices are free while a large run is compacted.
         with ExitStack() as storage, LazySession(options.address, options.cpu_workers, kind) as ray:
-            # If only the cluster knows the kind of device, `ray.kind` joins it.
-            plan = options.plan(job, ray.kind)
+            # If only the cluster knows the kind of device, `ray.platforms` joins it.
+            plans = Plans(options, job, platforms or ray.platforms)
+            plan = plans.first
 
             # These load Ray and pandas, which takes over a second, so they follow the planning.
             from farm.workflows._load.run_comparisons import check_baseline, load_baseline
@@ -108,7 +111,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
             with steps.recording_a_failed_start(writer):
                 observer.loading(job.environments)
                 scheduler = ray.enter_context(
-                    steps.start_devices(capacity, job, plan, writer, bundle, resumed)
+                    steps.start_devices(capacity, job, plans, writer, bundle, resumed)
                 )
                 manifest = steps.mark_running(writer, scheduler, resumed)
                 baseline = load_baseline(store, manifest)
@@ -119,7 +122,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
             if resumed:
                 observer.resumed(resumed.counts)
             with steps.recording_the_end(writer, scheduler, observer):
-                assigner = Assigner(plan, baseline, resumed)
+                assigner = Assigner(plans, baseline, resumed)
                 steps.run_first_pass(scheduler, assigner, writer, observer)
                 confirmer.confirm(scheduler, writer, assigner, observer)
         stopped_by = writer.manifest.stopped_by

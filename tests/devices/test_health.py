@@ -5,9 +5,9 @@ import sys
 import pytest
 
 SCRIPT = """
-from farm.devices.cuda.health import HealthMonitor
-monitor = HealthMonitor("GPU-0")
-print(monitor.others(ours=2), HealthMonitor("GPU-0").others(ours=4), monitor.health().text)
+from farm.devices.cuda.health import NvmlHealthMonitor
+monitor = NvmlHealthMonitor("GPU-0")
+print(monitor.others(ours=2), NvmlHealthMonitor("GPU-0").others(ours=4), monitor.health().text)
 """
 
 FAULTY_GPU_REPORT = "1 None ECC errors: 41 corrected, 2 uncorrected; 3 Xid errors: 48, 63"

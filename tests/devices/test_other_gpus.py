@@ -19,8 +19,16 @@ from tests.support.benches import make_case
 
 IMPORTS = """
 from farm.devices.cuda.checkup import check_cuda
+from farm.devices.cuda.health import NvmlHealthMonitor
 from farm.devices.cuda.telemetry import GpuMonitor
-from farm.devices.discovery import local_gpus, visible_slices
+from farm.devices.discovery import local_gpus
+from farm.devices.cuda.driver import DRIVER
+
+def visible_slices():
+    variables, count = DRIVER.ray_devices()
+    uuids = variables["CUDA_VISIBLE_DEVICES"].split(",") if variables else []
+    assert count == (len(uuids) or None)
+    return uuids
 
 def identity(uuid):
     found = GpuMonitor("bus", uuid, 7000).describe("", "", "")
@@ -131,3 +139,14 @@ def test_cublas_is_not_given_a_pointer_on_which_it_could_fault(shape, dtype, axe
         cublas._check_rules(safe, place(safe, "cpu", 0))
     with pytest.raises(Unsupported, match=f"for this {cause}, .* aligned to 16 bytes"):
         cublas._check_rules(unsafe, place(unsafe, "cpu", 0))
+
+
+def test_a_slice_has_the_errors_of_its_gpu(evaluate):
+    assert evaluate("NvmlHealthMonitor('MIG-2').health().ecc_corrected", FAKE_SLICES="5") == 41
+
+
+def test_a_driver_from_before_535_reports_throttling(compile_library, evaluate):
+    renamed = "-DnvmlDeviceGetCurrentClocksEventReasons=nvmlDeviceGetCurrentClocksThrottleReasons"
+    folder = str(compile_library("fake_nvml.c", "libnvidia-ml.so.1", renamed).parent)
+    reasons = "GpuMonitor('bus').telemetry().throttle_reasons"
+    assert evaluate(reasons, FAKE_THROTTLE="4", LD_LIBRARY_PATH=folder) == ("power_cap",)

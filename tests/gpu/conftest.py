@@ -1,13 +1,13 @@
 import pytest
 
+from farm.devices.discovery import local_platform
+from farm.devices.drivers import driver_of
 from tests.support.benches import make_bench
 
 
 @pytest.fixture(scope="session")
 def gpu():
-    from farm.devices.cuda.device import Gpu
-
-    return Gpu()
+    return driver_of(local_platform()).open(0, with_torch=False)
 
 
 @pytest.fixture(scope="session")

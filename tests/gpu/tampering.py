@@ -78,7 +78,8 @@ def faulty(bench, fault):
 def _kernel():
     import cupy
 
-    shared = files("farm.devices.cuda").joinpath("kernels/elements.cu").read_text()
+    paths = "cuda/prelude.cu", "gpu/kernels/elements.cu"
+    shared = "".join(files("farm.devices").joinpath(each).read_text() for each in paths)
     return cupy.RawKernel(shared + _TOUCH, "touch", options=("-std=c++17",))
 
 

@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from farm.devices.cuda.health import HealthMonitor
+from farm.devices.cuda.health import NvmlHealthMonitor
 from farm.devices.discovery import local_gpus
 from tests.support.commands import farm
 
@@ -18,7 +18,7 @@ OTHER_PROCESS = "import cupy; cupy.zeros(1); print(flush=True); input()"
 def test_nvml_reports_the_gpu_that_cuda_runs_on_and_its_health(bench):
     device = bench.device.describe()
     assert (device.device_name, device.driver_version, device.device_uuid) in local_gpus()
-    health = HealthMonitor(device.device_uuid).health()
+    health = NvmlHealthMonitor(device.device_uuid).health()
     assert health.xids == () and (health.ecc_corrected is not None) == bool(device.ecc_enabled)
 
 

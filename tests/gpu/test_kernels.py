@@ -15,9 +15,9 @@ from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
 from tests.support.checksums import SUMMABLE, check_checksums
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.gpu("nvidia", "amd")
 
-REAL = ["f64", "f32", "f16", "bf16", "e4m3", "e5m2"]
+REAL = ["f64", "f32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
 DTYPES = [*REAL, "i8", "c64", "c128"]
 VARIANTS = [
     {"shape": (1, 1, 1)},
@@ -131,12 +131,13 @@ def assert_alike(on_gpu, on_cpu):
     assert on_gpu.max_error == pytest.approx(on_cpu.max_error, rel=1e-5)
 
 
+@pytest.mark.gpu("nvidia")
 @pytest.mark.parametrize("dtype", ["f64", "bf16", "c64"])
 def test_the_reference_without_matrix_units_matches_the_cpu(monkeypatch, gpu, dtype):
-    from farm.devices.cuda import device as module
+    from farm.devices.gpu import device as module
 
     monkeypatch.setattr(module, "_OPTIONS", (*module._OPTIONS, "-DMATRIX_UNITS=0"))
-    monkeypatch.setattr(gpu, "_kernels", module._compile())
+    monkeypatch.setattr(gpu, "_kernels", module._compile(gpu.platform))
     case = make_case((130, 67, 4200), dtype)
     contents, found = random_contents(1, case, Fill.NORMAL), []
     for device in (gpu, Cpu()):

@@ -124,7 +124,7 @@ def test_blackwell_scales_equal_those_of_nvmath(gpu, dtype):
     import cupy
 
     from farm.backends._arrays import array_of
-    from farm.backends._cublaslt_scales import BlockScales
+    from farm.backends._nvidia.lt_scales import BlockScales
 
     need_torch()
     import torch

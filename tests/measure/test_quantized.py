@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from farm.backends._arrays import array_of
-from farm.backends._cublaslt_scales import narrow_scales, tiled
+from farm.backends._nvidia.lt_scales import narrow_scales, tiled
 from farm.backends.cublas import _check_groups
 from farm.devices.cpu import Cpu
 from farm.measure.dispatch import serve

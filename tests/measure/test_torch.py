@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from farm.backends._torch_call import torch_call
-from farm.backends._torch_limits import refusal
+from farm.backends._torch.call import torch_call
+from farm.backends._torch.limits import refusal
 from farm.devices.cpu import Cpu
 from farm.model.errors import UserError
 from farm.model.memory.matrices import matrices_of

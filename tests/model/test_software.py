@@ -33,7 +33,7 @@ def test_where_a_build_is_installed_does_not_matter():
 
 def test_a_forward_compatible_libcuda_is_different_software():
     compatible = software(libcuda_path="/usr/local/cuda/compat/libcuda.so.590.2")
-    assert compatible.platform.libcuda == "libcuda.so.590.2" and compatible != software()
+    assert compatible.shared.libcuda == "libcuda.so.590.2" and compatible != software()
 
 
 def test_a_backend_that_only_one_side_loaded_is_ignored_but_its_platform_is_not():

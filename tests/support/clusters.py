@@ -54,6 +54,11 @@ class Cluster:
         options = f"--address={self.address}", f"--num-cpus={cpus}"
         self._start(host, *options, FARM_CPU_SKU=sku, FARM_CPU_DRIVER=driver, **variables)
 
+    def add_gpus(self, host, *options, **variables):
+        """Add a node whose GPUs Ray counts itself, unless `options` give their number."""
+        options = f"--address={self.address}", "--num-cpus=0", *options
+        self._start(host, *options, gpus=None, CUDA_VISIBLE_DEVICES="0", **variables)
+
     def await_nodes(self):
         for host, process in self.hosts.items():
             log = self.folder / f"{host}.log"
@@ -107,9 +112,9 @@ class Cluster:
         hidden = None if host == "head" else self.folder
         return self.network.prefix(host, hidden) if self.network else []
 
-    def _start(self, host, *options, cwd="/", **variables):
+    def _start(self, host, *options, cwd="/", gpus="--num-gpus=0", **variables):
         own = {"NODE": f"{self.folder}/{host}", "FARM_HOST": host, "PYTHONUNBUFFERED": "1"}
-        common = "--block", "--num-gpus=0", "--object-store-memory=80000000"
+        common = "--block", *filter(None, [gpus]), "--object-store-memory=80000000"
         # Several raylets share the machine, and none can have the usual ports.
         common += (
             "--min-worker-port=0",

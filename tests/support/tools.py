@@ -3,6 +3,7 @@
 import os
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,15 @@ def program(name):
     if not (found := shutil.which(name)) and not os.environ.get("CI"):
         pytest.skip(f"needs {name}; see .ci/run")
     assert found, f"{name} is not on the PATH"
+    return found
+
+
+def library(name):
+    """Return the path of a library in the lib beside a folder of the PATH, as `program` does."""
+    paths = (Path(folder).parent / "lib" / name for folder in os.get_exec_path())
+    if not (found := next(filter(Path.exists, paths), None)) and not os.environ.get("CI"):
+        pytest.skip(f"needs {name}; see .ci/run")
+    assert found, f"{name} was not found"
     return found
 
 

@@ -6,7 +6,7 @@ from farm.analysis.derived_columns import SHORTHAND_COLUMNS, with_pads
 from farm.model.axes import LEADING_DIMENSIONS, PADS
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import USUAL_B, USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.text import listed, unknown
 
 __all__ = ["SKU_AXIS", "check_axis", "split_across"]
@@ -53,7 +53,7 @@ def split_across(old: pd.DataFrame, new: pd.DataFrame, axis: str) -> tuple[list[
         # These axes default to values that depend on `dtype`, so a default must match a default.
         for column, usual in (("out_dtype", USUAL_OUTPUT), ("compute", USUAL_COMPUTE)):
             both[column] = both[column].mask(both[column] == both["dtype"].map(usual), "")
-        both["b_dtype"] = both["b_dtype"].mask(both["dtype"] == "e5m2", "same")
+        both["b_dtype"] = both["b_dtype"].mask(both["dtype"].isin(list(USUAL_B)), "same")
     others = [_COLUMNS[each][0] for each in Case._fields if _COLUMNS[each][0] not in columns]
     match = both.groupby(others).ngroup().to_numpy()
     sides = [old.assign(match=match[: len(old)]), new.assign(match=match[len(old) :])]

@@ -31,6 +31,7 @@ from farm.analysis.known_issues import (
 from farm.analysis.references import of_reference_backend, speed_shares
 from farm.analysis.sku_limits import without_ruled_out
 from farm.model.errors import ExitCode
+from farm.model.platforms import caveats
 from farm.model.rules.decision import Decision, decide
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.verdict import OUTPUT_CHANGES, Criteria, Flag, Verdict
@@ -294,7 +295,13 @@ def compare_sides(
         issues,
         changes,
         warnings=_warnings(base, candidate, changes, across),
-        notes=[*base.notes, *candidate.notes, *pairs.notes, *_remeasured_note(cases)],
+        notes=[
+            *base.notes,
+            *candidate.notes,
+            *pairs.notes,
+            *_remeasured_note(cases),
+            *caveats(sorted(set(candidate.stacks["device_name"]))),
+        ],
         partial=partial or across is not None,
         of_canary=of_canary,
         shifts=shifts,

@@ -149,7 +149,7 @@ def judge_sku(
     if ruled_out and comparison.candidate.stacks.empty:
         return SkuVerdict(sku, [*gaps, "every suite is limited to other SKUs"], comparison)
     all_gaps = [*gaps, *comparison.store_gaps, *_software_gaps(comparison, newest)]
-    all_gaps += _suite_gaps(comparison.candidate, required)
+    all_gaps += _suite_gaps(comparison.candidate, sku, required)
     only_references = planned.groupby("suite")["reference"].all()
     if unjudged := [name for name in required if name in suites and only_references.get(name)]:
         all_gaps.append(f"only references run in {_required_suites(unjudged)}")
@@ -189,10 +189,10 @@ def _versions(side: Side, with_driver: bool) -> dict[str, str]:
     return dict(zip(fingerprints["library_name"], versions, strict=True)) | driver
 
 
-def _suite_gaps(candidate: Side, required: Sequence[str]) -> Iterator[str]:
+def _suite_gaps(candidate: Side, sku: str, required: Sequence[str]) -> Iterator[str]:
     """Yield the ways in which the candidate's runs did not plan the required suites as written."""
     masked: dict[str, int] = {}
-    for suite in (suite for run in candidate.runs for suite in run.suites):
+    for suite in (suite for run in candidate.runs for suite in run.suites_on(sku)):
         masked[suite.name] = min(suite.masked, masked.get(suite.name, suite.masked))
     if absent := [name for name in required if name not in masked]:
         yield f"the candidate's job does not have {_required_suites(absent)}"

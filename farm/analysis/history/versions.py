@@ -12,12 +12,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from farm.analysis.canary import canaries
+from farm.model.platforms import DEFAULT_BACKENDS
 from farm.model.rules.patterns import full_version
 from farm.model.run.fingerprint import Fingerprint, LibraryInfo
 from farm.model.run.manifest import Manifest
 from farm.model.run.packages import WHEELS, versions_in
-from farm.model.run.settings import DEFAULT_BACKENDS
-from farm.model.run.software import Platform, Software, same_software
+from farm.model.run.software import SharedSoftware, Software, runtime_title, same_software
 from farm.model.run.variables import variable_titles
 
 __all__ = ["RunStack", "VersionLabel", "run_stacks"]
@@ -71,7 +71,7 @@ class RunStack:
 class _Version:
     """One version of a job's software, which several runs may have used."""
 
-    platform: Platform
+    shared: SharedSoftware
     on_cpu: bool
     software: dict[str, Software]
     """The software of each backend."""
@@ -135,7 +135,7 @@ def _fingerprints_by_stack(run: Manifest) -> list[list[Fingerprint]]:
 
 def _version_of(fingerprints: Sequence[Fingerprint]) -> _Version:
     return _Version(
-        fingerprints[0].software.platform,
+        fingerprints[0].software.shared,
         fingerprints[0].device.device_kind == "cpu",
         {each.backend: each.software for each in fingerprints},
         {each.backend: each.library for each in fingerprints},
@@ -165,15 +165,15 @@ def _label_versions(
         for backend, library in version.libraries.items()
     }
     varying = {name for name, count in Counter(name for name, _ in builds).items() if count > 1}
-    several_runtimes = len({version.platform.cuda_runtime for version in versions}) > 1
+    several_runtimes = len({version.shared.cuda_runtime for version in versions}) > 1
     # The wheel of a library is already named by the library's title.
     seen = {pair for version in versions for pair in version.distributions.items()}
     changing = {name for name, count in Counter(name for name, _ in seen).items() if count > 1}
     changing -= WHEELS.keys()
     drafts = {}
     for version in versions:
-        driver, libcuda, runtime, variables, packages, commit, image = version.platform
-        backends = sorted(version.libraries, key=lambda name: name not in DEFAULT_BACKENDS.values())
+        driver, libcuda, runtime, variables, packages, commit, image = version.shared
+        backends = sorted(version.libraries, key=lambda name: name not in DEFAULT_BACKENDS)
         shown = [version.libraries[name] for name in backends if name in {backends[0], *varying}]
         imported = [
             f"{name} {each}" for name, each in version.distributions.items() if name in changing
@@ -186,7 +186,7 @@ def _label_versions(
         details += [
             variables and titles[variables],
             libcuda,
-            (several_runtimes and runtime and f"CUDA {runtime}") or None,
+            (several_runtimes and runtime and runtime_title(runtime)) or None,
         ]
         label = VersionLabel(
             ", ".join(dict.fromkeys(map(_library_title, shown))),

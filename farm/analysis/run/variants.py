@@ -13,8 +13,8 @@ from farm.analysis.compare.side import STACK_KEY
 from farm.analysis.derived_columns import with_pads
 from farm.model.axes import LEADING_DIMENSIONS, PADS, Effect, axes_with
 from farm.model.case import Case
+from farm.model.platforms import DEFAULT_BACKENDS
 from farm.model.run.result import FAILING, Status
-from farm.model.run.settings import DEFAULT_BACKENDS
 
 __all__ = ["AGREEMENT_COLUMNS", "VARIANT_COLUMNS", "passing_variants", "side_by_side"]
 
@@ -37,7 +37,7 @@ def side_by_side(rows: pd.DataFrame, outcome: Mapping[str, Collection[str]]) -> 
     defaults = Case._field_defaults
     changed = {axis: rows[axis] != defaults[axis] for axis in _VARIANT_AXES if axis in defaults}
     keys = rows.assign(
-        other_backend=~rows["backend"].isin(DEFAULT_BACKENDS.values()),
+        other_backend=~rows["backend"].isin(DEFAULT_BACKENDS),
         changes=sum(changed.values()),
     )
     order = [*STACK_KEY, "suite", "m", "n", "k", "dtype", "transpose", "other_backend", "changes"]

@@ -7,6 +7,7 @@ import pandas as pd
 from farm.analysis.compare.fingerprints import FINGERPRINT_COLUMNS, Difference, differences
 from farm.analysis.history.versions import RunStack
 from farm.analysis.tracking.problems import Onset
+from farm.model.run.software import runtime_title
 
 __all__ = ["changes_at", "changes_text"]
 
@@ -21,7 +22,7 @@ _LIBRARY_FIELDS = {
 _NAMES = {
     **_LIBRARY_FIELDS,
     **{"driver_version": "driver", "libcuda_path": "libcuda", "cupy_version": "CuPy"},
-    **{"cuda_runtime_version": "CUDA", "python_version": "Python", "core_type": "CPU kernels"},
+    **{"python_version": "Python", "core_type": "CPU kernels"},
     **{"library_build_id": "library build", "library_name": "library"},
 }
 # These differ on most nights, so they are named only if nothing else does.
@@ -65,6 +66,8 @@ def _phrase(changes: Sequence[Difference]) -> str:
     package, is_pin, _ = old.partition("==")
     if is_pin and new.startswith(f"{package}==") and "," not in old + new:
         return f"{package} {old.partition('==')[2]} → {new.partition('==')[2]}"
+    if change.field == "cuda_runtime_version":
+        return f"{runtime_title(old)} → {new.removeprefix('HIP ')}"
     return f"{_NAMES.get(change.field, name)} {old} → {new}"
 
 

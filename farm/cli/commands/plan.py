@@ -25,8 +25,10 @@ def command(
     param_mask: ParamMask = None,
     keywords: Keywords = None,
     device: Annotated[
-        Literal["gpu", "cpu"] | None,
-        typer.Option(help="The kind of device to plan for. Default: what this machine has."),
+        Literal["gpu", "nvidia", "amd", "cpu"] | None,
+        typer.Option(
+            help="The device to plan for. gpu means nvidia. Default: what this machine has."
+        ),
     ] = None,
     output: Annotated[
         Literal["table", "json"],
@@ -77,7 +79,9 @@ def command(
         print_table(("suite", "dropped", "reason"), dropped)
     environments = ", ".join(environment.name for environment in job.environments)
     cases = counted(len(plan.entries))
-    print(f"\n{job.name}: {cases} on a {plan.kind.upper()}. Environments: {environments}.")
+    print(f"\n{job.name}: {cases} on {plan.platform.title}. Environments: {environments}.")
+    if plan.platform.caveat:
+        print(plan.platform.caveat)
     if job.references:
         print(f"References: {', '.join([*job.references.environments, *job.references.backends])}.")
     for suite in plan.suites:

@@ -8,12 +8,13 @@ from functools import partial
 from itertools import count
 from typing import TypeVar
 
-from farm.cluster.actor import DeviceActor, WorkerSpec
+from farm.cluster.actor import DeviceActor, SpecSource, WorkerSpec
 from farm.cluster.pool.node_groups import NodeGroup, divide_limit, group_nodes
 from farm.cluster.pool.nodes import Node, NodeInventory
 from farm.cluster.pool.targets import TargetRegistry, describe_software
 from farm.cluster.runtime import ActorHandle, ProcessFrozen, ProcessLost, RemoteCall, Runtime
 from farm.model.errors import Incomplete, UserError
+from farm.model.platforms import platform_of_sku
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.fleet import DeviceId, Incident
 from farm.model.timeouts import TIMEOUTS
@@ -63,9 +64,17 @@ class ActorPool:
     """The actors of one command, with one actor per device."""
 
     def __init__(
-        self, runtime: Runtime, registry: TargetRegistry, spec: WorkerSpec, limit: int | None
+        self,
+        runtime: Runtime,
+        registry: TargetRegistry,
+        spec: WorkerSpec,
+        limit: int | None,
+        spec_for: SpecSource | None = None,
     ) -> None:
-        """`limit` is the most actors that may work at one time."""
+        """`limit` is the most actors that may work at one time.
+
+        `spec_for` replaces `spec` on each node that can list its devices.
+        """
         self.runtime, self.registry, self.limit = runtime, registry, limit
         self.inventory = NodeInventory(runtime)
         self.actors: dict[ActorState, None] = {}
@@ -79,7 +88,7 @@ class ActorPool:
         self.incidents: list[Incident] = []
         self.last_progress = runtime.now()
         """When an actor was last placed or loaded."""
-        self._spec = spec
+        self._spec, self._spec_for = spec, spec_for
         self._reported_nodes: set[str] = set()
         self._deaths: Counter[str] = Counter()
         self._turn_lost_at: dict[NodeGroup, float] = {}
@@ -223,15 +232,21 @@ class ActorPool:
         actor.slot = slot = next(slot for slot in count() if slot not in taken)
         kind = self.runtime.capacity.kind
         sharers = 1 if kind == "gpu" else min(node.slots, self.limit or node.slots)
-        spec = self._spec.for_skus([target.sku for target in node.targets])
+        spec = self._spec_on(node).for_skus([target.sku for target in node.targets])
         loading = self.runtime.call(actor.handle, DeviceActor.load, spec, kind, slot, sharers)
         self._expect(actor, loading, self._on_loaded)
+
+    def _spec_on(self, node: Node) -> WorkerSpec:
+        """Ray offers the GPUs of only one vendor on a node, so all have the same platform."""
+        if self._spec_for and node.devices:
+            return self._spec_for(platform_of_sku(node.devices[0].sku))
+        return self._spec
 
     def _on_loaded(self, actor: ActorState, found: tuple[DeviceId, Sequence[Fingerprint]]) -> None:
         actor.stage, (actor.device, fingerprints) = ActorStage.LOADED, found
         # A node with several SKUs loads the backends of them all, and must not differ from the
         # other nodes of a target because of that.
-        spec = self._spec
+        spec = self._spec_on(actor.node)
         unneeded = set(spec.backends).difference(spec.for_skus([actor.device.sku]).backends)
         actor.fingerprints = [each for each in fingerprints if each.backend not in unneeded]
 

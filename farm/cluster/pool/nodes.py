@@ -6,9 +6,9 @@ from functools import partial
 from farm.cluster.runtime import ListedNode, NodeDescription, ProcessLost, Runtime
 from farm.cluster.source_version import source_version
 from farm.devices.discovery import default_cpu_workers, local_gpus
+from farm.model.platforms import DeviceKind
 from farm.model.run.fleet import DeviceId, Target
 from farm.model.run.host import cpu_device_id, host_name
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["Node", "NodeInventory", "describe_this_node"]
 
@@ -20,7 +20,7 @@ class Node:
     slots: int
     """The number of actors that the node can hold."""
     devices: tuple[DeviceId, ...] = ()
-    """All its devices, of which Ray may offer only some. It is empty if NVML does not answer."""
+    """All its devices, of which Ray may offer only some. It is empty if its driver fails."""
     problem: str | None = None
     """Why no actor can start on the node."""
 

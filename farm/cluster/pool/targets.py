@@ -43,12 +43,12 @@ def _describe(fingerprint: Fingerprint) -> str:
     software = fingerprint.software
     facts = {
         "build": software.build_id,
-        "CUDA": software.platform.cuda_runtime,
-        "libcuda": software.platform.libcuda,
-        "variables": software.platform.variables,
-        "packages": software.platform.packages,
-        "commit": software.platform.commit,
-        "image": software.platform.image,
+        "CUDA": software.shared.cuda_runtime,
+        "libcuda": software.shared.libcuda,
+        "variables": software.shared.variables,
+        "packages": software.shared.packages,
+        "commit": software.shared.commit,
+        "image": software.shared.image,
         "timing method": fingerprint.method_version,
     }
     details = ", ".join(f"{name} {value}" for name, value in facts.items() if value)

@@ -25,7 +25,7 @@ from farm.cluster.runtime import (
     Runtime,
 )
 from farm.cluster.watchdog import Watchdog
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 
 __all__ = ["RayRuntime"]
 

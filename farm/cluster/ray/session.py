@@ -17,9 +17,10 @@ from ray.exceptions import AuthenticationError, RayError
 from farm.cluster.ray import compat
 from farm.cluster.ray.embedded import embedded_ray
 from farm.cluster.runtime import Capacity
-from farm.devices.discovery import default_cpu_workers, local_kind, visible_slices
+from farm.devices.discovery import default_cpu_workers, local_platform
+from farm.devices.drivers import driver_of
 from farm.model.errors import Incomplete, UserError
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 from farm.model.text import on_one_line
 from farm.model.timeouts import TIMEOUTS
 
@@ -101,13 +102,13 @@ def _start(
     stack.enter_context(compat.quiet_driver())
     if address:
         stack.enter_context(_joined(address))
-    elif kind == "cpu" or local_kind() == "cpu":
+    elif kind == "cpu" or (platform := local_platform()).kind == "cpu":
         stack.enter_context(embedded_ray(cpu_workers or default_cpu_workers(), gpus=0))
     else:
-        if slices := visible_slices():
-            stack.enter_context(patch.dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(slices)))
+        variables, gpus = driver_of(platform).ray_devices()
+        stack.enter_context(patch.dict(os.environ, variables))
         # The CPUs are for a job whose backends all run on a CPU.
-        stack.enter_context(embedded_ray(default_cpu_workers(), gpus=len(slices) or None))
+        stack.enter_context(embedded_ray(default_cpu_workers(), gpus=gpus))
         if not _has_gpus():
             raise UserError("this machine has a GPU, but Ray does not detect it")
 

@@ -9,10 +9,10 @@ from itertools import islice
 from farm.cluster.work.queue import WorkQueue
 from farm.cluster.work.retries import Retry, RetryQueue
 from farm.model.case import Entry
+from farm.model.platforms import DeviceKind
 from farm.model.run.attempt import LOST, Attempt, Purpose
 from farm.model.run.fleet import DeviceId, Target
 from farm.model.run.result import FAILING, Failure, Result, Status
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["Backlog", "Chunk"]
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from farm.model.case import Entry
+from farm.model.platforms import DeviceKind
 from farm.model.run.fleet import DeviceId, Target
-from farm.model.run.settings import DeviceKind
 from farm.model.time_estimates import estimated_seconds
 
 __all__ = ["QueueKey", "WorkQueue", "longest_first", "target_of"]

@@ -28,10 +28,10 @@ from farm.model.memory.arrays import (
     parts_of,
     used_rows,
 )
+from farm.model.platforms import CPU, DeviceKind, Platform
 from farm.model.run.fingerprint import DeviceInfo
 from farm.model.run.host import cpu_device_id
 from farm.model.run.result import LISTED_ELEMENTS, Telemetry
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["Cpu"]
 
@@ -57,6 +57,7 @@ class Cpu:
     """One CPU worker's device. All operations are synchronous, and are documented in `Device`."""
 
     kind: DeviceKind = "cpu"
+    platform: Platform = CPU
     stream = second_stream = 0
 
     def __init__(self, slot: int = 0) -> None:

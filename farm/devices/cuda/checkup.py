@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from farm.devices.cuda.health import HealthMonitor
+from farm.devices.cuda.health import NvmlHealthMonitor
 from farm.devices.cuda.mig import is_partitioned, slices_of
 from farm.devices.cuda.telemetry import throttle_reasons
 from farm.model.run.checkup import NodeCheck
@@ -57,7 +57,7 @@ def _check_driver(version: str, driver: int) -> NodeCheck:
 
 def _check_gpu(subject: str, gpu: Any, capability: tuple[int, int]) -> Iterator[NodeCheck]:
     """Describe a GPU, and add a check for each thing that is wrong with it."""
-    monitor = HealthMonitor(pynvml.nvmlDeviceGetUUID(gpu))
+    monitor = NvmlHealthMonitor(pynvml.nvmlDeviceGetUUID(gpu))
     health, others = monitor.health(), monitor.others(ours=0)
     name, (major, minor) = pynvml.nvmlDeviceGetName(gpu), capability
     yield NodeCheck(subject, f"{name}, compute capability {major}.{minor}")

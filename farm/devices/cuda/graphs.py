@@ -1,50 +1,24 @@
 """Captures calls in a CUDA graph, replays the graph, and lists its kernels."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import cupy
 from cuda.bindings import driver
 
 from farm.devices.cuda.driver_api import checked, kernel_name
+from farm.devices.gpu.faults import CAPTURE_INVALIDATED, device_faults
 from farm.model.backend import Call
-from farm.model.errors import DeviceFault, LibraryError
+from farm.model.errors import LibraryError
 from farm.model.run.result import Kernel
 
-__all__ = ["CudaGraph", "cuda_faults"]
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-# The runtime API and the driver API use the same code for this error.
-_OUT_OF_MEMORY = 2
-# Unlike most errors, this one leaves the device usable.
-_CAPTURE_INVALIDATED = 901
-
-
-def cuda_faults(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function so that it raises CUDA errors as MemoryError or DeviceFault.
-
-    A fault in a kernel is reported by whichever CUDA call comes next.
-    """
-
-    @wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return function(*args, **kwargs)
-        except _CUDA_ERRORS as error:
-            kind = MemoryError if error.status == _OUT_OF_MEMORY else DeviceFault
-            raise kind(str(error)) from None
-
-    return guarded
+__all__ = ["CudaGraph"]
 
 
 class CudaGraph:
     """A `Graph` that is captured from a CUDA stream."""
 
-    @cuda_faults
+    @device_faults
     def __init__(self, stream: Any, calls: Sequence[Call]) -> None:
         self._stream, self._call_count = stream, len(calls)
         stream.begin_capture()
@@ -55,11 +29,11 @@ class CudaGraph:
             try:
                 self._graph = stream.end_capture()
             except cupy.cuda.runtime.CUDARuntimeError as error:
-                if error.status != _CAPTURE_INVALIDATED:
+                if error.status != CAPTURE_INVALIDATED:
                     raise
                 raise LibraryError("the call cannot be captured in a CUDA graph") from None
 
-    @cuda_faults
+    @device_faults
     def launch(self) -> None:
         self._graph.launch(self._stream)
 

@@ -1,52 +1,35 @@
 """Monitors a worker's GPU through NVML for other processes, ECC errors and Xid errors."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import pynvml
 
+from farm.devices.health import HealthMonitor
 from farm.model.run.fleet import Health
 
-__all__ = ["HealthMonitor"]
-
-# The process count is cached for this long. That is less than any process needs to start on a GPU,
-# and much more than the query takes.
-_POLL_SECONDS = 0.2
+__all__ = ["NvmlHealthMonitor"]
 
 # A failing GPU can report the same error endlessly.
 _MAX_XIDS = 1000
 
 
-class HealthMonitor:
-    """Reads the health of one GPU.
-
-    A reading is None if NVML reports an error. No NVML error is raised, because a GPU that has
-    fallen off the bus fails every query.
-    """
-
+class NvmlHealthMonitor(HealthMonitor):
     def __init__(self, uuid: str) -> None:
         _optional(pynvml.nvmlInit)
-        self._gpu = _optional(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        self._device = self._gpu = _optional(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        # A MIG slice has its own processes, but the errors are those of its GPU.
+        if self._device and uuid.startswith("MIG-"):
+            self._gpu = _optional(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, self._device)
         self._events = _optional(self._listen) if self._gpu else None
         self._xids: list[int] = []
-        self._others: int | None = None
-        self._polled_at = -_POLL_SECONDS
 
-    def others(self, ours: int) -> int | None:
-        """Return the number of compute processes on the GPU beyond `ours`, or None if unknown.
-
-        Processes are counted instead of identified, because NVML reports the host's process ids
-        inside a container.
-        """
-        if time.monotonic() - self._polled_at >= _POLL_SECONDS:
-            found = self._query(pynvml.nvmlDeviceGetComputeRunningProcesses)
-            self._others = None if found is None or len(found) < ours else len(found) - ours
-            self._polled_at = time.monotonic()
-        return self._others
+    def _count_processes(self) -> int | None:
+        query = pynvml.nvmlDeviceGetComputeRunningProcesses
+        found = _optional(query, self._device) if self._device else None
+        return None if found is None else len(found)
 
     def health(self) -> Health:
-        """Return the ECC error counts, and the Xid errors since this monitor was created."""
         while self._events and len(self._xids) < _MAX_XIDS:
             if (event := _optional(pynvml.nvmlEventSetWait_v2, self._events, 0)) is None:
                 break

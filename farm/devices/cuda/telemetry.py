@@ -80,7 +80,10 @@ class GpuMonitor:
 
 def throttle_reasons(gpu: Any) -> tuple[str, ...]:
     """Return the reasons for which a GPU's clock is reduced now."""
-    reasons = optional_reading(pynvml.nvmlDeviceGetCurrentClocksEventReasons, gpu) or 0
+    reasons = optional_reading(pynvml.nvmlDeviceGetCurrentClocksEventReasons, gpu)
+    if reasons is None:
+        # Before driver 535, the function had this name.
+        reasons = optional_reading(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu) or 0
     return tuple(name for bit, name in _THROTTLE_REASONS.items() if reasons & bit)
 
 

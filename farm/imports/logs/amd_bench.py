@@ -89,7 +89,7 @@ def _rocblas_axes(given: dict[str, str], assumed: list[str]) -> Axes:
         axes["compute"] = "tf32"
     if batched and not strided:
         axes |= {"batch_mode": "pointers", "stride_a": None, "stride_b": None, "stride_c": None}
-    return axes | {"strided_call": bool(strided)}
+    return axes | {"backend": "rocblas", "strided_call": bool(strided)}
 
 
 def _hipblaslt_axes(
@@ -107,7 +107,9 @@ def _hipblaslt_axes(
     if _is_set(given, "bias_vector") and _is_set(given, "bias_type"):
         axes["bias_type"] = type_named(given["bias_type"])
     axes["workspace"] = number_in(given.get("workspace"))
-    return axes | (group_axes(listed, axes["transpose"]) if is_grouped else {"backend": "cublaslt"})
+    return axes | (
+        group_axes(listed, axes["transpose"]) if is_grouped else {"backend": "hipblaslt"}
+    )
 
 
 def _is_set(given: dict[str, str], option: str) -> bool:

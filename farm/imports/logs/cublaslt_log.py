@@ -103,7 +103,8 @@ def _axes(
         return axes | {"backend": DEFAULT_BACKEND, "workspace": cublas_workspace}
     if sm_count := int(operation.get("smcounttarget", 0)):
         axes["sm_count"] = sm_count
-    return axes | {"backend": "cublaslt", "workspace": number_in(call["workspacesizeinbytes"])}
+    backend = "hipblaslt" if source == HIPBLASLT else "cublaslt"
+    return axes | {"backend": backend, "workspace": number_in(call["workspacesizeinbytes"])}
 
 
 def _c_input(c: _LoggedLayout, d: _LoggedLayout) -> str:

@@ -40,7 +40,7 @@ def check_accuracy(
     bench: Bench, case: Case, operands: Operands, contents: Contents, call: Call
 ) -> tuple[Accuracy, CheckFailed | None]:
     """Return the errors of the output that `call` has written, and the failure or None."""
-    bounds = bounds_for(case)
+    bounds = bounds_for(case, bench.device.platform)
     reference_check = contents.reference_check(case, operands, bounds.floor, bounds.element)
     deviation = bench.device.compare(reference_check)
     accuracy = Accuracy(deviation.max_error, bounds.element, deviation.frobenius, bounds.frobenius)

@@ -122,7 +122,7 @@ def _launches(bench: Bench, case: Case, operands: Operands) -> Iterator[_Launch]
         contents = plan.contents(seed, number)
         title = f"the exact pass, launch {number + 1} of {plan.launches}"
         yield _Launch(title, plan.case, contents, plan.reference_check(contents, operands))
-    contents, bounds = accuracy_contents(seed, case), bounds_for(case)
+    contents, bounds = accuracy_contents(seed, case), bounds_for(case, bench.device.platform)
     reference_check = contents.reference_check(case, operands, bounds.floor, bounds.element)
     yield _Launch("the accuracy pass", case, contents, reference_check)
 
@@ -178,7 +178,7 @@ def _with_norm_limit(bench: Bench, launch: _Launch) -> _Launch:
     The elements that push the norm above its bound are then listed as wrong.
     """
     deviation = bench.device.compare(launch.reference_check)
-    bound = bounds_for(launch.case).frobenius
+    bound = bounds_for(launch.case, bench.device.platform).frobenius
     if deviation.frobenius <= bound:
         return launch
     return launch._replace(reference_check=replace(launch.reference_check, limit=bound))

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from math import hypot, sqrt
 
 from farm.devices.base import Deviation
+from farm.devices.generator import NORMAL_PEAK
+from farm.measure.oracle.realistic import accuracy_contents
 from farm.model.case import Case
 from farm.model.number_formats import FORMATS, FP8, accumulator
+from farm.model.platforms import Platform
 
 __all__ = ["Bounds", "bounds_for", "problem_with"]
 
@@ -35,16 +38,14 @@ _TF32_INPUT_ERROR = 1.6
 # with its square root, and is 0.10 to 0.03 unit roundoffs per term.
 _TRUNCATION_BIAS = 1 / 16
 
-# With 8-bit operands, Hopper's matrix units keep 13 bits of a sum, and libraries periodically add
-# that sum to an f32 accumulator. This is the error that remains.
-_FP8_SUM_ERROR = 2.0**-12
-
-# Without that promotion, the matrix units truncate the running sum to 14 significant bits after
-# every 32 terms. That shrinks it by about 2**-14 each time. A sum of random terms that is shrunk in
-# this way N times has a relative error of N/sqrt(3) such steps. Each product is also truncated to
-# the last bit of the sum, which adds an error that grows with sqrt(k).
-_FAST_ACCUM_STEP = 2.0**-14
+# With `fast_accum`, the matrix units may truncate the running sum after every 32 terms, which
+# shrinks it by one step each time. A sum of random terms that is shrunk in this way N times has a
+# relative error of N/sqrt(3) such steps. Each product is also truncated to the last bit of the sum,
+# which adds an error that grows with sqrt(k).
 _FAST_ACCUM_TERMS = 32
+
+# A bound allows for this many flushed operands per element, in addition to the expected number.
+_CHANCE_FLUSHES = 4
 
 # An i8 output is rounded to the nearest integer. The excess allows for scaling it in f32.
 _I8_ERROR = 0.5 + 2.0**-10
@@ -72,12 +73,13 @@ class Bounds:
     """Added to each element's scale, because subnormal numbers are rounded to an absolute step."""
 
 
-def bounds_for(case: Case) -> Bounds:
+def bounds_for(case: Case, platform: Platform) -> Bounds:
     """Return the bounds of the case's accuracy pass. An i32 output must be exact."""
     operand, output, sums = FORMATS[case.dtype], FORMATS[case.out_dtype], accumulator(case.compute)
     if output.integer:
         error = _I8_ERROR if case.out_dtype == "i8" else 0.0
         return Bounds(element=error, frobenius=error, floor=1.0)
+    arithmetic = platform.arithmetic
     longest = max(case.sizes_of_groups) if case.ragged == "k" else case.k
     k = longest * operand.parts if case.reads_inputs else 0
     fast_accum_steps = hypot(k / _FAST_ACCUM_TERMS / sqrt(3), sqrt(k)) if case.fast_accum else 0.0
@@ -93,8 +95,8 @@ def bounds_for(case: Case) -> Bounds:
         _TF32_INPUT_ERROR * FORMATS["tf32"].roundoff if case.compute == "tf32" else 0.0,
         _TRUNCATION_BIAS * FORMATS["f32"].roundoff * k if on_matrix_units else 0.0,
         # A GPU without 4-bit instructions can multiply e2m1 numbers as 8-bit floats.
-        _FP8_SUM_ERROR if case.dtype in (*FP8, "e2m1") else 0.0,
-        _FAST_ACCUM_STEP * fast_accum_steps,
+        arithmetic.fp8_sum_error if case.dtype in (*FP8, "e2m1") else 0.0,
+        arithmetic.fast_accum_step * fast_accum_steps,
         # A weight-only kernel rounds each scaled weight to the type of A.
         _ROUNDING_RMS * operand.roundoff if case.weight_only else 0.0,
         _ACTIVATION_ERRORS.get(case.activation, 0.0),
@@ -102,11 +104,23 @@ def bounds_for(case: Case) -> Bounds:
     norm_margin = _NORM_MARGIN + (_ELEMENT_MARGIN - _NORM_MARGIN) / sqrt(case.m * case.n)
     # f64 uses f32's floor too, because its own would underflow to 0 when it is squared.
     smallest = max(output.smallest_normal, FORMATS["f32"].smallest_normal)
-    return Bounds(
-        element=_ELEMENT_MARGIN * typical,
-        frobenius=norm_margin * typical,
-        floor=smallest * max(abs(case.scalars[0]), 1.0),
-    )
+    element, floor = _ELEMENT_MARGIN * typical, smallest * max(abs(case.scalars[0]), 1.0)
+    if arithmetic.flushes_f16 and case.dtype == "f16":
+        floor += _flushing_error(case, k) / element
+    return Bounds(element, norm_margin * typical, floor)
+
+
+def _flushing_error(case: Case, k: int) -> float:
+    """Return the largest absolute error of an element if subnormal operands count as zero.
+
+    Each such operand loses one term, which is below the smallest normal number times the largest
+    operand. The lost terms have random signs.
+    """
+    scale, smallest = accuracy_contents(0, case).a.scale, FORMATS["f16"].smallest_normal
+    other = 1.0 if case.weight_only else scale
+    expected = 2 * k * min(smallest / scale, 1.0)
+    lost = min(k, _CHANCE_FLUSHES + expected)
+    return abs(case.alpha) * smallest * NORMAL_PEAK * other * sqrt(lost)
 
 
 def problem_with(deviation: Deviation, bounds: Bounds) -> str | None:

@@ -16,8 +16,8 @@ from farm.model.epilogues import EPILOGUES
 from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Operands, Role
 from farm.model.number_formats import FORMATS, FP8, accumulator
+from farm.model.platforms import DeviceKind
 from farm.model.run.result import Check
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["ExactPlan", "exact_deviation", "exact_pass", "plan_exact"]
 

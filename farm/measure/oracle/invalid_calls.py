@@ -47,8 +47,9 @@ def contract_pass(bench: Bench, case: Case, operands: Operands) -> Verification:
     recording_call = Call(launch, call.symbol, call.prepare, call.finish)
     # A kernel that gets such arguments might fault or never finish. So on a GPU, the call is first
     # only captured in a graph. It is run only if it gave the expected answer and would launch no
-    # kernel.
-    kernels = bench.capture([recording_call]).kernels() if bench.device.kind == "gpu" else ()
+    # kernel. A call that cannot be captured is made directly.
+    is_captured = bench.device.kind == "gpu" and call.capturable
+    kernels = bench.capture([recording_call]).kernels() if is_captured else ()
     if not kernels and all(_is_expected(answer, expected) for answer in answers):
         guarded_run(bench, operands, contents, [recording_call])
     answer = answers[-1]

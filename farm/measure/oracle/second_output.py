@@ -50,7 +50,7 @@ def check_second_output(
         _check_mask(bench, case, operands, contents, check)
         return
     gemm, reference_check = second_gemm(case, operands, contents)
-    bounds = bounds_for(gemm)
+    bounds = bounds_for(gemm, bench.device.platform)
     if check is Check.EXACT:
         deviation = bench.device.compare(reference_check)
         problem = (

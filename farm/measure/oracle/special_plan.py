@@ -124,8 +124,8 @@ def _probes(case: Case, stored: Format, k: int, factor: float) -> list[Probe]:
     # A kernel that reads past the end of the previous line meets the NaN.
     probes = [Probe("nan", {0: nan}), Probe("subnormal", {0: subnormal})]
     probes.append(Probe("large", {0: large, 1: -_CANCELED * large} if k > 1 else {0: large}))
-    # A product of complex infinities is NaN in most implementations, and e4m3 has no infinity.
-    if stored.parts == 1 and stored.name != "e4m3":
+    # A product of complex infinities is NaN in most implementations.
+    if stored.parts == 1 and stored.has_infinity:
         probes.append(Probe("inf", {-1: inf}))
     if k > 2 and large * growth > output.largest:
         # The manuals allow split-K to round its partial sums to the output type.

@@ -9,26 +9,20 @@ from importlib.util import find_spec
 
 from farm import __version__, backends
 from farm.devices.base import Device
-from farm.devices.cpu import Cpu
+from farm.devices.drivers import driver_of
 from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
 from farm.measure.process.build_id import describe_library
 from farm.measure.process.distributions import installed_versions, loaded_distributions
 from farm.measure.process.preload import check_library_origin, preload
 from farm.model.errors import LibraryError, UserError
+from farm.model.platforms import CPU, Platform
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
 from farm.model.run.host import host_name
-from farm.model.run.settings import DeviceKind
 
 __all__ = ["fingerprints", "load_environment"]
-
-_INSTALL_ADVICE = (
-    'install the extra for this GPU, with pip install ".[cuda13]" (driver 580 or newer, and '
-    'Turing or newer) or ".[cuda12]" in the gemm-farm checkout, and run `farm doctor`; or pass '
-    "--cpu-workers 1 to test the CPU instead"
-)
 
 
 def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]:
@@ -40,16 +34,18 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
     catalog = backends.catalog()
-    kinds = {name: catalog.get(name) or start.kind for name in start.backends}
-    devices = {kind: _open_device(kind, start.slot) for kind in set(kinds.values())}
+    runs_on = {x: CPU if catalog.get(x) == "cpu" else start.platform for x in start.backends}
+    if foreign := next(filter(start.platform.excludes, start.backends), None):
+        raise UserError(f"{foreign} cannot run on {start.platform.title}")
+    devices = {each: _open_device(each, start) for each in set(runs_on.values())}
     arenas = {
-        kind: MemoryArena(device, int(device.usable_memory * start.memory_share))
-        for kind, device in devices.items()
+        device: MemoryArena(device, int(device.usable_memory * start.memory_share))
+        for device in devices.values()
     }
     benches = {}
     # A process can have only one cuBLAS. PyTorch loads first, so that it uses the one it requires.
     for name in sorted(start.backends, key=lambda name: name != "torch"):
-        device = devices[kinds[name]]
+        device = devices[runs_on[name]]
         try:
             backend = (
                 backends.load(name, device.stream, libraries)
@@ -59,11 +55,12 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
         except (ImportError, RuntimeError) as error:
             if device.kind == "cpu":
                 raise
-            raise UserError(f"{name} cannot be loaded ({error}): {_INSTALL_ADVICE}") from None
+            advice = _install_advice(device.platform)
+            raise UserError(f"{name} cannot be loaded ({error}): {advice}") from None
         except (LibraryError, MemoryError) as error:
             raise UserError(f"{name} failed to start: {error}") from None
         check_library_origin(backend.library, start.installed)
-        arena, sanitized = arenas[device.kind], bool(start.environment.sanitizer)
+        arena, sanitized = arenas[device], bool(start.environment.sanitizer)
         benches[name] = Bench(device, backend, arena, start.settings, progress, sanitized)
     return benches
 
@@ -116,22 +113,29 @@ def _is_version(found: str, wanted: str) -> bool:
     return first == second
 
 
-def _open_device(kind: DeviceKind, slot: int) -> Device:
-    if kind == "cpu":
-        return Cpu(slot)
+def _open_device(device_platform: Platform, start: Start) -> Device:
+    arguments = start.slot, "torch" in start.backends
+    if device_platform is CPU:
+        return driver_of(CPU).open(*arguments)
+    advice = _install_advice(device_platform)
     try:
-        from farm.devices.cuda.device import Gpu
-
-        return Gpu()
+        return driver_of(device_platform).open(*arguments)
     except ImportError as error:
         raise UserError(
-            f"there is a GPU, but no usable CuPy ({_first_line(error)}): {_INSTALL_ADVICE}"
+            f"there is a GPU, but no usable CuPy ({_first_line(error)}): {advice}"
         ) from None
-    except Exception as error:  # noqa: BLE001 (CUDA, NVRTC and NVML share no error type)
+    except Exception as error:  # noqa: BLE001 (a vendor's libraries share no error type)
         raise UserError(
-            f"the GPU cannot be used ({_first_line(error)}). If CUDA's libraries are missing or "
-            f"too new for the driver, {_INSTALL_ADVICE}"
+            f"the GPU cannot be used ({_first_line(error)}). If {device_platform.runtime}'s "
+            f"libraries are missing or too new for the driver, {advice}"
         ) from None
+
+
+def _install_advice(gpu: Platform) -> str:
+    return (
+        f"install the extra for this GPU, with {gpu.extra} in the gemm-farm checkout, and run "
+        "`farm doctor`; or pass --cpu-workers 1 to test the CPU instead"
+    )
 
 
 def _first_line(error: Exception) -> str:

@@ -28,6 +28,7 @@ Array = NDArray[Any]
 
 _ML_DTYPES = {
     **{"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"},
+    **{"e4m3fnuz": "float8_e4m3fnuz", "e5m2fnuz": "float8_e5m2fnuz"},
     **{"e2m1": "float4_e2m1fn", "i4": "int4"},
 }
 

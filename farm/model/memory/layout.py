@@ -10,7 +10,7 @@ from dataclasses import replace
 from farm.model.case import Case
 from farm.model.matrix import ALIGNMENT, Operands, aligned
 from farm.model.memory.matrices import buffer_sizes, matrices_of
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 from farm.model.time_estimates import nominal_seconds
 
 __all__ = [

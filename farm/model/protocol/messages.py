@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from farm.model.case import Case
+from farm.model.platforms import CPU, Platform
 from farm.model.run.fingerprint import Fingerprint
 from farm.model.run.packages import Package
 from farm.model.run.result import Algorithm, Failure, Kernel, Replicate, Verification
-from farm.model.run.settings import DeviceKind, Environment, Settings
+from farm.model.run.settings import Environment, Settings
 
 __all__ = [
     "Aborted",
@@ -49,8 +50,8 @@ class Start:
     """The fraction of the device's usable memory that this process may allocate."""
     installed: Mapping[Package, str] = field(default_factory=dict)
     """The folder of each of the environment's library wheels on this node."""
-    kind: DeviceKind = "cpu"
-    """The kind of device that own kernels run on."""
+    platform: Platform = CPU
+    """The platform of the worker's device, which own kernels run on."""
     bundle_folder: str | None = None
     """The folder on this node that contains the job's unpacked bundle."""
     import_paths: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 from farm.model.run.software import Software
 
 __all__ = ["METHOD_VERSION", "DeviceInfo", "Fingerprint", "LibraryInfo"]

@@ -114,11 +114,11 @@ class Coverage:
     widths: Mapping[str, int] = field(default_factory=dict)
     """By the name of a shared target: the most devices that it had at one time."""
 
-    def count(self, screened: bool, at_least: int = 1) -> int:
-        """Return the number of rows that a case needs per environment, missing targets included."""
+    def lacking(self, screened: bool, at_least: int = 1) -> int:
+        """Return the number of targets that a case needs rows for, but that were not found."""
         found = sum((target.card is not None) == screened for target in self.targets)
         lacking = len(self.absent) + len(self.unknown) + screened * self.unreached
-        return max(at_least, found + lacking)
+        return max(at_least - found, lacking)
 
 
 class Wait(NamedTuple):

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
+from farm.model.platforms import DeviceKind, Platform, platform_named, platform_of_sku
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.rules.references import References
 from farm.model.rules.verdict import Criteria
 from farm.model.run.fingerprint import Fingerprint
-from farm.model.run.fleet import Coverage, Incident
+from farm.model.run.fleet import Coverage, Incident, Target
 from farm.model.run.plan import SuiteCount
-from farm.model.run.settings import DeviceKind, Settings
+from farm.model.run.settings import Settings
 
 __all__ = ["PIN", "Manifest", "criteria_of", "known_issues_of", "reference_backends_of"]
 
@@ -60,6 +61,18 @@ class Manifest:
     written_rows: int | None = None
     """The number of rows that the run had when its submitter ended it."""
     references: References = field(default_factory=References)
+    platform: str | None = None
+    """The name of the platform that `suites` counts the cases of. If it is None, `kind` tells."""
+    other_suites: dict[str, list[SuiteCount]] = field(default_factory=dict)
+    """If the run has GPUs of further platforms: the counts of each one's plan, by its name."""
+
+    @property
+    def first_platform(self) -> Platform:
+        return platform_named(self.platform or self.kind or "cpu")
+
+    def suites_on(self, sku: str) -> list[SuiteCount]:
+        """Return the counts of the plan that a SKU runs."""
+        return self.other_suites.get(platform_of_sku(sku).name, self.suites)
 
     @property
     def judged_environments(self) -> list[str]:
@@ -116,13 +129,18 @@ class Manifest:
         # If the screened suites are limited to SKUs that the run lacks, it screens no device.
         skus, screened = self.planned_skus, [suite for suite in self.suites if suite.every_gpu]
         screens = not skus or any(s.runs_on(sku) for s in screened if s.has_cases for sku in skus)
-        targets = {False: self.coverage.count(False), True: self.coverage.count(True, int(screens))}
-        return sum(self.rows_per_target(each) * count for each, count in targets.items())
+        cases = sum(map(self.cases_of, self.coverage.targets))
+        for is_screened, at_least in ((False, 1), (True, int(screens))):
+            cases += _cases(self.suites, is_screened) * self.coverage.lacking(is_screened, at_least)
+        return cases * len(self.environments)
 
-    def rows_per_target(self, screened: bool) -> int:
-        """Return the planned rows of one SKU and driver, or with `screened` those of one device."""
-        suites = (suite for suite in self.suites if suite.every_gpu == screened)
-        return sum(suite.kept + suite.skipped for suite in suites) * len(self.environments)
+    def cases_of(self, target: Target) -> int:
+        """Return the number of cases that have a row on a target, in each environment."""
+        return _cases(self.suites_on(target.sku), screened=target.card is not None)
+
+
+def _cases(suites: Sequence[SuiteCount], screened: bool) -> int:
+    return sum(suite.kept + suite.skipped for suite in suites if suite.every_gpu == screened)
 
 
 def known_issues_of(runs: Sequence[Manifest]) -> list[KnownIssue]:

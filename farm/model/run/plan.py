@@ -1,4 +1,4 @@
-"""The plan: a job expanded into cases for one kind of device."""
+"""The plan: a job expanded into cases for one platform."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,14 +9,15 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from farm.model.case import Case, Entry
+from farm.model.platforms import CPU, DeviceKind, Platform, platform_named, platform_of_sku
 from farm.model.run.fleet import allows_sku, combined_limit
-from farm.model.run.settings import DeviceKind
 from farm.model.text import listed, quoted
 
 __all__ = [
     "DISABLED",
     "DUPLICATE",
     "FILTERED",
+    "FOREIGN",
     "MASKED",
     "Claim",
     "Plan",
@@ -33,6 +34,8 @@ FILTERED = "not matched by -k"
 DISABLED = "disabled: "
 # This prefix is followed by the name of the suite that keeps the case.
 DUPLICATE = "already in suite "
+# This prefix is followed by the title of another GPU platform.
+FOREIGN = "its backend needs "
 
 _CASE_COLUMNS = ("case_id", "name", "suite", *Case._fields, "weight")
 
@@ -54,14 +57,27 @@ class SuiteCount:
     """Whether the job sets weights for the suite, even if they are all 1."""
     skus: tuple[str, ...] = ()
     """Patterns for the SKUs that the suite is limited to. On others, its cases are skipped."""
+    vendor: str | None = field(default=None, compare=False)
+    """The name of the only GPU platform that has any of the suite's backends, if there is one."""
 
     def runs_on(self, sku: str) -> bool:
-        return allows_sku(self.skus, sku)
+        """Return whether the suite is meant for a SKU. On a CPU, it may still lack a GPU."""
+        platform = platform_of_sku(sku)
+        is_foreign = self.vendor not in (None, platform.name) and platform is not CPU
+        return allows_sku(self.skus, sku) and not is_foreign
+
+    @property
+    def limit(self) -> str:
+        """Say where the suite runs, if that is not everywhere."""
+        if self.vendor and not self.skus:
+            return f"it needs {platform_named(self.vendor).title}"
+        return f"it is limited to {listed(self.skus)}"
 
     @property
     def has_cases(self) -> bool:
-        """Whether any of the suite's cases is planned, even if only as part of another suite."""
-        return bool(self.kept or self.skipped) or any(w.startswith(DUPLICATE) for w in self.dropped)
+        """Whether any of the suite's cases is planned, even if in another suite or platform."""
+        elsewhere = any(why.startswith((DUPLICATE, FOREIGN)) for why in self.dropped)
+        return bool(self.kept or self.skipped) or elsewhere
 
     @property
     def disabled(self) -> str | None:
@@ -85,9 +101,9 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The cases of a job for one kind of device."""
+    """The cases of a job for one platform."""
 
-    kind: DeviceKind
+    platform: Platform
     entries: list[Entry]
     """The cases to run, on the SKUs that their suites allow."""
     skipped: list[tuple[Entry, str]]
@@ -96,6 +112,10 @@ class Plan:
     contested: dict[Case, list[Claim]] = field(default_factory=dict)
     """The cases that a suite with `skus` shares with later suites, in order of precedence. On each
     SKU, such a case belongs to the first of these suites that runs there."""
+
+    @property
+    def kind(self) -> DeviceKind:
+        return self.platform.kind
 
     @property
     def size(self) -> int:
@@ -115,7 +135,7 @@ class Plan:
         ruled_out = {
             suite.name: f"its suite is limited to {listed(suite.skus)}"
             for suite in self.suites
-            if not suite.runs_on(sku)
+            if not allows_sku(suite.skus, sku)
         }
         if not ruled_out and not self.contested:
             return self
@@ -132,7 +152,7 @@ class Plan:
                 return Claim(entry, f"{DUPLICATE}{quoted(first.entry.suite)}")
             return Claim(entry, ruled_out[entry.suite])
 
-        plan = Plan(self.kind, [], [], self.suites)
+        plan = Plan(self.platform, [], [], self.suites)
         for own in chain(map(Claim, self.entries), (Claim(*each) for each in self.skipped)):
             entry, reason = settled(own)
             if reason:

@@ -2,28 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from farm.model.case import Case
-from farm.model.kinds import Kind
+from farm.model.platforms import CPU, GPU_PLATFORMS
 from farm.model.run.packages import CPU_WHEEL, WHEELS, Package
 from farm.model.run.variables import assignments, identity_of
 from farm.model.text import listed, quoted
 
 __all__ = [
-    "DEFAULT_BACKENDS",
     "HIDDEN",
     "K_PHASES",
     "NAMED_SETUPS",
-    "DeviceKind",
     "Environment",
     "Settings",
-    "default_backend",
 ]
-
-DeviceKind = Literal["cpu", "gpu"]
-
-DEFAULT_BACKENDS = {"gpu": "cublas", "cpu": "blas"}
 
 # Named numbers of replicates. "fast" is the minimum that gives an estimate of the noise, and
 # "precise" is enough for a comparison between runs.
@@ -34,11 +26,6 @@ K_PHASES = 1 << 30
 
 # Replaces a value of `env` in everything that is stored, unless the job marks it as public.
 HIDDEN = "<hidden>"
-
-
-def default_backend(device: DeviceKind, kind: Kind) -> str:
-    """Return the backend of a suite that does not name one."""
-    return kind.gpu_backend if device == "gpu" and kind.gpu_backend else DEFAULT_BACKENDS[device]
 
 
 @dataclass(frozen=True)
@@ -116,9 +103,9 @@ class Environment:
             return None
         for_cpu = [package.provides == WHEELS[CPU_WHEEL] for package in wheels]
         given = f"environment {quoted(self.name)}: {listed(wheels)} is"
-        if DEFAULT_BACKENDS["cpu"] in backends and not any(for_cpu):
+        if CPU.backend in backends and not any(for_cpu):
             return f"{given} for a GPU, but the cases would run on a CPU; use {CPU_WHEEL} instead"
-        if DEFAULT_BACKENDS["gpu"] in backends and all(for_cpu):
+        if any(each.backend in backends for each in GPU_PLATFORMS) and all(for_cpu):
             return (
                 f"{given} for a CPU, but the cases would run on a GPU; "
                 "pass --cpu-workers 1 to test the CPU"

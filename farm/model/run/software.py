@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from farm.model.run.packages import WHEELS, versions_in
 
-__all__ = ["SOFTWARE_COLUMNS", "Platform", "Software", "same_software"]
+__all__ = ["SOFTWARE_COLUMNS", "SharedSoftware", "Software", "runtime_title", "same_software"]
 
 # The columns of a row or fingerprint that `Software.of` reads.
 SOFTWARE_COLUMNS = (
@@ -28,7 +28,7 @@ SOFTWARE_COLUMNS = (
 _Key = TypeVar("_Key")
 
 
-class Platform(NamedTuple):
+class SharedSoftware(NamedTuple):
     """The software that all backends of one process share."""
 
     driver: str | None
@@ -50,12 +50,12 @@ class Software(NamedTuple):
     """
 
     build_id: str | None
-    platform: Platform
+    shared: SharedSoftware
 
     @property
     def digest(self) -> str:
         """A short text that identifies the software. Rows store it, so it must never change."""
-        facts = json.dumps([self.build_id, *self.platform])
+        facts = json.dumps([self.build_id, *self.shared])
         return hashlib.blake2b(facts.encode(), digest_size=8).hexdigest()
 
     @classmethod
@@ -71,10 +71,10 @@ class Software(NamedTuple):
         pins = sorted(
             f"{n} {version}" for n, version in versions_in(packages).items() if n not in WHEELS
         )
-        platform = Platform(
+        shared = SharedSoftware(
             driver, libcuda, cuda_runtime, variables, ", ".join(pins) or None, commit, image
         )
-        return cls(build_id, platform)
+        return cls(build_id, shared)
 
 
 def same_software(first: Mapping[_Key, Software], second: Mapping[_Key, Software]) -> bool:
@@ -83,5 +83,10 @@ def same_software(first: Mapping[_Key, Software], second: Mapping[_Key, Software
     Each key names a backend. A backend that only one side loaded is ignored, because a filtered
     run loads only the backends that its cases need.
     """
-    ours, theirs = ({each.platform for each in side.values()} for side in (first, second))
+    ours, theirs = ({each.shared for each in side.values()} for side in (first, second))
     return ours == theirs and all(first[key] == second[key] for key in first.keys() & second.keys())
+
+
+def runtime_title(version: str) -> str:
+    """Return a `cuda_runtime_version` with its runtime's name, which only HIP's has already."""
+    return f"CUDA {version}" if version[:1].isdigit() else version

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from farm.model.case import Case
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.fuzzing.drafts import Draft
 from farm.spec.fuzzing.refusals import Refusals

@@ -7,7 +7,7 @@ from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, VIEWS, AxisGroup, axes_
 from farm.model.case import Case, tight_dimensions
 from farm.model.groups import group_sizes
 from farm.model.kinds import GEMM, GROUPED, KINDS, Kind
-from farm.model.number_formats import FORMATS, FP8
+from farm.model.number_formats import FNUZ, FORMATS, FP8
 from farm.model.scaling import SCALED_TYPES, stored_type
 from farm.spec.fuzzing.variations import rounded_up
 from farm.spec.planning.single_case import case_of
@@ -67,6 +67,8 @@ def _quantization(draft: Draft, supported: Set[str], pinned: Set[str]) -> dict[s
     written = draft["types"][0]
     dtype, scaling = stored_type(written), draft.get("scaling", "tensor")
     b_dtype = draft["b_dtype"] if dtype in FP8 or "b_dtype" in pinned else dtype
+    if dtype in FNUZ and "b_dtype" not in pinned and b_dtype not in FNUZ:
+        b_dtype += "fnuz"
     if "scaling" not in supported:
         return {"b_dtype": b_dtype} if "b_dtype" in supported else {}
     if FORMATS[dtype].size == 2 and draft["weights"] and "b_dtype" not in pinned:

@@ -5,7 +5,7 @@ from typing import Any
 
 from farm.model.case import Case
 from farm.model.errors import UserError
-from farm.model.run.settings import DeviceKind
+from farm.model.platforms import DeviceKind
 from farm.model.time_estimates import quick_check_seconds
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.fuzzing.case_source import MAX_TRIES, CaseSource, RandomCase

@@ -6,8 +6,8 @@ from typing import Any
 from farm.model.axes import TYPES
 from farm.model.errors import UserError
 from farm.model.kinds import GROUPED
+from farm.model.platforms import HIP, DeviceKind, vendor_of
 from farm.model.run.hunt import KnownKernel
-from farm.model.run.settings import DeviceKind
 from farm.model.time_estimates import least_quick_check_seconds, quick_check_seconds
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.fuzzing.case_source import MAX_TRIES, CaseSource, RandomCase
@@ -61,7 +61,7 @@ class CaseGenerator(CaseSource):
         """`supported` has each backend's axes. `timed` is true in a hunt for slowdowns."""
         super().__init__(seed, kind, pinned)
         self._supported, self._timed = supported, timed
-        types = allowed_types(pinned)
+        types = allowed_types(pinned, HIP in map(vendor_of, supported)) or allowed_types(pinned)
         self._types = {each for group in types for each in group}
         offered = frozenset(GROUPED.own_axes).union(*supported.values())
         samplers = common_samplers(kind)

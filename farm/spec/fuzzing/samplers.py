@@ -7,8 +7,8 @@ from typing import Any
 from farm.model.axes import LEADING_DIMENSIONS, OFFSETS, SCALES, VIEWS
 from farm.model.case import DEFAULT_WORKSPACE
 from farm.model.epilogues import EPILOGUES
-from farm.model.number_formats import FP8, WEIGHT_TYPES
-from farm.model.run.settings import DeviceKind
+from farm.model.number_formats import WEIGHT_TYPES
+from farm.model.platforms import DeviceKind
 from farm.model.scaling import SCALINGS
 from farm.spec.axis_ranges import AxisValues
 
@@ -98,7 +98,7 @@ def common_samplers(kind: DeviceKind) -> dict[str, Sampler]:
     """
     workspace = any_of(0, *(1 << power for power in range(10, 28)))
     return {
-        "b_dtype": any_of(*FP8),
+        "b_dtype": any_of("e4m3", "e5m2"),
         # The type of B if the case is weight-only.
         "weights": _sometimes(0.15, None, any_of(*WEIGHT_TYPES)),
         "weight_scaling": _sometimes(0.5, "group", any_of("row", "mx", "nv")),

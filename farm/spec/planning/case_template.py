@@ -13,7 +13,7 @@ from farm.model.invalid_calls import may_fault_device
 from farm.model.kinds import (
     KINDS,
 )
-from farm.model.number_formats import FORMATS, FP8, accumulator
+from farm.model.number_formats import FNUZ, FORMATS, FP8, USUAL_B, accumulator
 from farm.spec.planning import operation_rules
 from farm.spec.planning.training_passes import pass_geometry
 
@@ -72,9 +72,7 @@ def make_template(
     if "passes" in axes:
         forward = axes.get("transpose", "NN") if "batch" in axes else None
         axes["transpose"], order = pass_geometry(axes.pop("passes"), forward)
-    # No NVIDIA library multiplies two e5m2 matrices, so B defaults to e4m3. In training, an e5m2
-    # gradient is multiplied by e4m3 weights.
-    if axes.setdefault("b_dtype", "e4m3" if types[0] == "e5m2" else "same") == types[0]:
+    if axes.setdefault("b_dtype", USUAL_B.get(types[0], "same")) == types[0]:
         del axes["b_dtype"]
     has_strides = "batch" in axes and _normalize_strides(axes)
     fields = Case._field_defaults | axes
@@ -133,7 +131,7 @@ def _type_problem(types: tuple[str, str, str], fields: Mapping[str, Any]) -> str
     if operand.parts == 1 and "C" in fields["transpose"]:
         return "the transpose C needs a complex type"
     if fields["b_dtype"] != "same" and not operation_rules.can_mix(dtype, fields["b_dtype"]):
-        if {dtype, fields["b_dtype"]} & {"e2m1", "i4"}:
+        if {dtype, fields["b_dtype"]} & {"e2m1", "i4", *FNUZ}:
             return f"{dtype} cannot be multiplied by {fields['b_dtype']}"
         return "only the 8-bit floats mix"
     if dtype not in FP8 and (fields["scale_a"], fields["scale_b"]) != (1, 1):

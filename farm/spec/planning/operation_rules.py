@@ -12,7 +12,7 @@ from farm.model.epilogues import EPILOGUES, TRAINING_EPILOGUES
 from farm.model.groups import stored_rows
 from farm.model.kinds import GEMM, KINDS
 from farm.model.memory.matrices import matrices_of
-from farm.model.number_formats import FORMATS, FP8, WEIGHT_TYPES
+from farm.model.number_formats import FNUZ, FORMATS, FP8, WEIGHT_TYPES
 from farm.model.scaling import SCALED_TYPES
 from farm.spec.values import LARGEST_DIMENSION
 
@@ -28,7 +28,8 @@ def can_mix(dtype: str, b_dtype: str) -> bool:
     """Return whether A and B can have these two different types."""
     if dtype in ("f16", "bf16"):
         return b_dtype in WEIGHT_TYPES
-    return dtype in _NARROW_FLOATS and b_dtype in _NARROW_FLOATS
+    are_narrow = dtype in _NARROW_FLOATS and b_dtype in _NARROW_FLOATS
+    return are_narrow and (dtype in FNUZ) == (b_dtype in FNUZ)
 
 
 def expand_types(

@@ -1,13 +1,13 @@
 """Turns a job into a plan: applies masks and filters, removes duplicates, and checks limits."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import UserError
-from farm.model.run.plan import DISABLED, DUPLICATE, FILTERED, Claim, Plan, SuiteCount
-from farm.model.run.settings import DeviceKind, default_backend
+from farm.model.platforms import Platform, platform_named, vendor_of
+from farm.model.run.plan import DISABLED, DUPLICATE, FILTERED, FOREIGN, Claim, Plan, SuiteCount
 from farm.model.text import quoted
 from farm.spec.job import Job
 from farm.spec.planning.cartesian_product import Product
@@ -38,20 +38,23 @@ def _gc_disabled() -> Iterator[None]:
 @_gc_disabled()
 def make_plan(
     job: Job,
-    kind: DeviceKind,
+    device: str,
     param_mask: int | None = None,
     keywords: str | None = None,
     instance_index: int | None = None,
     include_disabled: bool = False,
+    may_be_empty: bool = False,
 ) -> Plan:
-    """Expand a job into its cases for one kind of device.
+    """Expand a job into its cases for the platform that is named `device`.
 
     `param_mask` replaces each suite's `param_mask`, and `instance_index` replaces its `algo`.
-    `keywords` is a `-k` expression. Raises UserError if no case is left, or if there are too many.
+    `keywords` is a `-k` expression. Raises UserError if there are too many cases or, unless
+    `may_be_empty`, if none is left.
     """
+    platform = platform_named(device)
     matches = None if keywords is None else keyword_filter(keywords)
     running = {suite.name for suite in job.suites if suite.enabled or include_disabled}
-    products = _products(job, kind, param_mask, _algo(instance_index), running)
+    products = _products(job, platform, param_mask, _algo(instance_index), running)
     counts = [
         SuiteCount(
             suite.name,
@@ -59,11 +62,17 @@ def make_plan(
             every_gpu=suite.every_gpu,
             weighted=suite.weighted,
             skus=tuple(dict.fromkeys(suite.skus)),
+            vendor=_vendor(suite.backend or ()),
         )
         for suite, product in zip(job.suites, products, strict=True)
     ]
-    plan = Plan(kind, [], [], counts)
-    on_cpu = kind == "cpu"
+    plan = Plan(platform, [], [], counts)
+    on_cpu = platform.kind == "cpu"
+    foreign = {
+        backend: f"{FOREIGN}{vendor.title}"
+        for backend in job.backends
+        if (vendor := vendor_of(backend)) and platform.excludes(backend)
+    }
     # The first suite of each case, among the suites that run on every SKU.
     suite_of: dict[Case, str] = {}
     # The cases whose first suite has `skus`, with each suite that may get to run them.
@@ -83,7 +92,9 @@ def make_plan(
         name, suite_weight, is_limited = suite.name, suite.weight[0], bool(suite.skus)
         for case, shape in product.cases(count.dropped):
             built += 1
-            if matches and not matches(f"{name}/{case.name}"):
+            if case.backend in foreign:
+                count.dropped[foreign[case.backend]] += 1
+            elif matches and not matches(f"{name}/{case.name}"):
                 count.dropped[FILTERED] += 1
             elif case in suite_of:
                 # Manifests store the keys of `dropped` and `--resume` compares them with a new
@@ -115,12 +126,19 @@ def make_plan(
             reasons = "; ".join(count.dropped)
             where = f"{job.file_of(suite)}: suite {quoted(suite.name)}"
             raise UserError(f"{where}: no case is left: {reasons}")
-    if not plan.size:
+    if not plan.size and not may_be_empty:
         reasons = "; ".join({reason: None for count in counts for reason in count.dropped})
         advice = "" if running else "; --include-disabled runs them"
         raise UserError(f"{job.path}: no case is left: {reasons}{advice}")
     plan.contested.update((case, claims) for case, claims in limited.items() if len(claims) > 1)
     return plan
+
+
+def _vendor(backends: Iterable[str]) -> str | None:
+    """Return the name of the GPU platform that all these backends belong to, if there is one."""
+    vendors = set(map(vendor_of, backends))
+    only = vendors.pop() if len(vendors) == 1 else None
+    return only.name if only else None
 
 
 def _add_claim(claims: list[Claim], claim: Claim, screened: Mapping[str, bool]) -> str | None:
@@ -151,13 +169,13 @@ def _algo(instance_index: int | None) -> str | None:
 
 
 def _products(
-    job: Job, kind: DeviceKind, param_mask: int | None, algo: str | None, running: set[str]
+    job: Job, platform: Platform, param_mask: int | None, algo: str | None, running: set[str]
 ) -> list[Product]:
     """Return each suite's product, after checking the masks and the total number of cases."""
     products = []
     for suite in job.suites:
         mask = suite.param_mask if param_mask is None else param_mask
-        backend = default_backend(kind, suite.case_kind)
+        backend = platform.default_backend(suite.case_kind.name)
         products.append(product := Product(suite, mask, backend, algo))
         if param_mask is None and not product.shapes_kept:
             raise UserError(

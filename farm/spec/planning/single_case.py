@@ -5,7 +5,7 @@ from typing import Any
 
 from farm.model.case import Case
 from farm.model.kinds import kind_of
-from farm.model.number_formats import USUAL_COMPUTE, USUAL_OUTPUT
+from farm.model.number_formats import USUAL_B, USUAL_COMPUTE, USUAL_OUTPUT
 from farm.model.scaling import WRITTEN_TYPES, stored_type
 from farm.spec.planning.cartesian_product import build_case
 from farm.spec.planning.case_template import make_template
@@ -38,7 +38,7 @@ def axes_of(case: Case) -> dict[str, Any]:
     for name, scalar in zip(("alpha", "beta"), case.scalars, strict=True):
         if axes.pop(f"{name}_imag", None):
             axes[name] = scalar
-    if case.dtype == "e5m2":
+    if case.dtype in USUAL_B:
         axes["b_dtype"] = case.type_of_b
     if kind_of(case).has_groups:
         axes["layout"] = case.layout

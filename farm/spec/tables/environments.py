@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, PlainValidator, model_validator
 
 from farm.model.errors import UserError
+from farm.model.platforms import VISIBILITY_VARIABLES
 from farm.model.run.packages import WHEELS, Package, normalized_name
 from farm.model.run.settings import Environment
 from farm.model.text import is_one_line, quoted, unknown
@@ -31,7 +32,7 @@ def _variable_name(name: str) -> str:
         raise ValueError("a variable's name cannot contain an equals sign")
     if not name or not name.isprintable():
         raise ValueError(f"{quoted(name)} is not a valid name for an environment variable")
-    if name == "CUDA_VISIBLE_DEVICES":
+    if name in VISIBILITY_VARIABLES:
         raise ValueError(f"{name} would send every worker to one GPU; choose GPUs under [fleet]")
     return name
 

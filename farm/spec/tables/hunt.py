@@ -10,7 +10,7 @@ from pydantic import model_validator
 from farm.model.axes import TYPES, VIEWS
 from farm.model.case import EVERY_ALGO
 from farm.model.kinds import GEMM, GROUPED, kind_names
-from farm.model.number_formats import TYPE_COMBINATIONS
+from farm.model.number_formats import FNUZ_COMBINATIONS, TYPE_COMBINATIONS
 from farm.model.scaling import WRITTEN_TYPES
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.tables.suite import AxesTable
@@ -47,11 +47,14 @@ class HuntTable(AxesTable):
         return self
 
 
-def allowed_types(pinned: Mapping[str, AxisValues]) -> list[list[tuple[str, str, str]]]:
+def allowed_types(
+    pinned: Mapping[str, AxisValues], on_amd: bool = True
+) -> list[list[tuple[str, str, str]]]:
     """Return the (dtype, out_dtype, compute) triples that `pinned` allows, grouped by dtype."""
+    usual = TYPE_COMBINATIONS | FNUZ_COMBINATIONS if on_amd else TYPE_COMBINATIONS
     allowed = sorted(
         types
-        for types in (WRITTEN_TYPES if "dtype" in pinned else TYPE_COMBINATIONS)
+        for types in (WRITTEN_TYPES if "dtype" in pinned else usual)
         if all(name in pinned.get(axis, [name]) for axis, name in zip(TYPES, types, strict=True))
     )
     return [list(group) for _, group in groupby(allowed, itemgetter(0))]

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.model.errors import UserError
-from farm.model.run.settings import DeviceKind, Environment
+from farm.model.platforms import CPU, CUDA, HIP, Platform
+from farm.model.run.settings import Environment
 from farm.model.text import on_one_line
 from farm.worker.containers.digest import digest_of_image
 from farm.worker.install.cache import cache_folder, cached
@@ -23,6 +24,8 @@ __all__ = ["IMAGE_PYTHON", "Command", "Mount", "Runtime", "runtime_for"]
 IMAGE_PYTHON = "python3"
 
 # With these, Apptainer would set variables in the container that the fingerprint does not record.
+_AMD_DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
+
 _APPTAINER_ENV = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
 
 
@@ -65,7 +68,7 @@ class Runtime(ABC):
         digest: str,
         arguments: Sequence[str],
         mounts: Sequence[Mount],
-        kind: DeviceKind = "cpu",
+        platform: Platform = CPU,
         variables: Mapping[str, str] = {},
     ) -> Command:
         """Return the command that runs `arguments` in a container with a PID namespace of its own.
@@ -112,13 +115,13 @@ class Apptainer(Runtime):
         digest: str,
         arguments: Sequence[str],
         mounts: Sequence[Mount],
-        kind: DeviceKind = "cpu",
+        platform: Platform = CPU,
         variables: Mapping[str, str] = {},
     ) -> Command:
         # The user's home folder could have Python packages that replace those of the image.
         options = ["--cleanenv", "--no-eval", "--pid", "--no-mount", "home,cwd", "--pwd", "/"]
         # For any user but root, Apptainer chooses a user namespace by itself where it needs one.
-        options += ["--userns"] * (os.geteuid() == 0) + ["--nv"] * (kind == "gpu")
+        options += ["--userns"] * (os.geteuid() == 0) + self._gpu_options(platform)
         options += [f"--mount={each.option}" for each in mounts]
         passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
         command = [self.program, "--silent", "exec", *options, str(self._root(digest)), *arguments]
@@ -127,12 +130,22 @@ class Apptainer(Runtime):
         }
         return Command(command, kept | passed)
 
+    def _gpu_options(self, platform: Platform) -> list[str]:
+        # An image has its own ROCm, which `--rocm` would replace with the node's. It sees /dev.
+        return ["--nv"] * (platform is CUDA)
+
 
 class Docker(Runtime):
     """Runs an image by its name. It is pulled if the node does not have it."""
 
     program = "docker"
-    _GPU_OPTION = "--gpus=all"
+
+    def _gpu_options(self, platform: Platform) -> list[str]:
+        if platform is HIP:
+            # The user in the container needs the groups that may open these files on the node.
+            groups = (f"--group-add={each}" for each in os.getgroups())
+            return [*_AMD_DEVICES, *groups]
+        return ["--gpus=all"] * (platform is CUDA)
 
     def prepare(self) -> str:
         inspect = self.program, "image", "inspect", "--format={{.Id}}", self._image
@@ -148,11 +161,11 @@ class Docker(Runtime):
         digest: str,
         arguments: Sequence[str],
         mounts: Sequence[Mount],
-        kind: DeviceKind = "cpu",
+        platform: Platform = CPU,
         variables: Mapping[str, str] = {},
     ) -> Command:
         options = ["--rm", "--network=host", "--security-opt=label=disable", *self._user_options()]
-        options += [self._GPU_OPTION] * (kind == "gpu") + [f"--env={name}" for name in variables]
+        options += self._gpu_options(platform) + [f"--env={name}" for name in variables]
         options += [f"--mount={each.option}" for each in mounts]
         # Use the digest, because the name may move to another image during a run.
         image = [f"--entrypoint={arguments[0]}", digest.removeprefix("sha256:"), *arguments[1:]]
@@ -167,7 +180,11 @@ class Podman(Docker):
     """Has Docker's command line, but finds GPUs through the Container Device Interface."""
 
     program = "podman"
-    _GPU_OPTION = "--device=nvidia.com/gpu=all"
+
+    def _gpu_options(self, platform: Platform) -> list[str]:
+        if platform is HIP:
+            return [*_AMD_DEVICES, "--group-add=keep-groups"]
+        return ["--device=nvidia.com/gpu=all"] * (platform is CUDA)
 
     def _user_options(self) -> list[str]:
         # Podman maps the container's root to the user who runs it.

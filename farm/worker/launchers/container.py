@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from farm.model.errors import UserError
+from farm.model.platforms import VISIBILITY_VARIABLES
 from farm.model.protocol.messages import Start
 from farm.model.run.host import host_name
 from farm.worker.containers.runtimes import IMAGE_PYTHON, Mount, runtime_for
@@ -32,7 +33,7 @@ from farm.worker.launchers.local import (
 __all__ = ["ContainerLauncher"]
 
 # These choose the device, or name it. No other variable of the node reaches the container.
-_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "FARM_CPU_SKU", "FARM_CPU_DRIVER")
+_DEVICE_VARIABLES = (*VISIBILITY_VARIABLES, "CUDA_DEVICE_ORDER", "FARM_CPU_SKU", "FARM_CPU_DRIVER")
 
 _POLL_SECONDS = 0.1
 
@@ -65,7 +66,7 @@ class ContainerLauncher(Launcher):
                 *(Mount(cache_folder("")), Mount(home, writable=True)),
             ]
             relay = [environment.python or IMAGE_PYTHON, "-I", str(SCRIPTS / "relay.py"), address]
-            command = runtime_for(environment).command(start.image, relay, mounts, start.kind)
+            command = runtime_for(environment).command(start.image, relay, mounts, start.platform)
             self._run(*command, (), output)
             arguments = listener, _settings(start, home), copies, resources.pop_all()
         self._handover = threading.Thread(target=self._hand_over, args=arguments, daemon=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from farm.model.errors import UserError
+from farm.model.platforms import HIP
 from farm.model.protocol.messages import Start
 from farm.worker.install.cache import cache_folder, key_of
 from farm.worker.launchers.sanitizer import sanitizer_command
@@ -33,6 +34,8 @@ class Launcher:
     def __init__(self, start: Start, descriptors: Sequence[int], output: IO[bytes]) -> None:
         python = start.environment.python or sys.executable
         tool = start.environment.sanitizer
+        if tool and start.platform is HIP:
+            raise UserError("a `sanitizer` needs an NVIDIA GPU")
         prefix, parent = (sanitizer_command(tool), 0) if tool else ([], os.getpid())
         # -P keeps the modules next to the script from shadowing its imports.
         command = [python, "-P", str(SCRIPTS / "launch.py"), *map(str, (*descriptors, parent))]

@@ -1,6 +1,6 @@
 """Builds the command that runs a measuring process under compute-sanitizer."""
 
-from farm.devices.cuda import KERNEL_PREFIX
+from farm.devices.gpu import KERNEL_PREFIX
 
 __all__ = ["sanitizer_command"]
 

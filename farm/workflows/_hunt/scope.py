@@ -1,6 +1,7 @@
 """Decides which job, backends and cases a hunt covers."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -10,17 +11,14 @@ from farm.model.axes import SIZES
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.model.kinds import GEMM, GROUPED, kind_of
+from farm.model.platforms import DeviceKind, Platform
 from farm.model.run.fleet import combined_limit
-from farm.model.run.settings import DeviceKind
 from farm.model.text import listed
 from farm.spec.job import Job, read_job
 from farm.spec.planning.planner import make_plan
 from farm.spec.tables.suite import Suite
 
 __all__ = ["backend_skus", "choose_backends", "nearby_cases", "read_jobs"]
-
-# The backends to search if the job names none.
-_DEFAULT_HUNT_BACKENDS = {"gpu": ("cublas", "cublaslt"), "cpu": ("blas",)}
 
 _HUNTED = (GEMM, GROUPED)
 
@@ -50,12 +48,15 @@ def read_jobs(job_path: str | Path | None, near: str | Path | None) -> tuple[Job
     return replace(job, environments=job.judged_environments), nearby
 
 
-def nearby_cases(nearby: Job, job: Job, kind: DeviceKind, names: list[str]) -> list[Case]:
+def nearby_cases(
+    nearby: Job, job: Job, platforms: Sequence[Platform], names: list[str]
+) -> list[Case]:
     """Return the cases of `nearby` that `[hunt]` allows, in the backends with these names."""
     pinned = {
         axis: values for axis, values in job.pinned.items() if axis not in ("backend", *SIZES)
     }
-    planned = [entry.case for entry in make_plan(nearby, kind).entries]
+    plans = [make_plan(nearby, each.name, may_be_empty=True) for each in platforms]
+    planned = [entry.case for plan in plans for entry in plan.entries]
     cases = dict.fromkeys(
         case._replace(backend=backend, algo="default", invariant="none", after="none")
         for case in planned
@@ -64,33 +65,43 @@ def nearby_cases(nearby: Job, job: Job, kind: DeviceKind, names: list[str]) -> l
     )
     if not cases:
         allowed = " that [hunt] allows" * bool(pinned)
-        raise UserError(f"--near: {nearby.path} has no gemm or grouped case{allowed} for a {kind}")
+        raise UserError(
+            f"--near: {nearby.path} has no gemm or grouped case{allowed} for a {platforms[0].kind}"
+        )
     return Random(0).sample(list(cases), min(len(cases), _MAX_NEARBY_CASES))
 
 
-def choose_backends(job: Job, kind: DeviceKind) -> tuple[DeviceKind, list[str]]:
-    """Return the kind of device to use and the backends to search, given the available kind."""
-    defaults = _DEFAULT_HUNT_BACKENDS[kind]
-    judged = set(_suites_by_backend(job, kind) or defaults) - set(job.references.backends)
+def choose_backends(job: Job, platforms: Sequence[Platform]) -> tuple[DeviceKind, list[str]]:
+    """Return the kind of device to use, and the backends to search on any of these platforms."""
+    kind = platforms[0].kind
+    judged = set(_suites_by_backend(job, platforms) or _default_backends(platforms))
+    judged -= set(job.references.backends)
     if not (wanted := sorted(set(job.pinned.get("backend") or judged))):
         raise UserError(f"{job.path}: every backend is a reference; set `backend` under [hunt]")
     if all(job.backends.get(name) == "cpu" for name in wanted):
         return "cpu", wanted
-    if names := [name for name in wanted if job.device_of(name, kind) == kind]:
-        return kind, names
-    raise UserError(f"{job.path}: {listed(wanted)} needs a GPU, but none is available")
+    if not (names := [name for name in wanted if job.device_of(name, kind) == kind]):
+        raise UserError(f"{job.path}: {listed(wanted)} needs a GPU, but none is available")
+    if usable := [name for name in names if not all(each.excludes(name) for each in platforms)]:
+        return kind, usable
+    raise UserError(f"{job.path}: {listed(names)} cannot run on {platforms[0].title}")
 
 
-def _suites_by_backend(job: Job, kind: DeviceKind) -> dict[str, list[Suite]]:
+def _default_backends(platforms: Sequence[Platform]) -> list[str]:
+    """Return the backends to search if the job names none."""
+    return sorted({name for each in platforms for name in (each.backend, each.lt_backend)})
+
+
+def _suites_by_backend(job: Job, platforms: Sequence[Platform]) -> dict[str, list[Suite]]:
     """Return the backends of the job's suites of hunted kinds, each with its suites."""
     found = defaultdict(list)
     for suite in (each for each in job.suites if each.enabled and each.case_kind in _HUNTED):
-        for name in suite.backend or _DEFAULT_HUNT_BACKENDS[kind]:
+        for name in suite.backend or _default_backends(platforms):
             found[name].append(suite)
     return found
 
 
-def backend_skus(job: Job, kind: DeviceKind) -> dict[str, tuple[str, ...]]:
+def backend_skus(job: Job, platforms: Sequence[Platform]) -> dict[str, tuple[str, ...]]:
     """Return the SKUs on which the job uses each backend, unless `[hunt]` names the backends."""
-    suites = {} if "backend" in job.pinned else _suites_by_backend(job, kind)
+    suites = {} if "backend" in job.pinned else _suites_by_backend(job, platforms)
     return {name: combined_limit(suite.skus for suite in each) for name, each in suites.items()}

@@ -11,6 +11,7 @@ from farm.cluster.work.retries import Retry
 from farm.model.case import Entry
 from farm.model.run.fleet import DeviceId, Target
 from farm.model.run.plan import Plan
+from farm.workflows._run.plans import Plans
 from farm.workflows._run.resume import ResumedRun
 
 __all__ = ["Assigner"]
@@ -36,10 +37,10 @@ class _SkuPlan:
 
 
 class Assigner:
-    def __init__(self, plan: Plan, baseline: Side | None, resumed: ResumedRun | None) -> None:
-        self._plan, self._baseline, self._resumed = plan, baseline, resumed
-        self._screened = {suite.name for suite in plan.suites if suite.every_gpu}
-        self._plans: dict[tuple[bool, ...], _SkuPlan] = {}
+    def __init__(self, plans: Plans, baseline: Side | None, resumed: ResumedRun | None) -> None:
+        self._plans, self._baseline, self._resumed = plans, baseline, resumed
+        self._screened = {suite.name for suite in plans.first.suites if suite.every_gpu}
+        self._sku_plans: dict[tuple[object, ...], _SkuPlan] = {}
 
     def assign(self, target: Target, devices: Mapping[str, DeviceId]) -> Assignment:
         """Return the work that the target still has to do. `devices` are by their UUID."""
@@ -59,10 +60,11 @@ class Assigner:
 
     def _plan_for(self, sku: str) -> _SkuPlan:
         """Return the plan for a SKU. SKUs on which the same suites run share one."""
-        key = tuple(suite.runs_on(sku) for suite in self._plan.suites)
-        if key not in self._plans:
-            self._plans[key] = _SkuPlan(self._plan.on_sku(sku), self._screened)
-        return self._plans[key]
+        plan = self._plans.on(sku)
+        key = plan.platform, *(suite.runs_on(sku) for suite in plan.suites)
+        if key not in self._sku_plans:
+            self._sku_plans[key] = _SkuPlan(plan.on_sku(sku), self._screened)
+        return self._sku_plans[key]
 
     def _by_queue(
         self, entries: Sequence[Entry], target: Target, devices: Mapping[str, DeviceId]

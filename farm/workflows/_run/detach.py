@@ -9,8 +9,10 @@ from pydantic import TypeAdapter
 
 from farm.cluster.source_version import source_version
 from farm.model.errors import UserError
+from farm.model.platforms import CPU, GPU_PLATFORMS
 from farm.store.location import locate_store
 from farm.workflows._run.options import SubmitOptions
+from farm.workflows._run.plans import Plans
 
 __all__ = ["BEGUN", "Detached", "detach", "read_options"]
 
@@ -45,7 +47,7 @@ def detach(options: SubmitOptions) -> Detached:
             "absolute path on the head"
         )
     # Plan the job only to report its mistakes before anything is sent.
-    options.plan(job, "cpu" if options.cpu_workers else "gpu")
+    Plans(options, job, [CPU] if options.cpu_workers else GPU_PLATFORMS)
     bundle = options.bundle(job)
     from farm.cluster.ray.jobs import launch
 

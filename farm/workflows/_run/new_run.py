@@ -5,8 +5,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from farm import __version__
-from farm.devices.discovery import local_kind
+from farm.devices.discovery import local_platform
 from farm.model.errors import Incomplete, UserError
+from farm.model.platforms import CPU
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
 from farm.spec.job import Job
@@ -40,6 +41,7 @@ def new_manifest(options: SubmitOptions, job: Job, plan: Plan) -> Manifest:
         instance_index=options.instance_index,
         include_disabled=options.include_disabled,
         references=job.references,
+        platform=plan.platform.name,
     )
 
 
@@ -65,7 +67,7 @@ def _record_refusal(store: Store, options: SubmitOptions, job: Job, reason: str)
 
     if any(run.job == job.name for run in list_runs(store)):
         check_labels(options.labels)
-        plan = options.plan(job, "cpu" if options.cpu_workers else local_kind())
+        plan = options.plan(job, CPU if options.cpu_workers else local_platform())
         manifest = replace(new_manifest(options, job, plan), stopped_by=reason)
         with write_run(store, manifest, plan.all_entries):
             pass

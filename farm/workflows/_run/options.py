@@ -8,9 +8,9 @@ from pathlib import Path
 
 from farm import backends
 from farm.model.errors import Incomplete
+from farm.model.platforms import DeviceKind, Platform
 from farm.model.run.bundle import names_in
 from farm.model.run.plan import Plan
-from farm.model.run.settings import DeviceKind
 from farm.spec.job import Job, read_job
 from farm.spec.planning.planner import make_plan
 from farm.spec.tables.environments import check_paths
@@ -76,10 +76,10 @@ class SubmitOptions:
         for environment in () if self.address else job.environments:
             check_paths(job.path, environment)
 
-    def plan(self, job: Job, kind: DeviceKind) -> Plan:
-        """Expand the job into cases for this kind of device, and apply the filters."""
+    def plan(self, job: Job, platform: Platform, may_be_empty: bool = False) -> Plan:
+        """Expand the job into cases for this platform, and apply the filters."""
         filters = self.param_mask, self.keywords, self.instance_index, self.include_disabled
-        return make_plan(job, kind, *filters)
+        return make_plan(job, platform.name, *filters, may_be_empty)
 
     def bundle(self, job: Job) -> bytes | None:
         """Return the bundle of the job's own kernels, or None if it has none."""

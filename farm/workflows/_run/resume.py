@@ -10,12 +10,12 @@ import pandas as pd
 
 from farm.devices.discovery import local_kind
 from farm.model.errors import UserError
+from farm.model.platforms import Platform
 from farm.model.run.attempt import Recurrence
 from farm.model.run.fleet import Target
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
 from farm.model.run.result import FAILING, Status
-from farm.model.run.settings import DeviceKind
 from farm.model.text import listed, quoted
 from farm.spec.job import Job
 from farm.store.lease import Lease, take_lease
@@ -54,18 +54,18 @@ class ResumedRun:
     @property
     def unfinished_targets(self) -> set[Target]:
         """The shared targets (a SKU with a driver) that still lack rows."""
-        cases: Counter[bool] = Counter()
-        for suite in self.manifest.suites:
-            cases[suite.every_gpu] += suite.kept + suite.skipped
         return {
             target.shared
             for target in self.manifest.coverage.targets
-            if len(self.done.get(target.name, ())) < cases[target.card is not None]
+            if len(self.done.get(target.name, ())) < self.manifest.cases_of(target)
         }
 
     def check_plan(self, plan: Plan) -> None:
         """Raise UserError if the new plan's counts per suite differ from the stored ones."""
-        if plan.suites != self.manifest.suites:
+        run = self.manifest
+        is_first = plan.platform is run.first_platform
+        stored = run.suites if is_first else run.other_suites.get(plan.platform.name, plan.suites)
+        if plan.suites != stored:
             raise UserError(
                 f"cannot resume {self.manifest.run_id}: this version of gemm-farm plans different "
                 "cases for the job"
@@ -74,8 +74,8 @@ class ResumedRun:
 
 def original_options(
     store: Store, options: SubmitOptions, job: Job
-) -> tuple[SubmitOptions, DeviceKind]:
-    """Return `options` with the resumed run's id and original settings, and its kind of device.
+) -> tuple[SubmitOptions, Platform]:
+    """Return `options` with the resumed run's id and original settings, and its first platform.
 
     Raises UserError if the run cannot be resumed, if the job has changed, or if an option
     contradicts the one that the run started with.
@@ -123,7 +123,8 @@ def original_options(
     kept = replace(options, param_mask=mask, keywords=run.keywords, baseline=run.baseline)
     kept = replace(kept, instance_index=run.instance_index, include_disabled=run.include_disabled)
     settings = run.settings
-    return replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time), run.kind
+    kept = replace(kept, run_id=run.run_id, verify=settings.verify, time=settings.time)
+    return kept, run.first_platform
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain
 
 from farm.analysis.known_issues import ISSUE_COLUMNS
@@ -18,6 +19,7 @@ from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment, Scheduler
 from farm.cluster.startup import start_scheduler
 from farm.model.errors import Incomplete, UserError
+from farm.model.platforms import Platform, caveats
 from farm.model.run.fleet import Coverage, Target, combined_limit
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import Plan
@@ -36,6 +38,7 @@ from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.observer import Observer
 from farm.workflows._run.options import SubmitOptions
 from farm.workflows._run.outcome import Run
+from farm.workflows._run.plans import Plans
 from farm.workflows._run.resume import ResumedRun
 
 __all__ = [
@@ -59,41 +62,64 @@ def check_store(store: Store, options: SubmitOptions) -> None:
 def start_devices(
     capacity: Capacity,
     job: Job,
-    plan: Plan,
+    plans: Plans,
     writer: RunWriter,
     bundle: bytes | None,
     resumed: ResumedRun | None,
 ) -> AbstractContextManager[Scheduler]:
     """Start the actors that the plan needs. If all its backends run on a CPU, they take no GPU."""
-    backend_skus = plan.backend_skus()
-    backends = tuple(backend_skus)
-    on_device = [backend for backend in backends if job.backends.get(backend) != "cpu"]
-    if not on_device:
+    plan, manifest = plans.first, writer.manifest
+    if all(job.backends.get(backend) == "cpu" for backend in plan.backend_skus()):
         capacity = replace(capacity, kind="cpu")
-    elif capacity.kind == "gpu" and len(on_device) < len(backends):
-        # A worker finds its GPU through a backend, so it must not be left with CPU backends alone.
-        backend_skus = {} if all(backend_skus[each] for each in on_device) else backend_skus
+
+    @cache
+    def spec_for(platform: Platform) -> WorkerSpec:
+        backends, skus = _backends(job, plans.of(platform), capacity.kind == "gpu")
+        return WorkerSpec(job.environments, manifest.settings, backends, bundle, skus)
+
+    def add_plan(other: Plan) -> None:
+        if resumed:
+            resumed.check_plan(other)
+        writer.add_plan(other)
+
+    plans.on_added = add_plan
     screened = [suite for suite in plan.suites if suite.every_gpu and not suite.disabled]
     rules = replace(
         job.fleet,
         screened=frozenset(suite.name for suite in screened),
         screened_skus=combined_limit(suite.skus for suite in screened),
     )
-    manifest = writer.manifest
 
     def record_targets(coverage: Coverage) -> None:
+        for target in coverage.targets:
+            plans.on(target.sku)
         writer.revise(replace(writer.manifest, coverage=coverage))
         writer.flush()
 
     return start_scheduler(
         RayRuntime(capacity),
-        WorkerSpec(job.environments, manifest.settings, backends, bundle, backend_skus),
+        spec_for(plan.platform),
         rules,
+        spec_for=spec_for,
         keep_devices=manifest.baseline is not None or len(job.judged_environments) > 1,
         resumed=stored_coverage(manifest) if resumed else None,
         unfinished=resumed.unfinished_targets if resumed else (),
         on_discovery=None if resumed else record_targets,
     )
+
+
+def _backends(
+    job: Job, plan: Plan, on_gpus: bool
+) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+    """Return the backends that the plan's workers load, and the SKUs that need each."""
+    skus = plan.backend_skus()
+    on_device = [backend for backend in skus if job.backends.get(backend) != "cpu"]
+    if not on_gpus or len(on_device) == len(skus) > 0:
+        return tuple(skus), skus
+    # A worker finds its GPU through a backend, so it must not be left with CPU backends alone.
+    if not on_device:
+        return (*skus, plan.platform.backend), {}
+    return tuple(skus), {} if all(skus[each] for each in on_device) else skus
 
 
 @contextmanager
@@ -191,11 +217,13 @@ def summarize_run(
     stopped_by = stopped_by or next((each.problem for each in counts if each.duplicates), None)
     notes = [f"Suite {s.name} is disabled: {s.disabled}" for s in manifest.suites if s.disabled]
     notes += (
-        f"Suite {suite.name} did not run: it is limited to {listed(suite.skus)}, but the run has "
+        f"Suite {suite.name} did not run: {suite.limit}, but the run has "
         f"{listed(sorted(manifest.planned_skus))}."
         for suite in manifest.unmatched_suites
     )
     notes += confirmer.notes
+    if not comparisons:
+        notes += caveats(sorted(manifest.skus))
     # A comparison has its own table of speeds.
     needs_speeds = manifest.references and not comparisons
     speeds = with_shares(rows, manifest.references) if needs_speeds else None

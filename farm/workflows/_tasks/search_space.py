@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from farm import backends
 from farm.model.case import Case
+from farm.model.platforms import DeviceKind
 from farm.model.rules.known_issue import KnownIssue
 from farm.model.run.hunt import KnownKernel
-from farm.model.run.settings import DeviceKind
 from farm.spec.axis_ranges import AxisValues
 from farm.spec.fuzzing.case_source import CaseSource
 from farm.spec.fuzzing.nearby_cases import NearbyGenerator
