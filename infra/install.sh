@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs this checkout into a virtual environment, with the CUDA extra that the GPUs support.
+# Installs this checkout into a virtual environment, with the extra that its GPUs need.
 #
 #   infra/install.sh VENV [EXTRA]     PYTHON chooses the interpreter (default: python3)
 set -eu
@@ -15,6 +15,8 @@ if gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheade
     cuda=$(echo "$gpus" | LC_ALL=C awk -F, '$1 + 0 < 580 || $2 + 0 < 7.5 { old = 1 }
         END { print old ? "cuda12" : "cuda13" }')
     extras=${extras:+$extras,}$cuda
+elif amd-smi list 2>/dev/null | grep -q '^GPU'; then
+    extras=${extras:+$extras,}rocm7
 fi
 
 echo "Installing gemm-farm${extras:+[$extras]} into $venv" >&2

@@ -66,13 +66,15 @@ def test_the_cron_job_and_the_pods_match_the_kubernetes_schemas():
         (["590.44, 12.0", "590.44, 7.5"], "cuda13"),
         (["580.65.06, 9.0", "580.65.06, 7.0"], "cuda12"),
         (["535.230.02, 8.0"], "cuda12"),
+        (["GPU: 0"], "rocm7"),
     ],
 )
 def test_the_installer_chooses_the_extra_that_every_gpu_supports(tmp_path, gpus, extra):
-    (nvidia_smi := tmp_path / "nvidia-smi").write_text(
-        "#!/bin/sh\n" + "\n".join(f"echo {x}" for x in gpus)
-    )
-    nvidia_smi.chmod(0o755)
+    listing = "\n".join(f"echo {x}" for x in gpus)
+    scripts = {"nvidia-smi": "false", "amd-smi" if extra == "rocm7" else "nvidia-smi": listing}
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
     # With `true` as its Python, the script makes no virtual environment, and so installs nothing.
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHON": "true"}
     command = [INFRA / "install.sh", tmp_path / "venv"]

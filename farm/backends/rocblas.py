@@ -1,7 +1,7 @@
 """The `rocblas` backend: rocBLAS's GEMMs, plain, strided and with arrays of pointers.
 
-It calls `rocblas_sgemm` and its siblings where one has the case's types. Mixed types and chosen
-solutions go to `rocblas_gemm_ex`.
+It calls `rocblas_sgemm` and its siblings where one has the case's types. Mixed types, chosen
+solutions and a separate C go to `rocblas_gemm_ex`.
 """
 
 import ctypes
@@ -19,7 +19,7 @@ from farm.model.errors import Unsupported
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, kind_names, kind_of
 from farm.model.loaded import file_of
-from farm.model.matrix import Operands
+from farm.model.matrix import Operands, Role
 from farm.model.number_formats import FORMATS, accumulator
 from farm.model.platforms import DeviceKind
 from farm.model.run.result import Algorithm
@@ -51,7 +51,7 @@ class Rocblas(Backend):
         | SCALAR_AXES
         | STRIDE_AXES
         | {"out_dtype", "compute", "workspace", "batch", "batch_mode", "pointer_mode", "algo"}
-        | {"strided_call", "concurrent"}
+        | {"strided_call", "c_input", "concurrent"}
     )
     kinds = kind_names(GEMM, CONTRACTION, CONTRACT)
     stream_ordered = True
@@ -91,7 +91,8 @@ class Rocblas(Backend):
             return gpu_calls.lowered(case, operands).bind(self.bind)
         self._configure(case, operands)
         buffers, form, algorithm = gpu_calls.ArgumentBuffers(), _batch_form(case), None
-        if case.algo == "default" and case.out_dtype == case.dtype == _compute_type(case):
+        is_simple = (case.algo, case.c_input) == ("default", "in_place")
+        if is_simple and case.out_dtype == case.dtype == _compute_type(case):
             name = f"{GEMM_LETTERS[case.dtype]}gemm{form}"
             arguments = self._arguments(case, operands, buffers, extended=False)
         else:
@@ -114,6 +115,8 @@ class Rocblas(Backend):
         """Raise Unsupported if rocBLAS cannot run the case, and otherwise set up the handle."""
         if case.dtype not in DATA_TYPES or case.out_dtype == "i8":
             raise Unsupported(f"rocBLAS has no GEMM from {case.dtype} to {case.out_dtype}")
+        if case.c_input == "broadcast":
+            raise Unsupported("rocBLAS cannot broadcast C")
         if not case.workspace:
             raise Unsupported("without a workspace, rocBLAS would allocate its own")
         if case.batch > _SHORT_GRID and self._architecture.startswith(_SHORT_GRID_ARCHITECTURE):
@@ -138,23 +141,26 @@ class Rocblas(Backend):
         """Return a call's arguments. Those of an `_ex` function end with the compute type."""
         m, n, left, right = gpu_calls.column_major(case, operands)
         form, matrices = _batch_form(case), dict(zip("abc", operands[:3], strict=True))
+        matrices["c_input"] = operands.extra(Role.C_INPUT) or operands.c
         pointers: dict[str, object] = {"handle": self._handle}
         pointers |= zip(("alpha", "beta"), buffers.scalars(case), strict=True)
         pointers |= {name: buffers.operand(case, x) for name, x in matrices.items()}
         pointers |= dict.fromkeys(null_arguments(case))
+        if case.c_input == "in_place":
+            pointers["c_input"] = pointers["c"]
 
         def described(name: str) -> list[object]:
-            x = matrices[name]
-            stride = gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}"))
+            x, letter = matrices[name], name[0]
+            stride = gpu_calls.batch_stride(case, x, getattr(case, f"stride_{letter}"))
             data_type = [DATA_TYPES[x.format.name]] * extended
-            ld = getattr(case, f"ld{name}")
+            ld = getattr(case, f"ld{letter}")
             return [pointers[name], *data_type, ld, *[stride] * ("strided" in form)]
 
         return [
             *(pointers["handle"], *(amd.OPERATION_N + x.operation for x in (left, right))),
             *(m, n, case.k, pointers["alpha"], *described(left.name), *described(right.name)),
-            # An `_ex` function takes the output twice, as C and as D.
-            *(pointers["beta"], *described("c") * (1 + extended)),
+            # An `_ex` function takes the matrix that beta multiplies, and then the output.
+            *(pointers["beta"], *described("c_input") * extended, *described("c")),
             *[case.batch] * bool(form),
             *[DATA_TYPES[_compute_type(case)]] * extended,
         ]

@@ -3,8 +3,9 @@
 from farm.model.case import Case
 from farm.model.kinds import kind_of
 from farm.model.number_formats import FP8
+from farm.model.platforms import CUDA, HIP
 
-__all__ = ["DEFAULT_BACKEND", "needs_own_kernel", "usual_backend"]
+__all__ = ["DEFAULT_BACKEND", "needs_own_kernel", "usual_backend", "written_backend"]
 
 DEFAULT_BACKEND = "cublas"
 
@@ -20,6 +21,18 @@ def usual_backend(case: Case) -> str:
     if case.weight_only or (is_plain and case.dtype not in (*FP8, "e2m1")):
         return DEFAULT_BACKEND
     return "cublaslt"
+
+
+def written_backend(case: Case) -> str | tuple[str, str] | None:
+    """Return the `backend` to write for a case, or None if each platform's default will do.
+
+    A call of AMD's gets NVIDIA's equivalent too, so that the job runs on the GPUs of both.
+    """
+    if case.backend not in HIP.backends:
+        return None if case.backend == DEFAULT_BACKEND else case.backend
+    if case.backend == HIP.backend and usual_backend(case) == DEFAULT_BACKEND:
+        return None
+    return case.backend, CUDA.lt_backend
 
 
 def needs_own_kernel(case: Case) -> bool:

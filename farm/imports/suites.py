@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from farm.analysis.compare.times.steps import Step, name_in_steps, steps_and_layer
-from farm.imports.backend_choice import DEFAULT_BACKEND, needs_own_kernel
+from farm.imports.backend_choice import needs_own_kernel, written_backend
 from farm.model.case import Case
 from farm.model.errors import UserError
 from farm.spec.writing.job_text import variant_table
@@ -53,8 +53,8 @@ def suites_of(
     for case, calls, uses in cases:
         chosen = (own_kernel if needs_own_kernel(case) else None) or backend
         table = variant_table(case._replace(backend=chosen or case.backend))
-        # Omit the default backend, so that the job can also run on a CPU.
-        if not chosen and case.backend == DEFAULT_BACKEND:
+        table["backend"] = chosen or written_backend(case)
+        if not table["backend"]:
             del table["backend"]
         # A suite may have strides only if it names its batch.
         if case.strided_call:

@@ -23,7 +23,7 @@ _MAX_CAUSE_LENGTH = 300
 def status_blocks(status: OverallStatus, store: str | None) -> Iterator[Block]:
     """Yield the blocks of the report. `store` goes into its `farm replay` commands."""
     yield Heading(status.headline)
-    yield Lines(status.notes)
+    yield Lines([*status.notes, *status.caveats])
     findings = status.findings
     if findings[1:]:
         rows = [

@@ -202,7 +202,9 @@ def test_a_dead_address_is_bad_input():
     assert done.returncode == 2 and "cannot join the Ray cluster" in done.stderr
 
 
-@pytest.mark.parametrize("status, code, words", [(0, 0, "on a GPU"), (18, 2, "Fix the driver")])
+@pytest.mark.parametrize(
+    "status, code, words", [(0, 0, "on an NVIDIA GPU"), (18, 2, "Fix the driver")]
+)
 def test_the_driver_decides_the_kind_of_device(compile_library, write_job, status, code, words):
     nvml = compile_library("fake_nvml.c", "libnvidia-ml.so.1", f"-DINIT_STATUS={status}")
     variables = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}

@@ -59,6 +59,7 @@ def test_rocblas_passes_in_each_type(passes, types):
         ({"pointer_mode": "device", "alpha": 0.0, "beta": 2.0}, "sgemm"),
         ({"deterministic": False, "concurrent": True}, "sgemm"),
         ({"algo": "0"}, "gemm_ex"),
+        ({"c_input": "separate", "beta": 2.0, "batch": 2, "pad": 3}, "gemm_strided_batched_ex"),
     ],
     ids=str,
 )

@@ -68,8 +68,8 @@ def test_sums_of_8_bit_floats_must_have_the_precision_of_f32(run, gpu, monkeypat
 
 def test_the_flushing_of_an_mi200_is_within_amds_bounds_but_not_nvidias(run, gpu, monkeypatch):
     cases = [
-        make_case((200, 200, k), "f16", "rocblas", out_dtype=output, alpha=alpha)
-        for k, output, alpha in ((1, "f16", 3e4), (9, "f32", 3e4), (120, "f32", 1.0))
+        make_case(shape, "f16", "rocblas", out_dtype="f32", alpha=alpha)
+        for shape, alpha in (((60_000, 4, 1), 1.0), ((9_000, 4, 9), 3e4), ((200, 200, 120), 1.0))
     ]
     monkeypatch.setenv("FAKE_ARCH", "gfx90a")
     bench = make_bench(gpu, "rocblas")

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.model.errors import UserError
+from farm.workflows.plan import plan_job
 
 PLAIN = "f16-NN-24x40x56-cublaslt"
 OTHER = "GemmTunableOp_float_NN,nn_1_2_3\n"
@@ -250,7 +251,7 @@ def test_scales_groups_and_other_call_forms_become_their_cases(imported):
         ("hipblaslt-bench -m 8 16 -n 8 16 -k 8 16\n", '"8 16"'),
         ("hipblaslt-bench --yaml calls.yaml", "another file"),
         (ROCBLAS + "gemm --lda 3", "lda is shorter"),
-        (HIPBLASLT + "--a_type f8_fnuz_r", "f8_fnuz_r"),
+        (HIPBLASLT + "-r f8_fnuz_r --b_type f8_r", "e4m3fnuz cannot be multiplied by e4m3"),
         (HIPBLASLT + "--b_type bf16_r", "only the 8-bit floats mix"),
         (HIPBLASLT + "--grouped_gemm -m 8 -n 8", "more than one of m, n and k"),
         (HIPBLASLT + "--grouped_gemm -m 8 --ldd 24 8\n", "because of their ldc"),
@@ -271,8 +272,25 @@ def test_repeated_calls_become_weights_regardless_of_their_addresses(imported):
     wide = {f"{x}desc": "[type=R_16F rows=24 cols=80 ld=24]" for x in "CD"}
     text = "".join(trace(A=hex(0x7F0000001000 + 16 * n)) for n in range(5))
     text += trace(Bdesc="[type=R_16F rows=56 cols=80 ld=56]", **wide) * 2
-    text += f"     28 A=b {HIPBLASLT}\n{ROCBLAS}gemv; {HIPBLASLT}; {HIPBLASLT}\n"
-    assert imported(text).weights == {PLAIN: 35, "f16-NN-24x80x56-cublaslt": 2}
+    assert imported(text).weights == {PLAIN: 5, "f16-NN-24x80x56-cublaslt": 2}
+    text = f"     28 A=b {HIPBLASLT}\n{ROCBLAS}gemv; {HIPBLASLT}; {HIPBLASLT}\n"
+    assert imported(text).weights == {PLAIN: 30}
+
+
+def test_on_an_amd_gpu_the_calls_of_amds_logs_run_in_their_own_libraries(imported, tmp_path):
+    calls = {
+        ROCBLAS + "gemm": "f32-NN-24x40x56-rocblas",
+        ROCBLAS + "gemm_ex --beta 1 --outofplace": (
+            "f32-NN-24x40x56-beta=1.0-c_input=separate-rocblas"
+        ),
+        NARROW + "-r f8_fnuz_r": "e4m3fnuz-TN-24x40x56-out_dtype=f16-hipblaslt",
+    }
+    imported("\n".join(calls))
+    plan = plan_job(tmp_path / "app.toml", kind="amd")[1]
+    assert {entry.case.name for entry in plan.entries} == set(calls.values())
+    imported(trace("rocblaslt_matmul", library="HIPBLASLT"))
+    (entry,) = plan_job(tmp_path / "app.toml", kind="amd")[1].entries
+    assert entry.case.name == "f16-NN-24x40x56-hipblaslt"
 
 
 def test_a_truncated_record_does_not_affect_the_next_one_on_its_line(imported):

@@ -12,6 +12,7 @@ import pytest
 
 from farm.model.case import Entry
 from farm.model.errors import UserError
+from farm.model.platforms import CUDA, HIP
 from farm.model.run.packages import Package
 from farm.model.run.settings import Environment, Settings
 from farm.spec.own_kernels import build_bundle
@@ -187,12 +188,16 @@ def test_the_digest_of_a_folder_depends_only_on_its_contents(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("runtime", "gpu_option"),
-    [(Apptainer, "--nv"), (Docker, "--gpus=all"), (Podman, "--device=nvidia.com/gpu=all")],
+    ("runtime", "platform", "gpu_option"),
+    [
+        *((Apptainer, CUDA, "--nv"), (Docker, CUDA, "--gpus=all")),
+        *((Podman, CUDA, "--device=nvidia.com/gpu=all"), (Docker, HIP, "--device=/dev/kfd")),
+        (Podman, HIP, "--group-add=keep-groups"),
+    ],
 )
-def test_a_command_line_has_the_gpu_and_no_secret(runtime, gpu_option, tmp_path):
+def test_a_command_line_has_the_gpu_and_no_secret(runtime, platform, gpu_option, tmp_path):
     arguments = "sha256:ab", ["python3", "-V"], [Mount(tmp_path / "a,b")]
-    line, variables = runtime("image").command(*arguments, "gpu", {"UV_INDEX": "a secret"})
+    line, variables = runtime("image").command(*arguments, platform, {"UV_INDEX": "a secret"})
     assert gpu_option in line and gpu_option not in runtime("image").command(*arguments)[0]
     assert "a secret" in variables.values() and "a secret" not in " ".join(line)
     assert f'--mount=type=bind,"source={tmp_path}/a,b","destination={tmp_path}/a,b",ro' in line

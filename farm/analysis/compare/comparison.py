@@ -300,7 +300,7 @@ def compare_sides(
             *candidate.notes,
             *pairs.notes,
             *_remeasured_note(cases),
-            *caveats(sorted(set(candidate.stacks["device_name"]))),
+            *caveats(sorted(set(candidate.stacks["device_name"].dropna()))),
         ],
         partial=partial or across is not None,
         of_canary=of_canary,

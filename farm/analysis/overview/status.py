@@ -10,6 +10,7 @@ from farm.analysis.overview.review import ReviewedComparison, RunReview, State, 
 from farm.analysis.tracking.findings import Age, Event, TrackedFinding, finding_id, findings_of
 from farm.analysis.tracking.tracker import Tracker
 from farm.model.errors import ExitCode
+from farm.model.platforms import caveats
 from farm.model.rules.decision import Decision, decide
 from farm.model.run.manifest import Manifest
 from farm.model.text import listed
@@ -51,6 +52,11 @@ class OverallStatus:
     """The comparisons of the current runs, worst first."""
     notes: Sequence[str] = ()
     """Reasons for an incomplete state that are not findings, such as a run that is still going."""
+
+    @property
+    def caveats(self) -> list[str]:
+        """The warnings that go with the current runs' platforms. They do not affect the state."""
+        return caveats(sorted({sku for run in self.runs for sku in run.skus}))
 
     @property
     def decision(self) -> Decision:

@@ -16,7 +16,7 @@ from farm.measure.process.build_id import describe_library
 from farm.measure.process.distributions import installed_versions, loaded_distributions
 from farm.measure.process.preload import check_library_origin, preload
 from farm.model.errors import LibraryError, UserError
-from farm.model.platforms import CPU, Platform
+from farm.model.platforms import CPU, CUDA, DeviceKind, Platform, vendor_of
 from farm.model.protocol.messages import Start
 from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
@@ -34,7 +34,7 @@ def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
     catalog = backends.catalog()
-    runs_on = {x: CPU if catalog.get(x) == "cpu" else start.platform for x in start.backends}
+    runs_on = {name: _platform_of(name, catalog, start.platform) for name in start.backends}
     if foreign := next(filter(start.platform.excludes, start.backends), None):
         raise UserError(f"{foreign} cannot run on {start.platform.title}")
     devices = {each: _open_device(each, start) for each in set(runs_on.values())}
@@ -111,6 +111,13 @@ def _is_version(found: str, wanted: str) -> bool:
     found = found if "+" in wanted else found.partition("+")[0]
     first, second = (re.sub(r"(\.0)+(?![.\d])", "", each.lower()) for each in (found, wanted))
     return first == second
+
+
+def _platform_of(name: str, catalog: Mapping[str, DeviceKind | None], own: Platform) -> Platform:
+    """Return the platform that a backend runs on, in a worker whose platform is `own`."""
+    if catalog.get(name) == "gpu" and own is CPU:
+        return vendor_of(name) or CUDA
+    return CPU if catalog.get(name) == "cpu" else own
 
 
 def _open_device(device_platform: Platform, start: Start) -> Device:

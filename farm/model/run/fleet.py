@@ -114,6 +114,11 @@ class Coverage:
     widths: Mapping[str, int] = field(default_factory=dict)
     """By the name of a shared target: the most devices that it had at one time."""
 
+    def count(self, screened: bool, at_least: int = 1) -> int:
+        """Return the number of rows that a case needs per environment, missing targets included."""
+        found = sum((target.card is not None) == screened for target in self.targets)
+        return found + self.lacking(screened, at_least)
+
     def lacking(self, screened: bool, at_least: int = 1) -> int:
         """Return the number of targets that a case needs rows for, but that were not found."""
         found = sum((target.card is not None) == screened for target in self.targets)
