@@ -44,7 +44,7 @@ shape = "4x4x4"
 """
 
 # The doubles simulate the time of a kernel, but not that of the host, which other tests disturb.
-LIMITS = 'host_threshold = "1000%"\nmax_inconclusive = "100%"'
+LIMITS = '[compare]\nhost_threshold = "1000%"\nmax_inconclusive = "100%"'
 
 
 @pytest.fixture(scope="module")
