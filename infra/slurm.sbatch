@@ -23,9 +23,19 @@ export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
 port=$((20000 + SLURM_JOB_ID % 10000))
 address=$SLURMD_NODENAME:$port
 
+# Ray refuses the variable in which Slurm lists AMD GPUs. HIP's variable counts within that list.
+ray_node() {
+    if [[ -n ${ROCR_VISIBLE_DEVICES:-} && -z ${HIP_VISIBLE_DEVICES:-} ]]; then
+        local commas=${ROCR_VISIBLE_DEVICES//[^,]/}
+        HIP_VISIBLE_DEVICES=$(seq -s, 0 ${#commas})
+        export HIP_VISIBLE_DEVICES
+    fi
+    exec ray start --block "$@"
+}
+
 start_ray() {
     srun --nodelist="$1" --nodes=1 --ntasks=1 --cpus-per-task="${2}" --overlap \
-        ray start --block "${@:3}" >"ray-$SLURM_JOB_ID-$1.log" 2>&1 &
+        bash -c "$(declare -f ray_node); ray_node \"\$@\"" - "${@:3}" >"ray-$SLURM_JOB_ID-$1.log" 2>&1 &
 }
 
 await_nodes() {

@@ -35,15 +35,20 @@ _TRANSPOSES = {"N": 111, "T": 112, "C": 113}
 
 
 def choose_library(libraries: Sequence[CDLL]) -> "BlasLibrary":
-    """Return the last library with a CBLAS GEMM or, if none has one, with a Fortran GEMM."""
+    """Return the last library with a CBLAS GEMM or, if none has one, with a Fortran GEMM.
+
+    A library also gives the functions of those that it links to. If it has GEMMs of its own in only
+    one interface, then that is the interface to test.
+    """
     wanted = os.environ.get(INTERFACE_VARIABLE)
     if wanted and wanted not in INTERFACES:
         raise UserError(f'{INTERFACE_VARIABLE} must be "cblas" or "fortran", not {quoted(wanted)}')
     interfaces = [wanted] if wanted else INTERFACES
-    for interface in interfaces:
-        for library in reversed(libraries):
-            if (found := BlasLibrary(library, interface)).gemms:
-                return found
+    found = [BlasLibrary(library, each) for each in interfaces for library in reversed(libraries)]
+    owners = {each.file for each in found if each.has_own_gemm}
+    for each in found:
+        if each.has_own_gemm or (each.gemms and each.file not in owners):
+            return each
     names = " or ".join(gemm_symbol(each, "f32") for each in interfaces)
     raise UserError(f"none of its libraries exports {names}, or such a GEMM of another type")
 
@@ -59,6 +64,8 @@ class BlasLibrary:
             if gemm := find_function(library, self.symbol(dtype)):
                 gemm.argtypes, gemm.restype = self._argument_types(dtype), None
                 self.gemms[dtype] = gemm
+        self.file = str(Path(library._name).resolve())
+        self.has_own_gemm = self.file in map(file_of, self.gemms.values())
 
     def symbol(self, dtype: str) -> str:
         return gemm_symbol(self._interface, dtype)
@@ -66,7 +73,7 @@ class BlasLibrary:
     def describe(self) -> Library:
         # A wrapper library may get its GEMM from a library that it links to. Both are under test.
         gemm_files = [file_of(gemm) for gemm in self.gemms.values()]
-        files = tuple(dict.fromkeys([str(Path(self._library._name).resolve()), *gemm_files]))
+        files = tuple(dict.fromkeys([self.file, *gemm_files]))
         name, version = _identify(self._library) or (Path(files[0]).name, "unknown")
         core_type = None
         if core_name := find_function(self._library, "openblas_get_corename"):

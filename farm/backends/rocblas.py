@@ -169,12 +169,15 @@ class Rocblas(Backend):
         """Return the indices of the solutions that can run the case, in ascending order."""
         buffers, count = gpu_calls.ArgumentBuffers(), c_int()
         query = function(f"gemm{_batch_form(case)}_ex_get_solutions")
-        arguments = *self._arguments(case, operands, buffers), _BY_SOLUTION, _NO_FLAGS
+        # Unlike a GEMM, the query reads alpha and beta on the host, whatever the pointer mode is.
+        on_host = case._replace(pointer_mode="host")
+        arguments = *self._arguments(on_host, operands, buffers), _BY_SOLUTION, _NO_FLAGS
+        self._configure(on_host, operands)
         query(*arguments, None, byref(count))
-        if not count.value:
-            return []
         found = (c_int * count.value)()
-        query(*arguments, found, byref(count))
+        if count.value:
+            query(*arguments, found, byref(count))
+        self._configure(case, operands)
         return sorted(found[: count.value])
 
 

@@ -78,8 +78,11 @@ def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
 def _launch_key(run: CaseRun) -> object:
     """Return what the instance launched. Of instances with equal keys, only the first is timed."""
     # Without their names, different kernels with the same grid would seem to be the same.
-    unnamed = any(each.name == UNNAMED_KERNEL for each in run.last_reply.kernels)
-    return object() if unnamed else (run.last_reply.symbol, run.last_reply.kernels)
+    reply = run.last_reply
+    if any(each.name == UNNAMED_KERNEL for each in reply.kernels):
+        return object()
+    # Algorithms can pass different arguments to one kernel, and not every call shows its kernels.
+    return reply.symbol, reply.kernels, reply.algorithm and reply.algorithm.algo_id
 
 
 def time_rivals(rivals: list[tuple[CaseRun, Case]], settings: Settings) -> list[tuple[float, ...]]:

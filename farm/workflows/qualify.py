@@ -65,14 +65,17 @@ def qualify(
     sides, absent = _load_candidates(run_selector, policy)
     _check_suites(path, policy, list(sides.values()))
     compared = {sku: _compare_sku(target, run_selector, policy, sku, sides) for sku in sides}
-    by_age = sorted(compared.values(), key=lambda each: each[0].candidate.runs[-1].started_at)
+    by_age = sorted(compared, key=lambda sku: compared[sku][0].candidate.runs[-1].started_at)
+    # The vendors number their drivers and their builds of a library independently.
+    newest = {platform_of_sku(sku): compared[sku][0] for sku in by_age}
     # A SKU without results may be the one that a limited suite is meant for.
     unmatched = [] if absent else unmatched_suites(sides)
     decisions = []
     for sku, (found, gaps) in compared.items():
         gaps += unmatched_gaps(unmatched, policy.suites)
         planned = _planned(target, found.candidate, sku)
-        decisions.append(judge_sku(sku, found, policy.suites, planned, by_age[-1][0], gaps))
+        latest = newest[platform_of_sku(sku)]
+        decisions.append(judge_sku(sku, found, policy.suites, planned, latest, gaps))
     return Qualification(policy, decisions + absent, unmatched)
 
 

@@ -118,7 +118,7 @@ def run_job(options: SubmitOptions, observer: Observer) -> Run:
             confirmer, started = Confirmer(store, baseline, job.environments), True
 
             # Run every case once, and then measure the suspects again.
-            observer.started(manifest, plan)
+            observer.started(manifest, plans.largest(manifest.planned_skus))
             if resumed:
                 observer.resumed(resumed.counts)
             with steps.recording_the_end(writer, scheduler, observer):

@@ -1,6 +1,7 @@
 """Compares the backends' constants with AMD's bindings, and tests the rules that need no GPU."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -14,13 +15,12 @@ from farm.backends._amd import lt_api
 from farm.backends._torch.call import torch_call
 from farm.backends._torch.limits import refusal, rocm_refusal
 from farm.backends.torch import Torch
-from farm.devices.hip.driver import DRIVER
 from farm.model.errors import DeviceFault, LibraryError, Unsupported, UserError
 from farm.model.memory.matrices import matrices_of
 from farm.workflows.plan import plan_job
 from tests.support.benches import make_case
 from tests.support.commands import invoke
-from tests.support.rocm import install
+from tests.support.rocm import install, variables_for
 
 ENUMERATORS = """
 import enum, json
@@ -112,8 +112,9 @@ def test_the_plan_for_amd_says_what_is_left_out_and_that_it_is_experimental(writ
 
 
 def test_a_job_for_only_the_other_vendor_is_refused(write_job):
-    job = write_job('[[suite]]\nname = "a"\nbackend = "rocblas"\nshape = "8x8x8"')
-    with pytest.raises(UserError, match="no case is left: its backend needs an AMD GPU"):
+    types = 'dtype = ["f32", "f64"]\nout_dtype = "f32"'
+    job = write_job(f'[[suite]]\nname = "a"\nbackend = "rocblas"\nshape = "8x8x8"\n{types}')
+    with pytest.raises(UserError, match=r"no case is left: its backend needs an AMD GPU$"):
         plan_job(job, kind="gpu")
 
 
@@ -124,10 +125,22 @@ def test_fnuz_types_mix_only_with_each_other(write_job):
     assert (case.dtype, case.b_dtype, case.out_dtype) == ("e5m2fnuz", "e4m3fnuz", "f32")
 
 
-def test_ray_gets_hips_variable_where_slurm_sets_only_rocrs(monkeypatch):
-    monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
-    assert DRIVER.ray_devices() == ({"HIP_VISIBLE_DEVICES": "0,1"}, 2)
+@pytest.mark.download
+def test_ray_starts_on_a_node_where_slurm_sets_only_rocrs_variable(rocm):
+    variables = {k: v for k, v in os.environ.items() if not k.endswith("_VISIBLE_DEVICES")}
+    variables |= variables_for(rocm) | {"FAKE_GPUS": "3", "ROCR_VISIBLE_DEVICES": "1,2"}
+    code = """
+from farm.cluster.ray.session import list_ray_nodes, session
+with session(None, None):
+    print(list_ray_nodes()[0]["Resources"]["GPU"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], env=variables) == b"2.0\n"
+
+
+def test_a_filter_hides_the_suites_of_the_other_vendor(write_job):
+    suites = f'{SUITES}\n[[suite]]\nname = "green"\nbackend = "cublas"\nshape = "4x4x4"'
+    shown = invoke("plan", write_job(suites), "--device", "amd", "-k", "rocblas").stdout
+    assert "green" in shown and "needs an NVIDIA GPU" not in shown
 
 
 FP8 = {"transpose": "TN", "out_dtype": "bf16"}

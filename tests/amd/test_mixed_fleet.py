@@ -91,6 +91,7 @@ def test_each_platform_runs_its_own_backends(runs):
     listed = invoke_json("runs", "--store", runs.store)
     assert {(each["state"], each["planned_rows"]) for each in listed} == {("complete", 12)}
     assert "AMD GPUs is experimental" in runs.output["old"]
+    assert "mixed, 7 cases" in runs.output["old"]
 
 
 @pytest.mark.parametrize(("release", "code", "on_amd"), [("good", 0, "pass"), ("bad", 1, "fail")])
@@ -103,6 +104,23 @@ def test_the_gate_judges_both_skus(runs, release, code, on_amd):
     verdicts = {each["sku"]: each["verdict"] for each in json.loads(done.stdout)["skus"]}
     assert verdicts == {NVIDIA: "pass", AMD: on_amd}
     assert "experimental" in done.stdout
+
+
+def test_a_new_driver_of_one_vendor_is_not_expected_on_the_other(runs, tmp_path):
+    store = shutil.copytree(runs.store, tmp_path / "store")
+    run_id = load_results("release=old", store=store)["run_id"].iloc[0]
+    (manifest,) = store.glob(f"runs/{run_id}/manifest.json")
+    manifest.write_text(manifest.read_text().replace("6.14.14", "6.12.12"))
+    policy = tmp_path / "policy.toml"
+    sides = 'baseline = "release=old"\ncandidate = "release=good"\n'
+    policy.write_text(f'{sides}skus = ["Made-up", "MI300X"]\n{LIMITS}')
+    done = invoke("qualify", policy, "--store", store)
+    assert done.returncode == 0 and "6.12.12" in done.stdout, done.stdout
+
+
+def test_the_vendors_libraries_are_compared_across_skus(runs):
+    shown = invoke("compare", *["release=old"] * 2, "--across", "sku", "--store", runs.store)
+    assert "on average over 5 cases" in shown.stdout, shown.stderr
 
 
 def test_the_dashboard_shows_both_skus(runs):

@@ -18,6 +18,7 @@ from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray import session as session_module
 from farm.cluster.ray.embedded import embedded_ray
 from farm.cluster.ray.runtime import RayRuntime
+from farm.cluster.ray.variables import with_variables
 from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment
 from farm.cluster.startup import start_scheduler
@@ -210,3 +211,13 @@ def test_the_driver_decides_the_kind_of_device(compile_library, write_job, statu
     variables = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
     done = farm("plan", write_job(JOB), env=variables | {"LD_LIBRARY_PATH": str(nvml.parent)})
     assert done.returncode == code and words in done.stdout + done.stderr
+
+
+def test_restoring_variables_never_empties_the_environment_under_another_thread(monkeypatch):
+    monkeypatch.setenv("KEPT", "1")
+    monkeypatch.setenv("HIDDEN", "2")
+    removed, unsetenv = [], os.unsetenv
+    monkeypatch.setattr(os, "unsetenv", lambda name: (removed.append(name), unsetenv(name)))
+    with with_variables({"ADDED": "3", "HIDDEN": None}):
+        assert (os.environ["ADDED"], os.environ.get("HIDDEN")) == ("3", None)
+    assert removed == [b"HIDDEN", b"ADDED"] and os.environ["HIDDEN"] == "2"

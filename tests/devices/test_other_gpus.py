@@ -12,7 +12,7 @@ from farm.backends import cublas, cublaslt, cusparselt
 from farm.model.errors import Unsupported, UserError
 from farm.model.memory.layout import place
 from farm.model.protocol.messages import Reply
-from farm.model.run.result import Kernel
+from farm.model.run.result import Algorithm, Kernel
 from farm.worker import sweep
 from farm.workflows._tasks.requests import kernel_text
 from tests.support.benches import make_case
@@ -109,6 +109,11 @@ def test_kernels_without_names_are_never_taken_for_the_same_kernel():
     assert kernel_text(reply) is None
     run = SimpleNamespace(last_reply=reply)
     assert sweep._launch_key(run) != sweep._launch_key(run)
+
+
+def test_two_algorithms_whose_kernels_are_not_known_are_both_timed():
+    first, second = (SimpleNamespace(last_reply=Reply(algorithm=Algorithm(x))) for x in (1, 2))
+    assert sweep._launch_key(first) != sweep._launch_key(second)
 
 
 def test_an_old_cusparselt_is_refused():

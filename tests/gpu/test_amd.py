@@ -80,9 +80,11 @@ def test_rocblas_answers_invalid_and_empty_calls_as_documented(passes, mode, dty
     assert answers["zero_batch_null"] == answers["zero_k"] == "success"
 
 
-@pytest.mark.parametrize("backend", ["rocblas", "hipblaslt"])
-def test_each_instance_has_its_own_solution(passes, backend):
-    case = make_case(SHAPE, "f16", backend)
+@pytest.mark.parametrize(
+    ("backend", "mode"), [("rocblas", "host"), ("rocblas", "device"), ("hipblaslt", "host")]
+)
+def test_each_instance_has_its_own_solution(passes, backend, mode):
+    case = make_case(SHAPE, "f16", backend, pointer_mode=mode)
     count = serve(passes.benches[backend], CountInstances(case)).instances
     replies = [passes(case._replace(algo=str(index))) for index in range(min(count, 3))]
     assert len({each.algorithm.algo_id for each in replies}) == 3

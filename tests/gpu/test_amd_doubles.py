@@ -145,12 +145,15 @@ def test_the_device_describes_itself(gpu):
     assert (monitor.health().ecc_corrected, monitor.others(ours=0)) == (7, 0)
 
 
-def test_partitions_and_gpus_without_a_serial_number_are_told_apart(monkeypatch):
-    settings = {"GPUS": "2", "SERIAL": "0", "NAME": "Radeon PRO", "PARTITION": "CPX", "AMDGPU": ""}
-    for name, value in settings.items():
+@pytest.mark.parametrize(
+    ("settings", "mode"),
+    [({"SERIAL": "0"}, ""), ({"SERIAL": "f" * 16}, ""), ({"PARTITION": "CPX"}, " CPX")],
+)
+def test_partitions_and_gpus_without_a_serial_number_are_told_apart(monkeypatch, settings, mode):
+    for name, value in (settings | {"GPUS": "2", "NAME": "Radeon PRO", "AMDGPU": ""}).items():
         monkeypatch.setenv(f"FAKE_{name}", value)
     first, second = DRIVER.devices()
-    assert first.sku == "AMD Radeon PRO CPX" and first.driver.startswith("linux-")
+    assert first.sku == f"AMD Radeon PRO{mode}" and first.driver.startswith("linux-")
     assert first.target == second.target and first.uuid != second.uuid
 
 
@@ -171,7 +174,13 @@ def test_the_checkup_names_what_is_wrong(monkeypatch):
     ("case", "cause", "fault"),
     [
         (make_case(dtype="c64", backend="rocblas", batch=2, batch_mode="pointers"), None, "drop_k"),
-        (make_case(dtype="bf16", backend="rocblas", layout="row", algo="2"), "exact", "solution_2"),
+        (
+            make_case(
+                dtype="bf16", backend="rocblas", layout="row", algo="2", pointer_mode="device"
+            ),
+            "exact",
+            "solution_2",
+        ),
         (FNUZ._replace(epilogue="bias", scale_a=2.0), "accuracy", "no_bias"),
     ],
     ids=["plain", "solution", "lt"],

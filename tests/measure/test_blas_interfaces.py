@@ -46,8 +46,13 @@ def test_an_unknown_interface_is_refused(monkeypatch):
         make_bench(Cpu(), "blas")
 
 
-def test_a_fault_of_a_fortran_library_is_caught_and_reproduced(compile_library, tmp_path):
-    faulty = compile_library("faulty_fortran_blas.c", "libfortran.so")
+@pytest.mark.parametrize(
+    "flags",
+    [(), ("-Wl,--no-as-needed", ILP64, f"-Wl,-rpath,{ILP64.parent}")],
+    ids=["alone", "linked to a correct CBLAS"],
+)
+def test_a_fault_of_a_fortran_library_is_caught_and_reproduced(compile_library, tmp_path, flags):
+    faulty = compile_library("faulty_fortran_blas.c", "libfortran.so", *flags)
     case = CASES[0]._replace(layout="row", lda=40, ldb=40, ldc=40, beta=0.0)
     bench = make_bench(Cpu(), "blas", [CDLL(faulty)])
     assert measure(bench, case._replace(k=28)).failure is None

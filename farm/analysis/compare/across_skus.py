@@ -35,13 +35,14 @@ def compare_sides_across_skus(base: Side, candidate: Side) -> SkuComparison:
     """
     old_sku, new_sku = _choose_skus(base, candidate)
     old, new = _on_sku(base, old_sku), _on_sku(candidate, new_sku)
-    if not old.rows["case_id"].isin(new.rows["case_id"]).any():
+    table = sku_table(old.rows, new.rows)
+    if not table.cases[["base_status", "status"]].notna().all(axis=1).any():
         raise NoMatch(f"--across sku: the results of {old_sku} and {new_sku} share no case")
     changes = differences(old.stacks.assign(device_name=new_sku), new.stacks)
     return SkuComparison(
         old,
         new,
-        sku_table(old.rows, new.rows),
+        table,
         [each for each in changes if each.aspect not in _HARDWARE_ASPECTS],
         list(dict.fromkeys([*old.gaps, *new.gaps, *row_gaps(old, new)])),
     )

@@ -134,7 +134,7 @@ def judge_sku(
       A suite that is limited to other SKUs is never required.
     - `planned`: the `case_id` and `suite` of each case that the candidate's runs planned, and
       whether it is of a `reference` backend.
-    - `newest`: the comparison of the SKU that ran last.
+    - `newest`: the comparison of the same vendor's SKU that ran last.
     - `gaps`: the gaps that the caller has already found.
     """
     runs = [*comparison.base.runs, *comparison.candidate.runs]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from farm.analysis.compare.findings import span
 from farm.analysis.kernel_names import lacks_names
+from farm.model.platforms import CPU, platform_of_sku
 from farm.model.run.result import FAILING, Status
 from farm.model.text import counted
 
@@ -92,11 +93,13 @@ class SkuTable:
 
 
 def sku_table(base: pd.DataFrame, candidate: pd.DataFrame) -> SkuTable:
-    """Pair the cases of two SKUs by their ids.
+    """Pair the cases of two SKUs by their ids, or else as counterparts of two vendors.
 
     Each side has the `SKU_COLUMNS` of at least one row, all of one SKU, with the oldest run first.
     """
+    base_sku, candidate_sku = (rows["device_name"].dropna().iloc[0] for rows in (base, candidate))
     old, new = _by_case(base), _by_case(candidate)
+    old = old.rename(index=_counterparts(old, new, base_sku, candidate_sku))
     ids = old.index.union(new.index, sort=False)
     old, new = old.reindex(ids), new.reindex(ids)
     same_mode = (old["cache"] == new["cache"]) & (old["method_version"] == new["method_version"])
@@ -113,8 +116,25 @@ def sku_table(base: pd.DataFrame, candidate: pd.DataFrame) -> SkuTable:
         kernel=new["kernel"],
         kernel_changed=both_known & (old["kernel"] != new["kernel"]),
     )
-    base_sku, candidate_sku = (rows["device_name"].dropna().iloc[0] for rows in (base, candidate))
     return SkuTable(base_sku, candidate_sku, cases.reset_index())
+
+
+def _counterparts(
+    old: pd.DataFrame, new: pd.DataFrame, old_sku: str, new_sku: str
+) -> dict[str, str]:
+    """Map the ids of old cases to those of new ones that differ only in the vendor's library."""
+    first, second = platform_of_sku(old_sku), platform_of_sku(new_sku)
+    if first is second or CPU in (first, second):
+        return {}
+    libraries = {first.backend: second.backend, first.lt_backend: second.lt_backend}
+    # A case's name ends with its backend.
+    ids = dict(zip(new["name"], new.index, strict=True))
+    found = {}
+    for case_id, name in zip(old.index, old["name"], strict=True):
+        axes, _, backend = name.rpartition("-")
+        if other := ids.pop(f"{axes}-{libraries.get(backend)}", None):
+            found[case_id] = other
+    return found
 
 
 def _by_case(rows: pd.DataFrame) -> pd.DataFrame:

@@ -17,6 +17,8 @@ from ray import _raylet
 from ray._private import node, ray_constants, services, utils, worker
 from ray.job_config import JobConfig
 
+from farm.cluster.ray.variables import with_variables
+
 __all__ = [
     "driver_options",
     "is_cluster_node",
@@ -89,7 +91,7 @@ def minimal_head() -> Iterator[None]:
     """Make a local head listen on loopback only, and start only the processes that a run needs."""
     with (
         # Only Ray's switch for systems that cannot run clusters keeps it on loopback.
-        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        with_variables({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The API server queries cloud metadata addresses, even when the dashboard and usage
         # statistics are off.

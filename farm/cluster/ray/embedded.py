@@ -7,12 +7,12 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from unittest.mock import patch
 
 import psutil
 import ray
 
 from farm.cluster.ray import compat
+from farm.cluster.ray.variables import NO_USAGE_STATS, with_variables
 from farm.model.errors import Incomplete
 from farm.model.text import on_one_line
 
@@ -31,7 +31,7 @@ def embedded_ray(cpus: int, gpus: int | None) -> Iterator[str]:
     Raises Incomplete if Ray does not start.
     """
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        stack.enter_context(with_variables(NO_USAGE_STATS))
         stack.enter_context(compat.minimal_head())
         # Directly under /tmp, because Ray puts sockets there, whose paths are limited to 107 bytes.
         directory = tempfile.mkdtemp(prefix="farm-", dir="/tmp")

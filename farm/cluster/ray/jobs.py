@@ -1,18 +1,17 @@
 """Runs a command on the cluster's head through Ray Jobs, for `farm submit --detach`."""
 
-import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from ray.exceptions import AuthenticationError
 
 from farm.cluster.ray import compat
 from farm.cluster.ray.session import TOKEN_ADVICE, check_listening
+from farm.cluster.ray.variables import with_variables
 from farm.model.errors import ExitCode, Incomplete, UserError
 
 __all__ = ["RemoteJob", "launch"]
@@ -62,16 +61,15 @@ def launch(address: str, name: str, command: str, files: Mapping[str, bytes]) ->
     from ray.job_submission import JobSubmissionClient
 
     compat.quiet_job_client()
+    # Ray would prefer these variables to the address that was given.
+    overriding = () if address == "auto" else ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
     with (
         _as_user_errors(address),
-        patch.dict(os.environ),
+        with_variables(dict.fromkeys(overriding)),
         tempfile.TemporaryDirectory() as directory,
     ):
         if address != "auto":
             check_listening(address)
-            # Ray would prefer these variables to the address that was given.
-            for variable in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
-                os.environ.pop(variable, None)
         for file, contents in files.items():
             Path(directory, file).write_bytes(contents)
         client = JobSubmissionClient(address)

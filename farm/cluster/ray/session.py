@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
@@ -16,6 +15,7 @@ from ray.exceptions import AuthenticationError, RayError
 
 from farm.cluster.ray import compat
 from farm.cluster.ray.embedded import embedded_ray
+from farm.cluster.ray.variables import NO_USAGE_STATS, with_variables
 from farm.cluster.runtime import Capacity
 from farm.devices.discovery import default_cpu_workers, local_platform
 from farm.devices.drivers import driver_of
@@ -52,7 +52,7 @@ def session(
     """
     kind = "cpu" if cpu_workers else kind
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        stack.enter_context(with_variables(NO_USAGE_STATS))
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
         if not ray.is_initialized():
@@ -106,7 +106,7 @@ def _start(
         stack.enter_context(embedded_ray(cpu_workers or default_cpu_workers(), gpus=0))
     else:
         variables, gpus = driver_of(platform).ray_devices()
-        stack.enter_context(patch.dict(os.environ, variables))
+        stack.enter_context(with_variables(variables))
         # The CPUs are for a job whose backends all run on a CPU.
         stack.enter_context(embedded_ray(default_cpu_workers(), gpus=gpus))
         if not _has_gpus():

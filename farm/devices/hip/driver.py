@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 __all__ = ["DRIVER"]
 
-_VISIBLE, _ROCR_VISIBLE = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
-
 
 class _HipDriver(Driver):
     def __init__(self) -> None:
@@ -58,13 +56,6 @@ class _HipDriver(Driver):
             return [each.id for each in list_gpus()]
         except SmiError:
             return []
-
-    def ray_devices(self) -> tuple[dict[str, str], int | None]:
-        """Slurm sets only ROCr's variable, which Ray refuses. HIP's then counts within its list."""
-        if _VISIBLE in os.environ or _ROCR_VISIBLE not in os.environ:
-            return {}, None
-        count = len(os.environ[_ROCR_VISIBLE].split(","))
-        return {_VISIBLE: ",".join(map(str, range(count)))}, count
 
     def health_monitor(self, uuid: str) -> SmiHealthMonitor:
         return SmiHealthMonitor(uuid)

@@ -17,6 +17,7 @@ __all__ = ["SmiError", "SmiGpu", "SmiHealthMonitor", "list_gpus"]
 
 # AMD SMI gives this in place of a value that the GPU does not report.
 _ABSENT = "N/A"
+_NO_SERIALS = (0, 2**32 - 1, 2**64 - 1)
 
 # Each of these counters grows while its limit reduces the clock. The MI300 has them, and earlier
 # GPUs have only one flag.
@@ -57,7 +58,12 @@ def list_gpus() -> list["SmiGpu"]:
     """Return all GPUs. Each partition of a GPU counts as one. Raises SmiError."""
     api = _api()
     try:
-        return [SmiGpu(handle) for handle in api.amdsmi_get_processor_handles()]
+        handles = {api.amdsmi_get_gpu_device_bdf(x): x for x in api.amdsmi_get_processor_handles()}
+        # The partitions of a GPU are the functions of one PCI device.
+        return [
+            SmiGpu(handle, handles.get(f"{bus_id.rpartition('.')[0]}.0", handle))
+            for bus_id, handle in handles.items()
+        ]
     except api.AmdSmiException as error:
         raise SmiError(on_one_line(str(error))) from None
 
@@ -65,19 +71,23 @@ def list_gpus() -> list["SmiGpu"]:
 class SmiGpu:
     """One GPU. A reading is None if the GPU, the driver or the container does not provide it."""
 
-    def __init__(self, handle: Any) -> None:
-        api, self._handle = _api(), handle
+    def __init__(self, handle: Any, first_partition: Any) -> None:
+        """Only a GPU's first partition is sure to report the mode and the serial number."""
+        api, self._handle = _api(), first_partition
         self._counters: dict[str, int] = {}
         self.bus_id: str = api.amdsmi_get_gpu_device_bdf(handle)
-        asic = api.amdsmi_get_gpu_asic_info(handle)
+        asic = api.amdsmi_get_gpu_asic_info(first_partition)
         self.architecture: str = asic["target_graphics_version"]
         # A partition has a part of the GPU's compute units, so its mode is part of the SKU.
         mode = self._read("gpu_compute_partition")
         name = f"AMD {asic['market_name'].removeprefix('AMD ')}"
         name += f" {mode}" if mode not in (None, "", "SPX") else ""
         # AMD SMI derives the UUID from the serial number, which many Radeon GPUs lack.
-        has_serial = asic["asic_serial"] != _ABSENT and int(asic["asic_serial"], 16)
+        serial = asic["asic_serial"]
+        has_serial = serial != _ABSENT and int(serial, 16) not in _NO_SERIALS
         uuid = self._read("gpu_device_uuid") if has_serial else None
+        if uuid and (partition := self.bus_id.rpartition(".")[2]) != "0":
+            uuid += f"-{partition}"
         # The driver that comes with Linux has no version of its own.
         driver = self._read("gpu_driver_info", key="driver_version") or ""
         self.id = DeviceId(
@@ -85,6 +95,7 @@ class SmiGpu:
             driver if driver[:1].isdigit() else f"linux-{platform.release()}",
             f"GPU-{uuid or f'{host_name()}-{self.bus_id}'}",
         )
+        self._handle = handle
 
     def describe(self, memory: int, runtime_version: str, cupy_version: str) -> DeviceInfo:
         """Return the GPU's properties, together with the given facts from HIP and CuPy."""

@@ -92,10 +92,10 @@ def make_plan(
         name, suite_weight, is_limited = suite.name, suite.weight[0], bool(suite.skus)
         for case, shape in product.cases(count.dropped):
             built += 1
-            if case.backend in foreign:
-                count.dropped[foreign[case.backend]] += 1
-            elif matches and not matches(f"{name}/{case.name}"):
+            if matches and not matches(f"{name}/{case.name}"):
                 count.dropped[FILTERED] += 1
+            elif case.backend in foreign:
+                count.dropped[foreign[case.backend]] += 1
             elif case in suite_of:
                 # Manifests store the keys of `dropped` and `--resume` compares them with a new
                 # plan, so this text must not change.
@@ -127,7 +127,8 @@ def make_plan(
             where = f"{job.file_of(suite)}: suite {quoted(suite.name)}"
             raise UserError(f"{where}: no case is left: {reasons}")
     if not plan.size and not may_be_empty:
-        reasons = "; ".join({reason: None for count in counts for reason in count.dropped})
+        found = {reason: None for count in counts for reason in count.dropped}
+        reasons = "; ".join([each for each in found if each.startswith(FOREIGN)] or found)
         advice = "" if running else "; --include-disabled runs them"
         raise UserError(f"{job.path}: no case is left: {reasons}{advice}")
     plan.contested.update((case, claims) for case, claims in limited.items() if len(claims) > 1)

@@ -1,6 +1,6 @@
 """Plans a run for each platform that it has devices of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from farm.model.platforms import Platform, platform_of_sku
 from farm.model.run.plan import Plan
@@ -29,6 +29,10 @@ class Plans:
     def on(self, sku: str) -> Plan:
         """Return the plan of a SKU's platform."""
         return self.of(platform_of_sku(sku))
+
+    def largest(self, skus: Iterable[str]) -> Plan:
+        """Return the largest plan that any of these SKUs runs."""
+        return max(map(self.on, skus), key=lambda plan: plan.size, default=self.first)
 
     def of(self, platform: Platform) -> Plan:
         """Return a platform's plan. A GPU run that has only CPU backends keeps its first plan."""

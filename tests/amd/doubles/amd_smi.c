@@ -35,10 +35,16 @@ int amdsmi_get_processor_handles(intptr_t socket, uint32_t *count, intptr_t *gpu
 
 int amdsmi_get_gpu_id(intptr_t gpu, uint16_t *id) { return *id = 0x74a1, 0; }
 
-int amdsmi_get_gpu_device_bdf(intptr_t gpu, uint64_t *bdf) { return *bdf = (0xc0 + gpu) << 8, 0; }
+/* With FAKE_PARTITION, the GPUs are partitions of one. Only the first reports the mode, and all share a UUID. */
+static intptr_t card_of(intptr_t gpu) { return getenv("FAKE_PARTITION") ? 1 : gpu; }
+
+int amdsmi_get_gpu_device_bdf(intptr_t gpu, uint64_t *bdf) {
+    return *bdf = (0xc0 + card_of(gpu)) << 8 | (gpu - card_of(gpu)), 0;
+}
 
 int amdsmi_get_gpu_device_uuid(intptr_t gpu, unsigned *size, char *out) {
-    return snprintf(out, *size, "%s-%td", text("FARM_HOST", "amd"), gpu), 0;
+    if (getenv("FAKE_SERIAL")) return snprintf(out, *size, "%s", getenv("FAKE_SERIAL")), 0;
+    return snprintf(out, *size, "%s-%td", text("FARM_HOST", "amd"), card_of(gpu)), 0;
 }
 
 int amdsmi_get_gpu_asic_info(intptr_t gpu, char *out) {
@@ -49,6 +55,7 @@ int amdsmi_get_gpu_asic_info(intptr_t gpu, char *out) {
 }
 
 int amdsmi_get_gpu_compute_partition(intptr_t gpu, char *out, uint32_t size) {
+    if (gpu != card_of(gpu)) return 2; /* AMDSMI_STATUS_NOT_SUPPORTED */
     return snprintf(out, size, "%s", text("FAKE_PARTITION", "SPX")), 0;
 }
 

@@ -57,7 +57,9 @@ rocblas_status run(rocblas_handle handle, Gemm x, const void* alpha, const void*
     return getenv("ROCBLAS_STATUS") ? rocblas_status_perf_degraded : rocblas_status_success;
 }
 
-rocblas_status list_solutions(int* list, int* count) {
+rocblas_status list_solutions(const void* alpha, int* list, int* count) {
+    // rocBLAS reads the scalars on the host here, in either pointer mode.
+    if (is_device_memory(alpha)) abort();
     for (int i = 0; list && i < *count; i++) list[i] = SOLUTIONS[i];
     return *count = std::size(SOLUTIONS), rocblas_status_success;
 }
@@ -113,8 +115,8 @@ FOR_EACH_TYPE(DEFINE_TYPED)
 PLAIN_EX(, TO_RUN) RUN_EX(1, 0, 0, 0, 0, false)
 BATCHED_EX(, TO_RUN) RUN_EX(batch, 0, 0, 0, 0, true)
 STRIDED_EX(, TO_RUN) RUN_EX(batch, a_step, b_step, c_step, d_step, false)
-PLAIN_EX(_get_solutions, TO_LIST) { return list_solutions(list, count); }
-BATCHED_EX(_get_solutions, TO_LIST) { return list_solutions(list, count); }
-STRIDED_EX(_get_solutions, TO_LIST) { return list_solutions(list, count); }
+PLAIN_EX(_get_solutions, TO_LIST) { return list_solutions(alpha, list, count); }
+BATCHED_EX(_get_solutions, TO_LIST) { return list_solutions(alpha, list, count); }
+STRIDED_EX(_get_solutions, TO_LIST) { return list_solutions(alpha, list, count); }
 
 }  // extern "C"
