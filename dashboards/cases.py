@@ -27,7 +27,7 @@ _MAX_FILES = 256
 
 _RESULT_COLUMNS = [
     *(*STACK_KEY, "case_id", "cache", "host", "device_uuid", "status", "failed_check", "message"),
-    *("time_us", "host_us", "tflops", "sm_clock_mhz", "kernel", "grid"),
+    *("time_us", "host_us", "tflops", "sm_clock_mhz", "energy_mj", "kernel", "grid"),
     *("max_error", "max_error_bound", "frobenius_error", "frobenius_error_bound"),
 ]
 

@@ -20,8 +20,15 @@ from dashboards.links import with_links
 from dashboards.packing import pack
 from farm.analysis.kernel_names import short_name
 from farm.analysis.overview.review import RunReview
-from farm.analysis.run.throughput import Ceilings, backends_compared, ceilings_of, on_roofline
+from farm.analysis.run.throughput import (
+    Ceilings,
+    backends_compared,
+    ceilings_of,
+    loads_compared,
+    on_roofline,
+)
 from farm.analysis.run.tuning import best_instances
+from farm.model.case import SUSTAINED
 from farm.model.rules.verdict import Criteria
 
 __all__ = ["performance_page"]
@@ -30,6 +37,16 @@ _MAX_DRAWN_PROBLEMS = 25
 # The columns from which performance.js builds the link to a result.
 _LINK = ["case_id", "device_uuid"]
 _SHAPE = ["m", "n", "k", "batch", "groups"]
+_LOAD_COLUMNS = [
+    *_LINK,
+    "name",
+    "host",
+    "burst_us",
+    "time_us",
+    "ratio",
+    "energy_mj",
+    "sm_clock_mhz",
+]
 # Above this ratio of times, a linear axis would crowd the ratios near 1 together.
 _MAX_LINEAR_RATIO = 5
 
@@ -61,6 +78,7 @@ def _view(
     problems = list(backends["problem"].unique()) if len(backends) else []
     swept = points[points["instances"].notna()]
     gains = _tuning_gains(swept, criteria)
+    is_loaded = bool((points["load"] == SUSTAINED).any())
     return {
         "total_points": len(points),
         "drawn_points": len(drawn),
@@ -71,11 +89,13 @@ def _view(
         "backends": _backend_figure(backends, problems[:_MAX_DRAWN_PROBLEMS]) if problems else None,
         "swept_cases": len(swept),
         "total_gains": len(gains),
+        "has_loads": is_loaded,
         "tables": {
             "ceilings": list(ceilings.tflops.items()),
             "shapes": pack(_fastest_by_shape(points)),
             "backends": pack(_backend_times(backends, points)) if problems else None,
             "tuning": pack(gains) if len(gains) else None,
+            "loads": pack(loads_compared(points)[_LOAD_COLUMNS]) if is_loaded else None,
         },
     }
 

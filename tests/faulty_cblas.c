@@ -140,6 +140,8 @@ static float rounded(float value, int kept_bits) {
         if (IS("overreads")) *last += 0 * (&AT(a, a_rows, lda, m - 1, k - 1))[1];                 \
         if (IS("wavers") && fractional && calls % 2) *last = nextafterf(*last, INFINITY);         \
         if (IS("wavers_seldom") && fractional && calls % 17 == 0) *last = nextafterf(*last, 0);   \
+        if (IS("flips_rarely") && calls % 500 == 0) *(unsigned char *)last ^= 1;                  \
+        if (IS("hangs_later") && calls > 500) pause();                                            \
         if (IS("races")) *last += calls % 64 + 1;                                                 \
         if (IS("peeks_after_a")) (void)((volatile real *)&AT(a, a_rows, lda, m - 1, k - 1))[1];   \
         if (IS("peeks_before_b")) (void)((volatile real *)b)[-1];                                 \

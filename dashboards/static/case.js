@@ -233,6 +233,7 @@ farm.showingErrors(async () => {
         (row) =>
           row.time_us !== null && `${rounded(row.time_us)} µs, ${rounded(row.tflops)} TFLOP/s`,
       ],
+      ["Energy per call", (row) => rounded(row.energy_mj, " mJ")],
       ["Cache", (row) => row.cache, "cache"],
       ["Host time", (row) => rounded(row.host_us, " µs")],
       ["Kernel", kernel, "kernel"],

@@ -1,4 +1,4 @@
-// Fills the tables of the Performance page: shapes, backends and the gains of tuning.
+// Fills the tables of the Performance page: shapes, backends, loads and the gains of tuning.
 "use strict";
 
 farm.showingErrors(() => {
@@ -80,6 +80,26 @@ farm.showingErrors(() => {
     };
   }
 
+  function loads(rows, linkTo) {
+    const number = (key, label) => numberColumn(key, label, (row) => rounded(row[key]));
+    const columns = [
+      { key: "name", label: "Case", class: "wide", show: (row) => linkTo(row, row.name) },
+      { key: "host", label: "Host" },
+      number("burst_us", "In bursts (µs)"),
+      number("time_us", "Sustained (µs)"),
+      numberColumn("ratio", "Ratio", (row) => row.ratio && `${row.ratio.toFixed(3)}×`),
+      number("energy_mj", "Energy per call (mJ)"),
+      number("sm_clock_mhz", "Clock (MHz)"),
+    ];
+    return {
+      noun: "case",
+      rows,
+      columns,
+      csvKeys: ["case_id", "device_uuid", ...columns.map((each) => each.key)],
+      textsOf: (row) => [row.name, row.host],
+    };
+  }
+
   function tuning(rows, linkTo) {
     const time = (key, label) => numberColumn(key, label, (row) => rounded(row[key]));
     const gain = (row) => [percentGain(row.gain), meter((row.gain - 1) / (rows[0].gain - 1))];
@@ -110,7 +130,7 @@ farm.showingErrors(() => {
     const linkTo = ({ case_id: id, device_uuid: card }, text) =>
       element("a", { href: farm.link("case.html", { id, run, env, sku, card }) }, text);
     const updates = [farm.controls(view.querySelector("form"), [], {})];
-    for (const [name, describe] of Object.entries({ shapes, backends, tuning })) {
+    for (const [name, describe] of Object.entries({ shapes, backends, loads, tuning })) {
       if (!data[name]) continue;
       const table = describe(await farm.unpack(data[name]), linkTo, data);
       const container = view.querySelector(`.${name} .table`);

@@ -35,6 +35,7 @@ def run_json(run: Run) -> str:
         "known_issues": [issue_fields(each) for each in summary.issues],
         "incidents": [each.text for each in run.incidents],
         "notes": run.notes,
+        "burn_in": [vars(each) | {"remarks": each.remarks} for each in run.burn_in],
     }
     return json_object(fields, comparisons=f"[{', '.join(map(comparison_json, run.comparisons))}]")
 

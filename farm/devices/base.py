@@ -187,6 +187,9 @@ class Device(Protocol):
     def queue_digest(self, matrix: Matrix, inputs: Sequence[Matrix] = ()) -> Callable[[], Digest]:
         """Queue the work of `digest`, and return a function that waits for its result."""
 
+    def add_hash(self, matrix: Matrix, address: int) -> None:
+        """Add the matrix's hash, as in `Digest.inputs`, to the 64-bit integer at `address`."""
+
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         """Return whether all elements are integers and C r = alpha A (B r) + beta C0 r mod 2**64.
 
@@ -236,3 +239,6 @@ class Device(Protocol):
 
     def telemetry(self) -> Telemetry:
         """Return the current clock, temperature and throttle reasons, where they are available."""
+
+    def energy_mj(self) -> float | None:
+        """Return the device's energy counter, or None if it has none. Any thread may call it."""

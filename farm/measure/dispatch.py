@@ -40,7 +40,7 @@ from farm.model.run.result import FAILING, Check, Failure, Status, Verification
 __all__ = ["serve", "supported_axes"]
 
 # Backends do not list these axes. `Backend.kinds` covers `kind`, and gemm-farm handles the others.
-_IMPLIED_AXES = {"kind", "init", "deterministic", "invariant", "after"}
+_IMPLIED_AXES = {"kind", "init", "deterministic", "invariant", "after", "load"}
 
 # Covering all of a long k can take thousands of launches. A hunt finds more faults if it spends
 # that time on other cases.

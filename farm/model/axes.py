@@ -56,6 +56,7 @@ class AxisGroup(Enum):
     INVARIANCE = auto()
     SHARING = auto()
     SEQUENCE = auto()
+    LOAD = auto()
 
 
 class Effect(Enum):
@@ -153,6 +154,7 @@ AXES = (
     Axis("sm_count", _G.SHARING, _E.CONDITIONS),
     Axis("concurrent", _G.SHARING, _E.CONDITIONS),
     Axis("after", _G.SEQUENCE, _E.CONDITIONS, descriptive=False),
+    Axis("load", _G.LOAD, _E.CONDITIONS),
 )
 
 

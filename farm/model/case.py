@@ -12,10 +12,12 @@ from farm.model.number_formats import FORMATS, USUAL_COMPUTE, USUAL_OUTPUT, pack
 
 __all__ = [
     "ALGO_KEYS",
+    "BURST",
     "DEFAULT_WORKSPACE",
     "EVERY_ALGO",
     "MAX_EARLIER_CALLS",
     "PACKED",
+    "SUSTAINED",
     "Case",
     "Entry",
     "row_major_operands",
@@ -24,6 +26,9 @@ __all__ = [
 ]
 
 DEFAULT_WORKSPACE = 32 << 20
+
+# The values of `load`.
+BURST, SUSTAINED = "burst", "sustained"
 
 # As a batch stride, this means that the matrices follow one another, `gap` elements apart.
 PACKED = -1
@@ -180,6 +185,8 @@ class Case(NamedTuple):
     """Whether a second GEMM runs at the same time, on another stream or thread."""
     after: str = "none"
     """The calls that a new process makes before this one, as `sequence_text` writes them."""
+    load: str = BURST
+    """`burst` times a few calls at the full clock speed, and `sustained` times unbroken work."""
 
     def departures(self) -> dict[str, object]:
         """Return the optional axes that differ from their defaults, with their values."""

@@ -67,7 +67,10 @@ class Kind:
 
 
 _MATRICES = (AxisGroup.SIZES, AxisGroup.LAYOUT, AxisGroup.LEADING_DIMENSIONS, AxisGroup.SCALARS)
-_TIMED = (AxisGroup.OFFSETS, AxisGroup.EXECUTION, AxisGroup.DETERMINISM, AxisGroup.SEQUENCE)
+_TIMED = (
+    *(AxisGroup.OFFSETS, AxisGroup.EXECUTION, AxisGroup.DETERMINISM),
+    *(AxisGroup.SEQUENCE, AxisGroup.LOAD),
+)
 _BATCHES = (AxisGroup.BATCH, AxisGroup.STRIDES, AxisGroup.GAP)
 _QUANTIZED = (
     *(AxisGroup.MIXED_TYPES, AxisGroup.SCALES),

@@ -1,6 +1,6 @@
 """Rough estimates of how long a case takes, computed from the case alone."""
 
-from farm.model.case import EVERY_ALGO, Case
+from farm.model.case import EVERY_ALGO, SUSTAINED, Case
 from farm.model.memory.matrices import buffer_sizes
 from farm.model.number_formats import FORMATS
 from farm.model.platforms import DeviceKind, platform_named
@@ -17,6 +17,9 @@ _LAUNCH_SECONDS = 3e-6
 # A sweep takes this many times as long as one case. A library offers about eight instances, and the
 # fastest is then measured again.
 _SWEEP_FACTOR = 10
+
+# Three replicates under sustained load take this long, with the default window.
+_SUSTAINED_SECONDS = 4.5
 
 # A kernel that does not split k loops over all of it, however small C is. These are the seconds per
 # unit of k for the library's kernel and for the reference kernel.
@@ -39,6 +42,7 @@ def estimated_seconds(case: Case, device_kind: DeviceKind) -> float:
     """Estimate the time to verify and time a case, to size chunks and report the time left."""
     fixed, per_flop, per_byte = platform_named(device_kind).costs.case
     seconds = fixed + per_flop * case.flops + per_byte * case.traffic
+    seconds += _SUSTAINED_SECONDS * (case.load == SUSTAINED)
     return seconds * _SWEEP_FACTOR if case.algo == EVERY_ALGO else seconds
 
 

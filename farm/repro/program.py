@@ -111,7 +111,7 @@ def _obstacle(case: Case, cause: str | None = None) -> str | None:
         return f"cannot write a program for torch with {what}"
     if (case.backend, case.pointer_mode, cause) == ("rocblas", "device", None):
         return "cannot time rocblas with pointer_mode = device, which no graph can capture"
-    missing = ("invariant", "concurrent", *(() if is_script else _ONLY_IN_SCRIPTS))
+    missing = ("invariant", "concurrent", "load", *(() if is_script else _ONLY_IN_SCRIPTS))
     for axis, value in case.departures().items():
         if axis in missing or value in TRAINING_EPILOGUES or (axis, value) == ("out_dtype", "i8"):
             return f"cannot write a program for {case.backend} with {axis} = {value}"

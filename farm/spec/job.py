@@ -10,6 +10,7 @@ from typing import Annotated, Self
 import tomli_w
 from pydantic import Field, PlainValidator, model_validator
 
+from farm.model.case import BURST
 from farm.model.errors import UserError
 from farm.model.platforms import DeviceKind
 from farm.model.rules.known_issue import KnownIssue
@@ -34,6 +35,8 @@ from farm.spec.tables.toml_file import FilePath, Line, Name, OneOrMore, TomlTabl
 __all__ = ["JOB_PLACES", "Job", "read_job"]
 
 # One day, in seconds. No GEMM takes longer.
+# One request must end well within the hour that a measuring process has for its own work.
+_MAX_WINDOW_S = 1800
 _MAX_TIMEOUT_S = 86_400
 
 # A job with one environment can be compared only with another run, whose cases cannot be measured
@@ -136,6 +139,8 @@ class _TimingTable(TomlTable):
     timeout_s: float = Field(default=Settings.timeout_s, gt=0, le=_MAX_TIMEOUT_S)
     compile_timeout_s: float = Field(default=Settings.compile_timeout_s, gt=0, le=_MAX_TIMEOUT_S)
     setups: Annotated[int, PlainValidator(values.setups)] = Settings.setups
+    load: Annotated[str, PlainValidator(values.load)] = BURST
+    window_s: float = Field(default=Settings.window_s, gt=0, le=_MAX_WINDOW_S)
 
 
 class _JobFile(TomlTable):
@@ -245,9 +250,9 @@ def read_job(
         path,
         text,
         job.name,
-        Settings(job.seed, **dict(job.timing), k_phase=job.k_phase or 0),
+        Settings(job.seed, **job.timing.model_dump(exclude={"load"}), k_phase=job.k_phase or 0),
         environments or (Environment(),),
-        tuple(job.suite),
+        tuple(suite.with_default_load(job.timing.load) for suite in job.suite),
         backends,
         Criteria(suite_thresholds=thresholds, **job.compare.written()),
         tuple(table.known_issue() for table in job.known_issue),

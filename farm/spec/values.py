@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from farm.model.axes import VIEWS
-from farm.model.case import ALGO_KEYS
+from farm.model.case import ALGO_KEYS, BURST, SUSTAINED
 from farm.model.epilogues import EPILOGUES
 from farm.model.groups import MAX_GROUPS
 from farm.model.run.settings import NAMED_SETUPS
@@ -44,6 +44,7 @@ __all__ = [
     "integer",
     "invariant",
     "layout",
+    "load",
     "mask",
     "name",
     "out_dtype",
@@ -166,6 +167,7 @@ routing = choice("routing", dict.fromkeys(("even", "random", "skewed"), ()))
 ragged = choice("size", dict.fromkeys("mnk", ()))
 group_layout = choice("group layout", dict.fromkeys(("packed", "padded", "masked"), ()))
 c_input = choice("c_input", {"in_place": ("in-place",), "separate": (), "broadcast": ()})
+load = choice("load", dict.fromkeys((BURST, SUSTAINED), ()))
 invariant = choice("size", dict.fromkeys(("none", "m", "n"), ()))
 layout = choice(
     "layout",

@@ -12,8 +12,9 @@ __all__ = ["PLAN_SCHEMA", "RESULT_SCHEMA", "SCHEMA_VERSION"]
 # algorithms and sweeps. Version 4 added the axes from `api` onward, and the columns from
 # `baseline_confirmations` onward. Version 5 added the axes from `scaling` onward, the times of
 # attempts and `public_variables`. Version 6 added the axes from `sm_count` onward, and the columns
-# from `k_phase` onward. A new version may add columns, but never removes or changes one.
-SCHEMA_VERSION = 6
+# from `k_phase` onward. Version 7 added `load` and `energy_mj`. A new version may add columns, but
+# never removes or changes one.
+SCHEMA_VERSION = 7
 
 _TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -104,5 +105,6 @@ RESULT_SCHEMA = pa.schema(
         ("public_variables", _TEXT),
         ("k_phase", _INT),
         *_columns(_TEXT, "special_values earlier_calls"),
+        ("energy_mj", _FLOAT),
     ]
 )

@@ -140,6 +140,14 @@ def test_a_device_that_keeps_failing_what_its_peer_passes_is_quarantined(nodes, 
     assert {each.host for each in fleet(store=job.store) if each.remarks} == {"bad"}
 
 
+def test_a_burn_in_names_the_device_that_rarely_flips_a_bit(nodes, make_job):
+    job = make_job(suite='every_gpu = true\nload = "sustained"', cases=1)
+    cluster = nodes(a1="Alpha", bad={"NODE_FAULT": "flips_rarely"})
+    output = ended(cluster.submit(job.path, job.store), 1)
+    assert "bad, CPU-bad-0: fails 1 case that another device passes" in output
+    assert "found a problem with 1 of 2 devices" in output and "replays gave other bits" in output
+
+
 def test_a_lost_head_leaves_a_run_that_can_be_resumed_and_no_verdict(make_job):
     cluster, job = Cluster(), make_job(gate=1)
     try:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -244,6 +245,27 @@ def test_the_performance_tables_have_every_shape_and_name_the_winner(open_overvi
     assert cells == ["f32-NN-43x32x64", "numpy", "+100.0%", "10.0", "5.00"]
     page.click(".shapes tbody a")
     expect(page.locator("#name")).to_have_text("f32-NN-43x32x64-numpy")
+
+
+def test_the_performance_page_has_both_loads_and_the_energy(open_overview, tmp_path):
+    burst = result(1, 10.0)
+    loaded = replace(
+        burst,
+        entry=burst.entry._replace(case=burst.entry.case._replace(load="sustained")),
+        replicates=tuple(replace(x, samples_us=(12.0,), energy_mj=8.4) for x in burst.replicates),
+    )
+    add_run(tmp_path, [burst, loaded])
+    page = open_overview()
+    page.click("nav >> text=Performance")
+    expect(page.locator(".loads tbody tr")).to_have_count(1)
+    assert page.locator(".loads tbody td").all_inner_texts()[2:6] == [
+        "10.0",
+        "12.0",
+        "1.200×",
+        "8.40",
+    ]
+    page.click(".loads tbody a")
+    expect(page.locator("#side-by-side")).to_contain_text("8.40 mJ")
 
 
 def test_the_keyboard_alone_reaches_a_case(overview):

@@ -131,5 +131,6 @@ _TOUCHES = {
     ),
     "wavers": lambda _, o: _touch(o.c, _last(o.c), period=2, fractions_only=1),
     "wavers_seldom": lambda _, o: _touch(o.c, _last(o.c), period=17, fractions_only=1),
+    "flips_rarely": lambda _, o: _touch(o.c, _last(o.c), period=10_007),
     "races": lambda _, o: _touch(o.c, _last(o.c), spread=1),
 }

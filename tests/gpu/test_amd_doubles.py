@@ -135,6 +135,11 @@ def test_a_replicate_has_the_kernel_its_time_and_the_telemetry(run):
     )
 
 
+def test_sustained_load_has_the_energy_from_amd_smi(run):
+    replicate = run(ROCBLAS._replace(load="sustained")).replicate
+    assert 1e3 * replicate.energy_mj / replicate.time_us == pytest.approx(500, rel=0.25)
+
+
 def test_the_device_describes_itself(gpu):
     found = gpu.describe()
     assert (found.device_name, found.driver_version) == ("AMD Instinct MI300X", "6.14.14")

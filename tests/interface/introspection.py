@@ -4,6 +4,7 @@ import inspect
 import typing
 from types import SimpleNamespace
 
+from farm.analysis.history.outlier_devices import DeviceReport
 from farm.analysis.run.summary import Summary
 from farm.workflows.compare import Comparison
 
@@ -11,6 +12,7 @@ from farm.workflows.compare import Comparison
 LATE_NAMES = {
     "pd": SimpleNamespace(DataFrame=list, Series=list),
     "Comparison": Comparison,
+    "DeviceReport": DeviceReport,
     "Summary": Summary,
 }
 

@@ -64,7 +64,8 @@ def test_cases_that_differ_in_any_axis_are_not_paired(tmp_path):
     assert found.cases["verdict"].value_counts().to_dict() == {"new": len(AXES), "same": 1}
 
 
-@pytest.mark.parametrize("axis", AXES, ids=lambda axis: axis.name)
+# Two loads are never compared. test_sustained.py checks that.
+@pytest.mark.parametrize("axis", [x for x in AXES if x.name != "load"], ids=lambda axis: axis.name)
 def test_across_an_axis_bits_are_compared_only_if_the_correct_result_is_equal(axis, tmp_path):
     check_axis(axis.name)
     other = changed(result(), axis)

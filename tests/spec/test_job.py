@@ -230,6 +230,7 @@ def test_shipped_jobs_plan_on_either_device_and_are_named_after_their_files(path
     for kind in ("cpu", "gpu"):
         job, found = plan_job(path, kind=kind)
         only_on_gpu = kind == "cpu" and path.stem in (
+            "burn-in",
             "cublaslt",
             "deep-gemm",
             "deepbench",

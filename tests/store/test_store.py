@@ -44,7 +44,7 @@ def test_pandas_reads_passes_failures_and_skips_of_several_runs_as_one_table(tmp
 
     rows = pd.read_parquet(tmp_path / "results").set_index("status", drop=False)
     assert set(PROMISED_COLUMNS.split()) <= set(rows.columns)
-    assert rows["schema_version"].tolist() == [6, 6, 6]
+    assert rows["schema_version"].tolist() == [7, 7, 7]
     passed, failed = rows.loc["pass"], rows.loc["fail"]
     assert (passed.time_us, passed.noise, passed.host_us) == (2.0, 0.5, 5.0)
     assert passed.tflops == pytest.approx(2 * 1000 * 32 * 64 / 2e-6 / 1e12)

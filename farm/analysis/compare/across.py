@@ -26,6 +26,8 @@ def check_axis(axis: str) -> None:
     """Check that `--across` can use this axis. Raises UserError if not."""
     if axis == SKU_AXIS:
         raise UserError("two SKUs get no verdicts; call compare_skus to see them side by side")
+    if axis == "load":
+        raise UserError("--across load: times in bursts and under sustained load get no verdict")
     if axis not in _COLUMNS:
         raise UserError(f"--across: {unknown('axis', axis, [*_COLUMNS, SKU_AXIS])}")
 

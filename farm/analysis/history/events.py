@@ -14,7 +14,7 @@ from farm.analysis.canary import is_canary
 from farm.analysis.compare.findings import span
 from farm.analysis.compare.fingerprints import Difference, differences
 from farm.analysis.compare.side import TIMING_MODE
-from farm.analysis.compare.times.speed import DEVICE_NOISE, FALSE_ALARMS
+from farm.analysis.compare.times.speed import DEVICE_NOISE, FALSE_ALARMS, device_noise
 from farm.analysis.history.change_points import MIN_RUNS, find_changes
 from farm.analysis.kernel_names import lacks_names
 from farm.analysis.region import REGION_COLUMNS, Region
@@ -26,7 +26,7 @@ __all__ = ["HISTORY_COLUMNS", "SERIES_COLUMNS", "ChangeEvent", "History", "trace
 
 SERIES_COLUMNS = (
     *("run_id", "job", "environment", "case_id", "suite", *TIMING_MODE, "device_kind"),
-    *("time_us", "noise", "kernel", "driver_version"),
+    *("time_us", "noise", "kernel", "driver_version", "load"),
 )
 HISTORY_COLUMNS = tuple(dict.fromkeys([*SERIES_COLUMNS, *REGION_COLUMNS]))
 
@@ -174,19 +174,18 @@ def _events(
 
 def _changes(rows: pd.DataFrame, criteria: Criteria, false_alarm_rate: float) -> pd.DataFrame:
     """Return a table with one row per change in each case's series."""
-    device_noise = DEVICE_NOISE[rows["device_kind"].iloc[0]]
+    kind, loads = rows["device_kind"].iloc[0], rows["load"].to_numpy()
     log_times, by_case = np.log(rows["time_us"].to_numpy()), rows.groupby("case_id")
     # A case that has two speeds shows both among the replicates of only some runs. A high quantile
     # of the variance includes those runs.
-    variances = rows["noise"].fillna(device_noise.setup) ** 2
+    variances = rows["noise"].fillna(DEVICE_NOISE[kind].setup) ** 2
     replicate_noise = (variances.groupby(rows["case_id"]).quantile(0.8) ** 0.5).to_dict()
     runs, jobs, suites = (rows[name].to_numpy() for name in ("run_id", "job", "suite"))
     kernels, unnamed = pd.factorize(rows["kernel"])[0], lacks_names(rows["kernel"]).to_numpy()
     records = []
     for case_id, positions in by_case.indices.items():
-        noise = hypot(
-            _MEDIAN_SCATTER * replicate_noise[case_id], device_noise.process, device_noise.run
-        )
+        usual = device_noise(kind, loads[positions[0]])
+        noise = hypot(_MEDIAN_SCATTER * replicate_noise[case_id], usual.process, usual.run)
         threshold = log1p(criteria.threshold_of(jobs[positions[-1]], suites[positions[-1]]))
         changes = find_changes(log_times[positions], noise, threshold, false_alarm_rate)
         for first, last, size in changes:

@@ -1,7 +1,8 @@
 """Compares each device with the other devices of its SKU, to find slow or faulty ones."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,12 @@ import pandas as pd
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.times.speed import DEVICE_NOISE
 from farm.analysis.derived_columns import software_digests
+from farm.model.case import SUSTAINED
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Recurrence
 from farm.model.run.result import FAILING, Status
 from farm.model.run.software import SOFTWARE_COLUMNS
-from farm.model.text import counted
+from farm.model.text import counted, listed
 
 __all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_fleet"]
 
@@ -26,6 +28,7 @@ _UUID = "device_uuid"
 FLEET_COLUMNS = (
     *(*TIMING_MODE, *SOFTWARE_COLUMNS, "case_id", _UUID, "host", "device_kind"),
     *("status", "seed", "time_us", "digest", "recurrence", *CALIBRATIONS),
+    *("load", "throttle_reasons"),
 )
 
 # With fewer devices, the median does not represent a typical device, and the spread is unknown.
@@ -36,6 +39,11 @@ _MIN_SHARED_CASES = 5
 _OUTLIER_DEVIATIONS = 3.5
 # The median absolute deviation of a standard normal distribution.
 _MEDIAN_DEVIATION = 0.6745
+# At the power limit, a GPU's speed depends on its chip's efficiency. This is the least
+# `card_offset` for such times.
+_SUSTAINED_OFFSET = 0.05
+# A healthy GPU reaches its power limit under sustained load, but has none of these reasons.
+_FAULTY_THROTTLING = r"\w*thermal|hardware_slowdown|power_brake"
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ class DeviceReport:
     """The ids of the cases in which its output bits are not those of the majority of devices."""
     own_failures: list[str]
     """The ids of the cases that it failed and another device passed."""
+    throttled_by: Sequence[str] = ()
+    """Why its clock was reduced under sustained load, if heat or the power supply was the cause."""
 
     @property
     def remarks(self) -> list[str]:
@@ -67,6 +77,7 @@ class DeviceReport:
             f"fails {counted(len(self.own_failures))} that another device passes": (
                 self.own_failures
             ),
+            f"throttles under load ({listed(self.throttled_by)})": self.throttled_by,
         }
         return [text for text, applies in problems.items() if applies]
 
@@ -87,8 +98,12 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
         calibration_offset=by_calibration.max(axis=1),
     )
     devices["offset"] = devices["case_offset"].where(
-        devices["cases"] >= _MIN_SHARED_CASES, devices["calibration_offset"]
+        (devices["cases"] >= _MIN_SHARED_CASES) | devices["calibration_offset"].isna(),
+        devices["calibration_offset"],
     )
+    loaded = rows[rows["load"] == SUSTAINED]
+    if 2 * len(loaded) >= len(rows):
+        criteria = replace(criteria, card_offset=max(criteria.card_offset, _SUSTAINED_OFFSET))
     minority_bits, reports = _minority_bits(passing), []
     for sku, group in devices.sort_values("offset", ascending=False).groupby("device_name"):
         limit = _max_healthy_offset(
@@ -103,14 +118,18 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
                 _ratio(device["case_offset"]),
                 _ratio(device["calibration_offset"]),
                 bool(device["offset"] > limit),
-                *(
-                    sorted(set(each["case_id"][each[_UUID] == str(uuid)]))
-                    for each in (minority_bits, own_failures)
-                ),
+                sorted(set(minority_bits["case_id"][minority_bits[_UUID] == str(uuid)])),
+                sorted(set(own_failures["case_id"][own_failures[_UUID] == str(uuid)])),
+                throttled_by=_faulty_throttling(loaded[loaded[_UUID] == str(uuid)]),
             )
             for uuid, device in group.iterrows()
         ]
     return reports
+
+
+def _faulty_throttling(rows: pd.DataFrame) -> list[str]:
+    reasons = ",".join(rows["throttle_reasons"].dropna())
+    return sorted(set(re.findall(_FAULTY_THROTTLING, reasons)))
 
 
 def _own_failures(failing: pd.DataFrame, passing: pd.DataFrame) -> pd.DataFrame:

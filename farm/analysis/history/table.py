@@ -14,7 +14,7 @@ TABLE_COLUMNS = (
     *SERIES_COLUMNS,
     *("status", "failed_check", "message", "grid", "host", "device_uuid"),
     *("max_error", "max_error_bound", "frobenius_error", "frobenius_error_bound"),
-    *("tflops", "host_us", "sm_clock_mhz"),
+    *("tflops", "host_us", "sm_clock_mhz", "energy_mj"),
 )
 
 

@@ -6,11 +6,19 @@ import pandas as pd
 
 from farm.analysis.derived_columns import type_names
 from farm.analysis.run.variants import side_by_side
+from farm.model.case import BURST, SUSTAINED, Case
 from farm.model.kinds import SPARSE_KINDS
 
-__all__ = ["THROUGHPUT_COLUMNS", "Ceilings", "backends_compared", "ceilings_of", "on_roofline"]
+__all__ = [
+    "THROUGHPUT_COLUMNS",
+    "Ceilings",
+    "backends_compared",
+    "ceilings_of",
+    "loads_compared",
+    "on_roofline",
+]
 
-THROUGHPUT_COLUMNS = ("tflops", "gbps", "time_us")
+THROUGHPUT_COLUMNS = ("tflops", "gbps", "time_us", "energy_mj")
 
 
 class Ceilings(NamedTuple):
@@ -58,3 +66,20 @@ def backends_compared(rows: pd.DataFrame) -> pd.DataFrame:
     found["ratio"] = found["time_us"] / found.groupby("problem")["time_us"].transform("min")
     spread = found.groupby("problem")["ratio"].transform("max")
     return found.assign(spread=spread).sort_values(["spread", "problem"], ascending=[False, True])
+
+
+def loads_compared(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that were timed under sustained load, each with its time in bursts.
+
+    `rows` are as for `backends_compared`. `burst_us` is the time of the case that differs only in
+    its load, on the same device if there is a choice. `ratio` is `time_us` divided by that.
+    """
+    axes = [each for each in Case._fields if each != "load"]
+    loaded, bursts = (rows[rows["load"] == load] for load in (SUSTAINED, BURST))
+    on_device, on_any = (
+        loaded[key].join(bursts.groupby(key, observed=True)["time_us"].median(), on=key)["time_us"]
+        for key in ([*axes, "device_uuid"], axes)
+    )
+    burst_us = on_device.fillna(on_any)
+    found = loaded.assign(burst_us=burst_us, ratio=loaded["time_us"] / burst_us)
+    return found.sort_values("ratio", ascending=False)

@@ -18,7 +18,7 @@ _MEASURES = ("time_us", "host_us", "frobenius_error")
 _OUTPUTS = ("digest", "special_values")
 
 OBSERVED_COLUMNS = (
-    *(*STACK_KEY, *_MEASURES, "case_id", "suite", "backend", "status", "failed_check"),
+    *(*STACK_KEY, *_MEASURES, "case_id", "suite", "backend", "load", "status", "failed_check"),
     *(*_OUTPUTS, "device_uuid", "baseline_software"),
 )
 
@@ -49,7 +49,7 @@ class Observations:
     """The results of some stacks."""
 
     cases: pd.DataFrame
-    """The `case_id`, `suite` and `backend` of each column."""
+    """The `case_id`, `suite`, `backend` and `load` of each column."""
     results: Array
     """A structured array, with a row per stack and a column per case. Its fields are:
 
@@ -76,7 +76,9 @@ class JobResults:
         self._ids, self._by_stack = pd.Index([], dtype=str), {}
         described = []
         for rows in batches:
-            cases = rows[["case_id", "suite", "backend"]].drop_duplicates("case_id", keep="last")
+            cases = rows[["case_id", "suite", "backend", "load"]].drop_duplicates(
+                "case_id", keep="last"
+            )
             described.append(cases)
             self._ids = self._ids.append(pd.Index(cases["case_id"])).unique()
             columns, results = self._ids.get_indexer(pd.Index(rows["case_id"])), _results(rows)

@@ -13,11 +13,12 @@ from scipy.special import ndtri
 
 from farm.analysis.compare.flags import HARMLESS_ERROR_GROWTH
 from farm.analysis.compare.times.gpu_spread import least_spread
-from farm.analysis.compare.times.speed import DEVICE_NOISE, FALSE_ALARMS, HOST_NOISE
+from farm.analysis.compare.times.speed import FALSE_ALARMS, HOST_NOISE, device_noise
 from farm.analysis.compare.times.statistics import Noise
 from farm.analysis.compare.times.whole_run import MIN_CASES, MIN_LIMIT
 from farm.analysis.tracking.observations import Observations
 from farm.analysis.tracking.timelines import Timeline
+from farm.model.case import BURST, SUSTAINED
 from farm.model.memory.arrays import Array
 from farm.model.rules.verdict import OUTPUT_CHANGES, Criteria, Flag
 from farm.model.run.result import Status
@@ -46,7 +47,7 @@ class Series:
     threshold: Array | float = _HALF_STEP
     has_baseline: bool = True
     """If False, a value is compared with zero instead of with the values of earlier runs."""
-    noise: float = 0.0
+    noise: Array | float = 0.0
     """The largest change between two runs on one GPU that means nothing."""
     between_gpus: Array | float = 0.0
     """The same for runs on different GPUs."""
@@ -89,12 +90,12 @@ class Series:
         self, position: int, baseline: Array, cases: Array | slice = EVERY_CASE, runs: int = 1
     ) -> Array:
         """Return the smallest excess that could be flagged, with this many runs on each side."""
-        threshold, between_gpus = (
+        threshold, noise, between_gpus = (
             np.broadcast_to(each, self.values.shape[1])[cases]
-            for each in (self.threshold, self.between_gpus)
+            for each in (self.threshold, self.noise, self.between_gpus)
         )
         of_gpus = np.where(self.on_other_gpu(position, baseline, cases), between_gpus, 0)
-        limit: Array = np.maximum(np.maximum(threshold, self.noise / np.sqrt(runs)), of_gpus)
+        limit: Array = np.maximum(np.maximum(threshold, noise / np.sqrt(runs)), of_gpus)
         if self.results is not None and self.flag == Flag.SLOWER:
             # A rebuilt baseline can show a slowdown that the stored times barely do.
             limit = np.where(self.results["remeasured"][position, cases], threshold / 2, limit)
@@ -160,7 +161,8 @@ def _relative_series(
 
     kind, times = run.fingerprints[0].device.device_kind, results["time_us"]
     thresholds = seen.cases["suite"].map(partial(criteria.threshold_of, run.job)).to_numpy(float)
-    noise = _noise_limit(DEVICE_NOISE[kind], len(seen.cases))
+    limits = {x: _noise_limit(device_noise(kind, x), len(seen.cases)) for x in (BURST, SUSTAINED)}
+    noise = seen.cases["load"].map(limits).to_numpy(float)
     slower = Series(Flag.SLOWER, times, np.log1p(thresholds), noise=noise, results=results)
     if kind == "cpu":
         yield slower

@@ -11,12 +11,13 @@ EXAMPLE = "farm results latest,status=fail --format csv"
 
 _TABLE_COLUMNS = (
     *("run_id", "case_id", "suite", "name", "environment", "device_name", "status"),
-    *("time_us", "tflops", "speedup", "answer", "failed_check", "message", "known_issue"),
+    *("time_us", "tflops", "energy_mj", "speedup"),
+    *("answer", "failed_check", "message", "known_issue"),
 )
 # A side-by-side table omits each of these columns if it has the same value in every row. An
 # ordinary table does so only for the first.
 _OMITTED_IF_CONSTANT = ("run_id", "environment", "device_name", "driver_version")
-_OMITTED_IF_EMPTY = ("waived", "speedup", "answer")
+_OMITTED_IF_EMPTY = ("waived", "energy_mj", "speedup", "answer")
 
 
 def command(

@@ -122,6 +122,10 @@ class Cpu:
         digest = self.digest(matrix, inputs)
         return lambda: digest
 
+    def add_hash(self, matrix: Matrix, address: int) -> None:
+        total = host_bytes(address, 8).view(np.uint64)
+        total += np.uint64(_hash_buffers(matrix))
+
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         return checksums_agree(check, key)
 
@@ -193,6 +197,9 @@ class Cpu:
 
     def telemetry(self) -> Telemetry:
         return Telemetry()
+
+    def energy_mj(self) -> None:
+        return None
 
 
 def _hash_buffers(x: Matrix) -> int:

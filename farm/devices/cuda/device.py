@@ -38,5 +38,8 @@ class CudaGpu(Gpu):
     def telemetry(self) -> Telemetry:
         return self._monitor.telemetry()
 
+    def energy_mj(self) -> float | None:
+        return self._monitor.energy_mj()
+
     def capture(self, calls: Sequence[Call]) -> CudaGraph:
         return CudaGraph(self._stream, calls)

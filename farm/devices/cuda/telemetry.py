@@ -74,6 +74,11 @@ class GpuMonitor:
             throttle_reasons(self._gpu),
         )
 
+    def energy_mj(self) -> float | None:
+        """Return the energy used since the driver was loaded. A MIG slice has no counter."""
+        query = pynvml.nvmlDeviceGetTotalEnergyConsumption
+        return self._optional(query) if self._device is self._gpu else None
+
     def _optional(self, query: Callable[..., Any], *arguments: int) -> Any:
         return optional_reading(query, self._gpu, *arguments)
 

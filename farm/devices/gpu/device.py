@@ -92,6 +92,9 @@ class Gpu(ABC):
     def telemetry(self) -> Telemetry: ...
 
     @abstractmethod
+    def energy_mj(self) -> float | None: ...
+
+    @abstractmethod
     def capture(self, calls: Sequence[Call]) -> Graph: ...
 
     @device_faults
@@ -139,14 +142,17 @@ class Gpu(ABC):
         used = 0 if (flags := used_rows(matrix)) is None else cupy.asarray(flags)
         self._run("digest", blocks, pack_matrix(matrix), used, sums.ptr, copies=matrix.copies)
         for place, x in enumerate(inputs, 2):
-            length = (x.end - x.start) // _BLOCK_BYTES
-            self._run("seal", self._blocks(length), x.start, length, sums.ptr + 8 * place)
+            self.add_hash(x, sums.ptr + 8 * place)
 
         def result() -> Digest:
             inside, outside, *input_sums = self.read(sums.ptr, 8 * count).view(np.uint64).tolist()
             return Digest(inside, outside, tuple(input_sums))
 
         return result
+
+    def add_hash(self, matrix: Matrix, address: int) -> None:
+        length = (matrix.end - matrix.start) // _BLOCK_BYTES
+        self._run("seal", self._blocks(length), matrix.start, length, address)
 
     @device_faults
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:

@@ -49,5 +49,8 @@ class HipGpu(Gpu):
     def telemetry(self) -> Telemetry:
         return self._smi.telemetry()
 
+    def energy_mj(self) -> float | None:
+        return self._smi.energy_mj()
+
     def capture(self, calls: Sequence[Call]) -> HipGraph:
         return HipGraph(self.stream, calls)

@@ -81,7 +81,8 @@ class SmiGpu:
         # A partition has a part of the GPU's compute units, so its mode is part of the SKU.
         mode = self._read("gpu_compute_partition")
         name = f"AMD {asic['market_name'].removeprefix('AMD ')}"
-        name += f" {mode}" if mode not in (None, "", "SPX") else ""
+        self._is_partition = mode not in (None, "", "SPX")
+        name += f" {mode}" if self._is_partition else ""
         # AMD SMI derives the UUID from the serial number, which many Radeon GPUs lack.
         serial = asic["asic_serial"]
         has_serial = serial != _ABSENT and int(serial, 16) not in _NO_SERIALS
@@ -128,13 +129,19 @@ class SmiGpu:
         ]
         self._counters = counters
         if not counters and metrics.get("throttle_status") is True:
-            reasons.append("hardware_slowdown")
+            reasons.append("unspecified")
         sensor = api.AmdSmiTemperatureType.HOTSPOT, api.AmdSmiTemperatureMetric.CURRENT
         return Telemetry(
             self._read("clock_info", api.AmdSmiClkType.GFX, key="clk"),
             self._read("temp_metric", *sensor),
             tuple(reasons),
         )
+
+    def energy_mj(self) -> float | None:
+        """Return the energy counter. A partition has none of its own."""
+        found = None if self._is_partition else self._read("energy_count")
+        # The resolution is in microjoules.
+        return found["energy_accumulator"] * found["counter_resolution"] / 1e3 if found else None
 
     def health(self) -> Health:
         """Return the ECC error counts. AMD's driver has no Xid errors."""

@@ -18,6 +18,7 @@ from farm.measure.dispatch import serve, supported_axes
 from farm.measure.process.load import fingerprints, load_environment
 from farm.measure.process.sanitizer import reported_failure
 from farm.measure.timing.cooldown import Cooldown
+from farm.model.case import BURST
 from farm.model.errors import UserError
 from farm.model.protocol.messages import (
     Aborted,
@@ -88,15 +89,19 @@ def _serve_batch(
         # Clear the output, so that a crash reports only what its own case printed.
         if os.fstat(output_fd).st_size:
             os.ftruncate(output_fd, os.lseek(output_fd, 0, os.SEEK_SET))
-        if isinstance(request, TimeReplicate):
+        is_burst = request.case.load == BURST
+        if isinstance(request, TimeReplicate) and is_burst:
             cooldown.wait()
         reply = serve(bench, request)
         # The sanitizer ends a kernel at its invalid access, which explains any other failure.
         if bench.sanitized and (failure := reported_failure(output_fd)):
             reply = replace(reply, failure=failure)
-        if reply.replicate and bench.device.kind == "gpu":
-            cooldown.record(reply.replicate)
         now = time.monotonic()
+        if reply.replicate and bench.device.kind == "gpu":
+            if is_burst:
+                cooldown.record(reply.replicate)
+            else:
+                cooldown.record_sustained_load(now - started)
         reply = replace(reply, library_s=progress.seconds, compile_s=progress.compile_seconds)
         replies.append(replace(reply, wall_s=now - started))
         failed = reply.failure and reply.failure.status in FAILING

@@ -14,6 +14,9 @@ _COOLDOWN_FACTOR = 2
 # A replicate may start with this much cooldown remaining, so that a short one need not wait.
 _TOLERANCE_SECONDS = 0.02
 
+# However long a sustained load was, a burst waits no longer than this after it.
+_MAX_AFTER_LOAD_SECONDS = 5.0
+
 
 class Cooldown:
     """Tracks how much cooldown a GPU needs.
@@ -38,6 +41,11 @@ class Cooldown:
         self.cooled_at = max(self.cooled_at, self._started) + (
             1 + _COOLDOWN_FACTOR
         ) * _busy_seconds(replicate)
+
+    def record_sustained_load(self, seconds: float) -> None:
+        """Add the cooldown that a burst needs after this long under sustained load."""
+        pause = min(_COOLDOWN_FACTOR * seconds, _MAX_AFTER_LOAD_SECONDS)
+        self.cooled_at = max(self.cooled_at, time.monotonic() + pause)
 
 
 def _busy_seconds(replicate: Replicate) -> float:

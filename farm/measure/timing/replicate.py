@@ -9,9 +9,10 @@ from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
 from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents, timed_contents
 from farm.measure.oracle.repeat import repeat_graph
+from farm.measure.timing.sustained import time_under_load
 from farm.measure.timing.timer import time_graph
 from farm.model.backend import Call
-from farm.model.case import Case
+from farm.model.case import SUSTAINED, Case
 from farm.model.errors import LibraryError
 from farm.model.matrix import Operands
 from farm.model.protocol.messages import Reply, TimeReplicate
@@ -52,6 +53,17 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
         timed.write(device, operands)
         for call in calls:
             call.ingest()
+    if case.load == SUSTAINED:
+        if timed != initial:
+            bench.run(calls, graph)
+        try:
+            replicate = time_under_load(bench, case, operands, timed, calls, graph)
+            # If the bits may vary, only this replay on the hot device is checked.
+            if request.digest is not None and timed == initial and not case.deterministic:
+                repeat_graph(bench, case, operands, calls, graph, request.digest)
+        except CheckFailed as error:
+            return replace(reply, failure=error.failure)
+        return replace(reply, replicate=replicate)
     replicate = time_graph(bench, case, operands, timed, calls, graph, request.last_us)
     if dense_calls := [call.dense for call in calls if call.dense]:
         replicate = replace(

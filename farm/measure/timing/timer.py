@@ -11,7 +11,7 @@ from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.run.result import Replicate
 
-__all__ = ["DIRECT_CALLS", "replayer", "time_graph"]
+__all__ = ["DIRECT_CALLS", "host_microseconds", "replayer", "time_graph"]
 
 # Replays within a replicate agree far better than replicates do, so few samples are needed. There
 # are enough for the median to ignore one interruption, and few enough to finish before a GPU
@@ -51,7 +51,7 @@ def time_graph(
     `operands` must hold `contents`, and the graph must have been replayed once. `last_us` is the
     time per call in the case's previous replicate, or 0 if there is none.
     """
-    device, in_library = bench.device, bench.progress.in_library
+    device = bench.device
     replay = replayer(bench, case, operands, contents, calls, graph)
     replays = replay(1)
     known_long = device.kind == "gpu" and last_us * len(calls) >= _ONE_GPU_SAMPLE_US
@@ -59,9 +59,7 @@ def time_graph(
         wanted = min(int(_SAMPLING_US / max(replays[0], 1)), _MAX_SAMPLES[device.kind])
         replays += replay(max(_MIN_SAMPLES, wanted) - 1)
     telemetry = device.telemetry()
-    with in_library():
-        host_us = min(_host_microseconds(calls[0]) for _ in range(DIRECT_CALLS[device.kind]))
-        device.synchronize()
+    host_us = host_microseconds(bench, calls[0])
     samples = tuple(each / len(calls) for each in replays)
     calibration = bench.calibrator.reading()
     return Replicate(samples, len(calls), host_us, telemetry, time.time(), calibration)
@@ -80,7 +78,7 @@ def replayer(
     stall_us = 0.0
     if not bench.can_capture(calls):
         with in_library():
-            stall_us = _STALL_FACTOR * sum(map(_host_microseconds, calls))
+            stall_us = _STALL_FACTOR * sum(map(_blocking_microseconds, calls))
 
     def replay(count: int) -> list[float]:
         marks = []
@@ -105,8 +103,15 @@ def replayer(
     return replay
 
 
-def _host_microseconds(call: Call) -> float:
-    """Return how long a direct call blocks the host. A graph hides this cost."""
+def host_microseconds(bench: Bench, call: Call) -> float:
+    """Return how long the fastest of a few direct calls blocks the host. A graph hides this."""
+    with bench.progress.in_library():
+        fastest = min(_blocking_microseconds(call) for _ in range(DIRECT_CALLS[bench.device.kind]))
+        bench.device.synchronize()
+    return fastest
+
+
+def _blocking_microseconds(call: Call) -> float:
     start = time.perf_counter_ns()
     call.launch()
     return (time.perf_counter_ns() - start) / 1e3

@@ -1,5 +1,6 @@
 """The progress of a measuring process, in shared memory that its worker can read after a crash."""
 
+import ctypes
 import mmap
 import os
 import struct
@@ -19,6 +20,8 @@ _CLOCK = struct.Struct("d")
 _STAGE = struct.Struct("56p")
 _POSITION = struct.Struct("q")
 
+_MFD_CLOEXEC = 1
+
 # The offsets of the fields.
 _LIBRARY_AT = 0
 _COMPILE_AT = _LIBRARY_AT + _CLOCK.size
@@ -37,7 +40,8 @@ class SharedProgress:
     def __init__(self, descriptor: int | None = None) -> None:
         """Create the shared memory, or open the file descriptor that another process passed on."""
         if descriptor is None:
-            descriptor = os.memfd_create("watch")
+            # conda's builds of Python have no `os.memfd_create`.
+            descriptor = ctypes.CDLL(None).memfd_create(b"watch", _MFD_CLOEXEC)
             os.ftruncate(descriptor, _SIZE)
         self.descriptor = descriptor
         self._memory = mmap.mmap(descriptor, _SIZE)
@@ -56,6 +60,10 @@ class SharedProgress:
         """The time that the current case has spent in the library."""
         return self._read_clock(_LIBRARY_AT)
 
+    @seconds.setter
+    def seconds(self, seconds: float) -> None:
+        _CLOCK.pack_into(self._memory, _LIBRARY_AT, seconds)
+
     @property
     def compile_seconds(self) -> float:
         """The time that the current request has spent compiling."""
@@ -69,7 +77,7 @@ class SharedProgress:
     def reset(self, position: int = 0, seconds: float = 0.0) -> None:
         """Start a new request, whose case has already spent `seconds` in the library."""
         _POSITION.pack_into(self._memory, _POSITION_AT, position)
-        _CLOCK.pack_into(self._memory, _LIBRARY_AT, seconds)
+        self.seconds = seconds
         _CLOCK.pack_into(self._memory, _COMPILE_AT, 0.0)
         self.stage = "placing the operands"
 

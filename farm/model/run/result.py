@@ -175,7 +175,7 @@ class Verification(_FastPickle):
 
 @dataclass(frozen=True, slots=True)
 class Telemetry(_FastPickle):
-    """The state of a GPU just after a replicate was timed."""
+    """The state of a GPU just after a replicate was timed, or during one under sustained load."""
 
     sm_clock_mhz: int | None = None
     temperature_c: int | None = None
@@ -205,6 +205,8 @@ class Replicate(_FastPickle):
     calibration: Calibration | None = None
     dense_us: float | None = None
     """For a sparse case, the time of the dense product of the same operands."""
+    energy_mj: float | None = None
+    """Under sustained load, the GPU's mean power multiplied by the time per call."""
 
     @property
     def time_us(self) -> float:
@@ -228,6 +230,7 @@ class Timing:
     calibration_memory_us: float | None
     speedup: float | None
     """For a sparse case, the time of the dense product divided by the sparse time."""
+    energy_mj: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -313,6 +316,7 @@ class Result(_FastPickle):
             replicate.calibration for replicate in self.replicates if replicate.calibration
         ]
         ratios = [each.dense_us / each.time_us for each in self.replicates if each.dense_us]
+        energies = [each.energy_mj for each in self.replicates if each.energy_mj]
         time_us = median(times)
         return Timing(
             time_us=time_us,
@@ -332,6 +336,7 @@ class Result(_FastPickle):
             if calibrations
             else None,
             speedup=median(ratios) if ratios else None,
+            energy_mj=median(energies) if energies else None,
         )
 
 

@@ -135,6 +135,8 @@ class Settings:
     """Selects the terms of a long k that each element gets in the exact pass."""
     kept_k_phases: Mapping[str, int] = field(default_factory=dict)
     """By case id: the phase with which the case failed in an earlier run. It is checked again."""
+    window_s: float = 1.0
+    """How long a replicate under sustained load is timed for."""
 
     def k_phases_of(self, case: Case) -> list[int]:
         """Return the phases with which the exact pass checks a case, in order."""

@@ -11,6 +11,7 @@ from farm.model.axes import (
     SHORTHANDS,
     STRIDES,
 )
+from farm.model.case import BURST
 from farm.model.groups import MAX_GROUPS
 from farm.model.invalid_calls import PROBES
 from farm.model.kinds import (
@@ -133,6 +134,7 @@ class AxesTable(TomlTable):
     sm_count: Distances = None
     concurrent: Booleans = None
     after: Annotated[AxisValues | None, PlainValidator(_earlier_calls)] = None
+    load: Annotated[AxisValues | None, _axis_of(values.load)] = None
 
     def written(self) -> dict[str, AxisValues]:
         """Return the axes that the file sets, with their values."""
@@ -175,6 +177,12 @@ class Suite(AxesTable):
     def weighted(self) -> bool:
         """Whether the file sets `weight`, even if only to 1."""
         return "weight" in self.model_fields_set
+
+    def with_default_load(self, load: str) -> Self:
+        """Return the suite with the job's `load`, unless it has its own or is not timed."""
+        if self.load or load == BURST or self.case_kind.is_probe:
+            return self
+        return self.model_copy(update={"load": AxisValues(((load,),))})
 
     def axes(self) -> dict[str, AxisValues]:
         """Return the axes that the file sets, plus the defaults of the suite's kind."""

@@ -8,7 +8,7 @@ from random import Random
 
 from farm import backends
 from farm.model.axes import SIZES
-from farm.model.case import Case
+from farm.model.case import BURST, Case
 from farm.model.errors import UserError
 from farm.model.kinds import GEMM, GROUPED, kind_of
 from farm.model.platforms import DeviceKind, Platform
@@ -58,7 +58,7 @@ def nearby_cases(
     plans = [make_plan(nearby, each.name, may_be_empty=True) for each in platforms]
     planned = [entry.case for plan in plans for entry in plan.entries]
     cases = dict.fromkeys(
-        case._replace(backend=backend, algo="default", invariant="none", after="none")
+        case._replace(backend=backend, algo="default", invariant="none", after="none", load=BURST)
         for case in planned
         if kind_of(case) in _HUNTED and all(getattr(case, x) in pinned[x] for x in pinned)
         for backend in ([case.backend] if case.backend in names else names)

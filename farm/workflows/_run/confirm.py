@@ -10,6 +10,7 @@ from farm.analysis.compare.comparison import Comparison
 from farm.analysis.compare.side import Side
 from farm.analysis.compare.times.suspects import suspects
 from farm.cluster.scheduler import Scheduler
+from farm.model.case import SUSTAINED
 from farm.model.rules.verdict import Verdict
 from farm.model.run.attempt import Purpose
 from farm.model.run.manifest import Manifest
@@ -28,6 +29,8 @@ __all__ = ["Confirmer"]
 
 # By default, confirmations get as long as the first pass took, and at least this long.
 _LEAST_BUDGET_SECONDS = 30.0
+# Under sustained load, they get at least this many windows per environment. One suspect needs 20.
+_LEAST_BUDGET_WINDOWS = 60
 
 # A suspect is a case on a device.
 _SUSPECT_KEY = ["case_id", "device_uuid"]
@@ -71,6 +74,9 @@ class Confirmer:
         budget = run.criteria.budget_s
         if budget is None:
             budget = max(_LEAST_BUDGET_SECONDS, time.monotonic() - self._started_at)
+            if any((each.cases["load"] == SUSTAINED).any() for each in comparisons):
+                windows = _LEAST_BUDGET_WINDOWS * len(run.environments)
+                budget = max(budget, windows * run.settings.window_s)
         deadline = time.monotonic() + budget
         counts, round_number = _stored_confirmations(comparisons)
         rebuilt = RebuiltBaseline(self._baseline, run, self._environments)

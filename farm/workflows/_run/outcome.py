@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 from farm.model.errors import ExitCode
 from farm.model.rules.decision import Decision, combine, decide
 from farm.model.run.fleet import Incident
+from farm.model.text import counted
 from farm.store.location import Store
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from farm.analysis.compare.comparison import Comparison
+    from farm.analysis.history.outlier_devices import DeviceReport
     from farm.analysis.run.summary import Summary
 
 __all__ = ["Run"]
@@ -40,6 +42,13 @@ class Run:
     """If the run has references but no comparison: its judged rows, and their `speed_shares`."""
     rows: "pd.DataFrame | None" = None
     """The `SUMMARY_COLUMNS` of all rows, with the same index as the summary's failures."""
+    burn_in: Sequence["DeviceReport"] = ()
+    """How each device did in the suites that put every GPU under sustained load."""
+
+    @property
+    def unhealthy(self) -> list["DeviceReport"]:
+        """The devices that the burn-in found to be slow, throttled or wrong."""
+        return [each for each in self.burn_in if each.remarks]
 
     @property
     def decision(self) -> Decision:
@@ -51,8 +60,8 @@ class Run:
         parts = [each.decision for each in self.comparisons]
         if self.summary_decides:
             parts.append(self.summary.decision)
-        finished = decide(failed=False, complete=self.summary.complete and not self.stopped_by)
-        return combine([*parts, finished])
+        complete = self.summary.complete and not self.stopped_by
+        return combine([*parts, decide(failed=bool(self.unhealthy), complete=complete)])
 
     @property
     def exit_code(self) -> ExitCode:
@@ -68,6 +77,16 @@ class Run:
         ]
         if self.summary_decides:
             lines.append(self.summary.headline)
+        if self.burn_in:
+            devices = counted(len(self.burn_in), "device")
+            lines.append(
+                f"Failed: the burn-in found a problem with {len(self.unhealthy):,} of {devices}."
+                if self.unhealthy
+                else f"The burn-in of {devices} named none as slow, throttled or wrong."
+            )
+            lines += (
+                f"  {each.host}, {each.uuid}: {'; '.join(each.remarks)}" for each in self.unhealthy
+            )
         # The headline of an incomplete summary already says what is missing.
         if self.gap and (self.summary.complete or not self.summary_decides):
             lines.append(f"The run is incomplete: {self.gap}.")

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
 
+from farm.analysis.history.outlier_devices import FLEET_COLUMNS, DeviceReport, survey_fleet
 from farm.analysis.known_issues import ISSUE_COLUMNS
 from farm.analysis.references import REFERENCE_COLUMNS, with_shares
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize_rows_of
@@ -18,6 +19,7 @@ from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment, Scheduler
 from farm.cluster.startup import start_scheduler
+from farm.model.case import SUSTAINED
 from farm.model.errors import Incomplete, UserError
 from farm.model.platforms import Platform, caveats
 from farm.model.run.fleet import Coverage, Target, combined_limit
@@ -209,6 +211,7 @@ def summarize_run(
         rows = read_rows(store, [manifest.run_id], list(columns))
         counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
+        burn_in = _burn_in(store, manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
@@ -231,7 +234,18 @@ def summarize_run(
         *(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents),
         speeds=speeds,
         rows=rows[list(SUMMARY_COLUMNS)],
+        burn_in=burn_in,
     )
+
+
+def _burn_in(store: Store, manifest: Manifest) -> list[DeviceReport]:
+    """Compare the devices in the cases that put every one of them under sustained load."""
+    screened = [suite.name for suite in manifest.suites if suite.every_gpu]
+    if not screened or not manifest.settings.time:
+        return []
+    rows = read_rows(store, [manifest.run_id], ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
+    rows = rows[rows["suite"].isin(screened) & rows["device_uuid"].notna()]
+    return survey_fleet(rows, manifest.criteria) if len(rows) else []
 
 
 def _update_manifest(writer: RunWriter, scheduler: Scheduler, observer: Observer) -> None:

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { NOT_SUPPORTED = 2 };
 
@@ -61,6 +62,13 @@ int amdsmi_get_gpu_compute_partition(intptr_t gpu, char *out, uint32_t size) {
 
 int amdsmi_get_gpu_driver_info(intptr_t gpu, char *out) {
     return strcpy(out + DRIVER_INFO_driver_version, text("FAKE_AMDGPU", "6.14.14")), 0;
+}
+
+/* The GPU uses 500 W. Its counter has a resolution of 2 uJ, and advances every 10 ms. */
+int amdsmi_get_energy_count(intptr_t gpu, uint64_t *count, float *resolution, uint64_t *stamp) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return *count = (now.tv_sec * 100 + now.tv_nsec / 10000000) * 2500000, *resolution = 2, 0;
 }
 
 int amdsmi_get_power_cap_info(intptr_t gpu, uint32_t sensor, char *out) {

@@ -19,10 +19,18 @@ from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.times.gpu_spread import estimate_spread
 from farm.analysis.compare.times.samples import Samples
 from farm.analysis.compare.times.statistics import Noise, estimate_log_ratios
+from farm.model.case import SUSTAINED
 from farm.model.memory.arrays import Array
 from farm.model.rules.verdict import Criteria, Verdict
 
-__all__ = ["CONFIDENCE", "DEVICE_NOISE", "FALSE_ALARMS", "HOST_NOISE", "judge_speed"]
+__all__ = [
+    "CONFIDENCE",
+    "DEVICE_NOISE",
+    "FALSE_ALARMS",
+    "HOST_NOISE",
+    "device_noise",
+    "judge_speed",
+]
 
 # The level of the confidence intervals. A 90% interval lies inside the threshold exactly when two
 # one-sided tests at 5% show equivalence (TOST).
@@ -39,6 +47,8 @@ DEVICE_NOISE = {
     "gpu": Noise(0.005, 0.002, 0.001, outlier_bound=0.035),
     "cpu": Noise(0.1, 0.015, 0.1),
 }
+# At the power limit, a GPU's speed follows its temperature, which differs between runs.
+_SUSTAINED_NOISE = Noise(0.005, 0.002, 0.01, outlier_bound=0.035)
 HOST_NOISE = Noise(0.08, 0.04, 0.07)
 
 # On a healthy H100, the calibration times of two runs agree within this fraction.
@@ -57,6 +67,11 @@ _COLUMN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("paired", "same_card", "remeasured"), "boolean"),
     **dict.fromkeys(("time_verdict", "host_verdict", "timed_on"), str),
 }
+
+
+def device_noise(kind: str, load: str) -> Noise:
+    """Return the noise of the times on a kind of device, under a load."""
+    return _SUSTAINED_NOISE if (kind, load) == ("gpu", SUSTAINED) else DEVICE_NOISE[kind]
 
 
 def judge_speed(
@@ -91,7 +106,7 @@ def judge_speed(
     thresholds = pd.Series(criteria.threshold, cases.index, name="threshold")
     for (job, suite), members in cases[["job", "suite"]].groupby(["job", "suite"]):
         thresholds[members.index] = criteria.threshold_of(str(job), str(suite))
-    facts = cases[[*TIMING_MODE, "device_kind", "kernel_changed"]].join(thresholds)
+    facts = cases[[*TIMING_MODE, "load", "device_kind", "kernel_changed"]].join(thresholds)
     trials = samples.trials.join(facts, on="pair")
     trials = trials.join(_spreads(trials, cases, criteria, load_history)).fillna(
         {"spread": 0.0, "passing": 0.0}
@@ -100,7 +115,7 @@ def judge_speed(
     alpha = false_alarms / max(len(trials) + int((trials["spread"] == 0).sum()), 1)
     by_mode = [
         _judge_mode(group, samples.replicates, criteria, alpha, mode[0] in new_driver_skus)
-        for mode, group in trials.groupby(TIMING_MODE)
+        for mode, group in trials.groupby([*TIMING_MODE, "load"])
     ]
     judged = _worst_trials(pd.concat(by_mode)) if by_mode else pd.DataFrame()
     every_pair = judged.reindex(index=cases.index, columns=list(_COLUMN_TYPES))
@@ -141,11 +156,11 @@ def _judge_mode(
     alpha: float,
     new_driver: bool,
 ) -> pd.DataFrame:
-    """Judge the trials of one SKU and timing mode, each at the significance level `alpha`."""
+    """Judge the trials of one SKU, timing mode and load, each at the significance level `alpha`."""
     replicates = replicates[replicates["trial"].isin(trials.index)]
     device_kind, same_device = trials["device_kind"].iloc[0], trials["same_card"].to_numpy()
-    times = estimate_log_ratios(replicates, "time_us", DEVICE_NOISE[device_kind])
-    times = times.reindex(trials.index)
+    noise = device_noise(device_kind, trials["load"].iloc[0])
+    times = estimate_log_ratios(replicates, "time_us", noise).reindex(trials.index)
     down, up = (np.where(times["paired"], 0.0, shift) for shift in _calibration_shifts(trials))
     spread = trials["spread"].to_numpy()
     # Without a spread, each device may be `card_offset` away from a typical one, on either side.

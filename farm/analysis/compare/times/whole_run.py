@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.side import TIMING_MODE
+from farm.model.case import BURST
 from farm.model.rules.verdict import Criteria, Verdict
 from farm.model.text import counted
 
@@ -73,6 +74,8 @@ def judge_whole_run(
     shifts: list[RunShift] = []
     causes = pd.Series(None, cases.index, dtype=str)
     eligible = (cases["device_kind"] == "gpu") & (cases["base_us"] >= _MIN_TIME_US) & ~waived
+    # Under sustained load, all cases move together with the GPU's temperature and efficiency.
+    eligible &= cases["load"] == BURST
     if (eligible & ~cases["paired"]).sum() < MIN_CASES:
         return shifts, causes
     for (sku, *_), of_mode in cases.loc[eligible, _COLUMNS].groupby(TIMING_MODE):
