@@ -21,4 +21,7 @@ fi
 
 echo "Installing gemm-farm${extras:+[$extras]} into $venv" >&2
 "$python" -m venv "$venv"
-"$venv/bin/python" -m pip install --quiet --editable "$(dirname "$0")/..${extras:+[$extras]}"
+# pip would take minutes. uv ignores pip's settings, so name a mirror in UV_DEFAULT_INDEX too.
+"$venv/bin/python" -m pip install --quiet uv
+"$venv/bin/uv" pip install --quiet --python "$venv/bin/python" \
+    --editable "$(dirname "$0")/..${extras:+[$extras]}"

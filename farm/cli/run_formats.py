@@ -47,6 +47,12 @@ def run_junit(run: Run) -> str:
         title = f"{each.candidate.selector} against {each.base.selector}"
         tests += (test._replace(suite=f"{title}.{test.suite}") for test in tests_of(each))
         tests.append(completeness(title, each.gaps))
+    tests += (
+        Test(
+            "burn-in", f"{x.host}, {x.uuid}", "failure" if x.remarks else None, "; ".join(x.remarks)
+        )
+        for x in run.burn_in
+    )
     tests.append(completeness("run", [run.gap] if run.gap else []))
     return junit_xml(run.run_id, tests)
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from farm.cli.run_formats import run_junit
 from farm.measure.timing import power
 from farm.model.case import Entry
 from farm.model.errors import UserError
@@ -132,6 +133,7 @@ def test_a_burn_in_names_a_gpu_that_is_slow_or_too_hot(tmp_path, time_us, reason
     manifest, store = store_run(tmp_path, results, suites=suites), Store(tmp_path)
     run = summarize_run(store, manifest, Confirmer(store, None), None)
     assert len(run.burn_in) == 3 and (run.exit_code == 1) == bool(remark)
+    assert (f'<failure message="{remark}"' in run_junit(run)) == bool(remark)
     named = [line for line in run.headlines if "GPU-" in line]
     assert named == ([f"  node2, GPU-2: {remark}"] if remark else [])
 

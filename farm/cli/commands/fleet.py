@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Compare each GPU with the other GPUs of its SKU.
 
-    Exit codes: 0 no GPU differs, 1 a GPU is slow or gives different results, 2 bad input.
+    Exit codes: 0 no GPU differs, 1 a GPU is slow, hot or gives other results, 2 bad input.
     """
     from farm.workflows.trends import fleet
 

@@ -23,5 +23,8 @@ class CudaGpu(Gpu):
     def telemetry(self):
         return self._monitor.telemetry()
 
+    def energy_mj(self):
+        return self._monitor.energy_mj()
+
     def capture(self, calls):
         return HipGraph(self.stream, calls)
