@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -19,8 +20,15 @@ def build_root(root):
     python = Path(sys.executable).resolve()
     stdlib = Path(sysconfig.get_path("stdlib"))
 
+    # In a container, the host's temporary directory and checkout would hide a Python in them.
+    prefix = Path(sys.base_prefix).resolve()
+    is_hidden = any(map(prefix.is_relative_to, (tempfile.gettempdir(), Path(__file__).parents[2])))
+
     def inside(path):
-        (target := root / Path(path).relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(os.path.normpath(path))
+        if is_hidden and path.is_relative_to(prefix):
+            path = "/opt/python" / path.relative_to(prefix)
+        (target := root / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
         return target
 
     shutil.copytree(stdlib, inside(stdlib), ignore=_UNUSED)
