@@ -107,6 +107,7 @@ static float rounded(float value, int kept_bits) {
         if (IS("forks") && !fork()) for (alarm(300);;) pause();                                   \
         if (IS("forks")) abort();                                                                 \
         if (IS("unwritten")) return;                                                              \
+        if (IS("skips_rarely") && calls % 500 == 0) return;                                       \
         if (IS("ignores_alpha")) alpha = 1;                                                       \
         int columns = IS("last_column_unwritten") ? n - 1 : n;                                    \
         for (int i = 0; i < m; i++)                                                               \
@@ -141,6 +142,7 @@ static float rounded(float value, int kept_bits) {
         if (IS("wavers") && fractional && calls % 2) *last = nextafterf(*last, INFINITY);         \
         if (IS("wavers_seldom") && fractional && calls % 17 == 0) *last = nextafterf(*last, 0);   \
         if (IS("flips_rarely") && calls % 500 == 0) *(unsigned char *)last ^= 1;                  \
+        if (IS("wrong_later") && calls > 300) *last += 1000;                                      \
         if (IS("hangs_later") && calls > 500) pause();                                            \
         if (IS("races")) *last += calls % 64 + 1;                                                 \
         if (IS("peeks_after_a")) (void)((volatile real *)&AT(a, a_rows, lda, m - 1, k - 1))[1];   \

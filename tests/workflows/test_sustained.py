@@ -19,6 +19,8 @@ from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.steps import summarize_run
 from farm.workflows.compare import compare
 from farm.workflows.plan import plan_job
+from farm.workflows.status import status
+from farm.workflows.trends import fleet
 from tests.support.benches import make_case
 from tests.support.rows import make_result, store_run
 from tests.worker.test_worker import run_all, start_worker
@@ -70,10 +72,17 @@ def test_a_correct_library_passes_under_load_with_the_same_bits(faulty_library, 
     assert loaded.timing.calibration_memory_us is None and loaded.timing.energy_mj is None
 
 
-def test_a_rare_bit_flip_passes_in_bursts_and_is_caught_under_load(faulty_library):
-    burst, loaded = run_both_loads(faulty_library, "flips_rarely", {"setups": 1, "window_s": 30})
+@pytest.mark.parametrize("fault", ["flips_rarely", "skips_rarely"])
+def test_a_rare_fault_passes_in_bursts_and_is_caught_under_load(faulty_library, fault):
+    burst, loaded = run_both_loads(faulty_library, fault, {"setups": 1, "window_s": 30})
     assert burst.failure is None and loaded.failure.check == "repeat"
     assert "replays gave other bits" in loaded.failure.message
+
+
+def test_a_case_whose_bits_may_vary_is_checked_after_the_load(faulty_library):
+    settings, axes = {"setups": 1, "window_s": 1}, {"deterministic": False, "init": "zeros"}
+    burst, loaded = run_both_loads(faulty_library, "wrong_later", settings, **axes)
+    assert burst.failure is None and loaded.failure.check == "accuracy"
 
 
 def test_a_hang_under_load_times_out(faulty_library):
@@ -127,15 +136,19 @@ def loaded_result(m, time_us, gpu=0, reasons=("power_cap",), **fields):
     ],
 )
 def test_a_burn_in_names_a_gpu_that_is_slow_or_too_hot(tmp_path, time_us, reasons, remark):
-    results = [loaded_result(m, 100, gpu) for m in (1, 2) for gpu in (0, 1)]
-    results += [loaded_result(m, time_us, 2, reasons) for m in (1, 2)]
-    suites = [SuiteCount("dense", written=2, kept=2, every_gpu=True)]
+    results = [loaded_result(m, 100, gpu) for m in range(1, 6) for gpu in (0, 1, 2)]
+    # Only one of the five cases shows it.
+    results[-1] = loaded_result(5, time_us, 2, reasons)
+    suites = [SuiteCount("dense", written=5, kept=5, every_gpu=True)]
     manifest, store = store_run(tmp_path, results, suites=suites), Store(tmp_path)
     run = summarize_run(store, manifest, Confirmer(store, None), None)
     assert len(run.burn_in) == 3 and (run.exit_code == 1) == bool(remark)
     assert (f'<failure message="{remark}"' in run_junit(run)) == bool(remark)
     named = [line for line in run.headlines if "GPU-" in line]
     assert named == ([f"  node2, GPU-2: {remark}"] if remark else [])
+    assert [each.uuid for each in fleet(store=tmp_path) if each.remarks] == ["GPU-2"] * bool(remark)
+    found = status(store=tmp_path)
+    assert (found.exit_code == 1) == bool(remark) == (f"node2, GPU-2: {remark}" in found.notes)
 
 
 def test_times_under_two_loads_are_never_compared(tmp_path):

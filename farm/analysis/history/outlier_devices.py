@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,12 @@ from farm.analysis.derived_columns import software_digests
 from farm.model.case import SUSTAINED
 from farm.model.rules.verdict import Criteria
 from farm.model.run.attempt import Recurrence
+from farm.model.run.manifest import Manifest
 from farm.model.run.result import FAILING, Status
 from farm.model.run.software import SOFTWARE_COLUMNS
 from farm.model.text import counted, listed
 
-__all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_fleet"]
+__all__ = ["FLEET_COLUMNS", "DeviceReport", "survey_burn_in", "survey_fleet"]
 
 # Devices are compared only if they ran the same software. The calibration kernels use no library,
 # so for them only the driver must be the same.
@@ -39,8 +40,8 @@ _MIN_SHARED_CASES = 5
 _OUTLIER_DEVIATIONS = 3.5
 # The median absolute deviation of a standard normal distribution.
 _MEDIAN_DEVIATION = 0.6745
-# At the power limit, a GPU's speed depends on its chip's efficiency. This is the least
-# `card_offset` for such times.
+# At the power limit, a GPU's speed depends on its chip's efficiency, and some kernels have two
+# speeds. This is the least `card_offset` for the time of one case under sustained load.
 _SUSTAINED_OFFSET = 0.05
 # A healthy GPU reaches its power limit under sustained load, but has none of these reasons.
 _FAULTY_THROTTLING = r"\w*thermal|hardware_slowdown|power_brake"
@@ -60,13 +61,19 @@ class DeviceReport:
     calibration_ratio: float | None
     """The same ratio for the calibration kernel in which the device does worst."""
     slow: bool
-    """Whether the device is slower than a healthy device of its SKU should be."""
+    """Whether the device is slower than a healthy device of its SKU should be, in bursts on the
+    whole, or in any case under sustained load."""
     other_bits: list[str]
     """The ids of the cases in which its output bits are not those of the majority of devices."""
     own_failures: list[str]
     """The ids of the cases that it failed and another device passed."""
     throttled_by: Sequence[str] = ()
     """Why its clock was reduced under sustained load, if heat or the power supply was the cause."""
+
+    @property
+    def line(self) -> str:
+        """The device and its problems, for a report."""
+        return f"{self.host}, {self.uuid}: {'; '.join(self.remarks)}"
 
     @property
     def remarks(self) -> list[str]:
@@ -88,7 +95,9 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
     rows = rows.assign(software=software_digests(rows))
     failing, passing = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
     own_failures = _own_failures(failing, passing)
-    by_case = _offsets(passing, _CASE_KEY, "time_us")
+    is_loaded = passing["load"] == SUSTAINED
+    by_case, by_burst = (_offsets(x, _CASE_KEY, "time_us") for x in (passing, passing[~is_loaded]))
+    slow_under_load = _slow_under_load(passing[is_loaded], criteria)
     by_calibration = pd.concat(
         [_offsets(passing, _CALIBRATION_KEY, column)["median"] for column in CALIBRATIONS], axis=1
     )
@@ -97,15 +106,12 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
         case_offset=by_case["median"],
         calibration_offset=by_calibration.max(axis=1),
     )
-    devices["offset"] = devices["case_offset"].where(
-        (devices["cases"] >= _MIN_SHARED_CASES) | devices["calibration_offset"].isna(),
-        devices["calibration_offset"],
-    )
+    burst_offsets = by_burst["median"][by_burst["size"] >= _MIN_SHARED_CASES].reindex(devices.index)
+    devices["offset"] = burst_offsets.fillna(devices["calibration_offset"])
     loaded = rows[rows["load"] == SUSTAINED]
-    if 2 * len(loaded) >= len(rows):
-        criteria = replace(criteria, card_offset=max(criteria.card_offset, _SUSTAINED_OFFSET))
+    slowest_first = devices.sort_values(["offset", "case_offset"], ascending=False)
     minority_bits, reports = _minority_bits(passing), []
-    for sku, group in devices.sort_values("offset", ascending=False).groupby("device_name"):
+    for sku, group in slowest_first.groupby("device_name"):
         limit = _max_healthy_offset(
             group["offset"].dropna(), group["device_kind"].iloc[0], criteria
         )
@@ -117,7 +123,7 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
                 0 if pd.isna(device["cases"]) else int(device["cases"]),
                 _ratio(device["case_offset"]),
                 _ratio(device["calibration_offset"]),
-                bool(device["offset"] > limit),
+                bool(device["offset"] > limit) or uuid in slow_under_load,
                 sorted(set(minority_bits["case_id"][minority_bits[_UUID] == str(uuid)])),
                 sorted(set(own_failures["case_id"][own_failures[_UUID] == str(uuid)])),
                 throttled_by=_faulty_throttling(loaded[loaded[_UUID] == str(uuid)]),
@@ -125,6 +131,28 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
             for uuid, device in group.iterrows()
         ]
     return reports
+
+
+def survey_burn_in(rows: pd.DataFrame, run: Manifest) -> list[DeviceReport]:
+    """Compare the devices in the cases that put every one of them under sustained load.
+
+    `rows` are the run's, with their `suite` and the `FLEET_COLUMNS`.
+    """
+    screened = [suite.name for suite in run.suites if suite.every_gpu]
+    rows = rows[rows["suite"].isin(screened) & (rows["load"] == SUSTAINED) & rows[_UUID].notna()]
+    if rows.empty or not run.settings.time:
+        return []
+    return survey_fleet(rows[list(FLEET_COLUMNS)], run.criteria)
+
+
+def _slow_under_load(rows: pd.DataFrame, criteria: Criteria) -> set[str]:
+    """Return the devices that are slow in any one case, as each may load other parts of a GPU."""
+    least, slow = np.log1p(2 * max(criteria.card_offset, _SUSTAINED_OFFSET)), set[str]()
+    for _, of_case in rows.groupby(_CASE_KEY):
+        offsets = _offsets(of_case, _CASE_KEY, "time_us")["median"]
+        limit = max(least, _max_healthy_offset(offsets, of_case["device_kind"].iloc[0], criteria))
+        slow.update(offsets.index[offsets > limit])
+    return slow
 
 
 def _faulty_throttling(rows: pd.DataFrame) -> list[str]:

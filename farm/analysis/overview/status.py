@@ -13,7 +13,7 @@ from farm.model.errors import ExitCode
 from farm.model.platforms import caveats
 from farm.model.rules.decision import Decision, decide
 from farm.model.run.manifest import Manifest
-from farm.model.text import listed
+from farm.model.text import counted, listed
 
 __all__ = ["OverallStatus", "Situation", "overall_status"]
 
@@ -51,7 +51,7 @@ class OverallStatus:
     comparisons: Sequence[ReviewedComparison] = ()
     """The comparisons of the current runs, worst first."""
     notes: Sequence[str] = ()
-    """Reasons for an incomplete state that are not findings, such as a run that is still going."""
+    """Reasons for the state that are not findings, such as a run that is still going."""
 
     @property
     def caveats(self) -> list[str]:
@@ -107,6 +107,11 @@ def overall_status(situation: Situation, fixed_after: datetime | None = None) ->
     waived = [each for each in findings if each.known_issue and each.age != Age.FIXED]
     others = [each for each in findings if not each.known_issue or each.age == Age.FIXED]
     headline = headline_of(state, list(filter(_counts, findings)), waived, current, comparisons)
+    if unhealthy := [device for review in current for device in review.unhealthy]:
+        problem = f"burn-in found a problem with {counted(len(unhealthy), 'device')}."
+        is_failing = state in (State.REGRESSED, State.FAILS)
+        headline = f"{headline} A {problem}" if is_failing else f"Failed: a {problem}"
+        state, notes = worst(state, State.FAILS), notes + [each.line for each in unhealthy]
     if jobs := dict.fromkeys(each.run.job for each in others if each.stale):
         headline += f" Not passing when last run: {listed(jobs)}."
     comparisons.sort(key=lambda each: each.state.rank)

@@ -35,8 +35,9 @@ def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["tflops"] > 0]
     # A sparse product is credited with the FLOPs of the dense product, so it has its own ceiling.
     types = type_names(rows, with_output=False)
+    types = types.mask(rows["kind"].isin(SPARSE_KINDS), types + " sparse")
     return rows.assign(
-        types=types.mask(rows["kind"].isin(SPARSE_KINDS), types + " sparse"),
+        types=types.mask(rows["load"] == SUSTAINED, types + " sustained"),
         intensity=1e3 * rows["tflops"] / rows["gbps"],
     )
 

@@ -34,7 +34,11 @@ def command(
                     *(each.sku, each.host, each.uuid, each.shared_cases),
                     *(f"{r - 1:+.1%}" if r else None for r in (each.ratio, each.calibration_ratio)),
                     "; ".join(each.remarks)
-                    or ("" if each.calibration_ratio else "no other device to compare with"),
+                    or (
+                        ""
+                        if each.ratio or each.calibration_ratio
+                        else "no other device to compare with"
+                    ),
                 )
                 for each in devices
             ),

@@ -59,7 +59,9 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
         try:
             replicate = time_under_load(bench, case, operands, timed, calls, graph)
             # If the bits may vary, only this replay on the hot device is checked.
-            if request.digest is not None and timed == initial and not case.deterministic:
+            if request.digest is not None and not case.deterministic:
+                if timed != initial:
+                    initial.write(device, operands)
                 repeat_graph(bench, case, operands, calls, graph, request.digest)
         except CheckFailed as error:
             return replace(reply, failure=error.failure)

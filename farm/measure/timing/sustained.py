@@ -12,7 +12,7 @@ from farm.measure.bench import Bench
 from farm.measure.oracle.failures import CheckFailed
 from farm.measure.oracle.operands import Contents
 from farm.measure.timing.power import PowerMeter
-from farm.measure.timing.timer import host_microseconds
+from farm.measure.timing.timer import host_microseconds, stall_microseconds
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.matrix import Operands
@@ -107,7 +107,7 @@ class _Load:
         self._clear_hashes(1)
         self._hash_outputs(0)
         (self._expected,) = self._read_hashes(1)
-        self._replays = 0
+        self._replays, self._stall_us = 0, stall_microseconds(bench, calls)
 
     def batches(self) -> Iterator[_Batch]:
         """Run and yield one batch after another."""
@@ -131,10 +131,13 @@ class _Load:
     def _queue_replay(self, slot: int) -> tuple[Any, Any]:
         """Queue one replay and the hash of its output. Return the marks around the replay."""
         device = self._bench.device
-        if self._case.reads_output:
+        # A store that is lost would otherwise leave the previous replay's correct bits in place.
+        if self._outputs or self._case.reads_output:
             self._contents.restore_output(device, self._operands)
         for call in self._calls:
             call.prepare()
+        if self._stall_us:
+            device.stall(self._stall_us)
         start = device.mark()
         self._graph.launch()
         end = device.mark()

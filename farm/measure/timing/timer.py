@@ -11,7 +11,7 @@ from farm.model.case import Case
 from farm.model.matrix import Operands
 from farm.model.run.result import Replicate
 
-__all__ = ["DIRECT_CALLS", "host_microseconds", "replayer", "time_graph"]
+__all__ = ["DIRECT_CALLS", "host_microseconds", "replayer", "stall_microseconds", "time_graph"]
 
 # Replays within a replicate agree far better than replicates do, so few samples are needed. There
 # are enough for the median to ignore one interruption, and few enough to finish before a GPU
@@ -75,10 +75,7 @@ def replayer(
 ) -> Callable[[int], list[float]]:
     """Return a function that replays the graph a number of times, and returns each one's time."""
     device, in_library = bench.device, bench.progress.in_library
-    stall_us = 0.0
-    if not bench.can_capture(calls):
-        with in_library():
-            stall_us = _STALL_FACTOR * sum(map(_blocking_microseconds, calls))
+    stall_us = stall_microseconds(bench, calls)
 
     def replay(count: int) -> list[float]:
         marks = []
@@ -101,6 +98,14 @@ def replayer(
         return [device.microseconds(*pair) for pair in marks]
 
     return replay
+
+
+def stall_microseconds(bench: Bench, calls: Sequence[Call]) -> float:
+    """Return the stall behind which the calls are queued, or 0 if a graph has captured them."""
+    if bench.can_capture(calls):
+        return 0.0
+    with bench.progress.in_library():
+        return _STALL_FACTOR * sum(map(_blocking_microseconds, calls))
 
 
 def host_microseconds(bench: Bench, call: Call) -> float:

@@ -8,7 +8,12 @@ import pandas as pd
 
 from farm.analysis.compare.sku_table import SKU_COLUMNS
 from farm.analysis.history.events import History, trace_history
-from farm.analysis.history.outlier_devices import FLEET_COLUMNS, DeviceReport, survey_fleet
+from farm.analysis.history.outlier_devices import (
+    FLEET_COLUMNS,
+    DeviceReport,
+    survey_burn_in,
+    survey_fleet,
+)
 from farm.analysis.history.table import HistoryTable
 from farm.analysis.history.versions import RunStack, run_stacks
 from farm.analysis.known_issues import ISSUE_COLUMNS
@@ -216,7 +221,8 @@ def _review_run(
     if error := evidence.errors.get(run.run_id):
         problems.append(f"The run's baseline is not available: {error}.")
     details = [each.details for each in comparisons]
-    decision = Run(run.run_id, store, summary, " ".join(problems) or None, details).decision
+    gap, burn_in = " ".join(problems) or None, survey_burn_in(rows, run)
+    outcome = Run(run.run_id, store, summary, gap, details, burn_in=burn_in)
 
     # A run divides its cases among the devices of a SKU, so they have few cases in common. For a
     # job's newest run, the survey therefore includes earlier runs.
@@ -230,7 +236,9 @@ def _review_run(
         )
 
     return RunReview(
-        run, decision, summary, comparisons, problems, rows, replicates, survey, len(surveyed)
+        *(run, outcome.decision, summary, comparisons, problems, rows, replicates),
+        *(survey, len(surveyed)),
+        unhealthy=outcome.unhealthy,
     )
 
 

@@ -77,16 +77,15 @@ class Run:
         ]
         if self.summary_decides:
             lines.append(self.summary.headline)
-        if self.burn_in:
+        if self.unhealthy:
+            devices = f"{len(self.unhealthy):,} of {counted(len(self.burn_in), 'device')}"
+            lines.append(f"Failed: the burn-in found a problem with {devices}.")
+            lines += (f"  {each.line}" for each in self.unhealthy)
+        elif self.burn_in:
+            alone = sum(not each.shared_cases for each in self.burn_in)
+            uncompared = f" The speed of {alone:,} could not be compared with a peer's."
             devices = counted(len(self.burn_in), "device")
-            lines.append(
-                f"Failed: the burn-in found a problem with {len(self.unhealthy):,} of {devices}."
-                if self.unhealthy
-                else f"The burn-in of {devices} named none as slow, throttled or wrong."
-            )
-            lines += (
-                f"  {each.host}, {each.uuid}: {'; '.join(each.remarks)}" for each in self.unhealthy
-            )
+            lines.append(f"The burn-in of {devices} singled out none.{uncompared * bool(alone)}")
         # The headline of an incomplete summary already says what is missing.
         if self.gap and (self.summary.complete or not self.summary_decides):
             lines.append(f"The run is incomplete: {self.gap}.")

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
 
-from farm.analysis.history.outlier_devices import FLEET_COLUMNS, DeviceReport, survey_fleet
+import pandas as pd
+
+from farm.analysis.history.outlier_devices import FLEET_COLUMNS, survey_burn_in
 from farm.analysis.known_issues import ISSUE_COLUMNS
 from farm.analysis.references import REFERENCE_COLUMNS, with_shares
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize_rows_of
@@ -211,7 +213,7 @@ def summarize_run(
         rows = read_rows(store, [manifest.run_id], list(columns))
         counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
-        burn_in = _burn_in(store, manifest)
+        loaded = _burn_in_rows(store, manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
@@ -224,6 +226,8 @@ def summarize_run(
         f"{listed(sorted(manifest.planned_skus))}."
         for suite in manifest.unmatched_suites
     )
+    if len(loaded) and not manifest.settings.time:
+        notes.append("With --no-time, no device was put under sustained load.")
     notes += confirmer.notes
     if not comparisons:
         notes += caveats(sorted(manifest.skus))
@@ -234,18 +238,14 @@ def summarize_run(
         *(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents),
         speeds=speeds,
         rows=rows[list(SUMMARY_COLUMNS)],
-        burn_in=burn_in,
+        burn_in=survey_burn_in(loaded, manifest),
     )
 
 
-def _burn_in(store: Store, manifest: Manifest) -> list[DeviceReport]:
-    """Compare the devices in the cases that put every one of them under sustained load."""
-    screened = [suite.name for suite in manifest.suites if suite.every_gpu]
-    if not screened or not manifest.settings.time:
-        return []
-    rows = read_rows(store, [manifest.run_id], ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
-    rows = rows[rows["suite"].isin(screened) & rows["device_uuid"].notna()]
-    return survey_fleet(rows, manifest.criteria) if len(rows) else []
+def _burn_in_rows(store: Store, manifest: Manifest) -> pd.DataFrame:
+    """Read the rows under sustained load, if the run has a suite for every GPU."""
+    runs = [manifest.run_id] * any(suite.every_gpu for suite in manifest.suites)
+    return read_rows(store, runs, ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
 
 
 def _update_manifest(writer: RunWriter, scheduler: Scheduler, observer: Observer) -> None:
