@@ -10,6 +10,7 @@ from farm.devices.cpu import Cpu
 from farm.measure.arena import MemoryArena
 from farm.measure.oracle.operands import random_contents
 from farm.measure.oracle.realistic import accuracy_contents
+from farm.model.backend import Call
 from farm.model.matrix import Fill, Pattern
 from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
@@ -146,3 +147,22 @@ def test_the_reference_without_matrix_units_matches_the_cpu(monkeypatch, gpu, dt
         contents.write(device, operands)
         found.append(device.compare(ReferenceCheck(operands, contents.c, -1.5, 0.5, 1e-4, 1.0)))
     assert_alike(*found)
+
+
+def test_a_graph_that_uses_freed_temporaries_cannot_spoil_a_digest(gpu):
+    """A captured call's temporaries return to CuPy's pool, but each replay writes them again."""
+    import cupy
+
+    def launch():
+        temporaries = [cupy.cuda.alloc(512) for _ in range(64)]
+        for each in temporaries:
+            cupy.cuda.runtime.memsetAsync(each.ptr, 0x5B, 512, gpu.stream)
+
+    case = make_case((8, 8, 8))
+    memory = gpu.allocate(place(case, "gpu", 0).c.end)
+    c = place(case, "gpu", memory.address).c
+    gpu.fill(c, Pattern(Fill.CONSTANT), Pattern(Fill.CONSTANT))
+    expected, graph = gpu.digest(c), gpu.capture([Call(launch, "temporaries")])
+    queued = gpu.queue_digest(c)
+    graph.launch()
+    assert queued() == expected

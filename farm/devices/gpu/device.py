@@ -83,6 +83,9 @@ class Gpu(ABC):
         self._second_stream = cupy.cuda.Stream(non_blocking=True)
         self.second_stream: int = self._second_stream.ptr
         self._kernels = _compile(self.platform)
+        # A captured call's temporaries return to CuPy's default pool, although each replay writes
+        # them again. So the results of checks need a pool of their own.
+        self._results_pool = cupy.cuda.MemoryPool()
         self._flush_buffer = cupy.zeros(_FLUSH_FACTOR * cache_bytes, np.uint8)
 
     @abstractmethod
@@ -231,9 +234,9 @@ class Gpu(ABC):
 
     @device_faults
     def release(self) -> None:
-        pool = cupy.get_default_memory_pool()
-        if pool.free_bytes() > _SPARE_BYTES:
-            pool.free_all_blocks()
+        for pool in (cupy.get_default_memory_pool(), self._results_pool):
+            if pool.free_bytes() > _SPARE_BYTES:
+                pool.free_all_blocks()
 
     @device_faults
     def mark(self) -> Any:
@@ -275,7 +278,7 @@ class Gpu(ABC):
 
     @device_faults
     def _zeros(self, size: int) -> Any:
-        memory = cupy.cuda.alloc(size)
+        memory = self._results_pool.malloc(size)
         cupy.cuda.runtime.memsetAsync(memory.ptr, 0, size, self.stream)
         return memory
 
