@@ -78,7 +78,7 @@ def _view(
     problems = list(backends["problem"].unique()) if len(backends) else []
     swept = points[points["instances"].notna()]
     gains = _tuning_gains(swept, criteria)
-    is_loaded = bool((points["load"] == SUSTAINED).any())
+    has_sustained = (points["load"] == SUSTAINED).any()
     return {
         "total_points": len(points),
         "drawn_points": len(drawn),
@@ -89,13 +89,12 @@ def _view(
         "backends": _backend_figure(backends, problems[:_MAX_DRAWN_PROBLEMS]) if problems else None,
         "swept_cases": len(swept),
         "total_gains": len(gains),
-        "has_loads": is_loaded,
         "tables": {
             "ceilings": list(ceilings.tflops.items()),
             "shapes": pack(_fastest_by_shape(points)),
             "backends": pack(_backend_times(backends, points)) if problems else None,
             "tuning": pack(gains) if len(gains) else None,
-            "loads": pack(loads_compared(points)[_LOAD_COLUMNS]) if is_loaded else None,
+            "loads": pack(loads_compared(points)[_LOAD_COLUMNS]) if has_sustained else None,
         },
     }
 

@@ -1,4 +1,4 @@
-"""Code that the GPU vendors' libraries share: arguments in memory, and the order of operands."""
+"""Code that the GPU vendors' libraries share: arguments, the order of operands, and errors."""
 
 import ctypes
 import struct
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from farm.backends._groups import GroupGemm, group_gemms
 from farm.model.case import PACKED, Case
-from farm.model.errors import UserError
+from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Operands
 from farm.model.number_formats import FP8
@@ -23,6 +23,7 @@ __all__ = [
     "column_major",
     "column_major_groups",
     "epilogue_name",
+    "error_for",
     "lowered",
     "single_loaded_file",
     "tensor_scales",
@@ -36,6 +37,9 @@ _EPILOGUES = {
     **{"relu_aux": "RELU_AUX", "bias_relu_aux": "RELU_AUX_BIAS"},
     **{name: name.upper() for name in ("dgelu", "dgelu_bgrad", "drelu", "drelu_bgrad")},
 }
+
+# Any other status is a failure of the library, because the call is valid.
+_ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FAILED": MemoryError}
 
 _SCALAR_BYTES = 16
 
@@ -140,6 +144,13 @@ def lowered(case: Case, operands: Operands) -> "Lowering":
     from farm.backends._contraction import Lowering
 
     return Lowering(cupy, case, operands)
+
+
+def error_for(library: str, status: str, function: str) -> Exception:
+    """Return the exception to raise for a status such as CUBLAS_STATUS_INVALID_VALUE."""
+    message = f"{library} returned {status} from {function}"
+    kind = _ERRORS.get(status.partition("_STATUS_")[2])
+    return kind(message) if kind else LibraryError(message, status)
 
 
 def single_loaded_file(name: str) -> str:

@@ -171,7 +171,7 @@ class Cublas(Backend):
             return function(*arguments)
         except self._api.cuBLASError as error:
             status = f"CUBLAS_STATUS_{self._api.Status(error.status).name}"
-            raise nvidia.error_for("cuBLAS", status, function.__name__) from None
+            raise gpu_calls.error_for("cuBLAS", status, function.__name__) from None
 
 
 def _check_rules(case: Case, operands: Operands) -> None:

@@ -8,6 +8,7 @@ from ctypes import CDLL
 from functools import partial
 
 from farm.backends import _amd as amd
+from farm.backends import _gpu_calls as gpu_calls
 from farm.backends import _nvidia as nvidia
 from farm.backends._views import contraction_views
 from farm.model.backend import PLACEMENT_AXES, STRIDE_AXES, Backend, Call, Library
@@ -89,7 +90,7 @@ class Cupy(Backend):
         try:
             launch()
         except CUBLASError as error:
-            raise nvidia.error_for(
+            raise gpu_calls.error_for(
                 "hipBLAS" if cuda.runtime.is_hip else "cuBLAS", str(error), "CuPy's call"
             ) from None
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:

@@ -217,4 +217,4 @@ class CusparseLt(Backend):
             return function(*arguments)
         except self._api.cuSPARSELtError as error:
             status = self._api.get_error_name(error.status)
-            raise nvidia.error_for("cuSPARSELt", status, function.__name__) from None
+            raise gpu_calls.error_for("cuSPARSELt", status, function.__name__) from None

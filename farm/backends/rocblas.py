@@ -34,8 +34,8 @@ _STANDARD, _BY_SOLUTION = 0, 1
 _TF32_MATH = 1
 _NO_FLAGS = 0
 
-# Some GPUs take only this many members in a batch, and rocBLAS then calls the size invalid.
-_SHORT_GRID, _SHORT_GRID_ARCHITECTURE = 65_535, "gfx12"
+# On a gfx12 GPU, rocBLAS rejects a larger batch as an invalid size.
+_MAX_GFX12_BATCH = 65_535
 
 
 def load(stream: int, libraries: Sequence[ctypes.CDLL]) -> "Rocblas":
@@ -119,8 +119,8 @@ class Rocblas(Backend):
             raise Unsupported("rocBLAS cannot broadcast C")
         if not case.workspace:
             raise Unsupported("without a workspace, rocBLAS would allocate its own")
-        if case.batch > _SHORT_GRID and self._architecture.startswith(_SHORT_GRID_ARCHITECTURE):
-            raise Unsupported(f"on this GPU, rocBLAS takes a batch of at most {_SHORT_GRID:,}")
+        if case.batch > _MAX_GFX12_BATCH and self._architecture.startswith("gfx12"):
+            raise Unsupported(f"on this GPU, rocBLAS takes a batch of at most {_MAX_GFX12_BATCH:,}")
         handle, math_mode = self._handle, c_int()
         function("set_workspace")(handle, operands.workspace, case.workspace)
         function("set_pointer_mode")(handle, case.pointer_mode == "device")

@@ -186,7 +186,7 @@ class Case(NamedTuple):
     after: str = "none"
     """The calls that a new process makes before this one, as `sequence_text` writes them."""
     load: str = BURST
-    """`burst` times a few calls at the full clock speed, and `sustained` times unbroken work."""
+    """`burst` times a few calls at the full clock speed. `sustained` times continuous calls."""
 
     def departures(self) -> dict[str, object]:
         """Return the optional axes that differ from their defaults, with their values."""

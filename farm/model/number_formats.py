@@ -110,7 +110,7 @@ def _fp8_combinations(family: tuple[str, ...]) -> frozenset[tuple[str, str, str]
     return frozenset((dtype, output, "f32") for dtype in family for output in outputs)
 
 
-# The valid combinations of (dtype, out_dtype, compute). Those that only AMD's GPUs have are apart.
+# The valid combinations of (dtype, out_dtype, compute). Only AMD's GPUs have the FNUZ ones.
 FNUZ_COMBINATIONS = _fp8_combinations(FNUZ)
 TYPE_COMBINATIONS = frozenset(
     {

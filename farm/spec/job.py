@@ -34,9 +34,10 @@ from farm.spec.tables.toml_file import FilePath, Line, Name, OneOrMore, TomlTabl
 
 __all__ = ["JOB_PLACES", "Job", "read_job"]
 
-# One day, in seconds. No GEMM takes longer.
 # One request must end well within the hour that a measuring process has for its own work.
 _MAX_WINDOW_S = 1800
+
+# One day, in seconds. No GEMM takes longer.
 _MAX_TIMEOUT_S = 86_400
 
 # A job with one environment can be compared only with another run, whose cases cannot be measured

@@ -77,8 +77,8 @@ def sweep(default: CaseRun, case: Case, settings: Settings) -> None:
 
 def _launch_key(run: CaseRun) -> object:
     """Return what the instance launched. Of instances with equal keys, only the first is timed."""
-    # Without their names, different kernels with the same grid would seem to be the same.
     reply = run.last_reply
+    # Without their names, different kernels with the same grid would seem to be the same.
     if any(each.name == UNNAMED_KERNEL for each in reply.kernels):
         return object()
     # Algorithms can pass different arguments to one kernel, and not every call shows its kernels.

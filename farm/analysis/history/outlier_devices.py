@@ -61,8 +61,8 @@ class DeviceReport:
     calibration_ratio: float | None
     """The same ratio for the calibration kernel in which the device does worst."""
     slow: bool
-    """Whether the device is slower than a healthy device of its SKU should be, in bursts on the
-    whole, or in any case under sustained load."""
+    """Whether the device is slower than a healthy device of its SKU should be, either in its
+    median burst case, or in any one sustained case."""
     other_bits: list[str]
     """The ids of the cases in which its output bits are not those of the majority of devices."""
     own_failures: list[str]
@@ -95,9 +95,10 @@ def survey_fleet(rows: pd.DataFrame, criteria: Criteria) -> list[DeviceReport]:
     rows = rows.assign(software=software_digests(rows))
     failing, passing = rows[rows["status"].isin(FAILING)], rows[rows["status"] == Status.PASS]
     own_failures = _own_failures(failing, passing)
-    is_loaded = passing["load"] == SUSTAINED
-    by_case, by_burst = (_offsets(x, _CASE_KEY, "time_us") for x in (passing, passing[~is_loaded]))
-    slow_under_load = _slow_under_load(passing[is_loaded], criteria)
+    sustained = passing["load"] == SUSTAINED
+    by_case = _offsets(passing, _CASE_KEY, "time_us")
+    by_burst = _offsets(passing[~sustained], _CASE_KEY, "time_us") if sustained.any() else by_case
+    slow_under_load = _slow_under_load(passing[sustained], criteria)
     by_calibration = pd.concat(
         [_offsets(passing, _CALIBRATION_KEY, column)["median"] for column in CALIBRATIONS], axis=1
     )
@@ -146,7 +147,7 @@ def survey_burn_in(rows: pd.DataFrame, run: Manifest) -> list[DeviceReport]:
 
 
 def _slow_under_load(rows: pd.DataFrame, criteria: Criteria) -> set[str]:
-    """Return the devices that are slow in any one case, as each may load other parts of a GPU."""
+    """Return the devices that are slow in any one case, as each case stresses other units."""
     least, slow = np.log1p(2 * max(criteria.card_offset, _SUSTAINED_OFFSET)), set[str]()
     for _, of_case in rows.groupby(_CASE_KEY):
         offsets = _offsets(of_case, _CASE_KEY, "time_us")["median"]

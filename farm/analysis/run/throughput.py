@@ -34,6 +34,7 @@ def on_roofline(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows that did arithmetic, with their `types` and `intensity` in FLOP per byte."""
     rows = rows[rows["tflops"] > 0]
     # A sparse product is credited with the FLOPs of the dense product, so it has its own ceiling.
+    # So has a case under sustained load, which runs at a lower clock.
     types = type_names(rows, with_output=False)
     types = types.mask(rows["kind"].isin(SPARSE_KINDS), types + " sparse")
     return rows.assign(

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from farm.backends._amd import load_library
-from farm.model.errors import LibraryError, Unsupported
+from farm.backends._gpu_calls import error_for
 
 __all__ = [
     *("ATTRIBUTES", "COMPUTE_TYPES", "DATA_TYPES", "EPILOGUES", "OUTER_VECTOR", "SIGNATURES"),
@@ -53,8 +53,6 @@ STATUSES = (
     *("EXECUTION_FAILED", "INTERNAL_ERROR", "NOT_SUPPORTED", "ARCH_MISMATCH"),
     *("HANDLE_IS_NULLPTR", "INVALID_ENUM", "UNKNOWN"),
 )
-# Any other status is a failure of the library, because the call is valid.
-_ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FAILED": MemoryError}
 
 # The argument types of each function, by its name without the prefix `hipblasLt`.
 SIGNATURES: dict[str, list[Any]] = {
@@ -92,9 +90,7 @@ def function(name: str) -> Callable[..., None]:
     def call(*arguments: object) -> None:
         if number := symbol(*arguments):
             status = STATUSES[number] if 0 < number < len(STATUSES) else str(number)
-            message = f"hipBLASLt returned HIPBLAS_STATUS_{status} from hipblasLt{name}"
-            kind = _ERRORS.get(status)
-            raise kind(message) if kind else LibraryError(message, f"HIPBLAS_STATUS_{status}")
+            raise error_for("hipBLASLt", f"HIPBLAS_STATUS_{status}", f"hipblasLt{name}")
 
     return call
 

@@ -1,4 +1,4 @@
-"""Code that the NVIDIA backends share: enum values, errors and rules."""
+"""Code that the NVIDIA backends share: enum values and rules."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.model.case import Case
-from farm.model.errors import LibraryError, Unsupported, UserError
+from farm.model.errors import Unsupported, UserError
 from farm.model.number_formats import FNUZ
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "DATA_TYPES",
     "check_libraries",
     "check_types",
-    "error_for",
     "sm_count_target",
     "version_of",
 ]
@@ -25,9 +24,6 @@ DATA_TYPES = {
     **{"i32": 10, "bf16": 14, "e4m3": 28, "e5m2": 29, "e2m1": 33},
 }
 COMPUTE_TYPES = {"f16": 64, "f32": 68, "f64": 70, "i32": 72, "tf32": 77}
-
-# Any other status is a failure of the library, because the call is valid.
-_ERRORS = {"NOT_SUPPORTED": Unsupported, "ARCH_MISMATCH": Unsupported, "ALLOC_FAILED": MemoryError}
 
 
 def check_types(case: Case) -> None:
@@ -44,13 +40,6 @@ def sm_count_target(case: Case) -> int:
         if case.sm_count > (available := cupy.cuda.Device().attributes["MultiProcessorCount"]):
             raise Unsupported(f"this GPU has only {available} SMs")
     return case.sm_count
-
-
-def error_for(library: str, status: str, function: str) -> Exception:
-    """Return the exception to raise for a status such as CUBLAS_STATUS_INVALID_VALUE."""
-    message = f"{library} returned {status} from {function}"
-    kind = _ERRORS.get(status.partition("_STATUS_")[2])
-    return kind(message) if kind else LibraryError(message, status)
 
 
 def version_of(get_property: Callable[[int], Any]) -> str:

@@ -43,7 +43,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     except api.cuBLASLtError as error:
         status = api.get_status_name(error.status)
-        raise nvidia.error_for("cuBLASLt", status, function.__name__) from None
+        raise gpu_calls.error_for("cuBLASLt", status, function.__name__) from None
 
 
 class Scale(NamedTuple):

@@ -23,8 +23,9 @@ __all__ = ["IMAGE_PYTHON", "Command", "Mount", "Runtime", "runtime_for"]
 # The interpreter in an image, unless the environment names another.
 IMAGE_PYTHON = "python3"
 
-# With these, Apptainer would set variables in the container that the fingerprint does not record.
 _AMD_DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
+
+# With these, Apptainer would set variables in the container that the fingerprint does not record.
 
 _APPTAINER_ENV = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
 

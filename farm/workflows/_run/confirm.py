@@ -29,7 +29,7 @@ __all__ = ["Confirmer"]
 
 # By default, confirmations get as long as the first pass took, and at least this long.
 _LEAST_BUDGET_SECONDS = 30.0
-# Under sustained load, they get at least this many windows per environment. One suspect needs 20.
+# Under sustained load, they get at least this many windows per environment, for three suspects.
 _LEAST_BUDGET_WINDOWS = 60
 
 # A suspect is a case on a device.

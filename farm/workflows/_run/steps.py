@@ -213,7 +213,7 @@ def summarize_run(
         rows = read_rows(store, [manifest.run_id], list(columns))
         counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
-        loaded = _burn_in_rows(store, manifest)
+        burn_in_rows = _burn_in_rows(store, manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
@@ -226,7 +226,7 @@ def summarize_run(
         f"{listed(sorted(manifest.planned_skus))}."
         for suite in manifest.unmatched_suites
     )
-    if len(loaded) and not manifest.settings.time:
+    if len(burn_in_rows) and not manifest.settings.time:
         notes.append("With --no-time, no device was put under sustained load.")
     notes += confirmer.notes
     if not comparisons:
@@ -238,13 +238,13 @@ def summarize_run(
         *(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents),
         speeds=speeds,
         rows=rows[list(SUMMARY_COLUMNS)],
-        burn_in=survey_burn_in(loaded, manifest),
+        burn_in=survey_burn_in(burn_in_rows, manifest),
     )
 
 
 def _burn_in_rows(store: Store, manifest: Manifest) -> pd.DataFrame:
     """Read the rows under sustained load, if the run has a suite for every GPU."""
-    runs = [manifest.run_id] * any(suite.every_gpu for suite in manifest.suites)
+    runs = [manifest.run_id] if any(suite.every_gpu for suite in manifest.suites) else []
     return read_rows(store, runs, ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
 
 
