@@ -18,8 +18,8 @@ from farm.model.run.settings import Environment, Settings
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 # The kind of work that each of gemm-farm's own kernels does.
 OUR_KERNELS = {
-    "compare": "the float64 reference",
-    **dict.fromkeys(("fill", "digest", "seal"), "fills and guards"),
+    **dict.fromkeys(("compare_plain", "compare_general"), "the float64 reference"),
+    **dict.fromkeys(("fill", "digest", "seal", "count_non_finite"), "fills and guards"),
     **dict.fromkeys(("weigh", "any_nonzero"), "checksums"),
     **dict.fromkeys(("sweep", "churn", "stall"), "flushes and calibration"),
 }

@@ -38,16 +38,15 @@ def _preload(benches, job):
 def _probe_measuring_process():
     from farm.measure.process import server
 
-    load_environment = server.load_environment
+    open_benches = server.open_benches
 
     def load(*arguments):
-        benches = load_environment(*arguments)
+        benches = open_benches(*arguments)
         if job := os.environ.get("PROBE_PRELOAD"):
             _preload(benches, job)
-        _record("loading", _STARTED)
         return benches
 
-    server.load_environment, server.serve = load, _timed("measuring", server.serve)
+    server.open_benches, server.serve = load, _timed("measuring", server.serve)
     server.Cooldown.wait = _timed("cooldown", server.Cooldown.wait)
 
 
@@ -55,6 +54,7 @@ def _probe_actor():
     from farm.worker.process import MeasuringProcess
 
     MeasuringProcess.stop = _timed("ending", MeasuringProcess.stop)
+    MeasuringProcess.await_ready = _timed("loading", MeasuringProcess.await_ready)
 
 
 def _probe_submitter():

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from farm.backends._groups import GroupGemm, group_gemms
-from farm.model.case import PACKED, Case
+from farm.model.case import PACKED, Case, per_case
 from farm.model.errors import LibraryError, Unsupported, UserError
 from farm.model.loaded import loaded_files
 from farm.model.matrix import Matrix, Operands
@@ -62,9 +62,7 @@ class ArgumentBuffers:
 
     def on_host(self, data: bytes) -> int:
         """Copy the bytes to host memory, and return their address."""
-        self._owners.append(
-            buffer := ctypes.create_string_buffer(data, max(len(data), _SCALAR_BYTES))
-        )
+        self._owners.append(buffer := _host_buffer(data))
         return ctypes.addressof(buffer)
 
     def integers(self, values: Iterable[int], on_device: bool = False) -> int:
@@ -85,16 +83,27 @@ class ArgumentBuffers:
 
     def scalars(self, case: Case) -> list[int]:
         """Return the addresses of alpha and beta, on the side that `case.pointer_mode` selects."""
-        keep = self.on_device if case.pointer_mode == "device" else self.on_host
-        return [keep(packed) for packed, _ in case.packed_scalars()]
+        if case.pointer_mode == "device":
+            return [self.on_device(packed) for packed, _ in case.packed_scalars()]
+        self._owners.append(buffers := _host_scalars(case))
+        return list(map(ctypes.addressof, buffers))
 
     def operand(self, case: Case, matrix: Matrix) -> int:
         """Return the matrix's address or, in `pointers` mode, the address of its pointer array."""
-        from farm.backends._arrays import member_pointers
-
         if case.batch_mode == "strided":
             return matrix.pointer
+        from farm.backends._arrays import member_pointers
+
         return self.on_device(member_pointers(matrix, max(case.batch, 1)).tobytes())
+
+
+def _host_buffer(data: bytes) -> ctypes.Array[ctypes.c_char]:
+    return ctypes.create_string_buffer(data, max(len(data), _SCALAR_BYTES))
+
+
+@per_case
+def _host_scalars(case: Case) -> list[ctypes.Array[ctypes.c_char]]:
+    return [_host_buffer(packed) for packed, _ in case.packed_scalars()]
 
 
 def column_major(case: Case, operands: Operands) -> tuple[int, int, Factor, Factor]:

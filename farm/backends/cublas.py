@@ -15,7 +15,7 @@ from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, GROUPED, kind_names, kind_of
-from farm.model.matrix import Operands
+from farm.model.matrix import Matrix, Operands
 from farm.model.number_formats import FP8
 from farm.model.platforms import DeviceKind
 
@@ -103,11 +103,7 @@ class Cublas(Backend):
 
         buffers = gpu_calls.ArgumentBuffers()
         m, n, left, right = gpu_calls.column_major(case, operands)
-        pointers = dict(zip(("alpha", "beta"), buffers.scalars(case), strict=True))
-        pointers |= {
-            name: buffers.operand(case, x) for name, x in zip("abc", operands[:3], strict=True)
-        }
-        pointers |= {"handle": self._handle} | dict.fromkeys(null_arguments(case), 0)
+        null, (alpha, beta) = null_arguments(case), buffers.scalars(case)
         strided = case.batch_mode == "strided" and (case.batch != 1 or case.strided_call)
         if case.batch_mode == "pointers":
             function, symbol = self._api.gemm_batched_ex, "cublasGemmBatchedEx"
@@ -115,17 +111,21 @@ class Cublas(Backend):
             function, symbol = self._api.gemm_strided_batched_ex, "cublasGemmStridedBatchedEx"
         else:
             function, symbol = self._api.gemm_ex, "cublasGemmEx"
-        strides = {
-            name: [gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}"))] * strided
-            for name, x in zip("abc", operands[:3], strict=True)
-        }
-        a, b, c = (
-            (pointers[name], nvidia.DATA_TYPES[x.format.name], ld, *strides[name])
-            for name, x, _, ld in (left, right, ("c", operands.c, 0, case.ldc))
-        )
+
+        def matrix(name: str, x: Matrix, ld: int) -> tuple[int, ...]:
+            pointer = 0 if name in null else buffers.operand(case, x)
+            found = pointer, nvidia.DATA_TYPES[x.format.name], ld
+            if strided:
+                return *found, gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}"))
+            return found
+
         arguments = (
-            *(pointers["handle"], left.operation, right.operation, m, n, case.k),
-            *(pointers["alpha"], *a, *b, pointers["beta"], *c),
+            0 if "handle" in null else self._handle,
+            *(left.operation, right.operation, m, n, case.k, 0 if "alpha" in null else alpha),
+            *matrix(left.name, left.matrix, left.ld),
+            *matrix(right.name, right.matrix, right.ld),
+            0 if "beta" in null else beta,
+            *matrix("c", operands.c, case.ldc),
             *[case.batch] * (strided or case.batch_mode == "pointers"),
             nvidia.COMPUTE_TYPES[case.compute],
             _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index],

@@ -158,6 +158,8 @@ class Device(Protocol):
     """The stream for the background work of `overlap`."""
     usable_memory: int
     """The total bytes that the memory arenas of all processes on this device may allocate."""
+    multiprocessors: int
+    """The number of SMs or compute units. A CPU worker has one."""
 
     def describe(self) -> DeviceInfo:
         """Return the device's part of the fingerprint."""
@@ -189,6 +191,12 @@ class Device(Protocol):
 
     def add_hash(self, matrix: Matrix, address: int) -> None:
         """Add the matrix's hash, as in `Digest.inputs`, to the 64-bit integer at `address`."""
+
+    def count_non_finite(self, matrix: Matrix) -> tuple[int, int]:
+        """Return how many elements are NaN, and how many others are infinite.
+
+        The matrix must have floats of at least 16 bits. Rows that are in no group are left out.
+        """
 
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         """Return whether all elements are integers and C r = alpha A (B r) + beta C0 r mod 2**64.

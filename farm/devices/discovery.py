@@ -8,7 +8,14 @@ from farm.model.errors import UserError
 from farm.model.platforms import CPU, CUDA, GPU_PLATFORMS, DeviceKind, Platform
 from farm.model.run.fleet import DeviceId
 
-__all__ = ["default_cpu_workers", "local_gpus", "local_kind", "local_platform", "platform_for"]
+__all__ = [
+    "cores_per_gpu",
+    "default_cpu_workers",
+    "local_gpus",
+    "local_kind",
+    "local_platform",
+    "platform_for",
+]
 
 # A CPU worker needs one core for measuring and one for its actor. More workers than this would
 # compete for memory channels.
@@ -44,6 +51,11 @@ def platform_for(kind: DeviceKind) -> Platform:
 def local_gpus() -> list[DeviceId]:
     """Return this machine's GPUs, or none if their driver fails."""
     return driver_of(platform_for("gpu")).devices()
+
+
+def cores_per_gpu() -> int:
+    """Return each GPU's share of the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) // max(len(local_gpus()), 1)
 
 
 def default_cpu_workers() -> int:

@@ -25,11 +25,12 @@ class Driver(Protocol):
     programs: Mapping[str, str]
     """The programs that only some features need, each with that feature."""
 
-    def open(self, slot: int, with_torch: bool) -> "Device":
-        """Start the runtime, and return the first visible GPU, or the CPU worker in this slot.
+    def import_packages(self, with_torch: bool) -> None:
+        """Import what `open` needs, without using the device. PyTorch may be needed too."""
+        return
 
-        `with_torch` says whether PyTorch will use the device too.
-        """
+    def open(self, slot: int) -> "Device":
+        """Start the runtime, and return the first visible GPU, or the CPU worker in this slot."""
 
     def is_installed(self) -> bool:
         """Return whether the kernel has the platform's driver loaded, even if it does not work."""

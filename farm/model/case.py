@@ -20,6 +20,7 @@ __all__ = [
     "SUSTAINED",
     "Case",
     "Entry",
+    "per_case",
     "row_major_operands",
     "sequence_text",
     "tight_dimensions",
@@ -53,6 +54,9 @@ _ID_BYTES = 8
 
 # A name lists the shapes of at most this many earlier calls.
 _NAMED_CALLS = 3
+
+per_case = lru_cache(1024)
+"""Caches what each pass and replicate of a case needs again. It has room for a few chunks."""
 
 
 def row_major_operands(transpose: str, layout: str) -> tuple[bool, bool, bool]:

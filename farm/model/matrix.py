@@ -4,9 +4,9 @@ Most backends need only `Operands`, and a matrix's `pointer`, `format`, `rows`, 
 `row_major` and `step`. `farm.backends._arrays.array_of` wraps a matrix as a NumPy or CuPy array.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from farm.model.groups import Group
@@ -62,7 +62,7 @@ class Role(StrEnum):
     """A vector of ones, with which the reference computes the bias gradient."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Matrix:
     """The location and layout of one operand: op(A), op(B), C or an extra input.
 
@@ -126,7 +126,7 @@ class Matrix:
         """The number of elements in all stored members, without padding or guards."""
         return self.batch * self.rows * self.cols
 
-    @property
+    @cached_property
     def span(self) -> int:
         """The number of elements from the first of a member to its last, including padding."""
         return (self.outer - 1) * self.ld + (self.inner - 1) * self.pitch + 1
@@ -151,12 +151,12 @@ class Matrix:
         """The size of each guard, in bytes."""
         return self.guarded * _guard_bytes(self.format.size, self.ld // self.format.packing)
 
-    @property
+    @cached_property
     def lead(self) -> int:
         """The number of elements in the buffer before the first element of the matrix."""
         return self.guard // self.format.size * self.format.packing + self.offset
 
-    @property
+    @cached_property
     def stride(self) -> int:
         """The size of one buffer, in bytes. For the batch stride, see `step`."""
         before_last, packing = self.offset + (self.batch - 1) * self.step, self.format.packing
@@ -193,7 +193,17 @@ class Matrix:
 
     def at(self, pointer: int) -> "Matrix":
         """Return the same matrix at another `pointer`, such as memory that a backend owns."""
-        return replace(self, start=self.start + pointer - self.pointer)
+        return self.placed(self.start + pointer - self.pointer, self.copies)
+
+    def placed(self, start: int, copies: int = 1) -> "Matrix":
+        """Return the same layout in other buffers.
+
+        Each call of a graph needs this, so it avoids `dataclasses.replace`, which takes ten times
+        as long. The cached properties stay valid, because none depends on these two fields.
+        """
+        other = object.__new__(Matrix)
+        vars(other).update(vars(self), start=start, copies=copies)
+        return other
 
     def slot_of(self, member: Any) -> Any:
         """Return the slot of a member. The same mapping also gives the member in a slot.
@@ -249,7 +259,7 @@ class Matrix:
 
     def copy(self, index: int) -> "Matrix":
         """Return one of the copies as a matrix of its own. The index wraps around."""
-        return replace(self, start=self.start + index % self.copies * self.stride, copies=1)
+        return self.placed(self.start + index % self.copies * self.stride)
 
 
 class Operands(NamedTuple):
@@ -282,8 +292,9 @@ class Operands(NamedTuple):
 
     def copy(self, index: int) -> "Operands":
         """Return the operands that consist of this copy of each matrix."""
-        a, b, c, *extras = (each.copy(index) for each in self.matrices)
-        return Operands(a, b, c, self.workspace, tuple(extras))
+        a, b, c, workspace, extras = self
+        extras = extras and tuple(each.copy(index) for each in extras)
+        return Operands(a.copy(index), b.copy(index), c.copy(index), workspace, extras)
 
     def with_matrix(self, position: int, matrix: Matrix) -> "Operands":
         """Return these operands with another matrix at this position of `matrices`."""

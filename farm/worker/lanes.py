@@ -3,7 +3,6 @@
 A hunt's process spends most of its time in Python and in loading kernels, so a GPU can serve many.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
-from farm.devices.discovery import local_gpus
+from farm.devices.discovery import cores_per_gpu
 from farm.model.errors import Incomplete
 from farm.worker.process import MeasuringProcess
 from farm.worker.worker import Worker
@@ -33,7 +32,7 @@ def default_lane_count(worker: Worker) -> int:
     if not (gpu := next((each for each in devices if each.device_kind == "gpu"), None)):
         return 1
     # One core is for the actor, which draws the cases.
-    cores = len(os.sched_getaffinity(0)) // max(len(local_gpus()), 1) - 1
+    cores = cores_per_gpu() - 1
     processes = min(_MAX_PROCESSES, gpu.device_memory // _BYTES_PER_PROCESS)
     return max(1, min(cores, processes // len(worker.processes)))
 
@@ -70,7 +69,7 @@ class Lanes:
         finally:
             # Linux kills a process when the thread that started it ends, so none can be kept.
             for process in processes:
-                process.stop()
+                process.close()
 
 
 def _start(processes: Sequence[MeasuringProcess]) -> bool:

@@ -1,21 +1,17 @@
 """Starts a measuring process, sends it requests, and recovers when it crashes or hangs."""
 
-import os
-import signal
-import socket
-import tempfile
 import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-from multiprocessing.connection import Connection
 
 from farm.model.case import MAX_EARLIER_CALLS, Case
 from farm.model.errors import Incomplete, Unfit, UserError
 from farm.model.protocol.messages import (
     Aborted,
     Accepted,
+    Activate,
     Ready,
     Refused,
     Reply,
@@ -30,8 +26,8 @@ from farm.model.run.host import host_name
 from farm.model.run.result import FAILING, Check, Failure, Status
 from farm.model.run.software import Software, same_software
 from farm.model.text import on_one_line, quoted
+from farm.worker.child import Child
 from farm.worker.install.environment import install_environment
-from farm.worker.launchers import Launcher, launch
 from farm.worker.redaction import Redactor
 
 __all__ = ["ENDS_PROCESS", "MAX_KILLS", "MeasuringProcess", "ProcessKilled"]
@@ -49,14 +45,6 @@ _POLL_SECONDS = 0.1
 # An idle process accepts a batch well within this time, even on a machine that is swapping.
 _ACCEPT_SECONDS = 60
 
-# A process that has closed its connection gets this long to exit, so that we see its exit status.
-_EXIT_SECONDS = 5
-
-_LAST_OUTPUT_BYTES = 400
-
-# A fault in a library does not raise these signals. They come from a person, a job scheduler or the
-# operating system.
-_EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # This many kills in one case, or in one start, are not a coincidence. The library is probably
 # exhausting the host's memory.
 MAX_KILLS = 3
@@ -85,7 +73,10 @@ class MeasuringProcess:
         self.axes: dict[str, frozenset[str]] = {}
         """The axes that each backend supports."""
         self._start, self._bundle, self._progress = start, bundle, SharedProgress()
-        self._process: Launcher | None = None
+        self.keeps_spare = False
+        """Whether the next process is started ahead of need. It waits without using the device."""
+        self._child: Child | None = None
+        self._spare: Child | None = None
         self._redactor = Redactor(start.environment.secrets)
         self._recent: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)
 
@@ -98,7 +89,7 @@ class MeasuringProcess:
 
     @property
     def is_running(self) -> bool:
-        return self._process is not None and self._process.exit_code() is None
+        return self._child is not None and self._child.is_running
 
     def set_memory_share(self, share: float) -> None:
         """Set the fraction of the device's memory that the next process may allocate."""
@@ -113,17 +104,15 @@ class MeasuringProcess:
 
     def spawn(self) -> None:
         """Start the process without waiting for it, so that several can load at the same time."""
-        worker_end, process_end = socket.socketpair()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
-        with process_end:
-            descriptors = process_end.fileno(), self._progress.descriptor
-            try:
-                self._process = launch(self._start, descriptors, self._output)
-            except UserError as error:
-                raise self._start_error(str(error)) from None
-        self._connection: Connection = Connection(worker_end.detach())
-        with suppress(OSError):  # If the process is already dead, `await_ready` reports why.
-            self._connection.send(self._start)
+        try:
+            child = self._spare or Child(self._start, self._progress.descriptor)
+        except UserError as error:
+            raise self._start_error(str(error)) from None
+        self._child, self._spare = child, None
+        child.tell(Activate(self._start.memory_share))
+        if self.keeps_spare:
+            with suppress(UserError, OSError):  # The next start reports this, if there is one.
+                self._spare = Child(self._start, self._progress.descriptor)
 
     def await_ready(self, kills: int = 0) -> None:
         """Wait until the process has loaded its environment, and record its fingerprints.
@@ -135,20 +124,22 @@ class MeasuringProcess:
         try:
             answer = self._receive(_START_SECONDS)
         except (EOFError, OSError):
-            cause = f"its process {self._cause_of_death()} while loading{self._last_output()}"
-            if self._was_killed() and kills + 1 < MAX_KILLS:
+            child = self._active
+            cause = f"its process {child.cause_of_death()} while loading"
+            cause += child.last_output(self._redactor)
+            if child.was_killed and kills + 1 < MAX_KILLS:
                 self.stop()
                 self.spawn()
                 return self.await_ready(kills + 1)
             answer = Refused(cause + _PYTHON_ADVICE * self._start.environment.has_own_python)
         if not isinstance(answer, Ready):
-            self.stop()
+            self.close()
             reason = answer.reason if isinstance(answer, Refused) else "loading it timed out"
             raise self._start_error(on_one_line(self._redactor.redact(reason)))
         if self.fingerprints and not same_software(
             _software(self.fingerprints), _software(answer.fingerprints)
         ):
-            self.stop()
+            self.close()
             raise Unfit(f"environment {quoted(self.environment)} changed during the run")
         self.fingerprints, self.axes = answer.fingerprints, answer.axes
 
@@ -165,7 +156,7 @@ class MeasuringProcess:
         batch = replace(batch, requests=shared or batch.requests[:1])
         if self._recent and not shared:
             self.stop()
-        if self._process is None or not self._send_batch(batch):
+        if self._child is None or not self._send_batch(batch):
             self.stop()
             self.spawn()
             self.await_ready()
@@ -175,12 +166,13 @@ class MeasuringProcess:
             received = self._await_replies()
             reply_batch = replace(received, replies=tuple(map(self._cleaned, received.replies)))
         except (EOFError, OSError):
-            cause = f"the process {self._cause_of_death()} during {self._progress.stage}"
-            if self._was_killed():
+            child = self._active
+            cause = f"the process {child.cause_of_death()} during {self._progress.stage}"
+            if child.was_killed:
                 self.stop()
                 raise ProcessKilled(cause, self._progress.position) from None
             check = Check.GUARD_PAGE if self._progress.stage.startswith(GUARD_PAGE_STAGE) else None
-            crash = Failure(Status.CRASH, cause + self._last_output(), check)
+            crash = Failure(Status.CRASH, cause + child.last_output(self._redactor), check)
             reply_batch = ReplyBatch((Reply(crash),), self._progress.position)
         reply_batch = self._with_recent_calls(batch, reply_batch)
         failure = reply_batch.replies[-1].failure
@@ -192,13 +184,22 @@ class MeasuringProcess:
 
     def stop(self) -> None:
         """Kill the process and any processes that it forked. It is safe to call this twice."""
-        if self._process is None:
-            return
-        self._process.kill()
-        self._process = None
+        if self._child:
+            self._child.kill()
+        self._child = None
         self._recent.clear()
-        self._connection.close()
-        self._output.close()
+
+    def close(self) -> None:
+        """Stop the process and its spare."""
+        self.stop()
+        if self._spare:
+            self._spare.kill()
+        self._spare = None
+
+    @property
+    def _active(self) -> Child:
+        assert self._child
+        return self._child
 
     def _with_recent_calls(self, batch: RequestBatch, received: ReplyBatch) -> ReplyBatch:
         """Remember the cases that the process has run. If the last one failed, add them to it."""
@@ -239,14 +240,13 @@ class MeasuringProcess:
         """
         self._progress.reset()
         try:
-            self._connection.send(batch)
+            self._active.connection.send(batch)
             return isinstance(self._receive(_ACCEPT_SECONDS), Accepted)
         except (EOFError, OSError):
             return False
 
     def _await_replies(self) -> ReplyBatch:
         """Wait for the replies, and enforce the timeouts. Raises EOFError if the process dies."""
-        assert self._process is not None
         timeout_s, progress = self._start.settings.timeout_s, self._progress
         compile_timeout_s = self._start.settings.compile_timeout_s
         position, deadline = -1, 0.0
@@ -261,7 +261,7 @@ class MeasuringProcess:
                 raise Unfit(f"{self._place}: {self._redactor.redact(reply_batch.reason)}")
             # Check for an exit too, because a process that the library forked would keep the
             # connection open.
-            if self._process.exit_code() is not None and not self._connection.poll():
+            if not self._active.is_running and not self._active.connection.poll():
                 raise EOFError
             if progress.seconds > timeout_s:
                 return ReplyBatch((self._timeout(timeout_s),), progress.position)
@@ -281,38 +281,14 @@ class MeasuringProcess:
 
     def _receive(self, seconds: float) -> object:
         """Return the next message, or None if none arrives within `seconds`."""
-        if not self._connection.poll(seconds):
+        if not self._active.connection.poll(seconds):
             return None
-        message = self._connection.recv()
+        message = self._active.connection.recv()
         if isinstance(message, Aborted):
             self.stop()
             trace = self._redactor.redact(message.traceback)
             raise Incomplete(f"gemm-farm itself failed, not the library:\n{trace}")
         return message
-
-    def _was_killed(self) -> bool:
-        assert self._process is not None
-        return -(self._process.exit_code() or 0) in _EXTERNAL_SIGNALS
-
-    def _cause_of_death(self) -> str:
-        assert self._process is not None
-        if (code := self._process.exit_code(_EXIT_SECONDS)) is None:
-            return "closed its connection"
-        if code >= 0:
-            return f"exited with code {code}"
-        names = {int(known): known.name for known in signal.Signals}
-        return f"was killed by {names.get(-code, f'signal {-code}')}"
-
-    def _last_output(self) -> str:
-        """Return the end of the process's output as a suffix for a message, with secrets hidden."""
-        # Read extra bytes before the cut, so that a secret that spans the cut is still hidden.
-        margin = self._redactor.longest
-        size = self._output.seek(0, os.SEEK_END)
-        self._output.seek(start := max(0, size - _LAST_OUTPUT_BYTES - margin))
-        text = self._output.read().decode(errors="replace")
-        text = self._redactor.redact(text, cut=margin if start else 0)
-        line = on_one_line(text)
-        return f"; its last output: {line}" if line else ""
 
 
 def _software(fingerprints: dict[str, Fingerprint]) -> dict[str, Software]:

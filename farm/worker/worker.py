@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
-from farm.devices.discovery import platform_for
+from farm.devices.discovery import cores_per_gpu, platform_for
 from farm.devices.drivers import driver_of
 from farm.model.case import EVERY_ALGO, Case, Entry
 from farm.model.errors import Incomplete, Unfit, UserError
@@ -28,6 +28,9 @@ _OVERDUE_SECONDS = 3.0
 
 # Enough for a median. More processes give more information than more replicates in one process.
 _CONFIRMATION_REPLICATES = 3
+
+# A worker's actor, the process that is measuring and the GPU's driver each need a core.
+_BUSY_CORES = 3
 
 # The earlier calls of this many failures are kept for their retries.
 _REMEMBERED_FAILURES = 256
@@ -72,8 +75,11 @@ class Worker:
         self._start = Start(
             environments[0], settings, backends, slot, share, platform=self.platform
         )
+        # A spare loads on a core that neither the actor nor a measuring process needs.
+        self._keeps_spares = kind == "gpu" and cores_per_gpu() >= len(environments) + _BUSY_CORES
         self.processes = list(map(self._new_process, environments))
         """One per environment of the run, followed by a rebuilt baseline's during its round."""
+        self._baseline: Environment | None = None
         self._unloaded_baseline: tuple[str, Failure] | None = None
         self._unfinished: deque[_ActiveCase] = deque()
         self._overdue_at = 0.0
@@ -92,11 +98,7 @@ class Worker:
 
     def start(self) -> list[Fingerprint]:
         """Start a new process for each environment, and return the backends' fingerprints."""
-        self.stop()
-        for process in self.processes:
-            process.spawn()
-        for process in self.processes:
-            process.await_ready()
+        self._restart()
         found = [each for process in self.processes for each in process.fingerprints.values()]
         for device in (each.device for each in found if each.device.device_kind == "gpu"):
             if not self._sender.monitor:
@@ -104,9 +106,9 @@ class Worker:
         return found
 
     def stop(self) -> None:
-        """Stop all the measuring processes."""
+        """Stop all the measuring processes, and their spares."""
         for process in self.processes:
-            process.stop()
+            process.close()
 
     def health(self) -> Health:
         """Return the GPU's ECC counts and Xid errors. They are empty for a CPU."""
@@ -165,27 +167,39 @@ class Worker:
         return results or (self.run() if self._unfit else [])
 
     def _new_process(self, environment: Environment) -> MeasuringProcess:
-        return MeasuringProcess(replace(self._start, environment=environment), self._bundle)
+        process = MeasuringProcess(replace(self._start, environment=environment), self._bundle)
+        process.keeps_spare = self._keeps_spares
+        return process
+
+    def _restart(self) -> None:
+        """Replace the processes of the run's own environments. They load at the same time."""
+        for process in self.processes:
+            process.stop()
+        own = self.processes[: self._own_count]
+        for process in own:
+            process.spawn()
+        for process in own:
+            process.await_ready()
 
     def _start_round(self, baseline: Environment | None) -> None:
         """Start new processes for a confirmation round. All get an equal share of the memory."""
-        self.stop()
-        del self.processes[self._own_count :]
-        self._unloaded_baseline = None
-        share = 1 / ((self._own_count + bool(baseline)) * self._sharers)
+        if baseline != self._baseline or self._unloaded_baseline:
+            while len(self.processes) > self._own_count:
+                self.processes.pop().close()
+            self.processes += [self._new_process(baseline)] if baseline else []
+            self._baseline, self._unloaded_baseline = baseline, None
         for process in self.processes:
-            process.set_memory_share(share)
-        self.start()
-        if baseline:
-            process = self._new_process(baseline)
-            process.set_memory_share(share)
+            process.set_memory_share(1 / (len(self.processes) * self._sharers))
+        self._restart()
+        for process in self.processes[self._own_count :]:
             try:
-                process.install()
+                if not process.fingerprints:
+                    process.install()
                 process.spawn()
                 process.await_ready()
-                self.processes.append(process)
             except (UserError, Incomplete) as error:
-                self._unloaded_baseline = baseline.name, Failure(Status.SKIPPED, str(error))
+                self.processes.pop().close()
+                self._unloaded_baseline = process.environment, Failure(Status.SKIPPED, str(error))
 
     def _advance(self, overdue: bool) -> list[Result]:
         """Advance the first unfinished case by one step, and return its results if it is done."""

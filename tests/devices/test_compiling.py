@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.devices.gpu import KERNEL_PREFIX, kernel_source
+from farm.devices.gpu import KERNEL_PREFIX, KERNELS, kernel_source
 from tests.support.rocm import install
 from tests.support.tools import library
 
@@ -34,12 +34,13 @@ sys.stdout.buffer.write(text_of(kind))
 
 
 def check_compiles(runtime, *arguments):
-    source = kernel_source(runtime)
+    source = kernel_source(runtime, *KERNELS)
     command = [sys.executable, "-IS", "-c", COMPILE, *arguments, "-std=c++17"]
     done = subprocess.run(command, input=source.encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     kernels = set(re.findall(rf"{KERNEL_PREFIX}\w+", source))
-    assert len(kernels) == 9 and all(name.encode() in done.stdout for name in kernels)
+    assert kernels == {KERNEL_PREFIX + name for names in KERNELS.values() for name in names}
+    assert all(name.encode() in done.stdout for name in kernels)
     assert done.stdout.startswith(b"\x7fELF")
     return done.stdout
 

@@ -7,7 +7,7 @@ from tests.support.benches import make_bench
 
 @pytest.fixture(scope="session")
 def gpu():
-    return driver_of(local_platform()).open(0, with_torch=False)
+    return driver_of(local_platform()).open(0)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from farm.measure.oracle.operands import random_contents
 from farm.measure.oracle.realistic import accuracy_contents
 from farm.model.backend import Call
 from farm.model.matrix import Fill, Pattern
+from farm.model.memory.arrays import numpy_type
 from farm.model.memory.layout import place
 from tests.support.benches import make_case, make_contraction
 from tests.support.checksums import SUMMABLE, check_checksums
@@ -166,3 +167,19 @@ def test_a_graph_that_uses_freed_temporaries_cannot_spoil_a_digest(gpu):
     queued = gpu.queue_digest(c)
     graph.launch()
     assert queued() == expected
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "c64", "c128"])
+def test_nans_and_infinities_are_counted_only_inside_the_matrix(on_both, dtype):
+    def count(device, operands):
+        c = operands.c
+        device.fill(c, Pattern(Fill.NORMAL, key=1), Pattern(Fill.NAN))
+        values = [np.nan, -np.nan, np.inf, -np.inf, np.inf, c.format.largest]
+        values += [complex(1, np.nan), complex(-1, np.inf)] * (c.format.parts - 1)
+        for col, value in enumerate(values):
+            address = c.address_of(66 - 9 * col, col, member=col % 2)
+            device.write(address, np.array([value], numpy_type(c.format)))
+        return device.count_non_finite(c)
+
+    case = make_case((67, 9, 4), dtype, pad=3, batch=2, offset_c=1)
+    assert on_both(case, count) == [(3, 4) if dtype[0] == "c" else (2, 3)] * 2

@@ -1,6 +1,7 @@
 """The queues of cases that are waiting to run, and the size of the chunks taken from them."""
 
 import heapq
+from bisect import bisect
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +10,7 @@ from farm.model.platforms import DeviceKind
 from farm.model.run.fleet import DeviceId, Target
 from farm.model.time_estimates import estimated_seconds
 
-__all__ = ["QueueKey", "WorkQueue", "longest_first", "target_of"]
+__all__ = ["QueueKey", "WorkQueue", "longest_first", "running_order", "target_of"]
 
 QueueKey = Target | DeviceId
 """A target's queue is shared by all its devices. A device's queue is for that device alone."""
@@ -18,6 +19,10 @@ QueueKey = Target | DeviceId
 # time, and short enough that rows reach the store every few seconds.
 _CHUNK_SECONDS = 1.0
 _MOST_CASES = 64
+
+# On a GPU, the cases that are shorter than this are mixed, in series of this many.
+_SHORT_CASE_SECONDS = 0.25
+_SERIES_LENGTH = 32
 
 # The weight of the newest chunk in the moving average of the pace.
 _PACE_WEIGHT = 0.5
@@ -31,6 +36,20 @@ def target_of(key: QueueKey) -> Target:
 def longest_first(entries: Iterable[Entry], kind: DeviceKind) -> list[Entry]:
     """Sort cases so that no device starts a long one when the others are about to finish."""
     return sorted(entries, key=lambda entry: estimated_seconds(entry.case, kind), reverse=True)
+
+
+def running_order(entries: Iterable[Entry], kind: DeviceKind) -> list[Entry]:
+    """Return the long cases, longest first, followed by the short ones.
+
+    On a GPU, each series of short cases has all sizes, so that light ones fill the cooldowns of
+    heavy ones.
+    """
+    ordered = longest_first(entries, kind)
+    if kind == "cpu":
+        return ordered
+    long = bisect(ordered, -_SHORT_CASE_SECONDS, key=lambda x: -estimated_seconds(x.case, kind))
+    count = -(-(len(ordered) - long) // _SERIES_LENGTH)
+    return ordered[:long] + [x for first in range(count) for x in ordered[long + first :: count]]
 
 
 class WorkQueue:

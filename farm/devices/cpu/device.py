@@ -59,6 +59,7 @@ class Cpu:
     kind: DeviceKind = "cpu"
     platform: Platform = CPU
     stream = second_stream = 0
+    multiprocessors = 1
 
     def __init__(self, slot: int = 0) -> None:
         self._slot = slot
@@ -125,6 +126,14 @@ class Cpu:
     def add_hash(self, matrix: Matrix, address: int) -> None:
         total = host_bytes(address, 8).view(np.uint64)
         total += np.uint64(_hash_buffers(matrix))
+
+    def count_non_finite(self, matrix: Matrix) -> tuple[int, int]:
+        nans, not_finite, used = 0, 0, used_rows(matrix)
+        for block, member, row, _ in inside_blocks(matrix, host_buffers(matrix)):
+            where = True if used is None else used[member, row]
+            nans += int(np.isnan(block).sum(where=where))
+            not_finite += int((~np.isfinite(block)).sum(where=where))
+        return nans, not_finite - nans
 
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
         return checksums_agree(check, key)

@@ -10,7 +10,7 @@ class _CpuDriver(Driver):
     def __init__(self) -> None:
         self.programs = {"c++": "compiling a --repro program"}
 
-    def open(self, slot: int, with_torch: bool) -> Cpu:
+    def open(self, slot: int) -> Cpu:
         return Cpu(slot)
 
 

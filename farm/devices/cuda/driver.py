@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +32,13 @@ class _CudaDriver(Driver):
             "compute-sanitizer": "a `sanitizer`",
         }
 
-    def open(self, slot: int, with_torch: bool) -> "Device":
+    def import_packages(self, with_torch: bool) -> None:
+        import_module("farm.devices.cuda.device")
+        if with_torch:
+            with suppress(ImportError):  # The backend reports this.
+                import_module("torch")
+
+    def open(self, slot: int) -> "Device":
         from farm.devices.cuda.device import CudaGpu
 
         return CudaGpu()

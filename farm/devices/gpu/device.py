@@ -3,13 +3,14 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
 import numpy as np
 
 from farm.devices.base import Allocation, Deviation, Digest, Graph, ReferenceCheck
-from farm.devices.gpu import KERNEL_PREFIX, kernel_source
+from farm.devices.gpu import KERNEL_PREFIX, KERNELS, kernel_source
 from farm.devices.gpu.arguments import (
     by_value,
     groups_on_device,
@@ -30,15 +31,12 @@ from farm.model.run.result import LISTED_ELEMENTS, Telemetry
 __all__ = ["Gpu"]
 
 _OPTIONS: tuple[str, ...] = ("-std=c++17",)
-_KERNELS = (
-    *("fill", "digest", "seal", "weigh", "any_nonzero", "compare"),
-    *("sweep", "churn", "stall"),
-)
 
 # These values must match the definitions in the .cu files.
 _DEVIATION = struct.Struct(f"2Q3d{LISTED_ELEMENTS}Q")
 _THREADS = 256
 _BLOCK_BYTES = 16
+_PLAIN_FORMATS = ("f64", "f32", "f16", "bf16")
 
 # The minimum number of columns per thread in a checksum. With fewer, adding up the threads' partial
 # sums would cost more than computing them.
@@ -74,7 +72,8 @@ class Gpu(ABC):
         """`cache_bytes` is the size of the largest cache, and `ticks_per_us` the clock's rate."""
         self._ticks_per_us = ticks_per_us
         self.usable_memory = int(properties["totalGlobalMem"] * _MEMORY_SHARE)
-        self._max_blocks = properties["multiProcessorCount"] * _BLOCKS_PER_SM
+        self.multiprocessors: int = properties["multiProcessorCount"]
+        self._max_blocks = self.multiprocessors * _BLOCKS_PER_SM
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # Make the stream current permanently. With `use()`, the end of any `with` block would
         # switch back to the default stream.
@@ -142,8 +141,8 @@ class Gpu(ABC):
         count = 2 + len(inputs)
         sums = self._zeros(8 * count)
         blocks = -(-self._blocks(matrix.copies * matrix.stride // _BLOCK_BYTES) // matrix.copies)
-        used = 0 if (flags := used_rows(matrix)) is None else cupy.asarray(flags)
-        self._run("digest", blocks, pack_matrix(matrix), used, sums.ptr, copies=matrix.copies)
+        arguments = pack_matrix(matrix), _used_rows_on_device(matrix), sums.ptr
+        self._run("digest", blocks, *arguments, copies=matrix.copies)
         for place, x in enumerate(inputs, 2):
             self.add_hash(x, sums.ptr + 8 * place)
 
@@ -156,6 +155,14 @@ class Gpu(ABC):
     def add_hash(self, matrix: Matrix, address: int) -> None:
         length = (matrix.end - matrix.start) // _BLOCK_BYTES
         self._run("seal", self._blocks(length), matrix.start, length, address)
+
+    @device_faults
+    def count_non_finite(self, matrix: Matrix) -> tuple[int, int]:
+        counts = self._zeros(16)
+        arguments = pack_matrix(matrix), _used_rows_on_device(matrix), counts.ptr
+        self._run("count_non_finite", self._blocks(matrix.stride // _BLOCK_BYTES), *arguments)
+        nans, infinities = self.read(counts.ptr, 16).view(np.uint64).tolist()
+        return nans, infinities
 
     @device_faults
     def checksums_agree(self, check: ReferenceCheck, key: int) -> bool:
@@ -253,7 +260,7 @@ class Gpu(ABC):
     @device_faults
     def _compare(self, check: ReferenceCheck, listing: tuple[int, int]) -> Deviation:
         """Run the reference kernel. `listing` has the addresses for per-element output, or 0s."""
-        a, b, c = check.operands[:3]
+        (a, b, c), (a_scales, _) = check.operands[:3], check.operands.scales
         out = self._zeros(_DEVIATION.size)
         alpha, beta, steps = check.alpha, check.beta, check.steps
         numbers = alpha.real, alpha.imag, beta.real, beta.imag, check.floor, check.limit
@@ -270,7 +277,9 @@ class Gpu(ABC):
             *(by_value(b"".join(factors)), pack_matrix(c), pack_pattern(check.c0), scalars, packed),
             *(table, len(c.groups), out.ptr),
         )
-        self._run("compare", tiles, *arguments, by_value(struct.pack("2Q", *listing)))
+        is_plain = a.format.name in _PLAIN_FORMATS and not (a.modes or b.modes or a_scales)
+        kernel = "compare_plain" if is_plain else "compare_general"
+        self._run(kernel, tiles, *arguments, by_value(struct.pack("2Q", *listing)))
         found = _DEVIATION.unpack(self.read(out.ptr, _DEVIATION.size).tobytes())
         wrong, nans, worst, errors, scales, *first = found
         indices = tuple(index ^ (2**64 - 1) for index in first if index)
@@ -292,7 +301,22 @@ class Gpu(ABC):
         self._kernels[kernel]((blocks, copies), (_THREADS,), arguments)
 
 
+def _used_rows_on_device(matrix: Matrix) -> Any:
+    """Return the kernels' argument `used_rows`."""
+    return 0 if (flags := used_rows(matrix)) is None else cupy.asarray(flags)
+
+
 def _compile(platform: Platform) -> dict[str, Any]:
-    """Compile the kernels and return them by name. CuPy caches the result on disk."""
-    module = cupy.RawModule(code=kernel_source(platform.runtime), options=_OPTIONS)
-    return {name: module.get_function(KERNEL_PREFIX + name) for name in _KERNELS}
+    """Compile the files of kernels in parallel, and return the kernels by name.
+
+    CuPy caches the result on disk.
+    """
+
+    def kernels_of(file: str) -> dict[str, Any]:
+        # A new thread has no current context.
+        cupy.cuda.runtime.setDevice(0)
+        module = cupy.RawModule(code=kernel_source(platform.runtime, file), options=_OPTIONS)
+        return {name: module.get_function(KERNEL_PREFIX + name) for name in KERNELS[file]}
+
+    with ThreadPoolExecutor(len(KERNELS)) as pool:
+        return {name: x for found in pool.map(kernels_of, KERNELS) for name, x in found.items()}

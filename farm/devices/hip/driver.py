@@ -24,10 +24,13 @@ class _HipDriver(Driver):
     def __init__(self) -> None:
         self.programs = {"hipcc": "CuPy, which asks it for ROCm's headers, and for --repro"}
 
-    def open(self, slot: int, with_torch: bool) -> "Device":
+    def import_packages(self, with_torch: bool) -> None:
         # PyTorch's wheels bring their own HIP runtime. CuPy shares it only if it is loaded first.
         if with_torch and find_spec("torch"):
             import_module("torch")
+        import_module("farm.devices.hip.device")
+
+    def open(self, slot: int) -> "Device":
         from farm.devices.hip.device import HipGpu
 
         return HipGpu()

@@ -7,7 +7,7 @@ import numpy as np
 
 from farm.devices.base import Along, Device, EpilogueOp, Operation, ReferenceCheck
 from farm.devices.generator import stream_key
-from farm.model.case import Case
+from farm.model.case import Case, per_case
 from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Matrix, Operands, Pattern, Role
 from farm.model.memory.arrays import numpy_type
@@ -46,9 +46,11 @@ class Contents:
 
     def with_extra(self, role: Role, **changes: Any) -> "Contents":
         """Return these contents, with changed fields in each pattern that has this role."""
+        if role not in self.roles:
+            return self
         pairs = zip(self.extras, self.roles, strict=True)
         extras = (replace(each, **changes) if its is role else each for each, its in pairs)
-        return replace(self, extras=tuple(extras)) if role in self.roles else self
+        return replace(self, extras=tuple(extras))
 
     def inputs(self, operands: Operands) -> list[tuple[str, Matrix, Pattern]]:
         """Return the name, the matrix and the pattern of each input."""
@@ -112,6 +114,7 @@ class Contents:
         return ReferenceCheck(operands, c0, factor, beta, floor, limit, tuple(steps), along)
 
 
+@per_case
 def random_contents(seed: int, case: Case, fill: Fill, scale: float = 1.0) -> Contents:
     """Return contents in which each operand is an independent random stream of the given fill.
 

@@ -5,7 +5,7 @@ from math import floor, log2, sqrt
 
 from farm.devices.generator import NORMAL_PEAK
 from farm.measure.oracle.operands import Contents, random_contents
-from farm.model.case import Case
+from farm.model.case import Case, per_case
 from farm.model.epilogues import EPILOGUES
 from farm.model.matrix import Fill, Pattern, Role
 from farm.model.number_formats import FORMATS, FP8
@@ -45,6 +45,7 @@ _TIMED_FILLS = {
 }
 
 
+@per_case
 def accuracy_contents(seed: int, case: Case) -> Contents:
     """Return the contents for the accuracy and repeat passes.
 

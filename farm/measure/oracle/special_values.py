@@ -6,15 +6,14 @@ choice, it records what this one does.
 
 from collections import defaultdict
 from math import prod
-from sys import float_info
 
 import numpy as np
 
-from farm.devices.base import Device, ReferenceCheck
+from farm.devices.base import Device
 from farm.devices.cpu.expected import to_double
 from farm.measure.bench import Bench
 from farm.measure.oracle.failures import CheckFailed, download, wrong_element
-from farm.measure.oracle.special_plan import ZERO, ProbedLine, SpecialLaunch, special_launches
+from farm.measure.oracle.special_plan import ProbedLine, SpecialLaunch, special_launches
 from farm.model.backend import Call
 from farm.model.case import Case
 from farm.model.errors import LibraryError, Unsupported
@@ -66,7 +65,7 @@ def check_special_launch(
     launch.contents.write(bench.device, operands)
     with np.errstate(all="ignore"):
         bench.run([call])
-        found = _sampled_outcomes(bench.device, operands, launch)
+        found = _sampled_outcomes(bench.device, operands.c, launch)
         return found or _all_outcomes(bench.device, operands.c, launch)
 
 
@@ -85,14 +84,12 @@ def _classify(line: ProbedLine, values: Array) -> dict[str, Array]:
     return {"kept": abs(values - expected) <= _TOLERANCE * abs(expected)} | overflow
 
 
-def _sampled_outcomes(
-    device: Device, operands: Operands, launch: SpecialLaunch
-) -> list[set[str]] | None:
+def _sampled_outcomes(device: Device, c: Matrix, launch: SpecialLaunch) -> list[set[str]] | None:
     """Return the outcomes of each line, or None if something is unusual.
 
     It reads only both ends of each line. The device counts the NaNs and infinities in the rest.
     """
-    c, outcomes, nans, not_finite = operands.c, [], 0, 0
+    outcomes, nans, not_finite = [], 0, 0
     for line in launch.lines:
         ends = ((each[end] for each in line.outputs) for end in (0, -1))
         raw = [device.read(c.address_of(i, j, member), c.format.size) for member, i, j in ends]
@@ -101,8 +98,7 @@ def _sampled_outcomes(
         size = prod(map(len, line.outputs))
         nans += size * np.isnan(values[0])
         not_finite += size * (not np.isfinite(values[0]))
-    counts = device.compare(ReferenceCheck(operands, ZERO, 0, 0, floor=1, limit=float_info.max))
-    is_usual = all(outcomes) and (counts.nan_count, counts.wrong_count) == (nans, not_finite)
+    is_usual = all(outcomes) and device.count_non_finite(c) == (nans, not_finite - nans)
     return outcomes if is_usual else None
 
 

@@ -4,11 +4,12 @@ import platform
 import re
 import site
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import CDLL
 from importlib.util import find_spec
 
 from farm import __version__, backends
-from farm.devices.base import Device
 from farm.devices.drivers import driver_of
 from farm.measure.arena import MemoryArena
 from farm.measure.bench import Bench
@@ -22,22 +23,38 @@ from farm.model.protocol.shared_progress import SharedProgress
 from farm.model.run.fingerprint import METHOD_VERSION, Fingerprint
 from farm.model.run.host import host_name
 
-__all__ = ["fingerprints", "load_environment"]
+__all__ = ["fingerprints", "load_environment", "load_libraries", "open_benches"]
 
 
 def load_environment(start: Start, progress: SharedProgress) -> dict[str, Bench]:
     """Load the environment, and return a bench for each backend, by name."""
+    return open_benches(start, load_libraries(start), progress)
+
+
+def load_libraries(start: Start) -> list[CDLL]:
+    """Do the part of loading that leaves the device alone. Return the environment's libraries."""
     if find_spec("ml_dtypes") is None:
         raise UserError("its Python has no ml-dtypes package")
     _extend_path(start.import_paths)
     # This must happen before CuPy is imported. CUDA's packages use a library that is already loaded
     # in preference to an installed one.
     libraries = preload(start.installed, start.environment.libraries)
-    catalog = backends.catalog()
-    runs_on = {name: _platform_of(name, catalog, start.platform) for name in start.backends}
     if foreign := next(filter(start.platform.excludes, start.backends), None):
         raise UserError(f"{foreign} cannot run on {start.platform.title}")
-    devices = {each: _open_device(each, start) for each in set(runs_on.values())}
+    for each in set(_platforms(start).values()):
+        with _explaining_errors(each):
+            driver_of(each).import_packages(with_torch="torch" in start.backends)
+    return libraries
+
+
+def open_benches(
+    start: Start, libraries: Sequence[CDLL], progress: SharedProgress
+) -> dict[str, Bench]:
+    """Open the devices and the backends, after `load_libraries`."""
+    catalog, runs_on, devices = backends.catalog(), _platforms(start), {}
+    for each in set(runs_on.values()):
+        with _explaining_errors(each):
+            devices[each] = driver_of(each).open(start.slot)
     arenas = {
         device: MemoryArena(device, int(device.usable_memory * start.memory_share))
         for device in devices.values()
@@ -120,21 +137,26 @@ def _platform_of(name: str, catalog: Mapping[str, DeviceKind | None], own: Platf
     return CPU if catalog.get(name) == "cpu" else own
 
 
-def _open_device(device_platform: Platform, start: Start) -> Device:
-    arguments = start.slot, "torch" in start.backends
-    if device_platform is CPU:
-        return driver_of(CPU).open(*arguments)
-    advice = _install_advice(device_platform)
+def _platforms(start: Start) -> dict[str, Platform]:
+    """Return the platform of each backend."""
+    catalog = backends.catalog()
+    return {name: _platform_of(name, catalog, start.platform) for name in start.backends}
+
+
+@contextmanager
+def _explaining_errors(device_platform: Platform) -> Iterator[None]:
+    """Convert any error in reaching a GPU to a UserError that says what to install."""
     try:
-        return driver_of(device_platform).open(*arguments)
-    except ImportError as error:
+        yield
+    except Exception as error:  # A vendor's libraries share no error type.
+        if device_platform is CPU:
+            raise
+        cause, advice = _first_line(error), _install_advice(device_platform)
+        if isinstance(error, ImportError):
+            raise UserError(f"there is a GPU, but no usable CuPy ({cause}): {advice}") from None
         raise UserError(
-            f"there is a GPU, but no usable CuPy ({_first_line(error)}): {advice}"
-        ) from None
-    except Exception as error:  # noqa: BLE001 (a vendor's libraries share no error type)
-        raise UserError(
-            f"the GPU cannot be used ({_first_line(error)}). If {device_platform.runtime}'s "
-            f"libraries are missing or too new for the driver, {advice}"
+            f"the GPU cannot be used ({cause}). If {device_platform.runtime}'s libraries are "
+            f"missing or too new for the driver, {advice}"
         ) from None
 
 

@@ -15,14 +15,15 @@ from multiprocessing.connection import Connection
 
 from farm.measure.bench import Bench
 from farm.measure.dispatch import serve, supported_axes
-from farm.measure.process.load import fingerprints, load_environment
+from farm.measure.process.load import fingerprints, load_libraries, open_benches
 from farm.measure.process.sanitizer import reported_failure
-from farm.measure.timing.cooldown import Cooldown
+from farm.measure.timing.cooldown import Cooldown, share_in_use
 from farm.model.case import BURST
 from farm.model.errors import UserError
 from farm.model.protocol.messages import (
     Aborted,
     Accepted,
+    Activate,
     Ready,
     Refused,
     Reply,
@@ -65,7 +66,9 @@ def main(socket_fd: int, progress_fd: int, parent_pid: int) -> None:
 def _serve_worker(worker: Connection, progress: SharedProgress) -> None:
     """Load the environment, and then answer batches of requests."""
     start: Start = worker.recv()
-    benches = load_environment(start, progress)
+    libraries = load_libraries(start)
+    activate: Activate = worker.recv()
+    benches = open_benches(replace(start, memory_share=activate.memory_share), libraries, progress)
     axes = {name: supported_axes(bench.backend) for name, bench in benches.items()}
     output_fd = os.dup(1)
     if start.environment.sanitizer and (failure := reported_failure(output_fd)):
@@ -97,13 +100,16 @@ def _serve_batch(
         if bench.sanitized and (failure := reported_failure(output_fd)):
             reply = replace(reply, failure=failure)
         now = time.monotonic()
-        if reply.replicate and bench.device.kind == "gpu":
-            if is_burst:
-                cooldown.record(reply.replicate)
-            else:
+        if isinstance(request, TimeReplicate) and bench.device.kind == "gpu":
+            if not is_burst:
                 cooldown.record_sustained_load(now - started)
-        reply = replace(reply, library_s=progress.seconds, compile_s=progress.compile_seconds)
-        replies.append(replace(reply, wall_s=now - started))
+            elif reply.replicate:
+                sms = bench.device.multiprocessors
+                cooldown.record(reply.replicate, share_in_use(reply.kernels, sms))
+        library_s, compile_s = progress.seconds, progress.compile_seconds
+        replies.append(
+            replace(reply, wall_s=now - started, library_s=library_s, compile_s=compile_s)
+        )
         failed = reply.failure and reply.failure.status in FAILING
         if failed or progress.seconds > bench.settings.timeout_s or now > deadline:
             break

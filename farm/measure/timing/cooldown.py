@@ -1,11 +1,13 @@
 """Pauses between replicates to keep a GPU below its power limit, across all its processes."""
 
 import time
+from collections.abc import Sequence
+from math import prod
 
 from farm.measure.timing.timer import DIRECT_CALLS
-from farm.model.run.result import Replicate
+from farm.model.run.result import Kernel, Replicate
 
-__all__ = ["Cooldown"]
+__all__ = ["Cooldown", "share_in_use"]
 
 # An H100 keeps its full clock speed in all but the heaviest cases if it cools down for this many
 # times as long as it works.
@@ -36,11 +38,10 @@ class Cooldown:
             time.sleep(remaining)
         self._started = time.monotonic()
 
-    def record(self, replicate: Replicate) -> None:
-        """Add the cooldown for the replicate that ran since the last `wait`."""
-        self.cooled_at = max(self.cooled_at, self._started) + (
-            1 + _COOLDOWN_FACTOR
-        ) * _busy_seconds(replicate)
+    def record(self, replicate: Replicate, share: float = 1.0) -> None:
+        """Add the cooldown for the replicate since the last `wait`, which used a share of SMs."""
+        work = share * _busy_seconds(replicate)
+        self.cooled_at = max(self.cooled_at, self._started) + (1 + _COOLDOWN_FACTOR) * work
 
     def record_sustained_load(self, seconds: float) -> None:
         """Add the cooldown that a burst needs after this long under sustained load."""
@@ -48,8 +49,17 @@ class Cooldown:
         self.cooled_at = max(self.cooled_at, time.monotonic() + pause)
 
 
+def share_in_use(kernels: Sequence[Kernel], multiprocessors: int) -> float:
+    """Return the largest share of the SMs that a call can use. Each block runs on one SM.
+
+    It is 1 if the grids are not known.
+    """
+    blocks = max((prod(each.grid) for each in kernels if each.grid), default=multiprocessors)
+    return min(blocks / multiprocessors, 1.0)
+
+
 def _busy_seconds(replicate: Replicate) -> float:
-    # Besides the samples, count the checked replay, the call that loads the kernels, and the direct
+    # Besides the samples, count the checked replay, any call that loads the kernels, and the direct
     # calls that measure `host_us`.
     calls = (len(replicate.samples_us) + 1) * replicate.launches + 1 + DIRECT_CALLS["gpu"]
     return calls * (replicate.time_us + (replicate.dense_us or 0)) / 1e6

@@ -34,7 +34,8 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
     # The device fills the operands while the host binds the calls.
     calls = [bench.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
     # A library loads its kernels on first use, and may not be able to do that during a capture.
-    bench.run(calls[:1])
+    if bench.backend.needs_warm_up or not bench.can_capture(calls):
+        bench.run(calls[:1])
     graph = bench.capture(calls)
     reply = Reply(kernels=graph.kernels(), algorithm=calls[0].algorithm, symbol=calls[0].symbol)
     if not reply.kernels and case.reads_inputs:

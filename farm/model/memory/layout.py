@@ -5,7 +5,6 @@ uses the same layout and times the same graph.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from farm.model.case import Case
 from farm.model.matrix import ALIGNMENT, Operands, aligned
@@ -58,8 +57,8 @@ def place(
     counts = *copies[:2], *(copies[2 if x.is_second_output else 0] for x in extras), copies[2]
     placed = []
     for matrix, count in zip((a, b, *extras, c), counts, strict=True):
-        placed.append(replace(matrix, start=address, copies=count))
-        address = placed[-1].end
+        placed.append(matrix.placed(address, count))
+        address += count * matrix.stride
     a, b, *extras, c = placed
     return Operands(a, b, c, base, tuple(extras))
 
@@ -91,7 +90,7 @@ def spare_output(operands: Operands) -> Operands:
     This allows two results to be compared element by element.
     """
     first = operands.copy(0)
-    return first._replace(c=replace(first.c, start=operands.c.end))
+    return first._replace(c=first.c.placed(operands.c.end))
 
 
 def memory_needed(case: Case, device_kind: DeviceKind, cache: str) -> int:

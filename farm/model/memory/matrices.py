@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from farm.model.case import PACKED, Case, row_major_operands
+from farm.model.case import PACKED, Case, per_case, row_major_operands
 from farm.model.contraction import contraction_of
 from farm.model.groups import groups_of, stacked_operands, stored_rows
 from farm.model.kinds import kind_of
@@ -21,6 +21,7 @@ _SLOT_BYTES = 256
 _VIEW_STEP = 2
 
 
+@per_case
 def matrices_of(case: Case) -> tuple[Matrix, ...]:
     """Return op(A), op(B) and C, followed by the matrices of `Operands.extras`."""
     a_by_rows, b_by_rows, c_by_rows = row_major_operands(case.transpose, case.layout)

@@ -1,8 +1,8 @@
 """The messages between a worker and its measuring processes.
 
-The worker sends `Start`, and the process answers `Ready` or `Refused`. After that, the worker sends
-one `RequestBatch` at a time, and the process answers `Accepted` and then `ReplyBatch`. The process
-can send `Aborted` instead of any answer.
+The worker sends `Start` and then `Activate`, and the process answers `Ready` or `Refused`. After
+that, the worker sends one `RequestBatch` at a time, and the process answers `Accepted` and then
+`ReplyBatch`. The process can send `Aborted` instead of any answer.
 """
 
 import math
@@ -19,6 +19,7 @@ from farm.model.run.settings import Environment, Settings
 __all__ = [
     "Aborted",
     "Accepted",
+    "Activate",
     "CountInstances",
     "Dump",
     "Identify",
@@ -62,6 +63,14 @@ class Start:
     """The folder with that commit's files."""
     image: str | None = None
     """The digest of the environment's container image on this node."""
+
+
+@dataclass(frozen=True)
+class Activate:
+    """Lets the process open its device. Until then, it only loads libraries and packages."""
+
+    memory_share: float
+    """This replaces the share in `Start`, which may have been sent long before."""
 
 
 @dataclass(frozen=True)

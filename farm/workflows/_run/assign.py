@@ -6,7 +6,7 @@ from functools import cached_property
 
 from farm.analysis.compare.side import Side
 from farm.cluster.scheduler import Assignment
-from farm.cluster.work.queue import QueueKey, longest_first
+from farm.cluster.work.queue import QueueKey, running_order
 from farm.cluster.work.retries import Retry
 from farm.model.case import Entry
 from farm.model.run.fleet import DeviceId, Target
@@ -24,7 +24,7 @@ class _SkuPlan:
         self.skipped = plan.skipped
         self.entries: dict[bool, list[Entry]] = {False: [], True: []}
         """The cases to run, by whether their suite is screened."""
-        for entry in longest_first(plan.entries, plan.kind):
+        for entry in running_order(plan.entries, plan.kind):
             self.entries[entry.suite in screened].append(entry)
 
     @cached_property

@@ -351,7 +351,7 @@ int hiprtcCompileProgram(Program* program, int, const char**) {
     size_t hash = std::hash<std::string>()(program->source);
     program->library = getenv("ROCM_PATH") + ("/module-" + std::to_string(hash) + ".so");
     if (!access(program->library.c_str(), R_OK)) return 0;
-    std::string own = program->library + std::to_string(getpid());
+    std::string own = program->library + std::to_string(gettid());
     std::ofstream(own + ".hip") << "#include <hip/hip_runtime.h>\n" << program->source;
     int status = system(("hipcc -shared -fPIC -o '" + own + "' '" + own + ".hip'").c_str());
     return status || rename(own.c_str(), program->library.c_str()) ? 6 : 0;

@@ -55,7 +55,10 @@ struct Slab {
 #endif
 };
 
-__shared__ Slab from_a, from_b;
+// With two stages, a warp can store the next slabs while others still multiply. Two slabs with
+// squares would not fit in shared memory.
+constexpr int STAGES = MATRIX_UNITS ? 2 : 1;
+__shared__ Slab slabs_of_a[STAGES], slabs_of_b[STAGES];
 
 // The positions of a thread's elements in the tile, as Hopper's matrix units require them. The
 // mapping covers the tile whatever the size of a warp is.
@@ -65,7 +68,7 @@ __device__ int tile_col(int j) { return threadIdx.x / 64 * 16 + threadIdx.x % 4 
 #if MATRIX_UNITS
 typedef double Square;
 
-__device__ void multiply_slabs(double* sums, Square* squares) {
+__device__ void multiply_slabs(const Slab& from_a, const Slab& from_b, double* sums, Square* squares) {
     int col = threadIdx.x / 64 * 16 + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int step = 0; step < DEPTH / 4; step++) {
@@ -86,7 +89,7 @@ __device__ void multiply_slabs(double* sums, Square* squares) {
 #else
 typedef float Square;
 
-__device__ void multiply_slabs(double* sums, Square* squares) {
+__device__ void multiply_slabs(const Slab& from_a, const Slab& from_b, double* sums, Square* squares) {
 #pragma unroll 2
     for (int d = 0; d < DEPTH; d++)
 #pragma unroll
@@ -106,11 +109,14 @@ constexpr int ANY = -1, PERMUTED = -2, SCALED = -3;
 // at a time. Adjacent threads read adjacent addresses, unless the modes are permuted.
 template <int FORMAT>
 struct Loader {
+    // The thread loads position `d` along k, in line `t` and in further lines this far apart.
+    static constexpr int APART = TILE / SHARE;
+
     const Matrix& x;
     const char* buffer;
     // For a permuted tensor, these are indices instead of positions.
     u64 position, element_step, slab_step;
-    int format, parts, part, d, t, d_step, t_step, lines;
+    int format, parts, part, d, t, lines_left;
     u64 bits[SHARE];
     // These are used only for SCALED. `line` and `depth` locate the thread's next element.
     const float* member_scales;
@@ -125,16 +131,14 @@ struct Loader {
         bool by_index = FORMAT == PERMUTED && x.mode_count;
         bool k_is_contiguous = k_is_row != (by_index || x.row_major);
         u64 ld = by_index ? x.cols : x.ld;
-        d = k_is_contiguous ? threadIdx.x % DEPTH : threadIdx.x / TILE;
-        t = k_is_contiguous ? threadIdx.x / DEPTH : threadIdx.x % TILE;
-        d_step = k_is_contiguous ? 0 : DEPTH / SHARE;
-        t_step = k_is_contiguous ? TILE / SHARE : 0;
+        d = k_is_contiguous ? threadIdx.x % DEPTH : threadIdx.x / APART;
+        t = k_is_contiguous ? threadIdx.x / DEPTH : threadIdx.x % APART;
         line = first_line + t, depth = tile.k.start + d;
         Index at = {tile.corner.member, k_is_row ? depth : line, k_is_row ? line : depth};
         position = by_index ? index_of(x, at) : position_of(x, at);
-        element_step = (d_step + t_step) * ld;
+        element_step = k_is_contiguous ? APART * ld : APART;
         slab_step = k_is_contiguous ? DEPTH : DEPTH * ld;
-        lines = min((k_is_row ? tile.col_stop : tile.row_stop) - first_line, (u64)TILE);
+        lines_left = (int)min((k_is_row ? tile.col_stop : tile.row_stop) - first_line, (u64)TILE) - t;
         if (FORMAT != SCALED) return;
         member_scales = s.values + at.member * s.member_step;
         line_shift = k_is_row ? s.col_shift : s.row_shift;
@@ -146,14 +150,14 @@ struct Loader {
     __device__ void fetch(int k_left) {
 #pragma unroll
         for (int i = 0; i < SHARE; i++) {
-            bool within = d + i * d_step < k_left && t + i * t_step < lines;
+            bool within = d < k_left && i * APART < lines_left;
             u64 at = position + i * element_step;
             if (FORMAT == PERMUTED && x.mode_count)
                 at = x.lead + permuted_distance(x.modes, x.mode_count, at);
             bits[i] = within ? load_bits(buffer, format, at * parts + part) : 0;
             if (FORMAT != SCALED) continue;
-            u64 block = (u64)(line + i * t_step >> line_shift) * line_step +
-                        (u64)(depth + i * d_step >> depth_shift) * depth_step;
+            u64 block = (u64)(line + i * APART >> line_shift) * line_step +
+                        (u64)(depth >> depth_shift) * depth_step;
             scales[i] = within ? member_scales[block] : 0.0f;
         }
         position += slab_step;
@@ -165,9 +169,9 @@ struct Loader {
         for (int i = 0; i < SHARE; i++) {
             double value = decode(format, bits[i]);
             if (FORMAT == SCALED) value *= scales[i];
-            slab.value[d + i * d_step][t + i * t_step] = value;
+            slab.value[d][t + i * APART] = value;
 #if !MATRIX_UNITS
-            slab.square[d + i * d_step][t + i * t_step] = (float)value * (float)value;
+            slab.square[d][t + i * APART] = (float)value * (float)value;
 #endif
         }
     }
@@ -192,16 +196,20 @@ __device__ __noinline__ void accumulate(const Factors& f, const Tile& tile, int 
         Square run_squares[SHARE * SHARE] = {};
 #pragma unroll 1
         for (int done = 0; done < run && k_left > 0; done += DEPTH) {
+            Slab &from_a = slabs_of_a[done / DEPTH % STAGES], &from_b = slabs_of_b[done / DEPTH % STAGES];
             rows.store(from_a);
             cols.store(from_b);
-            __syncthreads();
-            // Fetch the next slab while this one is multiplied.
+            // The next slab arrives while this one is multiplied. After the barrier, the compiler
+            // would be free to delay these loads.
             k_left -= DEPTH;
             rows.fetch(k_left);
             cols.fetch(k_left);
-            multiply_slabs(run_sums, run_squares);
             __syncthreads();
+            multiply_slabs(from_a, from_b, run_sums, run_squares);
+            if (STAGES == 1) __syncthreads();
         }
+        // The next run starts with the first stage, whichever this one ended with.
+        if (STAGES > 1) __syncthreads();
         // `sums` and `squares` are volatile so that they stay in memory and leave the registers to
         // the inner loop. All are read before any is written, or each access would wait for the
         // previous one.
@@ -344,30 +352,32 @@ __device__ Tile own_tile(const Matrix& a, const Matrix& c, const Group* groups, 
     return {corner, rows.stop, cols.stop, group.ranges[K]};
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    gemm_farm_compare(Factors f, Matrix c, Pattern c0, Scalars scalars, const Step* steps,
-            const Group* groups, u64 group_count, Deviation* out, Listing listing) {
+// The whole of a kernel. A PLAIN one has only the code for real floats of at least 16 bits, without
+// scales or permuted modes, and the other has only the rest. So they can be compiled in parallel.
+template <bool PLAIN>
+__device__ void compare(const Factors& f, const Matrix& c, const Pattern& c0, const Scalars& scalars,
+                        const Step* steps, const Group* groups, u64 group_count, Deviation* out,
+                        Listing listing) {
     const Matrix &a = f.a, &b = f.b;
     Tile tile = own_tile(a, c, groups, group_count);
     // The real parts come first, followed by the imaginary parts.
     double sums[2 * SHARE * SHARE] = {};
     float squares[SHARE * SHARE] = {};
     int products = scalars.alpha.re != 0.0 || scalars.alpha.im != 0.0 ? a.parts * b.parts : 0;
-    int format = a.mode_count || b.mode_count ? PERMUTED
-                 : f.a_scales.values          ? SCALED
-                 : a.parts > 1                ? ANY
-                                              : (int)a.format;
 #pragma unroll 1
     for (int product = 0; product < products; product++) {
         int i = product / 2, j = product % 2;
         double* part = sums + (i ^ j) * SHARE * SHARE;
-        if (format == F64) accumulate<F64>(f, tile, i, j, part, squares);
-        else if (format == F32) accumulate<F32>(f, tile, i, j, part, squares);
-        else if (format == F16) accumulate<F16>(f, tile, i, j, part, squares);
-        else if (format == BF16) accumulate<BF16>(f, tile, i, j, part, squares);
-        else if (format == PERMUTED) accumulate<PERMUTED>(f, tile, i, j, part, squares);
-        else if (format == SCALED) accumulate<SCALED>(f, tile, i, j, part, squares);
-        else accumulate<ANY>(f, tile, i, j, part, squares);
+        if constexpr (PLAIN) {
+            if (a.format == F64) accumulate<F64>(f, tile, i, j, part, squares);
+            else if (a.format == F32) accumulate<F32>(f, tile, i, j, part, squares);
+            else if (a.format == F16) accumulate<F16>(f, tile, i, j, part, squares);
+            else accumulate<BF16>(f, tile, i, j, part, squares);
+        } else {
+            if (a.mode_count || b.mode_count) accumulate<PERMUTED>(f, tile, i, j, part, squares);
+            else if (f.a_scales.values) accumulate<SCALED>(f, tile, i, j, part, squares);
+            else accumulate<ANY>(f, tile, i, j, part, squares);
+        }
     }
     judge(c, c0, scalars, steps, tile, sums, squares, out, listing);
 }
