@@ -38,7 +38,7 @@ def test_each_environment_runs_on_its_own_cublas_and_variables(bench, write_job,
     assert (copy.backend, copy.device_kind) == ("cublas", "gpu")
     assert copy.frobenius_error < installed.frobenius_error / 50
     assert copy.kernel != installed.kernel
-    assert len(copy.confirmations) == 12 and copy.calibration_arithmetic_us > 0
+    assert len(copy.confirmations) == 6 and copy.calibration_arithmetic_us > 0
     again = replay(copy.case_id, environment="copy", store=tmp_path / "store")
     assert (again.now["kernel"], again.now["digest"]) == (copy.kernel, copy.digest)
     assert not again.differences

@@ -203,7 +203,7 @@ class InMemoryFarm(_Simulation):
         self.history = []
         """The first environment of each run so far, including its confirmations."""
 
-    def submit(self, *factors, baseline=None, confirm=True):
+    def submit(self, *factors, baseline=None, confirm=True, **criteria):
         """Make a run and return its comparison, or None if there is nothing to compare.
 
         Give two `factors` for a paired run, or else a `baseline` from `history`.
@@ -225,7 +225,7 @@ class InMemoryFarm(_Simulation):
             compared = [baseline, *sides.values()] if baseline else list(sides.values())
             if len(compared) == 1:
                 break
-            comparison = compare_sides(*compared, Criteria())
+            comparison = compare_sides(*compared, Criteria(**criteria))
             if not confirm or (table := suspects(comparison, confirmations)).empty:
                 break
             # `Confirmer` uses this order, and the order decides which case gets which noise.

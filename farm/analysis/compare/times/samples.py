@@ -8,10 +8,13 @@ from farm.analysis.compare.pairing import CasePairs
 from farm.analysis.compare.side import CALIBRATIONS
 from farm.analysis.derived_columns import software_digests
 
-__all__ = ["REQUIRED_CONFIRMATIONS", "Samples", "collect_samples"]
+__all__ = ["MAX_CONFIRMATIONS", "REQUIRED_CONFIRMATIONS", "Samples", "collect_samples"]
 
 # With three replicates per confirmation, a flag rests on twelve new replicates from four processes.
 REQUIRED_CONFIRMATIONS = 4
+# A paired case that is still inconclusive after the required confirmations gets more, up to this
+# total. An unpaired case does not, because more of them would not reduce the baseline's noise.
+MAX_CONFIRMATIONS = 12
 
 
 @dataclass(frozen=True)

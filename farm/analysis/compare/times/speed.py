@@ -6,6 +6,9 @@ It is the same if its confidence interval lies inside the threshold. Otherwise i
 
 If its sides ran on different GPUs, the change must also exceed the spread between GPUs. The case is
 then the same if it is shown to be below that larger limit.
+
+A paired suspect is judged after each confirmation, and is not measured again once it is decided.
+Each such look is another chance of an error, so its tests are stricter.
 """
 
 from collections.abc import Callable, Collection
@@ -17,7 +20,7 @@ from scipy.special import stdtrit
 
 from farm.analysis.compare.side import CALIBRATIONS, TIMING_MODE
 from farm.analysis.compare.times.gpu_spread import estimate_spread
-from farm.analysis.compare.times.samples import Samples
+from farm.analysis.compare.times.samples import MAX_CONFIRMATIONS, Samples
 from farm.analysis.compare.times.statistics import Noise, estimate_log_ratios
 from farm.model.case import SUSTAINED
 from farm.model.memory.arrays import Array
@@ -40,6 +43,11 @@ CONFIDENCE = 0.90
 # significant. It is divided among the cases (Bonferroni). Benjamini-Hochberg at the usual 5% would
 # raise a false alarm about once a month.
 FALSE_ALARMS = 0.005
+
+# The level of the interval that must lie inside the threshold after a confirmation. With it, the
+# looks of a suspect together have an error rate of 5% on each side (Pocock, 1977). The level for
+# a flag is divided among the looks (Bonferroni), which holds even for noise that is not normal.
+_SEQUENTIAL_CONFIDENCE = 0.98
 
 # The GPU values were measured on an H100. The CPU values are those of a shared virtual machine,
 # whose speed varies by a factor of two with the load of other tenants.
@@ -224,13 +232,18 @@ def _judge(
     """
     log_ratio, log_threshold = estimates["log_ratio"].to_numpy(), np.log1p(threshold)
     freedoms, position = np.unique(estimates["freedom"], return_inverse=True)
-    margin, critical = (
-        estimates["standard_error"].to_numpy() * -stdtrit(freedoms, level / 2)[position]
-        for level in (1 - CONFIDENCE, alpha)
-    )
+    sequential = estimates["sequential"].to_numpy(bool)
+
+    def half_width(level: float) -> Array:
+        errors = estimates["standard_error"].to_numpy()
+        return np.asarray(errors * -stdtrit(freedoms, level / 2)[position])
+
+    margin = half_width(1 - CONFIDENCE)
+    strict_margin = np.where(sequential, half_width(1 - _SEQUENTIAL_CONFIDENCE), margin)
+    critical = np.where(sequential, half_width(alpha / MAX_CONFIRMATIONS), half_width(alpha))
     at_least, at_most = log_ratio - device_slowdown, log_ratio + device_speedup
-    margin = np.hypot(margin, _TYPICAL_SPREAD * spread)
-    low, high = at_least - margin, at_most + margin
+    margin, strict_margin = (np.hypot(x, _TYPICAL_SPREAD * spread) for x in (margin, strict_margin))
+    low, high = at_least - strict_margin, at_most + strict_margin
     bound = np.maximum(estimates["outlier_bound"].to_numpy(), spread)
     needed = np.maximum(log_threshold, np.maximum(critical, bound))
     limit = np.maximum(log_threshold, passing)
@@ -243,8 +256,8 @@ def _judge(
     return {
         "verdict": verdict,
         "ratio": np.exp(log_ratio),
-        "low": np.exp(low),
-        "high": np.exp(high),
+        "low": np.exp(at_least - margin),
+        "high": np.exp(at_most + margin),
         "detectable": np.expm1(needed + device_slowdown),
         "limit": np.where(at_least > needed, np.nan, np.expm1(np.maximum(limit, high))),
     }

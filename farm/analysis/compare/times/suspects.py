@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison
-from farm.analysis.compare.times.samples import REQUIRED_CONFIRMATIONS
+from farm.analysis.compare.times.samples import MAX_CONFIRMATIONS, REQUIRED_CONFIRMATIONS
 from farm.analysis.compare.times.whole_run import MIN_CASES, is_paired_sample
 from farm.model.rules.verdict import Verdict
 
 __all__ = ["suspects"]
 
-# A paired case that is still inconclusive after the required confirmations gets more, up to this
-# total. An unpaired case does not, because more of them would not reduce the baseline's noise.
-_MAX_CONFIRMATIONS = 12
+# On a GPU, a paired change is clear if it is this many times the smallest that would be flagged. It
+# then needs only a few confirmations. A CPU's processes have outliers of any size.
+_CLEAR_FACTOR = 2
+_CONFIRMATIONS_IF_CLEAR = 2
 
 # If a whole run seems slower, this many of its cases are paired with the baseline's software.
 _WHOLE_RUN_SAMPLE = 2 * MIN_CASES
@@ -22,14 +23,8 @@ _WHOLE_RUN_SAMPLE = 2 * MIN_CASES
 _COLUMNS = [
     *("case_id", "timed_on", "paired", "ratio", "threshold", "allowance", "time_verdict"),
     *("host_ratio", "host_verdict", "same_card", "remeasured", "kernel_changed", "run_slowdown"),
-    *(
-        "device_name",
-        "backend",
-        "library_build_id",
-        "base_library_build_id",
-        "candidate_us",
-        "base_time_us",
-    ),
+    *("device_name", "backend", "library_build_id", "base_library_build_id", "candidate_us"),
+    *("base_time_us", "device_kind", "detectable"),
 ]
 
 
@@ -68,16 +63,19 @@ def suspects(
     inconclusive = (cases["time_verdict"] == Verdict.INCONCLUSIVE) | (
         slow_host & (cases["host_verdict"] != Verdict.SLOWER)
     )
-    needs_extra = inconclusive & cases["paired"] & (done < _MAX_CONFIRMATIONS)
+    needs_extra = inconclusive & cases["paired"] & (done < MAX_CONFIRMATIONS)
+    is_clear = np.abs(log_ratio) > _CLEAR_FACTOR * np.log1p(cases["detectable"])
+    is_clear &= cases["paired"] & (cases["device_kind"] == "gpu") & ~slow_host
+    required = np.where(is_clear, _CONFIRMATIONS_IF_CLEAR, REQUIRED_CONFIRMATIONS)
     urgency = np.fmax(
         log_ratio / log_threshold, np.log(cases["host_ratio"]) / np.log1p(criteria.host_threshold)
     )
     table = cases[["case_id", "device_uuid"]].assign(
         with_baseline=unpaired | cases["remeasured"],
-        visits=(REQUIRED_CONFIRMATIONS - done).clip(lower=1),
+        visits=(required - done).clip(lower=1),
         urgency=urgency,
     )
-    pending: pd.Series[bool] = is_suspect & ((done < REQUIRED_CONFIRMATIONS) | needs_extra)
+    pending: pd.Series[bool] = is_suspect & ((done < required) | needs_extra)
     return table[pending]
 
 
