@@ -1,6 +1,8 @@
-"""Measures false alarms and detection on a GPU, by adding real device time to a tenth of the cases.
+"""Measures false alarms and detection on a GPU, by adding real device time to some cases.
 
-python benchmarks/verdicts.py paired between workspace [--runs N] [--planted-runs N] [--store DIR]
+python benchmarks/verdicts.py PART... [--runs N] [--planted-runs N] [--store DIR]
+
+The parts are paired, between, workspace, one_percent and sustained.
 """
 
 import argparse
@@ -8,9 +10,11 @@ import json
 import os
 import random
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import ascii_lowercase
 
 import pandas as pd
 
@@ -20,6 +24,7 @@ from farm.cli.output import print_document
 from farm.cluster.ray.session import session
 from farm.reports.comparison_text import comparison_blocks
 from farm.workflows.compare import compare
+from farm.workflows.results import load_results
 from farm.workflows.submit import Run, submit
 
 HERE = Path(__file__).parent
@@ -34,6 +39,29 @@ workspace = ["32MiB", "none"]
 shape = ["16x32x16384", "128x128x65536", "255x255x9999", "2048x2048x512", "4096x1024x1024"]
 """
 
+# 40 cases of about 200 µs on an H100.
+ONE_PERCENT = """
+[compare]
+threshold = "1%"
+[[suite]]
+name = "large"
+dtype = ["f16", "bf16"]
+transpose = ["NN", "NT", "TN", "TT"]
+shape = ["4096x4096x4608", "8192x2048x4608", "4096x8192x2304", "14336x1280x4096", "2048x4096x9216"]
+"""
+
+SUSTAINED = """
+[compare]
+threshold = "1%"
+budget_s = {budget_s}
+[[suite]]
+name = "training"
+dtype = "bf16"
+transpose = "TN"
+load = ["burst", "sustained"]
+shape = ["8192x8192x8192", "4096x4096x4096", "14336x512x4096", "14336x16x4096"]
+"""
+
 
 class Bench:
     """Submits the benchmark's jobs to one store."""
@@ -41,30 +69,41 @@ class Bench:
     def __init__(self, store: Path, folder: Path) -> None:
         self.store, self.folder, self.random = store, folder, random.Random(1)
 
-    def submit(self, name: str, *planted: dict[str, float], baseline: str | None = None) -> Run:
+    def submit(
+        self,
+        name: str,
+        *planted: dict[str, float],
+        baseline: str | None = None,
+        suites: str = SUITES,
+    ) -> Run:
         """Submit the suites with one environment for each of `planted`.
 
         Each gives the microseconds to add to a call, by case id.
         """
         path = os.pathsep.join(filter(None, [str(HERE / "plant"), os.environ.get("PYTHONPATH")]))
         text = ""
-        for environment, extra in zip("ab", planted, strict=False):
+        for environment, extra in zip(ascii_lowercase, planted, strict=False):
             file = self.folder / f"{environment}.json"
             file.write_text(json.dumps(extra))
             variables = f"PYTHONPATH = {json.dumps(path)}, PLANTED = {json.dumps(str(file))}"
             text += f"[environments.{environment}]\nenv = {{ {variables} }}\n"
-        return self.run(name, text + SUITES, baseline)
+        return self.run(name, text + suites, baseline)
 
     def run(self, name: str, text: str, baseline: str | None = None) -> Run:
         job = self.folder / f"{name}.toml"
         job.write_text(text)
+        started = time.monotonic()
         run = submit(job, store=self.store, baseline=baseline)
-        print(run.run_id, *run.headlines or [run.summary.headline], flush=True)
+        print(
+            f"{time.monotonic() - started:.0f} s:",
+            *run.headlines or [run.summary.headline],
+            flush=True,
+        )
         return run
 
-    def plant(self, times: Comparison, slowdown: float) -> dict[str, float]:
-        """Choose a random tenth of the cases, and return the microseconds to add to each."""
-        cases = times.cases.sample(frac=0.1, random_state=self.random.getrandbits(32))
+    def plant(self, times: Comparison, slowdown: float, share: float = 0.1) -> dict[str, float]:
+        """Choose a random share of the cases, and return the microseconds to add to each."""
+        cases = times.cases.sample(frac=share, random_state=self.random.getrandbits(32))
         return dict(zip(cases["case_id"], slowdown * cases["base_us"], strict=True))
 
 
@@ -112,6 +151,34 @@ def paired(bench: Bench, runs: int, planted_runs: int) -> None:
     report("paired, 3%", [(bench.submit("paired", {}, p).comparisons[0], p) for p in plants])
 
 
+def one_percent(bench: Bench, runs: int, planted_runs: int) -> None:
+    """Compare two environments at a threshold of 1%, unchanged and with 1.5% in 8 of 40 cases."""
+
+    def trial(planted: dict[str, float]) -> tuple[Comparison, dict[str, float]]:
+        return bench.submit("fine", {}, planted, suites=ONE_PERCENT).comparisons[0], planted
+
+    first = trial({})
+    report("1%, 1.5%", [trial(bench.plant(first[0], 0.015, 0.2)) for _ in range(planted_runs)])
+    report("1%, unchanged", [first, *(trial({}) for _ in range(runs - 1))])
+
+
+def sustained(bench: Bench, runs: int, planted_runs: int) -> None:
+    """Print times under both loads, compare them unchanged, and plant about 2% in the largest."""
+
+    def trial(planted: dict[str, float], budget_s: int) -> tuple[Comparison, dict[str, float]]:
+        suites = SUSTAINED.format(budget_s=budget_s)
+        return bench.submit("load", {}, planted, suites=suites).comparisons[0], planted
+
+    unchanged = [trial({}, budget_s=0) for _ in range(runs)]
+    rows = load_results("latest", store=bench.store)
+    figures = ["time_us", "energy_mj", "sm_clock_mhz", "noise"]
+    print(rows.groupby(["m", "n", "load"])[figures].mean().round(4))
+    report("sustained, unchanged", unchanged)
+    largest = rows.query("m == 8192 and load == 'sustained'")["case_id"]
+    planted = dict.fromkeys(largest, 0.0)
+    report("sustained, 2%", [trial(planted, budget_s=60) for _ in range(planted_runs)])
+
+
 def between(bench: Bench, runs: int, planted_runs: int) -> None:
     """Compare each unchanged run with the one before, and runs with 6% planted with those."""
     plain = [bench.submit("between", {})]
@@ -136,7 +203,7 @@ def workspace(bench: Bench, runs: int, planted_runs: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (paired, between, workspace)}
+    parts = {part.__name__: part for part in (paired, one_percent, sustained, between, workspace)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=10)

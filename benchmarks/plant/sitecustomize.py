@@ -3,18 +3,21 @@
 Every graph ends with a kernel that spins. $PLANTED names a JSON file that maps case ids to the
 microseconds to add per call. For other cases the kernel returns at once, so that the baseline and
 the candidate have the same graph.
+
+At the power limit, a spinning kernel would only let the clock rise. So a planted case under
+sustained load gets a small GEMM instead, which has about 2% of its work.
 """
 
 import json
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from farm.measure import dispatch
 from farm.measure.bench import Bench
 from farm.model.backend import Call
-from farm.model.protocol.messages import Reply, TimeReplicate
+from farm.model.case import SUSTAINED, Case
+from farm.model.matrix import Operands
 
 _SPIN = """
 extern "C" __global__ void spin(long long cycles) {
@@ -23,8 +26,8 @@ extern "C" __global__ void spin(long long cycles) {
 """
 
 _planted = json.loads(Path(os.environ["PLANTED"]).read_text())
-_time_replicate, _capture = dispatch.time_replicate, Bench.capture
-_microseconds = 0.0
+_bind, _capture = Bench.bind, Bench.capture
+_bound: tuple[Case, Operands]
 
 
 @cache
@@ -37,26 +40,34 @@ def _kernel() -> tuple[Any, float]:
     return kernel, cupy.cuda.Device().attributes["ClockRate"] / 1e3
 
 
-def _patched_time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
-    """Look up the time to add to this case, for `_patched_capture` to use."""
-    global _microseconds
-    _microseconds = _planted.get(request.case.id, 0.0)
-    return _time_replicate(bench, request)
+def _patched_bind(bench: Bench, case: Case, operands: Operands) -> Call:
+    """Remember the last call, for `_patched_capture` to use."""
+    global _bound
+    _bound = case, operands
+    return _bind(bench, case, operands)
 
 
 def _patched_capture(bench: Bench, calls: list[Call]) -> Any:
-    """Capture the calls with the spinning kernel after the last one."""
+    """Capture the calls, with the added work."""
     import numpy as np
 
-    kernel, rate = _kernel()
-    cycles = np.int64(_microseconds * len(calls) * rate)
+    case, operands = _bound
+    if case.load == SUSTAINED:
+        if case.id not in _planted:
+            return _capture(bench, calls)
+        # The last call overwrites what this one writes.
+        part = case._replace(m=case.m // 4, n=case.n // 4, k=case.k * 9 // 32)
+        steps = _bind(bench, part, operands).launch, calls[-1].launch
+    else:
+        kernel, rate = _kernel()
+        cycles = np.int64(_planted.get(case.id, 0.0) * len(calls) * rate)
+        steps = calls[-1].launch, partial(kernel, (1,), (1,), (cycles,))
 
     def last() -> None:
-        calls[-1].launch()
-        kernel((1,), (1,), (cycles,))
+        for step in steps:
+            step()
 
     return _capture(bench, [*calls[:-1], Call(last, calls[-1].symbol)])
 
 
-dispatch.time_replicate = _patched_time_replicate
-Bench.capture = _patched_capture
+Bench.bind, Bench.capture = _patched_bind, _patched_capture

@@ -1,15 +1,19 @@
 """Converts results to rows, and merges retries and confirmations into existing rows."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
+
+import pyarrow as pa
 
 from farm.model.kinds import kind_of
 from farm.model.run.attempt import Purpose, Recurrence, recurrence
 from farm.model.run.manifest import Manifest
-from farm.model.run.plan import case_columns
-from farm.model.run.result import FAILING, Instance, Kernel, Replicate, Result, Status
-from farm.store.schema import RESULT_SCHEMA, SCHEMA_VERSION
+from farm.model.run.plan import case_values
+from farm.model.run.result import FAILING, Instance, Replicate, Result, Status
+from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA, SCHEMA_VERSION
 
-__all__ = ["KEY", "amended_row", "key_of", "result_row"]
+__all__ = ["KEY", "amended_row", "key_of", "result_row", "results_table"]
 
 # These columns identify a row within a run.
 KEY = ("case_id", "environment", "target")
@@ -22,33 +26,75 @@ def key_of(result: Result) -> tuple[Any, ...]:
     return result.entry.case.id, result.environment, result.target and result.target.name
 
 
+def results_table(run: Manifest, results: Sequence[Result]) -> pa.Table:
+    """Return the rows for these results.
+
+    This limits how many GPUs one submitter can serve. So the columns of the cases never go through
+    dictionaries, and those of each device and environment are converted only once.
+    """
+    cases = zip(*(case_values(each.entry) for each in results), strict=True)
+    # A chunk's results share one fingerprint object, and hashing its value would be slow.
+    places = [(id(each.fingerprint), each.target, each.environment) for each in results]
+    examples = dict(zip(places, results, strict=True))
+    numbers = {place: number for number, place in enumerate(examples)}
+    shared = _columns([_shared_values(run, each) for each in examples.values()])
+    positions = pa.array([numbers[place] for place in places], pa.int32())
+    columns = {name: values.take(positions) for name, values in shared.items()}
+    columns |= {
+        x.name: pa.array(values, x.type) for x, values in zip(PLAN_SCHEMA, cases, strict=True)
+    }
+    columns |= _columns([_own_values(run, each) for each in results])
+    arrays = [columns.get(x.name, pa.nulls(len(results), x.type)) for x in RESULT_SCHEMA]
+    return pa.table(arrays, schema=RESULT_SCHEMA)
+
+
 def result_row(run: Manifest, result: Result) -> dict[str, Any]:
-    """Return the row for a result. Columns that the row omits are stored as null."""
-    timing = result.timing
-    row = case_columns(result.entry) | {
+    """Return the row for one result, with every column."""
+    row: dict[str, Any] = results_table(run, [result]).to_pylist()[0]
+    return row
+
+
+def _columns(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:
+    """Return the columns that any of the rows has. They are null in the rows that lack them."""
+    fields = list(map(RESULT_SCHEMA.field, set().union(*rows)))
+    arrays = pa.array(rows, pa.struct(fields)).flatten()
+    return {field.name: array for field, array in zip(fields, arrays, strict=True)}
+
+
+def _shared_values(run: Manifest, result: Result) -> dict[str, Any]:
+    """Return the values that depend only on the run, the environment, the device and the target."""
+    row = {
         "run_id": run.run_id,
         "job": run.job,
         "environment": result.environment,
-        "status": result.status.value,
-        "verified": result.verification is not None,
-        "timed": timing is not None,
         "cache": run.settings.cache,
-        "replicates": [_replicate(each) for each in result.replicates],
         "confirmations": [],
-        "grid": " + ".join(_grid(kernel) for kernel in result.kernels if kernel.grid) or None,
-        "kernel": result.kernel,
-        "kernels": [_fields(kernel) for kernel in result.kernels],
         "schema_version": SCHEMA_VERSION,
         "seed": run.settings.seed,
         "started_at": run.started_at,
+    }
+    if target := result.target:
+        # If the case reached a device, its fingerprint overwrites the name and the driver below.
+        row |= {"target": target.name, "device_name": target.sku, "driver_version": target.driver}
+    return row | (result.fingerprint.columns() if result.fingerprint else {})
+
+
+def _own_values(run: Manifest, result: Result) -> dict[str, Any]:
+    """Return the values that were measured for this result."""
+    timing = result.timing
+    row = {
+        "status": result.status.value,
+        "verified": result.verification is not None,
+        "timed": timing is not None,
+        "replicates": list(map(_replicate, result.replicates)),
+        "grid": " + ".join([_grid(x.grid, x.block) for x in result.kernels if x.grid]) or None,
+        "kernel": result.kernel,
+        "kernels": list(map(_fields, result.kernels)),
         "wall_s": result.wall_s,
         "compile_s": result.compile_s or None,
         "attempts": _attempts(result),
         "other_processes": result.other_processes,
     }
-    if target := result.target:
-        # If the case reached a device, its fingerprint overwrites the name and the driver below.
-        row |= {"target": target.name, "device_name": target.sku, "driver_version": target.driver}
     if failure := result.failure:
         row["failed_check"] = failure.check and failure.check.value
         row["message"] = failure.message
@@ -70,8 +116,6 @@ def result_row(run: Manifest, result: Result) -> dict[str, Any]:
         row |= _fields(sweep) | {"instances": [_instance(each) for each in sweep.instances]}
     if timing:
         row |= vars(timing) | {"throttle_reasons": ",".join(timing.throttle_reasons)}
-    if fingerprint := result.fingerprint:
-        row |= fingerprint.columns()
     return row
 
 
@@ -96,7 +140,7 @@ def amended_row(
         return row | {"attempts": attempts, "recurrence": _recurrence(attempts)}
     if result.status in FAILING:
         kept = {key: row[key] for key in ("replicates", "confirmations")} | {"attempts": attempts}
-        failed = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, result) | kept
+        failed = result_row(run, result) | kept
         message = f"{failed['message']} (it had passed in another process)"
         return failed | {"message": message, "recurrence": _recurrence(attempts)}
     times = _with_round(row["confirmations"], result, confirmation_round)
@@ -154,8 +198,9 @@ def _instance(instance: Instance) -> dict[str, Any]:
     return fields | (_fields(algorithm) if algorithm else {})
 
 
-def _grid(kernel: Kernel) -> str:
-    return " of ".join("x".join(map(str, sizes)) for sizes in (kernel.grid, kernel.block))
+@lru_cache(1 << 12)
+def _grid(grid: tuple[int, ...], block: tuple[int, ...]) -> str:
+    return " of ".join("x".join(map(str, sizes)) for sizes in (grid, block))
 
 
 def _replicate(replicate: Replicate) -> dict[str, Any]:
@@ -165,5 +210,7 @@ def _replicate(replicate: Replicate) -> dict[str, Any]:
         "unix_time": replicate.unix_time,
         "samples_us": replicate.samples_us,
         "launches": replicate.launches,
-        **_fields(replicate.telemetry),
+        "sm_clock_mhz": replicate.telemetry.sm_clock_mhz,
+        "temperature_c": replicate.telemetry.temperature_c,
+        "throttle_reasons": replicate.telemetry.throttle_reasons,
     }

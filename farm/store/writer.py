@@ -22,7 +22,7 @@ from farm.store.lease import Lease, take_lease
 from farm.store.location import Store, part_numbers
 from farm.store.manifests import read_manifest, write_manifest
 from farm.store.parts import compact, count_rows, parquet_file, read_part
-from farm.store.rows import KEY, amended_row, key_of, result_row
+from farm.store.rows import KEY, amended_row, key_of, results_table
 from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA
 
 __all__ = ["RunWriter", "continue_run", "write_run"]
@@ -156,8 +156,7 @@ class RunWriter:
             labels = read_manifest(self._store, batch.manifest.run_id).labels
             write_manifest(self._store, replace(batch.manifest, labels=labels))
         if batch.results:
-            rows = [result_row(self.manifest, result) for result in batch.results]
-            table = pa.concat_tables([self._table, pa.Table.from_pylist(rows, RESULT_SCHEMA)])
+            table = pa.concat_tables([self._table, results_table(self.manifest, batch.results)])
             self._write_part(self._open_part, table.combine_chunks())
             if len(self._table) >= _PART_ROWS:
                 self._part_number, self._table = self._part_number + 1, RESULT_SCHEMA.empty_table()

@@ -28,7 +28,6 @@ from farm.spec.job import Job, read_job
 from farm.spec.tables.environments import check_paths
 from farm.store.location import Store, locate_store
 from farm.store.rows import result_row
-from farm.store.schema import RESULT_SCHEMA
 from farm.workflows._load.stored_case import StoredCase, counterparts, find_case
 from farm.workflows._output_files import check_directory, writing_to
 from farm.workflows._run.observer import Observer
@@ -191,7 +190,7 @@ def _run_case(
     ):
         for _, report in runner.run(lambda _: tasks.pop() if tasks else None, observer.waiting):
             if isinstance(report, Result):
-                now = dict.fromkeys(RESULT_SCHEMA.names) | result_row(run, report)
+                now = result_row(run, report)
             elif isinstance(report, FileChunk):
                 files[_write_chunk(Path(str(dump)), report)] = None
             else:

@@ -23,8 +23,8 @@ def test_every_case_is_handed_out_once_and_in_order():
 
 
 def test_chunks_follow_the_measured_pace():
-    for seconds_per_case, size in ((0.09, 11), (30, 1), (1e-6, 64)):
-        queue = queue_of(500)
+    for seconds_per_case, size in ((0.09, 11), (30, 1), (1e-6, 256)):
+        queue = queue_of(600)
         for _ in range(8):
             chunk = queue.take(DEVICE, peers=1)
             queue.record_time(SKU, chunk, seconds_per_case * len(chunk))

@@ -18,7 +18,7 @@ QueueKey = Target | DeviceId
 # A chunk should be long enough to hide Ray's round trip and to spread a case's replicates over
 # time, and short enough that rows reach the store every few seconds.
 _CHUNK_SECONDS = 1.0
-_MOST_CASES = 64
+_MOST_CASES = 256
 
 # On a GPU, the cases that are shorter than this are mixed, in series of this many.
 _SHORT_CASE_SECONDS = 0.25

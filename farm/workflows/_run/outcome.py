@@ -76,7 +76,8 @@ class Run:
             for each in self.comparisons
         ]
         if self.summary_decides:
-            lines.append(self.summary.headline)
+            misleads = self.unhealthy and self.summary.decision is Decision.PASS
+            lines.append(f"Rows: {self.summary.tally}." if misleads else self.summary.headline)
         if self.unhealthy:
             devices = f"{len(self.unhealthy):,} of {counted(len(self.burn_in), 'device')}"
             lines.append(f"Failed: the burn-in found a problem with {devices}.")

@@ -56,6 +56,9 @@ __all__ = [
     "summarize_run",
 ]
 
+# This is about the number of objects in the results of one part of the store.
+_OBJECTS_PER_COLLECTION = 500_000
+
 
 def check_store(store: Store, options: SubmitOptions) -> None:
     """Raise UserError if the store cannot be written, or if a label is not valid."""
@@ -166,10 +169,9 @@ def recording_the_end(
     are kept and reported.
     """
     stopped_by = None
-    # A garbage collection that scanned the plan and every module would keep all devices waiting.
-    gc.freeze()
     try:
-        yield
+        with _little_garbage_collection():
+            yield
         _update_manifest(writer, scheduler, observer)
         stopped_by = "; ".join(scheduler.gaps) or None
     except (KeyboardInterrupt, Incomplete, UserError) as stop:
@@ -177,9 +179,21 @@ def recording_the_end(
         if isinstance(stop, UserError) and not scheduler.fingerprints:
             raise
     finally:
-        gc.unfreeze()
         writer.revise(replace(_with_fleet(writer.manifest, scheduler), stopped_by=stopped_by))
     writer.flush()
+
+
+@contextmanager
+def _little_garbage_collection() -> Iterator[None]:
+    """Keep the collector from scanning the plan, the modules and the results that await storing."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def run_first_pass(
