@@ -93,7 +93,7 @@ def cupti(cases, replicates):
     for case in cases:
         operands, count = bench.place(case, 0), bench.launches(case)
         timed_contents(0, case).write(bench.device, operands)
-        calls = [bench.backend.bind(case, operands.copy(each)) for each in range(count)]
+        calls = bench.bind_copies(case, operands)
         bench.run(calls[:1])
         times[case.name] = {
             "in the graph": cold_microseconds(bench, bench.capture(calls).launch) / count,

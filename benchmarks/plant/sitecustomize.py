@@ -26,7 +26,7 @@ extern "C" __global__ void spin(long long cycles) {
 """
 
 _planted = json.loads(Path(os.environ["PLANTED"]).read_text())
-_bind, _capture = Bench.bind, Bench.capture
+_bind, _capture = Bench.bind_copies, Bench.capture
 _bound: tuple[Case, Operands]
 
 
@@ -40,10 +40,10 @@ def _kernel() -> tuple[Any, float]:
     return kernel, cupy.cuda.Device().attributes["ClockRate"] / 1e3
 
 
-def _patched_bind(bench: Bench, case: Case, operands: Operands) -> Call:
-    """Remember the last call, for `_patched_capture` to use."""
+def _patched_bind(bench: Bench, case: Case, operands: Operands) -> list[Call]:
+    """Remember the case and its last operands, for `_patched_capture` to use."""
     global _bound
-    _bound = case, operands
+    _bound = case, operands.copy(-1)
     return _bind(bench, case, operands)
 
 
@@ -57,7 +57,7 @@ def _patched_capture(bench: Bench, calls: list[Call]) -> Any:
             return _capture(bench, calls)
         # The last call overwrites what this one writes.
         part = case._replace(m=case.m // 4, n=case.n // 4, k=case.k * 9 // 32)
-        steps = _bind(bench, part, operands).launch, calls[-1].launch
+        steps = bench.bind(part, operands).launch, calls[-1].launch
     else:
         kernel, rate = _kernel()
         cycles = np.int64(_planted.get(case.id, 0.0) * len(calls) * rate)
@@ -70,4 +70,4 @@ def _patched_capture(bench: Bench, calls: list[Call]) -> Any:
     return _capture(bench, [*calls[:-1], Call(last, calls[-1].symbol)])
 
 
-Bench.bind, Bench.capture = _patched_bind, _patched_capture
+Bench.bind_copies, Bench.capture = _patched_bind, _patched_capture

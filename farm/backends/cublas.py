@@ -15,7 +15,7 @@ from farm.model.case import Case
 from farm.model.errors import Unsupported
 from farm.model.invalid_calls import null_arguments
 from farm.model.kinds import CONTRACT, CONTRACTION, GEMM, GROUPED, kind_names, kind_of
-from farm.model.matrix import Matrix, Operands
+from farm.model.matrix import Operands
 from farm.model.number_formats import FP8
 from farm.model.platforms import DeviceKind
 
@@ -93,17 +93,36 @@ class Cublas(Backend):
         if kind_of(case) is CONTRACTION:
             return gpu_calls.lowered(case, operands).bind(self.bind)
         _check_rules(case, operands)
+        if kind_of(case) is GROUPED:
+            self._configure(case, operands)
+            return self._bind_grouped(case, operands)
+        buffers, null = gpu_calls.ArgumentBuffers(), null_arguments(case)
+        named = zip("abc", operands[:3], strict=True)
+        pointers = [0 if name in null else buffers.operand(case, x) for name, x in named]
+        return self._binder(case, operands, buffers)(*pointers)
+
+    def bind_copies(self, case: Case, operands: Operands, count: int) -> list[Call]:
+        if kind_of(case) is not GEMM or case.batch_mode == "pointers":
+            return super().bind_copies(case, operands, count)
+        _check_rules(case, operands)
+        pointers = (x.pointers_of_copies(count) for x in operands[:3])
+        return list(map(self._binder(case, operands, gpu_calls.ArgumentBuffers()), *pointers))
+
+    def _configure(self, case: Case, operands: Operands) -> int:
+        """Give the handle the case's settings, and return the algorithm to pass."""
         index = instance_index(case, self.instances(case, operands))
         # A size of 0 also stops cuBLAS from using its default workspace pool.
         self._call(self._api.set_workspace, self._handle, operands.workspace, case.workspace)
         self._call(self._api.set_pointer_mode, self._handle, _POINTER_MODES[case.pointer_mode])
         self._call(self._api.set_sm_count_target, self._handle, nvidia.sm_count_target(case))
-        if kind_of(case) is GROUPED:
-            return self._bind_grouped(case, operands)
+        return _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index]
 
-        buffers = gpu_calls.ArgumentBuffers()
+    def _binder(
+        self, case: Case, operands: Operands, buffers: gpu_calls.ArgumentBuffers
+    ) -> Callable[..., Call]:
+        """Return a function that binds the case to the pointers of A, B and C."""
+        algorithm = self._configure(case, operands)
         m, n, left, right = gpu_calls.column_major(case, operands)
-        null, (alpha, beta) = null_arguments(case), buffers.scalars(case)
         strided = case.batch_mode == "strided" and (case.batch != 1 or case.strided_call)
         if case.batch_mode == "pointers":
             function, symbol = self._api.gemm_batched_ex, "cublasGemmBatchedEx"
@@ -111,30 +130,29 @@ class Cublas(Backend):
             function, symbol = self._api.gemm_strided_batched_ex, "cublasGemmStridedBatchedEx"
         else:
             function, symbol = self._api.gemm_ex, "cublasGemmEx"
-
-        def matrix(name: str, x: Matrix, ld: int) -> tuple[int, ...]:
-            pointer = 0 if name in null else buffers.operand(case, x)
-            found = pointer, nvidia.DATA_TYPES[x.format.name], ld
-            if strided:
-                return *found, gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}"))
-            return found
-
-        arguments = (
-            0 if "handle" in null else self._handle,
-            *(left.operation, right.operation, m, n, case.k, 0 if "alpha" in null else alpha),
-            *matrix(left.name, left.matrix, left.ld),
-            *matrix(right.name, right.matrix, right.ld),
-            0 if "beta" in null else beta,
-            *matrix("c", operands.c, case.ldc),
-            *[case.batch] * (strided or case.batch_mode == "pointers"),
-            nvidia.COMPUTE_TYPES[case.compute],
-            _DEFAULT_ALGORITHM if index is None else _LEGACY_ALGORITHMS[index],
+        given = zip(
+            ("handle", "alpha", "beta"), (self._handle, *buffers.scalars(case)), strict=True
         )
+        handle, alpha, beta = (0 if name in null_arguments(case) else x for name, x in given)
+        of_left, of_right, of_c = (
+            (nvidia.DATA_TYPES[x.format.name], ld)
+            + (gpu_calls.batch_stride(case, x, getattr(case, f"stride_{name}")),) * strided
+            for name, x, _, ld in (left, right, ("c", operands.c, 0, case.ldc))
+        )
+        first = handle, left.operation, right.operation, m, n, case.k, alpha
+        batch = [case.batch] * (strided or case.batch_mode == "pointers")
+        last = *of_c, *batch, nvidia.COMPUTE_TYPES[case.compute], algorithm
 
-        def launch(keep_alive: object = buffers) -> None:
-            self._call(function, *arguments)
+        def bind(a: int, b: int, c: int) -> Call:
+            x, y = (a, b) if left.name == "a" else (b, a)
+            arguments = *first, x, *of_left, y, *of_right, beta, c, *last
 
-        return Call(launch, symbol)
+            def launch(keep_alive: object = buffers) -> None:
+                self._call(function, *arguments)
+
+            return Call(launch, symbol)
+
+        return bind
 
     def _bind_grouped(self, case: Case, operands: Operands) -> Call:
         """Bind `cublasGemmGroupedBatchedEx`, with one GEMM in each of its groups."""

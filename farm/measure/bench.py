@@ -48,6 +48,11 @@ class Bench:
         call = self.backend.bind(case, operands)
         return self._background.beside(call, case) if case.concurrent else call
 
+    def bind_copies(self, case: Case, operands: Operands) -> list[Call]:
+        """Return the calls of the case's timed graph, each for its own copy of the operands."""
+        calls = self.backend.bind_copies(case, operands, self.launches(case))
+        return [self._background.beside(x, case) for x in calls] if case.concurrent else calls
+
     def launches(self, case: Case) -> int:
         """Return the number of calls that are timed together in one graph."""
         launches = graph_launches(case, self.device.kind)

@@ -136,6 +136,13 @@ class Backend(Protocol):
         between launches. Do not read or copy the values here.
         """
 
+    def bind_copies(self, case: Case, operands: Operands, count: int) -> list[Call]:
+        """Return the calls of a timed graph, which `bind` would return for each `operands.copy`.
+
+        Override it only to save time.
+        """
+        return [self.bind(case, operands.copy(index)) for index in range(count)]
+
     def configured(self, case: Case) -> AbstractContextManager[object]:
         """Return a context in which the case is bound and launched.
 

@@ -261,6 +261,11 @@ class Matrix:
         """Return one of the copies as a matrix of its own. The index wraps around."""
         return self.placed(self.start + index % self.copies * self.stride)
 
+    def pointers_of_copies(self, count: int) -> list[int]:
+        """Return the `pointer` of `copy(index)`, for each index below `count`."""
+        first = self.pointer
+        return [first + index % self.copies * self.stride for index in range(count)]
+
 
 class Operands(NamedTuple):
     """The memory that one call works on: op(A), op(B), C, the workspace and any extra matrices.

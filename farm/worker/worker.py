@@ -75,8 +75,7 @@ class Worker:
         self._start = Start(
             environments[0], settings, backends, slot, share, platform=self.platform
         )
-        # A spare loads on a core that neither the actor nor a measuring process needs.
-        self._keeps_spares = kind == "gpu" and cores_per_gpu() >= len(environments) + _BUSY_CORES
+        self._keeps_spares = _keeps_spares(kind, len(environments))
         self.processes = list(map(self._new_process, environments))
         """One per environment of the run, followed by a rebuilt baseline's during its round."""
         self._baseline: Environment | None = None
@@ -286,3 +285,8 @@ class Worker:
 
         found = failing_sequence(result.entry.case, recent, fails)
         return replace(result, earlier_calls=found.after) if found else result
+
+
+def _keeps_spares(kind: DeviceKind, environments: int) -> bool:
+    """Return whether spares can load on idle cores. On a CPU, they would disturb the times."""
+    return kind == "gpu" and cores_per_gpu() >= environments + _BUSY_CORES

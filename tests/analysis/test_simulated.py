@@ -57,6 +57,32 @@ def test_paired_runs_find_three_percent(noise):
     assert np.mean(hits) >= 0.95
 
 
+def test_at_a_threshold_of_one_percent_paired_runs_find_one_and_a_half():
+    farm, hits = InMemoryFarm(entries=ENTRIES[:100]), []
+    for _ in range(2):
+        planted = farm.slow_a_tenth(0.015)
+        comparison = farm.submit({}, planted, threshold=0.01)
+        assert flagged(comparison) <= ids(planted) and inconclusive(comparison) <= 0.05
+        hits += detected(comparison, planted)
+    assert np.mean(hits) >= 0.9
+
+
+def test_repeated_looks_seldom_call_a_change_of_exactly_the_threshold_the_same():
+    """The noise is what the analysis assumes. With a 90% interval at each look, 9% would pass."""
+    farm = InMemoryFarm(noise=Noise(replicate=0.005, two_speeds=0, spikes=0))
+    comparison = farm.submit({}, dict.fromkeys(ENTRIES, 1.01), threshold=0.01)
+    confirmed = comparison.cases.query("visits > 1")
+    assert len(confirmed) > 250 and (confirmed["verdict"] == "same").mean() <= 0.05
+
+
+def test_a_clear_slowdown_is_decided_after_two_confirmations(tmp_path):
+    farm = Farm(tmp_path, entries=ENTRIES[:30], noise=Noise(two_speeds=0, spikes=0))
+    clear, slight = ENTRIES[:2]
+    (comparison,) = farm.submit({}, {clear: 1.3, slight: 1.03})
+    assert flagged(comparison) == ids([clear, slight])
+    assert [sum(x in each for each in farm.timer.rounds[1:]) for x in (clear, slight)] == [2, 4]
+
+
 def test_processes_that_differ_more_than_expected_raise_no_alarm():
     assert not flagged(InMemoryFarm(noise=Noise(process=0.015)).submit({}, {}))
 
@@ -146,9 +172,9 @@ def test_a_fast_gpu_does_not_make_a_slow_library_count_as_the_same(tmp_path):
 def test_the_budget_goes_to_the_worst_suspects_and_the_rest_are_still_judged(tmp_path):
     farm = Farm(tmp_path, entries=ENTRIES[:40], noise=Noise(two_speeds=0, spikes=0))
     planted = {entry: 1.2 + number / 10 for number, entry in enumerate(ENTRIES[:10])}
-    # A case takes 2 s in the two environments and needs four confirmations, so three cases fit. The
-    # budget also counts real time, and 31 s leave as much as possible for a slow machine.
-    (comparison,) = farm.submit({}, planted, budget_s=31)
+    # A case takes 2 s in the two environments and needs two confirmations, so three cases fit. The
+    # budget also counts real time, and 15.9 s leave as much as possible for a slow machine.
+    (comparison,) = farm.submit({}, planted, budget_s=15.9)
     assert farm.timer.rounds[1] == ENTRIES[9:6:-1]
     assert all(detected(comparison, planted))
 

@@ -1,5 +1,5 @@
 from farm.cluster.pool.node_groups import NodeGroup, divide_limit
-from farm.cluster.work.queue import WorkQueue, longest_first
+from farm.cluster.work.queue import WorkQueue, longest_first, running_order
 from farm.model.case import Entry
 from farm.model.run.fleet import DeviceId, Target
 from tests.support.benches import make_case
@@ -57,3 +57,12 @@ def test_a_limit_is_shared_evenly_and_what_a_small_group_cannot_use_goes_to_the_
     slots = {NodeGroup(Target(sku, "580")): count for sku, count in (("A", 8), ("B", 1), ("C", 8))}
     shares = {limit: list(divide_limit(slots, limit).values()) for limit in (None, 2, 8, 99)}
     assert shares == {None: [8, 1, 8], 2: [1, 1, 0], 8: [4, 1, 3], 99: [8, 1, 8]}
+
+
+def test_on_a_gpu_long_cases_run_first_and_short_ones_of_all_sizes_are_mixed():
+    long = [Entry("s", make_case((m, 16384, 16384))) for m in (16384, 8192)]
+    short = [Entry("s", make_case((m, 64, 64))) for m in range(320, 0, -1)]
+    ordered = running_order(short[::-1] + long[::-1], "gpu")
+    assert ordered[:2] == long and sorted(ordered[2:]) == sorted(short)
+    assert [entry.case.m for entry in ordered[2:34]] == list(range(320, 0, -10))
+    assert running_order(short[::-1], "cpu") == short

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from farm.measure.timing.cooldown import Cooldown
-from farm.model.run.result import Replicate
+from farm.measure.timing.cooldown import Cooldown, share_in_use
+from farm.model.run.result import Kernel, Replicate
 
 
 @pytest.fixture
@@ -21,11 +21,11 @@ def clock(monkeypatch):
     return clock
 
 
-def run_replicate(cooldown, clock, call_s, host_s=0.0):
+def run_replicate(cooldown, clock, call_s, host_s=0.0, share=1.0):
     """Simulate a replicate with one launch and one sample, which makes six calls in total."""
     cooldown.wait()
     clock.now += 6 * call_s + host_s
-    cooldown.record(Replicate((call_s * 1e6,), 1, 0.0, None, 0.0, None))
+    cooldown.record(Replicate((call_s * 1e6,), 1, 0.0, None, 0.0, None), share)
 
 
 def test_heavy_replicates_keep_the_gpu_busy_for_a_third_of_the_time(clock):
@@ -55,3 +55,18 @@ def test_another_process_waits_for_the_remaining_cooldown(clock):
     run_replicate(first := Cooldown(0.0), clock, 0.1)
     Cooldown(first.cooled_at).wait()
     assert clock.slept == pytest.approx(1.2, abs=0.03)
+
+
+def test_a_call_that_uses_at_most_a_third_of_the_sms_needs_no_cooldown(clock):
+    cooldown = Cooldown(0.0)
+    for _ in range(100):
+        run_replicate(cooldown, clock, 0.01, share=1 / 3)
+    assert clock.slept == 0
+
+
+@pytest.mark.parametrize(
+    ("grids", "share"),
+    [([(2, 3, 1), (), (4, 1, 1)], 0.06), ([(1, 1, 1), (64, 64, 1)], 1), ([()], 1), ([], 1)],
+)
+def test_the_share_of_sms_is_that_of_the_largest_known_grid(grids, share):
+    assert share_in_use([Kernel("k", grid) for grid in grids], 100) == share

@@ -32,7 +32,7 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
     initial = timed if request.digest is None else accuracy_contents(settings.seed, case)
     initial.write(device, operands)
     # The device fills the operands while the host binds the calls.
-    calls = [bench.bind(case, operands.copy(each)) for each in range(bench.launches(case))]
+    calls = bench.bind_copies(case, operands)
     # A library loads its kernels on first use, and may not be able to do that during a capture.
     if bench.backend.needs_warm_up or not bench.can_capture(calls):
         bench.run(calls[:1])

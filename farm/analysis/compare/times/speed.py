@@ -45,9 +45,11 @@ CONFIDENCE = 0.90
 FALSE_ALARMS = 0.005
 
 # The level of the interval that must lie inside the threshold after a confirmation. With it, the
-# looks of a suspect together have an error rate of 5% on each side (Pocock, 1977). The level for
-# a flag is divided among the looks (Bonferroni), which holds even for noise that is not normal.
+# looks of a suspect together have an error rate of 5% on each side (Pocock, 1977).
 _SEQUENTIAL_CONFIDENCE = 0.98
+# The significance level of a flag is divided among the looks. The last one, which has the most
+# power, gets this share, and the others get equal parts of the rest.
+_LAST_LOOK_SHARE = 0.75
 
 # The GPU values were measured on an H100. The CPU values are those of a shared virtual machine,
 # whose speed varies by a factor of two with the load of other tenants.
@@ -240,7 +242,9 @@ def _judge(
 
     margin = half_width(1 - CONFIDENCE)
     strict_margin = np.where(sequential, half_width(1 - _SEQUENTIAL_CONFIDENCE), margin)
-    critical = np.where(sequential, half_width(alpha / MAX_CONFIRMATIONS), half_width(alpha))
+    shares = 1, _LAST_LOOK_SHARE, (1 - _LAST_LOOK_SHARE) / (MAX_CONFIRMATIONS - 1)
+    looks = [~sequential, estimates["visits"].to_numpy() >= MAX_CONFIRMATIONS, sequential]
+    critical = np.select(looks, [half_width(alpha * share) for share in shares])
     at_least, at_most = log_ratio - device_slowdown, log_ratio + device_speedup
     margin, strict_margin = (np.hypot(x, _TYPICAL_SPREAD * spread) for x in (margin, strict_margin))
     low, high = at_least - strict_margin, at_most + strict_margin
