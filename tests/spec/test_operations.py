@@ -33,7 +33,7 @@ def test_the_second_bit_keeps_the_two_batched_contractions():
 
 def test_the_nightly_has_every_kind_and_nothing_that_may_fault_a_device():
     found = cases(shipped("nightly"))
-    assert {case.kind for case in found} == {"gemm", "contraction", "sparse", "contract"}
+    assert {case.kind for case in found} == {"gemm", "grouped", "contraction", "sparse", "contract"}
     assert {case.backend for case in found} == {"cublas", "cublaslt", "cusparselt", "cupy"}
     nulls = {(c.probe, c.pointer_mode) for c in found if c.probe.startswith("null")}
     assert nulls == {("null_handle", "host"), ("null_handle", "device"), ("null_alpha", "host")}

@@ -9,6 +9,7 @@ import pynvml
 from farm.devices.cuda.health import NvmlHealthMonitor
 from farm.devices.cuda.mig import is_partitioned, slices_of
 from farm.devices.cuda.telemetry import throttle_reasons
+from farm.devices.gpu_state import check_state
 from farm.model.run.checkup import NodeCheck
 from farm.model.text import counted
 
@@ -70,16 +71,8 @@ def _check_gpu(subject: str, gpu: Any, capability: tuple[int, int]) -> Iterator[
         else:
             fix = "Create slices with `nvidia-smi mig`, or turn MIG mode off."
             yield NodeCheck(subject, "MIG mode, with no slice that can be used", "problem", fix)
-    if others:
-        fix = "They disturb timing. Find them with nvidia-smi, and stop them before a run."
-        yield NodeCheck(subject, f"processes that use it now: {others}", "warning", fix)
-    if reasons := throttle_reasons(gpu):
-        fix = "Times may be too long. See `nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE`."
-        yield NodeCheck(subject, f"throttled by {', '.join(reasons)}", "warning", fix)
-    if health.ecc_uncorrected:
-        fix = "Its memory may corrupt results. Have the GPU checked before you trust a failure."
-        errors = counted(health.ecc_uncorrected, "uncorrected ECC error")
-        yield NodeCheck(subject, f"{errors} since the driver was loaded", "problem", fix)
+    commands = "nvidia-smi", "nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE"
+    yield from check_state(subject, others, throttle_reasons(gpu), health.ecc_uncorrected, commands)
 
 
 def _check_extra(installed: Mapping[str, str], runs_cuda13: bool) -> NodeCheck:

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from farm.devices.gpu_state import check_state
 from farm.devices.hip.smi import SmiGpu, list_gpus
 from farm.model.platforms import HIP
 from farm.model.run.checkup import NodeCheck
-from farm.model.text import counted
 
 __all__ = ["COMPUTE_DEVICE", "check_hip"]
 
@@ -35,18 +35,10 @@ def check_hip(installed: Mapping[str, str]) -> Iterator[NodeCheck]:
 def _check_gpu(subject: str, gpu: SmiGpu) -> Iterator[NodeCheck]:
     """Describe a GPU, and add a check for each thing that is wrong with it."""
     yield NodeCheck(subject, f"{gpu.id.sku}, {gpu.architecture}")
-    if others := gpu.count_processes():
-        fix = "They disturb timing. Find them with `amd-smi process`, and stop them before a run."
-        yield NodeCheck(subject, f"processes that use it now: {others}", "warning", fix)
     gpu.telemetry()
     time.sleep(_THROTTLE_SECONDS)
-    if reasons := gpu.telemetry().throttle_reasons:
-        fix = "Times may be too long. See `amd-smi metric`."
-        yield NodeCheck(subject, f"throttled by {', '.join(reasons)}", "warning", fix)
-    if uncorrected := gpu.health().ecc_uncorrected:
-        fix = "Its memory may corrupt results. Have the GPU checked before you trust a failure."
-        errors = counted(uncorrected, "uncorrected ECC error")
-        yield NodeCheck(subject, f"{errors} since the driver was loaded", "problem", fix)
+    state = gpu.count_processes(), gpu.telemetry().throttle_reasons, gpu.health().ecc_uncorrected
+    yield from check_state(subject, *state, ("amd-smi process", "amd-smi metric"))
 
 
 def _check_extra(cupys: list[str]) -> NodeCheck:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from math import prod
 
-from farm.measure.timing.timer import DIRECT_CALLS
+from farm.measure.timing.timed_graph import DIRECT_CALLS
 from farm.model.run.result import Kernel, Replicate
 
 __all__ = ["Cooldown", "share_in_use"]

@@ -6,15 +6,14 @@ from dataclasses import replace
 
 from farm.measure.bench import Bench
 from farm.measure.oracle.failures import BACKEND_ERRORS, CheckFailed
-from farm.measure.oracle.operands import Contents
 from farm.measure.oracle.realistic import accuracy_contents, timed_contents
 from farm.measure.oracle.repeat import repeat_graph
 from farm.measure.timing.sustained import time_under_load
+from farm.measure.timing.timed_graph import TimedGraph
 from farm.measure.timing.timer import time_graph
 from farm.model.backend import Call
-from farm.model.case import SUSTAINED, Case
+from farm.model.case import SUSTAINED
 from farm.model.errors import LibraryError
-from farm.model.matrix import Operands
 from farm.model.protocol.messages import Reply, TimeReplicate
 
 __all__ = ["time_replicate"]
@@ -54,11 +53,12 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
         timed.write(device, operands)
         for call in calls:
             call.ingest()
+    timed_graph = TimedGraph(bench, case, operands, timed, calls, graph)
     if case.load == SUSTAINED:
         if timed != initial:
             bench.run(calls, graph)
         try:
-            replicate = time_under_load(bench, case, operands, timed, calls, graph)
+            replicate = time_under_load(timed_graph)
             # If the bits may vary, only this replay on the hot device is checked.
             if request.digest is not None and not case.deterministic:
                 if timed != initial:
@@ -67,25 +67,22 @@ def time_replicate(bench: Bench, request: TimeReplicate) -> Reply:
         except CheckFailed as error:
             return replace(reply, failure=error.failure)
         return replace(reply, replicate=replicate)
-    replicate = time_graph(bench, case, operands, timed, calls, graph, request.last_us)
+    replicate = time_graph(timed_graph, request.last_us)
     if dense_calls := [call.dense for call in calls if call.dense]:
-        replicate = replace(
-            replicate, dense_us=_time_dense(bench, case, operands, timed, dense_calls)
-        )
+        replicate = replace(replicate, dense_us=_time_dense(timed_graph, dense_calls))
     return replace(reply, replicate=replicate)
 
 
-def _time_dense(
-    bench: Bench, case: Case, operands: Operands, contents: Contents, calls: Sequence[Call]
-) -> float | None:
+def _time_dense(sparse: TimedGraph, calls: Sequence[Call]) -> float | None:
     """Return the time of the dense equivalent of a sparse case, in microseconds.
 
     Returns None if the dense library cannot run the case, which is not a failure of the sparse
     library.
     """
+    bench = sparse.bench
     with suppress(*BACKEND_ERRORS):
         bench.run(calls[:1])
         graph = bench.capture(calls)
         bench.run(calls, graph)
-        return time_graph(bench, case, operands, contents, calls, graph).time_us
+        return time_graph(replace(sparse, calls=calls, graph=graph)).time_us
     return None

@@ -2,6 +2,7 @@
 
 from farm.measure.bench import Bench
 from farm.measure.oracle.operands import Contents, random_contents
+from farm.measure.timing.timed_graph import TimedGraph
 from farm.measure.timing.timer import replayer
 from farm.model.case import Case
 from farm.model.matrix import Fill, Operands
@@ -37,7 +38,7 @@ def screen(bench: Bench, case: Case) -> Reply:
     contents, calls = _fill(bench, case, operands), [bench.bind(case, operands)]
     bench.run(calls)
     graph = bench.capture(calls)
-    samples = replayer(bench, case, operands, contents, calls, graph)(_SAMPLES)
+    samples = replayer(TimedGraph(bench, case, operands, contents, calls, graph))(_SAMPLES)
     return Reply(kernels=graph.kernels(), algorithm=calls[0].algorithm, screened_us=min(samples))
 
 

@@ -7,15 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farm.devices.base import Graph
-from farm.measure.bench import Bench
 from farm.measure.oracle.failures import CheckFailed
-from farm.measure.oracle.operands import Contents
 from farm.measure.timing.power import PowerMeter
-from farm.measure.timing.timer import host_microseconds, stall_microseconds
-from farm.model.backend import Call
-from farm.model.case import Case
-from farm.model.matrix import Operands
+from farm.measure.timing.timed_graph import TimedGraph
 from farm.model.run.result import Check, Replicate, Telemetry
 
 __all__ = ["time_under_load"]
@@ -38,22 +32,16 @@ class _Batch(NamedTuple):
     telemetry: Telemetry
 
 
-def time_under_load(
-    bench: Bench,
-    case: Case,
-    operands: Operands,
-    contents: Contents,
-    calls: Sequence[Call],
-    graph: Graph,
-) -> Replicate:
+def time_under_load(graph: TimedGraph) -> Replicate:
     """Replay the graph until the clock is steady, and then time it for `window_s`.
 
-    `operands` must hold `contents`, and the output of one replay. Raises CheckFailed if the case is
-    deterministic and any replay gives other bits.
+    The graph must have been replayed once. Raises CheckFailed if the case is deterministic and any
+    replay gives other bits.
     """
+    bench, calls = graph.bench, graph.calls
     window_s, timed = bench.settings.window_s, list[_Batch]()
     bench.progress.stage = "the sustained load"
-    batches = _Load(bench, case, operands, contents, calls, graph).batches()
+    batches = _Load(graph).batches()
     _warm_up(batches, min(window_s, _MAX_WARM_UP_SECONDS))
     with PowerMeter(bench.device) as meter:
         end = time.monotonic() + window_s
@@ -63,7 +51,7 @@ def time_under_load(
     time_us = fmean([x.mean_us for x in timed], [x.replays for x in timed]) / len(calls)
     telemetry = _summary([each.telemetry for each in timed])
     energy_mj = meter.watts and meter.watts * time_us / 1e3
-    host_us = host_microseconds(bench, calls[0])
+    host_us = graph.host_microseconds()
     return Replicate((time_us,), len(calls), host_us, telemetry, time.time(), energy_mj=energy_mj)
 
 
@@ -90,24 +78,16 @@ def _summary(readings: Sequence[Telemetry]) -> Telemetry:
 class _Load:
     """Replays one graph without a pause, and hashes each replay's output on the device."""
 
-    def __init__(
-        self,
-        bench: Bench,
-        case: Case,
-        operands: Operands,
-        contents: Contents,
-        calls: Sequence[Call],
-        graph: Graph,
-    ) -> None:
-        self._bench, self._case, self._calls, self._graph = bench, case, calls, graph
-        self._operands, self._contents = operands, contents
-        is_checked = case.deterministic and bench.settings.verify
+    def __init__(self, timed: TimedGraph) -> None:
+        bench, operands = timed.bench, timed.operands
+        self._bench, self._timed = bench, timed
+        is_checked = timed.case.deterministic and bench.settings.verify
         self._outputs = [x for x in (operands.c, operands.second_output) if x and is_checked]
         self._hashes = bench.device.allocate(8 * _MAX_BATCH_REPLAYS)
         self._clear_hashes(1)
         self._hash_outputs(0)
         (self._expected,) = self._read_hashes(1)
-        self._replays, self._stall_us = 0, stall_microseconds(bench, calls)
+        self._replays, self._stall_us = 0, timed.stall_microseconds()
 
     def batches(self) -> Iterator[_Batch]:
         """Run and yield one batch after another."""
@@ -132,16 +112,11 @@ class _Load:
         """Queue one replay and the hash of its output. Return the marks around the replay."""
         device = self._bench.device
         # A store that is lost would otherwise leave the previous replay's correct bits in place.
-        if self._outputs or self._case.reads_output:
-            self._contents.restore_output(device, self._operands)
-        for call in self._calls:
-            call.prepare()
-        if self._stall_us:
-            device.stall(self._stall_us)
+        self._timed.prepare_replay(self._stall_us, reset_output=bool(self._outputs))
         start = device.mark()
-        self._graph.launch()
+        self._timed.graph.launch()
         end = device.mark()
-        for call in self._calls:
+        for call in self._timed.calls:
             call.finish()
         self._hash_outputs(slot)
         return start, end
