@@ -176,7 +176,7 @@ def sustained(bench: Bench, runs: int, planted_runs: int) -> None:
     report("sustained, unchanged", unchanged)
     largest = rows.query("m == 8192 and load == 'sustained'")["case_id"]
     planted = dict.fromkeys(largest, 0.0)
-    report("sustained, 2%", [trial(planted, budget_s=60) for _ in range(planted_runs)])
+    report("sustained, 2%", [trial(planted, budget_s=70) for _ in range(planted_runs)])
 
 
 def between(bench: Bench, runs: int, planted_runs: int) -> None:

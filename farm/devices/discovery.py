@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from farm.devices.drivers import driver_of
 from farm.model.errors import UserError
@@ -20,6 +21,8 @@ __all__ = [
 # A CPU worker needs one core for measuring and one for its actor. More workers than this would
 # compete for memory channels.
 _MOST_DEFAULT_CPU_WORKERS = 4
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def local_platform() -> Platform:
@@ -55,7 +58,12 @@ def local_gpus() -> list[DeviceId]:
 
 def cores_per_gpu() -> int:
     """Return each GPU's share of the cores that this process may use."""
-    return len(os.sched_getaffinity(0)) // max(len(local_gpus()), 1)
+    cores = len(os.sched_getaffinity(0))
+    # The file is missing, or has `max` for the quota, unless a container limits the CPU time.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores, quota // period)
+    return cores // max(len(local_gpus()), 1)
 
 
 def default_cpu_workers() -> int:

@@ -77,6 +77,7 @@ class MeasuringProcess:
         """Whether the next process is started ahead of need. It waits without using the device."""
         self._child: Child | None = None
         self._spare: Child | None = None
+        self._was_spare = False
         self._redactor = Redactor(start.environment.secrets)
         self._recent: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)
 
@@ -108,7 +109,7 @@ class MeasuringProcess:
             child = self._spare or Child(self._start, self._progress.descriptor)
         except UserError as error:
             raise self._start_error(str(error)) from None
-        self._child, self._spare = child, None
+        self._child, self._spare, self._was_spare = child, None, child is self._spare
         child.tell(Activate(self._start.memory_share))
         if self.keeps_spare:
             with suppress(UserError, OSError):  # The next start reports this, if there is one.
@@ -128,12 +129,16 @@ class MeasuringProcess:
             cause = f"its process {child.cause_of_death()} while loading"
             cause += child.last_output(self._redactor)
             if child.was_killed and kills + 1 < MAX_KILLS:
-                self.stop()
+                self.close()
                 self.spawn()
                 return self.await_ready(kills + 1)
             answer = Refused(cause + _PYTHON_ADVICE * self._start.environment.has_own_python)
         if not isinstance(answer, Ready):
             self.close()
+            # Whatever happened to a spare while it waited need not happen to a new process.
+            if self._was_spare:
+                self.spawn()
+                return self.await_ready(kills)
             reason = answer.reason if isinstance(answer, Refused) else "loading it timed out"
             raise self._start_error(on_one_line(self._redactor.redact(reason)))
         if self.fingerprints and not same_software(

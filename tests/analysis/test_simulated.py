@@ -75,6 +75,18 @@ def test_repeated_looks_seldom_call_a_change_of_exactly_the_threshold_the_same()
     assert len(confirmed) > 250 and (confirmed["verdict"] == "same").mean() <= 0.05
 
 
+def test_a_verdict_does_not_depend_on_the_rule_that_ended_the_confirmations(tmp_path, monkeypatch):
+    """A stored run may have stopped each suspect as soon as the usual tests had decided it."""
+    farm = Farm(tmp_path, entries=ENTRIES[:60], noise=Noise(replicate=0.007))
+    with monkeypatch.context() as patch:
+        patch.setattr("farm.analysis.compare.times.speed._SETTLED_CONFIDENCE", 0.90)
+        patch.setattr("farm.analysis.compare.times.speed._EARLY_LOOK_SHARE", 1)
+        (then,) = farm.submit({}, farm.slow_a_tenth(0.025))
+    now = compare("latest,environment=a", "latest,environment=b", store=tmp_path)
+    assert flagged(then) and not now.cases["settled"].all()
+    assert now.cases["verdict"].tolist() == then.cases["verdict"].tolist()
+
+
 def test_a_clear_slowdown_is_decided_after_two_confirmations(tmp_path):
     farm = Farm(tmp_path, entries=ENTRIES[:30], noise=Noise(two_speeds=0, spikes=0))
     clear, slight = ENTRIES[:2]

@@ -6,6 +6,7 @@ import pytest
 
 from farm.measure.timing.cooldown import Cooldown, share_in_use
 from farm.model.run.result import Kernel, Replicate
+from tests.support.benches import make_case
 
 
 @pytest.fixture
@@ -69,4 +70,7 @@ def test_a_call_that_uses_at_most_a_third_of_the_sms_needs_no_cooldown(clock):
     [([(2, 3, 1), (), (4, 1, 1)], 0.06), ([(1, 1, 1), (64, 64, 1)], 1), ([()], 1), ([], 1)],
 )
 def test_the_share_of_sms_is_that_of_the_largest_known_grid(grids, share):
-    assert share_in_use([Kernel("k", grid) for grid in grids], 100) == share
+    kernels = [Kernel("k", grid) for grid in grids]
+    assert share_in_use(make_case(), kernels, 100) == share
+    for second_gemm in ({"concurrent": True}, {"kind": "sparse"}):
+        assert share_in_use(make_case(**second_gemm), kernels, 100) == 1

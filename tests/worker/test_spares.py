@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from farm.devices import discovery
 from farm.model.run.settings import Settings
 from farm.worker.worker import Worker
 from tests.support.commands import wait_until
@@ -71,8 +72,9 @@ def test_a_spare_takes_over_after_a_crash(worker, events):
     assert events("opened")[1] == spare
 
 
-def test_a_spare_that_was_killed_while_it_waited_costs_no_case(worker, events):
-    os.kill(spare_of(events), signal.SIGKILL)
+@pytest.mark.parametrize("cause", [signal.SIGKILL, signal.SIGBUS])
+def test_a_spare_that_died_while_it_waited_costs_no_case(worker, events, cause):
+    os.kill(spare_of(events), cause)
     (result,) = worker.run(chunk(3), confirmation=1)
     assert (result.status, result.attempts) == ("pass", ())
 
@@ -80,3 +82,12 @@ def test_a_spare_that_was_killed_while_it_waited_costs_no_case(worker, events):
 def test_stopping_the_worker_ends_its_spare(worker, events):
     worker.stop()
     assert not any(map(is_alive, events("loaded")))
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("max 100000", 16), ("2400000 100000", 3)])
+def test_a_containers_cpu_quota_limits_the_cores_of_a_gpu(tmp_path, monkeypatch, quota, cores):
+    (tmp_path / "cpu.max").write_text(quota + "\n")
+    monkeypatch.setattr(discovery, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(discovery, "local_gpus", lambda: range(8))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
+    assert discovery.cores_per_gpu() == cores

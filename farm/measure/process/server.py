@@ -92,7 +92,7 @@ def _serve_batch(
         # Clear the output, so that a crash reports only what its own case printed.
         if os.fstat(output_fd).st_size:
             os.ftruncate(output_fd, os.lseek(output_fd, 0, os.SEEK_SET))
-        is_burst = request.case.load == BURST
+        is_burst, sms = request.case.load == BURST, bench.device.multiprocessors
         if isinstance(request, TimeReplicate) and is_burst:
             cooldown.wait()
         reply = serve(bench, request)
@@ -104,8 +104,7 @@ def _serve_batch(
             if not is_burst:
                 cooldown.record_sustained_load(now - started)
             elif reply.replicate:
-                sms = bench.device.multiprocessors
-                cooldown.record(reply.replicate, share_in_use(reply.kernels, sms))
+                cooldown.record(reply.replicate, share_in_use(request.case, reply.kernels, sms))
         library_s, compile_s = progress.seconds, progress.compile_seconds
         replies.append(
             replace(reply, wall_s=now - started, library_s=library_s, compile_s=compile_s)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from math import prod
 
 from farm.measure.timing.timed_graph import DIRECT_CALLS
+from farm.model.case import Case
+from farm.model.kinds import kind_of
 from farm.model.run.result import Kernel, Replicate
 
 __all__ = ["Cooldown", "share_in_use"]
@@ -49,11 +51,13 @@ class Cooldown:
         self.cooled_at = max(self.cooled_at, time.monotonic() + pause)
 
 
-def share_in_use(kernels: Sequence[Kernel], multiprocessors: int) -> float:
+def share_in_use(case: Case, kernels: Sequence[Kernel], multiprocessors: int) -> float:
     """Return the largest share of the SMs that a call can use. Each block runs on one SM.
 
-    It is 1 if the grids are not known.
+    It is 1 if the grids are not known, or if the replicate runs a second GEMM.
     """
+    if case.concurrent or kind_of(case).sparse_b:
+        return 1.0
     blocks = max((prod(each.grid) for each in kernels if each.grid), default=multiprocessors)
     return min(blocks / multiprocessors, 1.0)
 

@@ -10,11 +10,12 @@ from farm.analysis.derived_columns import software_digests
 
 __all__ = ["MAX_CONFIRMATIONS", "REQUIRED_CONFIRMATIONS", "Samples", "collect_samples"]
 
-# With three replicates per confirmation, a flag rests on twelve new replicates from four processes.
+# Unless a change is clear, its flag rests on twelve new replicates from four processes.
 REQUIRED_CONFIRMATIONS = 4
-# A paired case that is still inconclusive after the required confirmations gets more, up to this
+# A paired case that is not yet settled after the required confirmations gets more, up to this
 # total. An unpaired case does not, because more of them would not reduce the baseline's noise.
-MAX_CONFIRMATIONS = 12
+# On a GPU, this many are enough to bring the bound on an outlying process below 1%.
+MAX_CONFIRMATIONS = {"gpu": 16, "cpu": 12}
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ It is the same if its confidence interval lies inside the threshold. Otherwise i
 If its sides ran on different GPUs, the change must also exceed the spread between GPUs. The case is
 then the same if it is shown to be below that larger limit.
 
-A paired suspect is judged after each confirmation, and is not measured again once it is decided.
-Each such look is another chance of an error, so its tests are stricter.
+A verdict is *settled* if it also passes stricter tests. Only then may the confirmations of a paired
+suspect end early, because each look at it is another chance of an error. This is the boundary of
+Haybittle (1971) and Peto, which leaves the last look its usual level.
 """
 
 from collections.abc import Callable, Collection
@@ -44,12 +45,10 @@ CONFIDENCE = 0.90
 # raise a false alarm about once a month.
 FALSE_ALARMS = 0.005
 
-# The level of the interval that must lie inside the threshold after a confirmation. With it, the
-# looks of a suspect together have an error rate of 5% on each side (Pocock, 1977).
-_SEQUENTIAL_CONFIDENCE = 0.98
-# The significance level of a flag is divided among the looks. The last one, which has the most
-# power, gets this share, and the others get equal parts of the rest.
-_LAST_LOOK_SHARE = 0.75
+# To be settled, a case that is the same needs an interval of this level. For a flag, all the early
+# looks together get a quarter of the significance level.
+_SETTLED_CONFIDENCE = 0.98
+_EARLY_LOOK_SHARE = 0.25 / max(MAX_CONFIRMATIONS.values())
 
 # The GPU values were measured on an H100. The CPU values are those of a shared virtual machine,
 # whose speed varies by a factor of two with the load of other tenants.
@@ -74,7 +73,7 @@ _NUMBERS = [
 ]
 _COLUMN_TYPES: dict[str, Any] = {
     **dict.fromkeys(_NUMBERS, float),
-    **dict.fromkeys(("paired", "same_card", "remeasured"), "boolean"),
+    **dict.fromkeys(("paired", "same_card", "remeasured", "settled"), "boolean"),
     **dict.fromkeys(("time_verdict", "host_verdict", "timed_on"), str),
 }
 
@@ -99,6 +98,7 @@ def judge_speed(
     `estimate_spread`. If a side has no time, every column but `threshold` is null.
 
     - `time_verdict` and `host_verdict`: the verdicts.
+    - `settled`: whether `time_verdict` is conclusive, and holds under the stricter tests.
     - `ratio` and `host_ratio`: the candidate's time divided by the baseline's.
     - `low` and `high`: the confidence interval of `ratio`, widened by the device's possible effect.
     - `allowance`: the largest relative change that the overall speed of the device could explain.
@@ -226,7 +226,7 @@ def _judge(
     spread: Array | float = 0.0,
     passing: Array | float = 0.0,
 ) -> dict[str, Array]:
-    """Return the `verdict`, `ratio`, `low`, `high`, `detectable` and `limit` of each estimate.
+    """Return the `verdict`, `settled`, `ratio`, `low`, `high`, `detectable` and `limit`.
 
     `device_slowdown` and `device_speedup` are the most by which the device may have raised or
     lowered the log ratio, and `spread` and `passing` are as in `estimate_spread`. `alpha` is
@@ -234,37 +234,36 @@ def _judge(
     """
     log_ratio, log_threshold = estimates["log_ratio"].to_numpy(), np.log1p(threshold)
     freedoms, position = np.unique(estimates["freedom"], return_inverse=True)
-    sequential = estimates["sequential"].to_numpy(bool)
-
-    def half_width(level: float) -> Array:
-        errors = estimates["standard_error"].to_numpy()
-        return np.asarray(errors * -stdtrit(freedoms, level / 2)[position])
-
-    margin = half_width(1 - CONFIDENCE)
-    strict_margin = np.where(sequential, half_width(1 - _SEQUENTIAL_CONFIDENCE), margin)
-    shares = 1, _LAST_LOOK_SHARE, (1 - _LAST_LOOK_SHARE) / (MAX_CONFIRMATIONS - 1)
-    looks = [~sequential, estimates["visits"].to_numpy() >= MAX_CONFIRMATIONS, sequential]
-    critical = np.select(looks, [half_width(alpha * share) for share in shares])
+    errors = estimates["standard_error"].to_numpy()
     at_least, at_most = log_ratio - device_slowdown, log_ratio + device_speedup
-    margin, strict_margin = (np.hypot(x, _TYPICAL_SPREAD * spread) for x in (margin, strict_margin))
-    low, high = at_least - strict_margin, at_most + strict_margin
     bound = np.maximum(estimates["outlier_bound"].to_numpy(), spread)
-    needed = np.maximum(log_threshold, np.maximum(critical, bound))
     limit = np.maximum(log_threshold, passing)
-    is_same = (high < limit) & ((spread > 0) | (low > -log_threshold))
-    verdict = np.select(
-        [at_least > needed, at_most < -needed, is_same],
-        [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],
-        Verdict.INCONCLUSIVE,
-    )
-    return {
-        "verdict": verdict,
-        "ratio": np.exp(log_ratio),
-        "low": np.exp(at_least - margin),
-        "high": np.exp(at_most + margin),
-        "detectable": np.expm1(needed + device_slowdown),
-        "limit": np.where(at_least > needed, np.nan, np.expm1(np.maximum(limit, high))),
-    }
+
+    def judge_at(confidence: float, significance: float) -> dict[str, Array]:
+        margin, critical = (
+            errors * -stdtrit(freedoms, level / 2)[position]
+            for level in (1 - confidence, significance)
+        )
+        margin = np.hypot(margin, _TYPICAL_SPREAD * spread)
+        low, high = at_least - margin, at_most + margin
+        needed = np.maximum(log_threshold, np.maximum(critical, bound))
+        is_same = (high < limit) & ((spread > 0) | (low > -log_threshold))
+        verdict = np.select(
+            [at_least > needed, at_most < -needed, is_same],
+            [Verdict.SLOWER, Verdict.FASTER, Verdict.SAME],
+            Verdict.INCONCLUSIVE,
+        )
+        return {
+            "verdict": verdict,
+            "ratio": np.exp(log_ratio),
+            "low": np.exp(low),
+            "high": np.exp(high),
+            "detectable": np.expm1(needed + device_slowdown),
+            "limit": np.where(at_least > needed, np.nan, np.expm1(np.maximum(limit, high))),
+        }
+
+    strict = judge_at(_SETTLED_CONFIDENCE, alpha * _EARLY_LOOK_SHARE)
+    return judge_at(CONFIDENCE, alpha) | {"settled": strict["verdict"] != Verdict.INCONCLUSIVE}
 
 
 def _calibration_shifts(trials: pd.DataFrame) -> tuple[Array, Array]:

@@ -102,7 +102,6 @@ def estimate_log_ratios(replicates: pd.DataFrame, column: str, noise: Noise) -> 
     - `outlier_bound`: the largest log ratio that an outlying process or run could explain.
     - `visits`: the number of the candidate's measurements that were used.
     - `paired`: whether the two sides were measured in turns.
-    - `sequential`: whether they were also confirmed in turns.
     - `base_us` and `candidate_us`: the geometric mean of each side's measurements.
     """
     trial, side, run, round_number, position = (
@@ -127,11 +126,7 @@ def estimate_log_ratios(replicates: pd.DataFrame, column: str, noise: Noise) -> 
         for measurements, paired in ((differences, True), (unpaired, False))
         if len(measurements.series)
     )
-    return estimates.assign(
-        sequential=estimates.index.isin(trial[new][round_number[new] > 0]),
-        base_us=np.exp(base_logs),
-        candidate_us=np.exp(candidate_logs),
-    )
+    return estimates.assign(base_us=np.exp(base_logs), candidate_us=np.exp(candidate_logs))
 
 
 def _turns(side: Array, run: Array, turn: Array) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ _COLUMNS = [
     *("case_id", "timed_on", "paired", "ratio", "threshold", "allowance", "time_verdict"),
     *("host_ratio", "host_verdict", "same_card", "remeasured", "kernel_changed", "run_slowdown"),
     *("device_name", "backend", "library_build_id", "base_library_build_id", "candidate_us"),
-    *("base_time_us", "device_kind", "detectable"),
+    *("base_time_us", "device_kind", "detectable", "settled"),
 ]
 
 
@@ -60,10 +60,10 @@ def suspects(
     is_suspect = ((cases["time_verdict"] != Verdict.SAME) & (~undecidable | unpaired)) | slow_host
     if unpaired.any():
         is_suspect |= unpaired & _worth_pairing(cases, unpaired)
-    inconclusive = (cases["time_verdict"] == Verdict.INCONCLUSIVE) | (
-        slow_host & (cases["host_verdict"] != Verdict.SLOWER)
-    )
-    needs_extra = inconclusive & cases["paired"] & (done < MAX_CONFIRMATIONS)
+    unsettled = ~cases["settled"] & cases["paired"]
+    is_suspect |= unsettled & (done > 0)
+    open_host = slow_host & (cases["host_verdict"] != Verdict.SLOWER) & cases["paired"]
+    needs_extra = (unsettled | open_host) & (done < cases["device_kind"].map(MAX_CONFIRMATIONS))
     is_clear = np.abs(log_ratio) > _CLEAR_FACTOR * np.log1p(cases["detectable"])
     is_clear &= cases["paired"] & (cases["device_kind"] == "gpu") & ~slow_host
     required = np.where(is_clear, _CONFIRMATIONS_IF_CLEAR, REQUIRED_CONFIRMATIONS)
