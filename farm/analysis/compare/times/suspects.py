@@ -63,7 +63,8 @@ def suspects(
     unsettled = ~cases["settled"] & cases["paired"]
     is_suspect |= unsettled & (done > 0)
     open_host = slow_host & (cases["host_verdict"] != Verdict.SLOWER) & cases["paired"]
-    needs_extra = (unsettled | open_host) & (done < cases["device_kind"].map(MAX_CONFIRMATIONS))
+    most = cases["device_kind"].map(MAX_CONFIRMATIONS).astype(int)
+    needs_extra = (unsettled | open_host) & (done < most)
     is_clear = np.abs(log_ratio) > _CLEAR_FACTOR * np.log1p(cases["detectable"])
     is_clear &= cases["paired"] & (cases["device_kind"] == "gpu") & ~slow_host
     required = np.where(is_clear, _CONFIRMATIONS_IF_CLEAR, REQUIRED_CONFIRMATIONS)
