@@ -115,7 +115,7 @@ def _totals(found: Hunt) -> Iterator[str]:
     launched = f", which launched {counted(kernels, 'kernel')}" if kernels else ""
     yield f"{verb} {counted(checked)} in {rate}{launched}."
     if found.new_kernels is not None:
-        yield f"Earlier hunts had not reached {found.new_kernels:,} of those kernels."
+        yield f"Kernels that earlier hunts had not reached: {found.new_kernels:,}."
     if found.identified:
         compared = counted(found.identified)
         yield f"The kernels differ in {found.different:,} of {compared} that were compared."

@@ -92,10 +92,8 @@ def has_program(case: Case, cause: str | None = None) -> bool:
 def check_reproducible(case: Case, cause: str | None = None) -> None:
     """Raise UserError unless a standalone program can show this failed check of the case."""
     if obstacle := _obstacle(case, cause):
-        raise UserError(
-            f"--repro {obstacle}; use --dump to write the operands instead, "
-            "unless it is a contract case"
-        )
+        advice = "" if kind_of(case).is_probe else "; use --dump to write the operands instead"
+        raise UserError(f"--repro {obstacle}{advice}")
 
 
 def _obstacle(case: Case, cause: str | None = None) -> str | None:
@@ -103,8 +101,8 @@ def _obstacle(case: Case, cause: str | None = None) -> str | None:
     is_script = case.backend == "torch"
     if case.backend not in _BACKENDS or kind_of(case) not in (GEMM, *[GROUPED] * is_script):
         return (
-            f"supports only GEMM cases of {', '.join(_BACKENDS)}, and grouped cases of torch, but "
-            f"this is a {case.kind} case of {case.backend}"
+            f"cannot write a program for a {case.kind} case of {case.backend}. It supports the "
+            f"GEMM cases of {', '.join(_BACKENDS)}, and the grouped cases of torch"
         )
     if is_script and (case.after != "none" or cause in _ONLY_IN_PROGRAMS):
         what = f"the check {cause}" if case.after == "none" else "earlier calls"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from farm.analysis.history.versions import run_stacks
+from farm.analysis.tracking.changes import changes_text
 from farm.model.errors import UserError
 from farm.model.rules.known_issue import KnownIssue
 from farm.store.location import Store
@@ -56,3 +57,28 @@ def test_a_label_named_commit_can_still_be_set_and_selected(tmp_path):
     add_release(tmp_path, "2.10.0")
     label_run("latest", {"commit": "abc"}, store=tmp_path)
     assert len(load_results("commit=abc", store=tmp_path)) == 2
+
+
+def test_a_new_build_of_one_backend_is_not_hidden_by_the_others(tmp_path):
+    def built(m, backend, build):
+        (each,) = on([result(m, backend=backend)])
+        library = replace(each.fingerprint.library, library_build_id=build)
+        return replace(
+            each, fingerprint=replace(each.fingerprint, backend=backend, library=library)
+        )
+
+    for build in ("1" * 16, "9" * 16):
+        add_run(tmp_path, [built(1, "blas", "5" * 16), built(2, "cupy", build)])
+    found = compare("latest~1", "latest", store=tmp_path)
+    assert changes_text(found.differences) == "library build 111111111111 → 999999999999"
+
+
+@pytest.mark.parametrize(("commit", "warnings"), [("abc", 1), ("def", 0)])
+def test_two_environments_with_the_same_commit_get_a_warning(tmp_path, commit, warnings):
+    (plain,), sides = on([result(1)]), {"main": "abc", "pr": commit}
+    fingerprints = [replace(plain.fingerprint, environment=x, commit=sides[x]) for x in sides]
+    add_run(
+        tmp_path, [replace(plain, environment=x.environment, fingerprint=x) for x in fingerprints]
+    )
+    found = compare("environment=main", "environment=pr", store=tmp_path)
+    assert sum("the same commit" in each for each in found.warnings) == warnings

@@ -347,6 +347,9 @@ def _warnings(
     if set(base.stacks["environment"]) == set(candidate.stacks["environment"]):
         asked -= {"environment"}
     warnings = list(filter(None, [confounding_warning(changes, asked)]))
+    in_one_run = [run.run_id for run in base.runs] == [run.run_id for run in candidate.runs]
+    if in_one_run and not (changes or across) and candidate.stacks["commit"].notna().any():
+        warnings.append("Both sides are the same commit. Uncommitted changes are not tested.")
     if base.runs and base.runs[0].started_at > candidate.runs[-1].started_at:
         warnings.append("The baseline ran after the candidate.")
     for name, side in (("baseline", base), ("candidate", candidate)):

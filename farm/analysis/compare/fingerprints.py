@@ -84,7 +84,11 @@ def differences(base: pd.DataFrame, candidate: pd.DataFrame) -> list[Difference]
         # A distribution that only one side loaded says only that it ran other backends.
         old, new = (_distributions(side) | own for side, own in zip(sides, values, strict=True))
         for field in (field for field in old if field in new and old[field] != new[field]):
-            texts = (listed(sorted(side[field]), _LISTED_VALUES) for side in (old, new))
+            changed = old[field] - new[field], new[field] - old[field]
+            # With several backends, the libraries that stayed the same would hide the other.
+            is_library = _ASPECT_OF.get(field) == "library" and all(changed)
+            shown = changed if is_library else (old[field], new[field])
+            texts = (listed(sorted(each), _LISTED_VALUES) for each in shown)
             found.append(Difference(sku, field, *texts))
     return found
 

@@ -152,6 +152,6 @@ def _start_detached(options: "SubmitOptions") -> None:
     print(detached.run_id)
     print(
         f"The run has started as Ray job {detached.ray_job}. `farm runs` shows its progress, and "
-        "`ray job logs` shows its report.",
+        f"`ray job logs {detached.ray_job}` shows its report.",
         file=sys.stderr,
     )

@@ -9,8 +9,10 @@ import pandas as pd
 from farm.analysis.canary import canaries, is_canary
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.analysis.compare.side import Side
+from farm.model.errors import NoMatch
 from farm.model.run.manifest import Manifest
 from farm.store.location import Store
+from farm.store.manifests import list_runs
 from farm.store.selector import Selection
 from farm.workflows._load.read_side import check_comparable, fingerprints_of, load_side
 from farm.workflows._load.run_selection import RunSelector
@@ -21,6 +23,8 @@ __all__ = ["check_baseline", "compare_run", "load_baseline"]
 def check_baseline(store: Store, run: Manifest) -> None:
     """Raise UserError if the run's baseline selector finds nothing. It reads no rows."""
     if run.baseline is not None:
+        if not list_runs(store):
+            raise NoMatch(f"the store {store.root} has no runs yet; submit once without --baseline")
         RunSelector(store, before=run).runs_before(run.baseline, run)
 
 
