@@ -56,8 +56,8 @@ __all__ = [
     "summarize_run",
 ]
 
-# This is about the number of objects in the results of one part of the store.
-_OBJECTS_PER_COLLECTION = 500_000
+# Python collects garbage after 700 new objects by default, which is a few dozen results.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def check_store(store: Store, options: SubmitOptions) -> None:
