@@ -77,9 +77,8 @@ def _blocks(case: Case, row: _Row, program: Program, others: Sequence[_Row]) -> 
     secret = secret_names(row["variables"], public) if row["variables"] else []
     names = ", ".join(filter(None, [public, *secret]))
     setup = [f"First set these environment variables as in the run: {names}"] if names else []
-    setup += ["The values of those that the job does not list as `public` are withheld."] * bool(
-        secret
-    )
+    if secret:
+        setup.append("The values of those that the job does not list as `public` are withheld.")
     setup += ["Run the commands inside the container image."] * bool(row["image"])
     timing_note = _TIMING_NOTE if is_script else f"{_TIMING_NOTE} {_LIMIT_NOTE}"
     yield Lines([_FAILURE_NOTE if fails else timing_note, *setup])

@@ -29,23 +29,24 @@ def key_of(result: Result) -> tuple[Any, ...]:
 def results_table(run: Manifest, results: Sequence[Result]) -> pa.Table:
     """Return the rows for these results.
 
-    This limits how many GPUs one submitter can serve. So the columns of the cases never go through
-    dictionaries, and those of each device and environment are converted only once.
+    This function's speed limits how many GPUs one submitter can serve. So the cases are converted
+    by column, and the values of each device and environment are converted only once.
     """
     cases = zip(*(case_values(each.entry) for each in results), strict=True)
     # A chunk's results share one fingerprint object, and hashing its value would be slow.
-    places = [(id(each.fingerprint), each.target, each.environment) for each in results]
-    examples = dict(zip(places, results, strict=True))
-    numbers = {place: number for number, place in enumerate(examples)}
-    shared = _columns([_shared_values(run, each) for each in examples.values()])
-    positions = pa.array([numbers[place] for place in places], pa.int32())
+    keys = [(id(each.fingerprint), each.target, each.environment) for each in results]
+    one_per_key = dict(zip(keys, results, strict=True))
+    position_of = {key: position for position, key in enumerate(one_per_key)}
+    shared = _columns([_shared_values(run, each) for each in one_per_key.values()])
+    positions = pa.array([position_of[key] for key in keys], pa.int32())
     columns = {name: values.take(positions) for name, values in shared.items()}
     columns |= {
         x.name: pa.array(values, x.type) for x, values in zip(PLAN_SCHEMA, cases, strict=True)
     }
     columns |= _columns([_own_values(run, each) for each in results])
-    arrays = [columns.get(x.name, pa.nulls(len(results), x.type)) for x in RESULT_SCHEMA]
-    return pa.table(arrays, schema=RESULT_SCHEMA)
+    missing = (field for field in RESULT_SCHEMA if field.name not in columns)
+    columns |= {field.name: pa.nulls(len(results), field.type) for field in missing}
+    return pa.table(columns, schema=RESULT_SCHEMA)
 
 
 def result_row(run: Manifest, result: Result) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def differences(base: pd.DataFrame, candidate: pd.DataFrame) -> list[Difference]
         old, new = (_distributions(side) | own for side, own in zip(sides, values, strict=True))
         for field in (field for field in old if field in new and old[field] != new[field]):
             changed = old[field] - new[field], new[field] - old[field]
-            # With several backends, the libraries that stayed the same would hide the other.
+            # With several backends, list only the libraries that changed.
             is_library = _ASPECT_OF.get(field) == "library" and all(changed)
             shown = changed if is_library else (old[field], new[field])
             texts = (listed(sorted(each), _LISTED_VALUES) for each in shown)

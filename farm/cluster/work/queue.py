@@ -20,7 +20,7 @@ QueueKey = Target | DeviceId
 _CHUNK_SECONDS = 1.0
 _MOST_CASES = 256
 
-# On a GPU, the cases that are shorter than this are mixed, in series of this many.
+# On a GPU, shorter cases than this run in series of this length, each from large to small.
 _SHORT_CASE_SECONDS = 0.25
 _SERIES_LENGTH = 32
 

@@ -17,9 +17,9 @@ from farm.model.kinds import kind_of
 from farm.model.matrix import Fill, Operands, Pattern, Role
 from farm.model.number_formats import FORMATS, Format, accumulator
 
-__all__ = ["ZERO", "Probe", "ProbedLine", "SpecialLaunch", "special_launches"]
+__all__ = ["Probe", "ProbedLine", "SpecialLaunch", "special_launches"]
 
-ZERO = Pattern(Fill.CONSTANT, scale=0.0)
+_ZERO = Pattern(Fill.CONSTANT, scale=0.0)
 
 # The value of the constant operand. Every format has it, and it makes a product overflow a format
 # that holds the other factor.
@@ -138,6 +138,6 @@ def _contents(seed: int, case: Case, operand: int, lines: list[ProbedLine]) -> C
     for role in (Role.SCALE_A, Role.SCALE_B):
         contents = contents.with_extra(role, fill=Fill.CONSTANT, scale=1.0)
     constant = Pattern(Fill.CONSTANT, scale=_CONSTANT)
-    a, b = (constant, ZERO) if operand else (ZERO, constant)
+    a, b = (constant, _ZERO) if operand else (_ZERO, constant)
     overrides = tuple((operand, *each) for line in lines for each in line.inputs.items())
     return replace(contents, a=a, b=b, overrides=overrides).poisoned(case)

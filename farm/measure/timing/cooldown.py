@@ -41,7 +41,7 @@ class Cooldown:
         self._started = time.monotonic()
 
     def record(self, replicate: Replicate, share: float = 1.0) -> None:
-        """Add the cooldown for the replicate since the last `wait`, which used a share of SMs."""
+        """Add the cooldown for the last replicate, which used this `share` of the SMs."""
         work = share * _busy_seconds(replicate)
         self.cooled_at = max(self.cooled_at, self._started) + (1 + _COOLDOWN_FACTOR) * work
 

@@ -26,7 +26,6 @@ IMAGE_PYTHON = "python3"
 _AMD_DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
 
 # With these, Apptainer would set variables in the container that the fingerprint does not record.
-
 _APPTAINER_ENV = r"(APPTAINER|SINGULARITY)(ENV_|_ENV)"
 
 

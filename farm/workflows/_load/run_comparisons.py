@@ -23,9 +23,9 @@ __all__ = ["check_baseline", "compare_run", "load_baseline"]
 def check_baseline(store: Store, run: Manifest) -> None:
     """Raise UserError if the run's baseline selector finds nothing. It reads no rows."""
     if run.baseline is not None:
-        if not list_runs(store):
+        if not (runs := list_runs(store)):
             raise NoMatch(f"the store {store.root} has no runs yet; submit once without --baseline")
-        RunSelector(store, before=run).runs_before(run.baseline, run)
+        RunSelector(store, run, runs).runs_before(run.baseline, run)
 
 
 def load_baseline(store: Store, run: Manifest, runs: Sequence[Manifest] = ()) -> Side | None:

@@ -170,7 +170,7 @@ def recording_the_end(
     """
     stopped_by = None
     try:
-        with _little_garbage_collection():
+        with _reduced_garbage_collection():
             yield
         _update_manifest(writer, scheduler, observer)
         stopped_by = "; ".join(scheduler.gaps) or None
@@ -184,7 +184,7 @@ def recording_the_end(
 
 
 @contextmanager
-def _little_garbage_collection() -> Iterator[None]:
+def _reduced_garbage_collection() -> Iterator[None]:
     """Keep the collector from scanning the plan, the modules and the results that await storing."""
     thresholds = gc.get_threshold()
     gc.freeze()
