@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from farm.model.kinds import kind_of
 from farm.model.run.attempt import Purpose, Recurrence, recurrence
 from farm.model.run.manifest import Manifest
 from farm.model.run.plan import case_values
-from farm.model.run.result import FAILING, Instance, Replicate, Result, Status
+from farm.model.run.result import FAILING, Instance, Result, Status, Telemetry
 from farm.store.schema import PLAN_SCHEMA, RESULT_SCHEMA, SCHEMA_VERSION
 
 __all__ = ["KEY", "amended_row", "key_of", "result_row", "results_table"]
@@ -19,6 +20,12 @@ __all__ = ["KEY", "amended_row", "key_of", "result_row", "results_table"]
 KEY = ("case_id", "environment", "target")
 
 _RETRIES = (Purpose.OTHER_CARD, Purpose.NEW_PROCESS)
+
+_REPLICATE_FIELDS = RESULT_SCHEMA.field("replicates").type.value_type.names
+# Arrow converts a tuple of these fields faster than a dictionary.
+_REPLICATE_VALUES = attrgetter(
+    *(f"telemetry.{x}" if hasattr(Telemetry, x) else x for x in _REPLICATE_FIELDS)
+)
 
 
 def key_of(result: Result) -> tuple[Any, ...]:
@@ -87,7 +94,7 @@ def _own_values(run: Manifest, result: Result) -> dict[str, Any]:
         "status": result.status.value,
         "verified": result.verification is not None,
         "timed": timing is not None,
-        "replicates": list(map(_replicate, result.replicates)),
+        "replicates": list(map(_REPLICATE_VALUES, result.replicates)),
         "grid": " + ".join([_grid(x.grid, x.block) for x in result.kernels if x.grid]) or None,
         "kernel": result.kernel,
         "kernels": list(map(_fields, result.kernels)),
@@ -152,7 +159,8 @@ def amended_row(
 def _with_round(stored: list[dict[str, Any]], result: Result, number: int) -> list[dict[str, Any]]:
     """Return stored confirmations, with the result's replicates as those of round `number`."""
     earlier = [each for each in stored if each["visit"] != number]
-    return earlier + [{"visit": number, **_replicate(each)} for each in result.replicates]
+    values = map(_REPLICATE_VALUES, result.replicates)
+    return earlier + [dict(zip(_REPLICATE_FIELDS, x, strict=True), visit=number) for x in values]
 
 
 def _attempts(result: Result) -> list[dict[str, Any]]:
@@ -202,16 +210,3 @@ def _instance(instance: Instance) -> dict[str, Any]:
 @lru_cache(1 << 12)
 def _grid(grid: tuple[int, ...], block: tuple[int, ...]) -> str:
     return " of ".join("x".join(map(str, sizes)) for sizes in (grid, block))
-
-
-def _replicate(replicate: Replicate) -> dict[str, Any]:
-    return {
-        "time_us": replicate.time_us,
-        "host_us": replicate.host_us,
-        "unix_time": replicate.unix_time,
-        "samples_us": replicate.samples_us,
-        "launches": replicate.launches,
-        "sm_clock_mhz": replicate.telemetry.sm_clock_mhz,
-        "temperature_c": replicate.telemetry.temperature_c,
-        "throttle_reasons": replicate.telemetry.throttle_reasons,
-    }

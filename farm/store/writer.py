@@ -48,7 +48,9 @@ class _Batch:
     """Everything that one write stores."""
 
     manifest: Manifest | None = None
-    results: list[Result] = field(default_factory=list)
+    tables: list[Future[pa.Table]] = field(default_factory=list)
+    """The new rows. The writer's thread builds them as the results arrive."""
+    rows: int = 0
     amendments: _Amendments = field(default_factory=lambda: defaultdict(list))
 
 
@@ -77,14 +79,18 @@ class RunWriter:
         first result creates a row. A retry or a confirmation is merged into the existing row of its
         case.
         """
-        batch = self._batch
+        batch, new = self._batch, []
         for result in results:
             if result.purpose == Purpose.FIRST:
-                batch.results.append(result)
+                new.append(result)
             else:
                 batch.amendments[key_of(result)].append((result, confirmation_round))
+        if new:
+            # Results that waited for the next write would keep the garbage collector busy.
+            batch.tables.append(self._thread.submit(results_table, self.manifest, new))
+            batch.rows += len(new)
         idle = self._writing is None or self._writing.done()
-        if len(batch.results) >= _PART_ROWS or (idle and time.monotonic() >= self._next_flush):
+        if batch.rows >= _PART_ROWS or (idle and time.monotonic() >= self._next_flush):
             self._start_write(amending=time.monotonic() >= self._next_amending)
 
     def revise(self, manifest: Manifest) -> None:
@@ -140,7 +146,7 @@ class RunWriter:
         batch, self._batch = self._batch, _Batch()
         if not amending:
             self._batch.amendments, batch.amendments = batch.amendments, {}
-        if batch.manifest or batch.results or batch.amendments:
+        if batch.manifest or batch.tables or batch.amendments:
             self._writing = self._thread.submit(self._write, batch)
             self._next_flush = time.monotonic() + _FLUSH_SECONDS
 
@@ -155,8 +161,8 @@ class RunWriter:
             # Keep the stored labels, because a user may have labeled the run in the meantime.
             labels = read_manifest(self._store, batch.manifest.run_id).labels
             write_manifest(self._store, replace(batch.manifest, labels=labels))
-        if batch.results:
-            table = pa.concat_tables([self._table, results_table(self.manifest, batch.results)])
+        if batch.tables:
+            table = pa.concat_tables([self._table, *(each.result() for each in batch.tables)])
             self._write_part(self._open_part, table.combine_chunks())
             if len(self._table) >= _PART_ROWS:
                 self._part_number, self._table = self._part_number + 1, RESULT_SCHEMA.empty_table()

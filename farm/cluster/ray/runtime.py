@@ -89,8 +89,8 @@ class RayRuntime(Runtime):
         self.capacity = capacity
         as_actor = cast(Any, ray.remote)(concurrency_groups={_PING_GROUP: 1})
         self._actor_class = as_actor(_RayDeviceActor)
-        self._pending: set[_Call] = set()
-        self._ended: SimpleQueue[_Call] = SimpleQueue()
+        self._pending: dict[Future[Any], _Call] = {}
+        self._ended: SimpleQueue[Future[Any]] = SimpleQueue()
         self._watchdog = Watchdog(lambda actor: actor.ping.remote().future())
 
     def now(self) -> float:
@@ -98,14 +98,15 @@ class RayRuntime(Runtime):
 
     def watch(self, call: _Call) -> None:
         """Have Ray report when the call ends. `ray.wait` would scan all pending calls each time."""
-        self._pending.add(call)
-        call.future.add_done_callback(lambda _: self._ended.put(call))
+        self._pending[call.future] = call
+        # A callback that referred to the call would make a cycle, which keeps its results alive.
+        call.future.add_done_callback(self._ended.put)
 
     def wait(self, seconds: float) -> None:
         with suppress(Empty):
-            call = self._ended.get(timeout=seconds)
+            future = self._ended.get(timeout=seconds)
             deadline = time.monotonic() + _BATCHING_SECONDS
-            self._finish(call)
+            self._finish(future)
             while self._pending and (left := deadline - time.monotonic()) > 0:
                 self._finish(self._ended.get(timeout=left))
         self._end_frozen_actors()
@@ -147,18 +148,17 @@ class RayRuntime(Runtime):
     def _call_of(self, reference: Any, actor: ActorHandle | None = None) -> _Call:
         return _Call(reference.future(), self, reference, actor)
 
-    def _finish(self, call: _Call) -> None:
+    def _finish(self, future: Future[Any]) -> None:
         # The calls of a frozen actor have failed already.
-        if call in self._pending:
-            self._pending.remove(call)
+        if call := self._pending.pop(future, None):
             self._watchdog.heard_from(call.actor)
             call.run_callback()
 
     def _end_frozen_actors(self) -> None:
         """Kill each actor that has stopped responding, and fail its calls."""
-        busy = (call.actor for call in self._pending if call.actor is not None)
+        busy = (call.actor for call in self._pending.values() if call.actor is not None)
         for actor in self._watchdog.find_frozen(self.now(), busy):
             self.kill(actor)
-            for call in [each for each in self._pending if each.actor is actor]:
-                self._pending.remove(call)
+            for call in [each for each in self._pending.values() if each.actor is actor]:
+                del self._pending[call.future]
                 call.on_error(ProcessFrozen())

@@ -1,11 +1,13 @@
 """The result of running one case in one environment on one device."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from math import sqrt
-from statistics import fmean, median
-from typing import Any
+from math import dist, sqrt
+from operator import attrgetter
+from statistics import median
+from typing import Any, TypeVar, cast, dataclass_transform
 
 from farm.model.case import Entry
 from farm.model.run.attempt import Attempt, Purpose
@@ -38,6 +40,8 @@ __all__ = [
 # The number of wrong elements that a failure lists. This is enough to show a pattern, such as one
 # column or the edge of a tile.
 LISTED_ELEMENTS = 8
+
+_Record = TypeVar("_Record")
 
 
 class Status(StrEnum):
@@ -86,16 +90,19 @@ class Check(StrEnum):
     SEVERAL = "several"
 
 
-class _FastPickle:
-    """Pickles a dataclass as a constructor call, which takes a third of the default time."""
+@dataclass_transform(frozen_default=True)
+def _record(cls: type[_Record]) -> type[_Record]:
+    """Make a dataclass that is quick to create and to pickle, because a result has dozens of them.
 
-    __slots__: tuple[str, ...] = ()
+    Only the type checker treats it as frozen. A frozen one takes three times as long to create.
+    """
+    made: Any = dataclass(slots=True, unsafe_hash=True)(cls)
+    values = attrgetter(*made.__slots__)
+    made.__reduce__ = lambda self: (made, values(self))
+    return cast(type[_Record], made)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple([getattr(self, name) for name in self.__slots__])
 
-
-@dataclass(frozen=True, slots=True)
+@_record
 class WrongElement:
     """One element that has the wrong value."""
 
@@ -114,7 +121,7 @@ class WrongElement:
         return f"{self.matrix}{member}[{self.row}, {self.col}]"
 
 
-@dataclass(frozen=True, slots=True)
+@_record
 class Failure:
     """The reason that a case did not pass."""
 
@@ -125,8 +132,8 @@ class Failure:
     wrong_elements: tuple[WrongElement, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Kernel(_FastPickle):
+@_record
+class Kernel:
     """One kernel that a call launches, with its launch dimensions if they are known."""
 
     name: str
@@ -134,8 +141,8 @@ class Kernel(_FastPickle):
     block: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Algorithm(_FastPickle):
+@_record
+class Algorithm:
     """The algorithm that the library reports for a call."""
 
     algo_id: int
@@ -145,8 +152,8 @@ class Algorithm(_FastPickle):
     """A value of `algo` that selects exactly this algorithm."""
 
 
-@dataclass(frozen=True, slots=True)
-class Accuracy(_FastPickle):
+@_record
+class Accuracy:
     """The errors of the accuracy pass, relative to the size of the terms, and their bounds."""
 
     max_error: float
@@ -155,8 +162,8 @@ class Accuracy(_FastPickle):
     frobenius_error_bound: float
 
 
-@dataclass(frozen=True, slots=True)
-class Verification(_FastPickle):
+@_record
+class Verification:
     """The oracle's measurements. A field is None if the oracle stopped before measuring it."""
 
     exact_coverage: float | None = None
@@ -173,8 +180,8 @@ class Verification(_FastPickle):
     """How the library treats the special values for which it has a choice."""
 
 
-@dataclass(frozen=True, slots=True)
-class Telemetry(_FastPickle):
+@_record
+class Telemetry:
     """The state of a GPU just after a replicate was timed, or during one under sustained load."""
 
     sm_clock_mhz: int | None = None
@@ -182,16 +189,16 @@ class Telemetry(_FastPickle):
     throttle_reasons: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Calibration(_FastPickle):
+@_record
+class Calibration:
     """The times of two fixed kernels of gemm-farm, which do not use the library under test."""
 
     arithmetic_us: float
     memory_us: float
 
 
-@dataclass(frozen=True, slots=True)
-class Replicate(_FastPickle):
+@_record
+class Replicate:
     """The timed samples from one placement of the operands and one graph."""
 
     samples_us: tuple[float, ...]
@@ -213,7 +220,7 @@ class Replicate(_FastPickle):
         return median(self.samples_us)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Timing:
     """A summary of a case's replicates: median times, and the worst telemetry readings."""
 
@@ -233,8 +240,8 @@ class Timing:
     energy_mj: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Instance(_FastPickle):
+@_record
+class Instance:
     """The result of one algorithm in a sweep."""
 
     algo: str
@@ -248,8 +255,8 @@ class Instance(_FastPickle):
     """The `algo` of an instance that launches the same kernels and was timed instead."""
 
 
-@dataclass(frozen=True, slots=True)
-class Sweep(_FastPickle):
+@_record
+class Sweep:
     """The results of trying every instance of a case."""
 
     instances: tuple[Instance, ...]
@@ -262,8 +269,8 @@ class Sweep(_FastPickle):
     challenger_us: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Result(_FastPickle):
+@_record
+class Result:
     """The result of one case in one environment on one device. It is stored as a row."""
 
     entry: Entry
@@ -310,43 +317,44 @@ class Result(_FastPickle):
         """The summary of the replicates, or None if the case was not timed or did not pass."""
         if self.failure or not self.replicates:
             return None
-        times = [replicate.time_us for replicate in self.replicates]
-        readings = [replicate.telemetry for replicate in self.replicates]
-        calibrations = [
-            replicate.calibration for replicate in self.replicates if replicate.calibration
-        ]
-        ratios = [each.dense_us / each.time_us for each in self.replicates if each.dense_us]
-        energies = [each.energy_mj for each in self.replicates if each.energy_mj]
-        time_us = median(times)
+        times, host_times, clocks, temperatures, reasons, calibrations, dense_times, energies = zip(
+            *map(_SUMMARIZED, self.replicates), strict=True
+        )
+        calibrated = list(filter(None, calibrations))
+        time_us, case = median(times), self.entry.case
         return Timing(
             time_us=time_us,
-            tflops=self.entry.case.flops / time_us / 1e6,
-            gbps=self.entry.case.traffic / time_us / 1e3,
+            tflops=case.flops / time_us / 1e6,
+            gbps=case.traffic / time_us / 1e3,
             noise=_relative_stdev(times) if len(times) > 1 else None,
-            host_us=median(replicate.host_us for replicate in self.replicates),
-            sm_clock_mhz=min((r.sm_clock_mhz for r in readings if r.sm_clock_mhz), default=None),
-            temperature_c=max((r.temperature_c for r in readings if r.temperature_c), default=None),
-            throttle_reasons=tuple(
-                sorted({reason for r in readings for reason in r.throttle_reasons})
-            ),
-            calibration_arithmetic_us=median(c.arithmetic_us for c in calibrations)
-            if calibrations
-            else None,
-            calibration_memory_us=median(c.memory_us for c in calibrations)
-            if calibrations
-            else None,
-            speedup=median(ratios) if ratios else None,
-            energy_mj=median(energies) if energies else None,
+            host_us=median(host_times),
+            sm_clock_mhz=min(filter(None, clocks), default=None),
+            temperature_c=max(filter(None, temperatures), default=None),
+            throttle_reasons=tuple(sorted(set().union(*reasons))),
+            calibration_arithmetic_us=_median([each.arithmetic_us for each in calibrated]),
+            calibration_memory_us=_median([each.memory_us for each in calibrated]),
+            speedup=_median([x / us for x, us in zip(dense_times, times, strict=True) if x]),
+            energy_mj=_median(list(filter(None, energies))),
         )
 
 
-def _relative_stdev(times: list[float]) -> float:
+_SUMMARIZED = attrgetter(
+    *("time_us", "host_us", "telemetry.sm_clock_mhz", "telemetry.temperature_c"),
+    *("telemetry.throttle_reasons", "calibration", "dense_us", "energy_mj"),
+)
+
+
+def _median(values: list[float]) -> float | None:
+    return median(values) if values else None
+
+
+def _relative_stdev(times: Sequence[float]) -> float:
     """Return the standard deviation divided by the mean.
 
     `statistics.stdev` computes with exact fractions, and would take a third of the time per row.
     """
-    mean = fmean(times)
-    return sqrt(sum((time - mean) ** 2 for time in times) / (len(times) - 1)) / mean
+    mean = sum(times) / len(times)
+    return dist(times, [mean] * len(times)) / sqrt(len(times) - 1) / mean
 
 
 def without_elements(message: str) -> str:
