@@ -58,13 +58,17 @@ def local_gpus() -> list[DeviceId]:
 
 def cores_per_gpu() -> int:
     """Return each GPU's share of the cores that this process may use."""
+    return _usable_cores() // max(len(local_gpus()), 1)
+
+
+def default_cpu_workers() -> int:
+    return max(1, min(_usable_cores() // 2, _MOST_DEFAULT_CPU_WORKERS))
+
+
+def _usable_cores() -> int:
     cores = len(os.sched_getaffinity(0))
     # The file is missing, or has `max` for the quota, unless a container limits the CPU time.
     with suppress(OSError, ValueError):
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, quota // period)
-    return cores // max(len(local_gpus()), 1)
-
-
-def default_cpu_workers() -> int:
-    return max(1, min(len(os.sched_getaffinity(0)) // 2, _MOST_DEFAULT_CPU_WORKERS))
+    return cores

@@ -1,18 +1,21 @@
 """Real Ray: embedded, and as a cluster that others join."""
 
 import ast
+import gc
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import weakref
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 import ray
+from uv import find_uv_bin
 
 from farm.cluster.actor import WorkerSpec
 from farm.cluster.ray import session as session_module
@@ -64,10 +67,26 @@ def test_embedded_ray_stays_on_loopback_and_starts_nothing_that_calls_out(cluste
     assert "raylet" in started and "dashboard/dashboard.py" not in started
     assert "monitor.py" not in started
     # The raylet's own command line has the agent's too, but as a single argument.
-    agents = [
-        each for each in commands if any(word.endswith("dashboard/agent.py") for word in each)
-    ]
-    assert [each[1:4] for each in agents] == [["-I", "-c", "import sys; sys.stdin.read()"]]
+    scripts = "dashboard/agent.py", "runtime_env/agent/main.py"
+    agents = [each for each in commands if any(word.endswith(scripts) for word in each)]
+    assert [each[1:4] for each in agents] == [["-I", "-c", "import sys; sys.stdin.read()"]] * 2
+
+
+def test_actors_get_no_runtime_environment_from_uv_run_or_from_another_cluster(write_job, tmp_path):
+    uv = find_uv_bin(), "run", "--offline", "--no-project", "--python", sys.executable
+    options = "--store", tmp_path, "--cpu-workers", "1"
+    variables = {
+        "RAY_RUNTIME_ENV_HOOK": "no_such_module.hook",
+        "RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {"working_dir": "gcs://elsewhere.zip"}}',
+    }
+    done = subprocess.run(
+        [*uv, *FARM, "submit", write_job(JOB), *options],
+        env=os.environ | variables,
+        cwd=tmp_path,
+        capture_output=True,
+        timeout=150,
+    )
+    assert done.returncode == 0 and b"no failures in 12 results" in done.stdout, done.stderr
 
 
 def test_only_one_module_uses_private_names_of_ray():
@@ -120,6 +139,19 @@ def test_workers_share_one_queue_that_takes_more_work_as_it_runs(cluster, patien
     assert len({result.fingerprint.device.device_uuid for result in results}) == 2
 
 
+def test_a_finished_call_is_freed_without_the_garbage_collector(cluster):
+    runtime, answers = RayRuntime(Capacity("cpu", 2)), []
+    call = runtime.describe_node(runtime.list_nodes()[0])
+    call.then(answers.append, pytest.fail)
+    future = weakref.ref(call.future)
+    del call
+    gc.disable()
+    try:
+        assert wait_until(lambda: runtime.wait(0.1) or (answers and not future()), seconds=60)
+    finally:
+        gc.enable()
+
+
 def test_a_lost_actor_is_replaced_and_the_cases_that_waited_for_it_go_to_others(
     cluster, tmp_path, patient_start
 ):
@@ -161,7 +193,6 @@ def test_a_stop_signal_while_ray_starts_leaves_no_process(write_job, tmp_path):
         wait_until(lambda: any("raylet/raylet" in line for line in processes_with(marker).values()))
         process.terminate()
     assert process.returncode == 3
-    # Left alone, Ray's agents would stay for a minute.
     assert wait_until(lambda: not processes_with(marker), seconds=30)
 
 

@@ -91,3 +91,10 @@ def test_a_containers_cpu_quota_limits_the_cores_of_a_gpu(tmp_path, monkeypatch,
     monkeypatch.setattr(discovery, "local_gpus", lambda: range(8))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
     assert discovery.cores_per_gpu() == cores
+
+
+def test_a_containers_cpu_quota_limits_the_cpu_workers(tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text("400000 100000\n")
+    monkeypatch.setattr(discovery, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
+    assert discovery.default_cpu_workers() == 2

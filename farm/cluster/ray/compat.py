@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 from ray import _raylet
 from ray._private import node, ray_constants, services, utils, worker
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.job_config import JobConfig
 
 from farm.cluster.ray.variables import with_variables
@@ -27,11 +28,15 @@ __all__ = [
     "quiet_job_client",
     "raylet_sockets",
     "temp_dir_option",
-    "without_metrics_agent",
+    "without_agents",
 ]
 
-# A node waits for the metrics agent to record each of these ports. -1 means that there is none.
-_AGENT_PORTS = ("METRICS_AGENT_PORT", "METRICS_EXPORT_PORT", "DASHBOARD_AGENT_LISTEN_PORT")
+_AGENTS = (ray_constants.PROCESS_TYPE_DASHBOARD_AGENT, ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT)
+# A node waits for its agents to record each of these ports. -1 means that there is none.
+_AGENT_PORTS = ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN", "RUNTIME_ENV_AGENT")
+
+# A raylet without agents usually registers within a tenth of a second.
+_REGISTRATION_SECONDS = 3
 
 _JOB_CLIENT_LOGGERS = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
 
@@ -74,8 +79,10 @@ def quiet_job_client() -> None:
 
 @contextmanager
 def quiet_driver() -> Iterator[None]:
-    """Keep Ray away from this process's SIGTERM and standard output."""
+    """Keep Ray away from this process's SIGTERM, standard output and working directory."""
     with (
+        # Under `uv run`, Ray would upload the directory, and start each actor through uv in a copy.
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray's handler would exit with a code that can mean a regression.
         patch.object(utils, "set_sigterm_handler"),
         # Its crash handler takes SIGTERM too, and aborts 3 s later, even if rows are unsaved.
@@ -99,36 +106,44 @@ def minimal_head() -> Iterator[None]:
         # One node needs no autoscaler, and no log is shown. Each would take a second to start.
         patch.object(node.Node, "start_monitor"),
         patch.object(node.Node, "start_log_monitor"),
+        # These give the actors a runtime environment, which is meant for another cluster.
+        with_variables(
+            {ray_constants.RAY_RUNTIME_ENV_HOOK: None, RAY_JOB_CONFIG_JSON_ENV_VAR: None}
+        ),
     ):
         yield
 
 
 @contextmanager
-def without_metrics_agent() -> Iterator[None]:
-    """Start nodes without the metrics agent, which starts slowly and polls the GPUs being timed.
+def without_agents() -> Iterator[None]:
+    """Start nodes without the agents for metrics and for runtime environments.
 
-    A raylet needs some process in the agent's place. The substitute ends with the raylet, which
-    holds its standard input.
+    Both start slowly, and the first polls the GPUs being timed. A raylet needs some process in an
+    agent's place. The substitute ends with the raylet, which holds its standard input.
     """
     core: Any = _raylet
     python_command = services._build_python_executable_command_memory_profileable
     start_raylet = node.Node.start_raylet
 
     def command(component: str, *arguments: Any, **options: Any) -> Any:
-        if component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT:
+        if component in _AGENTS:
             return [sys.executable, "-I", "-c", "import sys; sys.stdin.read()"]
         return python_command(component, *arguments, **options)
 
     def start(self: Any, *arguments: Any, **options: Any) -> None:
         for name in _AGENT_PORTS:
-            port_name = getattr(core, f"{name}_NAME")
+            port_name = getattr(core, f"{name}_PORT_NAME")
             core.persist_port(self.get_session_dir_path(), self.node_id, port_name, -1)
         start_raylet(self, *arguments, **options)
+        # Ray's own wait, which follows, looks only once per second.
+        with suppress(TimeoutError):
+            socket = self.plasma_store_socket_name
+            services.wait_for_node(self.gcs_address, socket, _REGISTRATION_SECONDS)
 
     with (
         patch.object(services, python_command.__name__, command),
         patch.object(node.Node, "start_raylet", start),
-        # This avoids importing the agent's dependencies.
+        # This avoids importing the metrics agent's dependencies.
         patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield

@@ -37,7 +37,7 @@ def embedded_ray(cpus: int, gpus: int | None) -> Iterator[str]:
         directory = tempfile.mkdtemp(prefix="farm-", dir="/tmp")
         stack.callback(shutil.rmtree, directory, ignore_errors=True)
         stack.callback(_shut_down, directory)
-        with _deferred_signals(), compat.without_metrics_agent():
+        with _deferred_signals(), compat.without_agents():
             try:
                 ray.init(
                     address="local",
