@@ -11,6 +11,7 @@ from farm.analysis.compare.findings import Finding
 from farm.analysis.overview.review import Review, ReviewedComparison
 from farm.analysis.overview.version_grid import version_grids
 from farm.analysis.tracking.changes import changes_at, changes_text
+from farm.analysis.tracking.devices import DEVICE
 from farm.analysis.tracking.findings import TrackedFinding
 from farm.analysis.tracking.problems import Onset, Problem
 from farm.analysis.tracking.timelines import role_of
@@ -56,7 +57,8 @@ def overview_page(review: Review) -> dict[str, Any]:
 
 def _shown(review: Review, finding: TrackedFinding) -> _ShownFinding:
     has_pages = finding.run.run_id in review.run_reviews
-    link = run_link("correctness", finding.run) if has_pages else None
+    page = "fleet" if finding.kind == DEVICE else "correctness"
+    link = run_link(page, finding.run) if has_pages else None
     if not finding.problems:
         return _ShownFinding(finding, link, None, None)
     worst, pair = finding.problems[0], None

@@ -71,6 +71,10 @@ def test_a_new_build_of_one_backend_is_not_hidden_by_the_others(tmp_path):
         add_run(tmp_path, [built(1, "blas", "5" * 16), built(2, "cupy", build)])
     found = compare("latest~1", "latest", store=tmp_path)
     assert changes_text(found.differences) == "library build 111111111111 → 999999999999"
+    add_run(tmp_path, [built(1, "blas", "6" * 16), built(2, "cupy", "a" * 16)])
+    found = compare("latest~1", "latest", store=tmp_path)
+    both = "library build 555555555555, 999999999999 → 666666666666, aaaaaaaaaaaa"
+    assert changes_text(found.differences) == both
 
 
 @pytest.mark.parametrize(("commit", "warnings"), [("abc", 1), ("def", 0)])

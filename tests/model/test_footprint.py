@@ -52,3 +52,10 @@ def test_each_replicate_also_moves_the_workspace():
         place_graph(make_case(), "gpu", 0, "cold", replicate).workspace for replicate in range(8)
     }
     assert len(places) == 8 and all(place % 256 == 0 for place in places)
+
+
+def test_the_second_gemm_of_a_concurrent_case_has_its_own_memory():
+    large, small = make_case((512, 512, 512)), make_case((64, 64, 64), concurrent=True)
+    extra = max_memory_needed([large, small], {"blas": "cpu"}, "cold")
+    extra -= memory_needed(large, "cpu", "cold")
+    assert 3 * 64 * 64 * 4 <= extra < 512 * 512 * 4

@@ -10,7 +10,7 @@ from farm.cli.run_formats import run_junit
 from farm.measure.timing import power
 from farm.model.case import Entry
 from farm.model.errors import UserError
-from farm.model.run.fleet import Target
+from farm.model.run.fleet import Coverage, Target
 from farm.model.run.plan import SuiteCount
 from farm.model.run.result import Replicate, Telemetry
 from farm.model.run.settings import Environment
@@ -19,10 +19,11 @@ from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.steps import summarize_run
 from farm.workflows.compare import compare
 from farm.workflows.plan import plan_job
-from farm.workflows.status import status
+from farm.workflows.status import notify, status
 from farm.workflows.trends import fleet
 from tests.support.benches import make_case
 from tests.support.rows import make_result, store_run
+from tests.support.webhook import webhook
 from tests.worker.test_worker import run_all, start_worker
 
 SUITES = """
@@ -148,7 +149,32 @@ def test_a_burn_in_names_a_gpu_that_is_slow_or_too_hot(tmp_path, time_us, reason
     assert named == ([f"  node2, GPU-2: {remark}"] if remark else [])
     assert [each.uuid for each in fleet(store=tmp_path) if each.remarks] == ["GPU-2"] * bool(remark)
     found = status(store=tmp_path)
-    assert (found.exit_code == 1) == bool(remark) == (f"node2, GPU-2: {remark}" in found.notes)
+    assert (found.exit_code == 1) == bool(remark)
+    described = [(each.kind, each.where, each.why) for each in found.findings]
+    expected = "device", "node2, GPU-2", f"The device's problems: {remark}."
+    assert described == [expected] * bool(remark)
+
+
+def test_a_slow_gpu_sends_one_alert_and_is_fixed_only_by_a_burn_in_with_peers(tmp_path):
+    def night(day, *times_us):
+        results = [loaded_result(1, time_us, gpu) for gpu, time_us in enumerate(times_us)]
+        suites = [SuiteCount("dense", written=1, kept=1, every_gpu=True)]
+        coverage = Coverage(tuple(each.target for each in results))
+        run_id = f"202601{day:02}-000000-aaaaaa"
+        run = store_run(tmp_path, results, run_id, suites=suites, coverage=coverage)
+        return notify(store=tmp_path, url=hook.url, now=run.started_at)
+
+    with webhook() as hook:
+        first, again = night(1, 120, 100, 100), night(2, 120, 100, 100)
+        assert (first.sent, again.sent) == (1, 0) and again.exit_code == 1
+        assert first.status.headline == "Failed: a burn-in found a problem with 1 device."
+        assert "1 device failed its burn-in: node0, GPU-0" in hook.bodies[0]["text"]
+        (new,), (ongoing,) = first.status.findings, again.status.findings
+        assert (new.age, ongoing.age, ongoing.id) == ("new", "ongoing", new.id)
+        assert night(3, 120).sent == 0
+        repaired = night(4, 100, 100, 100)
+        assert (repaired.sent, repaired.exit_code) == (1, 0)
+        assert f"Fixed [{new.id}]" in hook.bodies[1]["text"]
 
 
 def test_times_under_two_loads_are_never_compared(tmp_path):

@@ -6,6 +6,7 @@ import pandas as pd
 
 from farm.analysis.compare.times.limits import limits_of
 from farm.analysis.overview.review import ReviewedComparison, RunReview, State
+from farm.analysis.tracking.devices import DEVICE
 from farm.analysis.tracking.findings import TrackedFinding
 from farm.model.text import counted, listed
 
@@ -33,13 +34,16 @@ def headline_of(
 
 
 def _failed(state: State, findings: Sequence[TrackedFinding]) -> str:
-    worst = [each for each in findings if each.state == state]
+    devices = {each.where for each in findings if each.kind == DEVICE}
+    burn_in = f"burn-in found a problem with {counted(len(devices), 'device')}."
+    if not (worst := [each for each in findings if each.state == state and each.problems]):
+        return f"Failed: a {burn_in}"
     cases, skus = _cases(worst), sorted({sku for each in worst for sku in each.skus})
     where = listed(skus) if len(skus) <= _MAX_SKUS else counted(len(skus), "SKU")
     others = _cases([each for each in findings if each.state == State.FAILS]) - cases
     more = f", and {len(others):,} more failing" if others else ""
     word = "Regressed" if state == State.REGRESSED else "Failed"
-    return f"{word}: {counted(len(cases))} on {where}{more}."
+    return f"{word}: {counted(len(cases))} on {where}{more}." + f" A {burn_in}" * bool(devices)
 
 
 def _passed(

@@ -159,8 +159,6 @@ class RunReview:
     """Compares the devices with each other. Only a dashboard needs that."""
     surveyed_runs: int
     """The number of runs, ending with this one, that `devices` is based on."""
-    unhealthy: Sequence[DeviceReport] = ()
-    """The devices that the run's burn-in named."""
 
     @cached_property
     def devices(self) -> Sequence[DeviceReport]:

@@ -7,13 +7,14 @@ from itertools import takewhile
 
 from farm.analysis.overview.headline import headline_of
 from farm.analysis.overview.review import ReviewedComparison, RunReview, State, worst
+from farm.analysis.tracking.devices import device_findings
 from farm.analysis.tracking.findings import Age, Event, TrackedFinding, finding_id, findings_of
 from farm.analysis.tracking.tracker import Tracker
 from farm.model.errors import ExitCode
 from farm.model.platforms import caveats
 from farm.model.rules.decision import Decision, decide
 from farm.model.run.manifest import Manifest
-from farm.model.text import counted, listed
+from farm.model.text import listed
 
 __all__ = ["OverallStatus", "Situation", "overall_status"]
 
@@ -93,6 +94,7 @@ def overall_status(situation: Situation, fixed_after: datetime | None = None) ->
     # A job has one such finding. That of its newest incomplete run wins.
     findings += {each.id: each for each in sorted(of_runs, key=_counts)}.values()
     findings += [*situation.overdue, *_stale_findings(situation)]
+    findings += _device_findings(situation, fixed_after)
     findings.sort(key=lambda each: each.rank)
 
     comparisons = list(
@@ -107,11 +109,6 @@ def overall_status(situation: Situation, fixed_after: datetime | None = None) ->
     waived = [each for each in findings if each.known_issue and each.age != Age.FIXED]
     others = [each for each in findings if not each.known_issue or each.age == Age.FIXED]
     headline = headline_of(state, list(filter(_counts, findings)), waived, current, comparisons)
-    if unhealthy := [device for review in current for device in review.unhealthy]:
-        problem = f"burn-in found a problem with {counted(len(unhealthy), 'device')}."
-        is_failing = state in (State.REGRESSED, State.FAILS)
-        headline = f"{headline} A {problem}" if is_failing else f"Failed: a {problem}"
-        state, notes = worst(state, State.FAILS), notes + [each.line for each in unhealthy]
     if jobs := dict.fromkeys(each.run.job for each in others if each.stale):
         headline += f" Not passing when last run: {listed(jobs)}."
     comparisons.sort(key=lambda each: each.state.rank)
@@ -175,6 +172,17 @@ def _incomplete(
         why=" ".join(dict.fromkeys(reasons)),
         fixed=None if reasons else Event(run.started_at, run.run_id),
     )
+
+
+def _device_findings(
+    situation: Situation, fixed_after: datetime | None
+) -> Iterator[TrackedFinding]:
+    """Yield the findings of each job that has a burn-in among its current runs."""
+    burn_in = situation.tracker.evidence.burn_in
+    current = {each.run.run_id: each.run for each in situation.current}
+    for job in dict.fromkeys(run.job for run in current.values() if burn_in(run)):
+        runs = [run for run in situation.runs if run.job == job]
+        yield from device_findings(runs, current, burn_in, fixed_after)
 
 
 def _stale_findings(situation: Situation) -> Iterator[TrackedFinding]:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import pandas as pd
 
+from farm.analysis.history.outlier_devices import DeviceReport
 from farm.analysis.history.version_changes import VersionChange, version_changes
 from farm.analysis.history.versions import RunStack
 from farm.analysis.overview.review import ComparisonKind, ReviewedComparison
@@ -28,6 +29,9 @@ class Evidence(Protocol):
 
     def rows(self, run: Manifest) -> pd.DataFrame:
         """Return the `PROBLEM_COLUMNS` of a run's rows."""
+
+    def burn_in(self, run: Manifest) -> Sequence[DeviceReport]:
+        """Return a report for each device that the run put under sustained load."""
 
     def is_damaged(self, run: Manifest) -> bool:
         """Return whether any of the run's parts that were read so far is damaged."""

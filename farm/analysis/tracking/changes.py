@@ -62,13 +62,17 @@ def _phrase(changes: Sequence[Difference]) -> str:
     name = change.aspect if change.field in FINGERPRINT_COLUMNS else change.field
     old, new = change.base, change.candidate
     if change.field in _HASH_FIELDS:
-        old, new = (text.removeprefix("sha256:")[:_HASH_DIGITS] for text in (old, new))
+        old, new = map(_short_hashes, (old, new))
     package, is_pin, _ = old.partition("==")
     if is_pin and new.startswith(f"{package}==") and "," not in old + new:
         return f"{package} {old.partition('==')[2]} → {new.partition('==')[2]}"
     if change.field == "cuda_runtime_version":
         return f"{runtime_title(old)} → {new.removeprefix('HIP ')}"
     return f"{_NAMES.get(change.field, name)} {old} → {new}"
+
+
+def _short_hashes(hashes: str) -> str:
+    return ", ".join(x.removeprefix("sha256:")[:_HASH_DIGITS] for x in hashes.split(", "))
 
 
 def _fingerprints(stack: RunStack) -> pd.DataFrame:

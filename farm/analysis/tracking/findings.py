@@ -65,14 +65,14 @@ class Event:
 
 @dataclass(frozen=True)
 class TrackedFinding:
-    """A job's cases that got the same kind of problem in one run, or a late or incomplete run."""
+    """A job's cases that got the same kind of problem in one run, or a bad run or device."""
 
     id: str
     age: Age
     state: State
     """The state that it causes while it is open."""
     kind: str
-    """A flag such as `slower`, a failed check, a status, `incomplete` or `overdue`."""
+    """A flag such as `slower`, a failed check, a status, `incomplete`, `overdue` or `device`."""
     what: str
     """What is wrong, such as "3 cases slower by 11 to 19%"."""
     skus: Sequence[str]

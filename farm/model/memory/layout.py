@@ -104,17 +104,20 @@ def memory_needed(case: Case, device_kind: DeviceKind, cache: str) -> int:
 def max_memory_needed(
     cases: Iterable[Case], device_kinds: Mapping[str, DeviceKind], cache: str
 ) -> int:
-    """Return the largest `memory_needed` of these cases.
+    """Return the largest `memory_needed` of these cases, plus that of any `concurrent` GEMM.
 
     `device_kinds` is keyed by backend. The function is fastest if large cases come first.
     """
     largest, fixed = 0, (_PLACEMENTS - 1) * _REPLICATE_SHIFT + ALIGNMENT
+    background = 0
     for case in cases:
+        if case.concurrent:
+            background = max(background, place(case, device_kinds[case.backend], 0).c.end)
         a, b, c = buffer_sizes(case)
         workspace = case.workspace if device_kinds[case.backend] == "gpu" else 0
         if fixed + workspace + _MAX_LAUNCHES * (a + b + c) + c > largest:
             largest = max(largest, memory_needed(case, device_kinds[case.backend], cache))
-    return largest
+    return largest + background
 
 
 def _launches(case: Case, device_kind: DeviceKind, bytes_per_copy: int) -> int:

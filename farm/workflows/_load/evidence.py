@@ -11,6 +11,7 @@ import pandas as pd
 
 from farm.analysis.compare.comparison import Comparison, compare_sides
 from farm.analysis.compare.side import STACK_KEY, Side
+from farm.analysis.history.outlier_devices import DeviceReport, survey_burn_in
 from farm.analysis.history.version_changes import VersionChange
 from farm.analysis.history.versions import RunStack
 from farm.analysis.overview.review import ComparisonKind, ReviewedComparison
@@ -23,6 +24,7 @@ from farm.model.run.manifest import Manifest, criteria_of, known_issues_of
 from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.selector import Selection
+from farm.workflows._load.burn_in import burn_in_rows
 from farm.workflows._load.history_table import run_batches
 from farm.workflows._load.read_side import load_side
 from farm.workflows._load.run_comparisons import compare_run, load_baseline
@@ -71,6 +73,7 @@ class StoredEvidence:
         self._store, self._runs, self._all_runs = store, runs, all_runs
         self._results: dict[str, JobResults] = {}
         self._rows: dict[str, pd.DataFrame] = {}
+        self._burn_ins: dict[str, list[DeviceReport]] = {}
         self.comparisons: dict[str, list[ReviewedComparison]] = {}
         """The requested comparisons that were made so far, by the id of their run."""
         self.errors: dict[str, UserError] = {}
@@ -87,6 +90,11 @@ class StoredEvidence:
         if run.run_id not in self._rows:
             self._rows[run.run_id] = read_rows(self._store, [run.run_id], PROBLEM_COLUMNS)
         return self._rows[run.run_id]
+
+    def burn_in(self, run: Manifest) -> list[DeviceReport]:
+        if run.run_id not in self._burn_ins:
+            self._burn_ins[run.run_id] = survey_burn_in(burn_in_rows(self._store, run), run)
+        return self._burn_ins[run.run_id]
 
     def is_damaged(self, run: Manifest) -> bool:
         return any(part.parent.name == run.run_id for part in self._store.damaged)

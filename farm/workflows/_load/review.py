@@ -11,7 +11,6 @@ from farm.analysis.history.events import History, trace_history
 from farm.analysis.history.outlier_devices import (
     FLEET_COLUMNS,
     DeviceReport,
-    survey_burn_in,
     survey_fleet,
 )
 from farm.analysis.history.table import HistoryTable
@@ -221,7 +220,7 @@ def _review_run(
     if error := evidence.errors.get(run.run_id):
         problems.append(f"The run's baseline is not available: {error}.")
     details = [each.details for each in comparisons]
-    gap, burn_in = " ".join(problems) or None, survey_burn_in(rows, run)
+    gap, burn_in = " ".join(problems) or None, evidence.burn_in(run)
     outcome = Run(run.run_id, store, summary, gap, details, burn_in=burn_in)
 
     # A run divides its cases among the devices of a SKU, so they have few cases in common. For a
@@ -238,7 +237,6 @@ def _review_run(
     return RunReview(
         *(run, outcome.decision, summary, comparisons, problems, rows, replicates),
         *(survey, len(surveyed)),
-        unhealthy=outcome.unhealthy,
     )
 
 

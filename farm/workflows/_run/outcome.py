@@ -84,9 +84,11 @@ class Run:
             lines += (f"  {each.line}" for each in self.unhealthy)
         elif self.burn_in:
             alone = sum(not each.shared_cases for each in self.burn_in)
-            uncompared = f" The speed of {alone:,} could not be compared with a peer's."
-            devices = counted(len(self.burn_in), "device")
-            lines.append(f"The burn-in of {devices} singled out none.{uncompared * bool(alone)}")
+            lines.append(
+                f"The burn-in found no problem with {counted(len(self.burn_in), 'device')}."
+            )
+            if alone:
+                lines.append(f"Speed was not judged for {counted(alone, 'device')} without a peer.")
         # The headline of an incomplete summary already says what is missing.
         if self.gap and (self.summary.complete or not self.summary_decides):
             lines.append(f"The run is incomplete: {self.gap}.")

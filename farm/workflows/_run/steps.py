@@ -8,9 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
 
-import pandas as pd
-
-from farm.analysis.history.outlier_devices import FLEET_COLUMNS, survey_burn_in
+from farm.analysis.history.outlier_devices import survey_burn_in
 from farm.analysis.known_issues import ISSUE_COLUMNS
 from farm.analysis.references import REFERENCE_COLUMNS, with_shares
 from farm.analysis.run.summary import SUMMARY_COLUMNS, in_suite_order, summarize_rows_of
@@ -21,7 +19,6 @@ from farm.cluster.ray.runtime import RayRuntime
 from farm.cluster.runtime import Capacity
 from farm.cluster.scheduler import Assignment, Scheduler
 from farm.cluster.startup import start_scheduler
-from farm.model.case import SUSTAINED
 from farm.model.errors import Incomplete, UserError
 from farm.model.platforms import Platform, caveats
 from farm.model.run.fleet import Coverage, Target, combined_limit
@@ -37,6 +34,7 @@ from farm.store.location import Store
 from farm.store.reader import read_rows
 from farm.store.terms import check_labels
 from farm.store.writer import RunWriter, continue_run, write_run
+from farm.workflows._load.burn_in import burn_in_rows
 from farm.workflows._run.assign import Assigner
 from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.observer import Observer
@@ -227,7 +225,7 @@ def summarize_run(
         rows = read_rows(store, [manifest.run_id], list(columns))
         counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
-        burn_in_rows = _burn_in_rows(store, manifest)
+        loaded_rows = burn_in_rows(store, manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
@@ -240,7 +238,7 @@ def summarize_run(
         f"{listed(sorted(manifest.planned_skus))}."
         for suite in manifest.unmatched_suites
     )
-    if len(burn_in_rows) and not manifest.settings.time:
+    if len(loaded_rows) and not manifest.settings.time:
         notes.append("With --no-time, no device was put under sustained load.")
     notes += confirmer.notes
     if not comparisons:
@@ -252,14 +250,8 @@ def summarize_run(
         *(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents),
         speeds=speeds,
         rows=rows[list(SUMMARY_COLUMNS)],
-        burn_in=survey_burn_in(burn_in_rows, manifest),
+        burn_in=survey_burn_in(loaded_rows, manifest),
     )
-
-
-def _burn_in_rows(store: Store, manifest: Manifest) -> pd.DataFrame:
-    """Read the rows under sustained load, if the run has a suite for every GPU."""
-    runs = [manifest.run_id] if any(suite.every_gpu for suite in manifest.suites) else []
-    return read_rows(store, runs, ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
 
 
 def _update_manifest(writer: RunWriter, scheduler: Scheduler, observer: Observer) -> None:
