@@ -53,7 +53,6 @@ shape = ["4096x4096x4608", "8192x2048x4608", "4096x8192x2304", "14336x1280x4096"
 SUSTAINED = """
 [compare]
 threshold = "1%"
-budget_s = {budget_s}
 [[suite]]
 name = "training"
 dtype = "bf16"
@@ -165,18 +164,18 @@ def one_percent(bench: Bench, runs: int, planted_runs: int) -> None:
 def sustained(bench: Bench, runs: int, planted_runs: int) -> None:
     """Print times under both loads, compare them unchanged, and plant about 2% in the largest."""
 
-    def trial(planted: dict[str, float], budget_s: int) -> tuple[Comparison, dict[str, float]]:
-        suites = SUSTAINED.format(budget_s=budget_s)
-        return bench.submit("load", {}, planted, suites=suites).comparisons[0], planted
+    def trial(planted: dict[str, float]) -> tuple[Comparison, dict[str, float]]:
+        return bench.submit("load", {}, planted, suites=SUSTAINED).comparisons[0], planted
 
-    unchanged = [trial({}, budget_s=0) for _ in range(runs)]
+    unchanged = [trial({}) for _ in range(runs)]
     rows = load_results("latest", store=bench.store)
     figures = ["time_us", "energy_mj", "sm_clock_mhz", "noise"]
     print(rows.groupby(["m", "n", "load"])[figures].mean().round(4))
     report("sustained, unchanged", unchanged)
     largest = rows.query("m == 8192 and load == 'sustained'")["case_id"]
     planted = dict.fromkeys(largest, 0.0)
-    report("sustained, 2%", [trial(planted, budget_s=70) for _ in range(planted_runs)])
+    if planted_runs:
+        report("sustained, 2%", [trial(planted) for _ in range(planted_runs)])
 
 
 def between(bench: Bench, runs: int, planted_runs: int) -> None:
