@@ -37,6 +37,7 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if network else "0",
             "CUDA_VISIBLE_DEVICES": "",
+            "RUNS_RAY_JOBS": "1" if jobs else "",
             **variables,
         }
         self.hosts, self.submitters = {}, []

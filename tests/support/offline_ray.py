@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from ray._private import node, ray_constants, services
 from ray.scripts import scripts
 
-from farm.cluster.ray.compat import without_agents
+from farm.cluster.ray import compat
 
 start_process = services.start_ray_process
 name_socket = node.Node._prepare_socket_file
@@ -37,7 +37,9 @@ if __name__ == "__main__":
         services.start_ray_process = start_with_jobs_alone
     else:
         node.Node.start_api_server = lambda *_, **__: None
-        stack.enter_context(without_agents())
+        if os.environ.get("RUNS_RAY_JOBS"):
+            del compat._AGENT_PORTS["runtime_env_agent"]
+        stack.enter_context(compat.without_agents())
     # The switch that keeps Ray on loopback would also keep a second node from joining.
     scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})
     scripts.main()

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,9 +32,11 @@ __all__ = [
     "without_agents",
 ]
 
-_AGENTS = (ray_constants.PROCESS_TYPE_DASHBOARD_AGENT, ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT)
-# A node waits for its agents to record each of these ports. -1 means that there is none.
-_AGENT_PORTS = ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN", "RUNTIME_ENV_AGENT")
+# A node waits for each of its agents to record these ports. -1 means that there is none.
+_AGENT_PORTS = {
+    "dashboard_agent": ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"),
+    "runtime_env_agent": ("RUNTIME_ENV_AGENT",),
+}
 
 # A raylet without agents usually registers within a tenth of a second.
 _REGISTRATION_SECONDS = 3
@@ -126,12 +129,12 @@ def without_agents() -> Iterator[None]:
     start_raylet = node.Node.start_raylet
 
     def command(component: str, *arguments: Any, **options: Any) -> Any:
-        if component in _AGENTS:
+        if component in _AGENT_PORTS:
             return [sys.executable, "-I", "-c", "import sys; sys.stdin.read()"]
         return python_command(component, *arguments, **options)
 
     def start(self: Any, *arguments: Any, **options: Any) -> None:
-        for name in _AGENT_PORTS:
+        for name in chain(*_AGENT_PORTS.values()):
             port_name = getattr(core, f"{name}_PORT_NAME")
             core.persist_port(self.get_session_dir_path(), self.node_id, port_name, -1)
         start_raylet(self, *arguments, **options)
