@@ -73,7 +73,7 @@ def finding_lines(finding: TrackedFinding, word: str | None = None) -> list[str]
     if issue := finding.known_issue:
         lines.append(f"Known issue: {issue.reason}" + f" ({issue.url})" * bool(issue.url))
     if finding.stale:
-        lines.append(f"The job has not run there since {utc(finding.run.started_at)}.")
+        lines.append(f"The job has not tested this again since {utc(finding.run.started_at)}.")
     return list(map(on_one_line, lines))
 
 

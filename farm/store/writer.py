@@ -34,6 +34,9 @@ _FLUSH_SECONDS = 2.0
 # give a long run thousands of files. With this many results pending, `append` waits for the store.
 _PART_ROWS = 5_000
 
+# This many results are converted to rows at once. More would keep the garbage collector busy.
+_TABLE_ROWS = 250
+
 # Amending rows may rewrite every part, so it gets at most this fraction of the time.
 _AMENDING_TIME_FRACTION = 0.2
 
@@ -48,9 +51,9 @@ class _Batch:
     """Everything that one write stores."""
 
     manifest: Manifest | None = None
-    tables: list[Future[pa.Table]] = field(default_factory=list)
-    """The new rows. The writer's thread builds them as the results arrive."""
-    rows: int = 0
+    tables: list[pa.Table] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    """The new results that are not in `tables` yet."""
     amendments: _Amendments = field(default_factory=lambda: defaultdict(list))
 
 
@@ -79,18 +82,19 @@ class RunWriter:
         first result creates a row. A retry or a confirmation is merged into the existing row of its
         case.
         """
-        batch, new = self._batch, []
+        batch = self._batch
         for result in results:
             if result.purpose == Purpose.FIRST:
-                new.append(result)
+                batch.results.append(result)
             else:
                 batch.amendments[key_of(result)].append((result, confirmation_round))
-        if new:
-            # Results that waited for the next write would keep the garbage collector busy.
-            batch.tables.append(self._thread.submit(results_table, self.manifest, new))
-            batch.rows += len(new)
+        if len(batch.results) >= _TABLE_ROWS:
+            # In one assignment, so that Ctrl-C can neither lose nor repeat a row.
+            table = results_table(self.manifest, batch.results)
+            batch.tables, batch.results = [*batch.tables, table], []
+        rows = len(batch.results) + sum(map(len, batch.tables))
         idle = self._writing is None or self._writing.done()
-        if batch.rows >= _PART_ROWS or (idle and time.monotonic() >= self._next_flush):
+        if rows >= _PART_ROWS or (idle and time.monotonic() >= self._next_flush):
             self._start_write(amending=time.monotonic() >= self._next_amending)
 
     def revise(self, manifest: Manifest) -> None:
@@ -146,7 +150,7 @@ class RunWriter:
         batch, self._batch = self._batch, _Batch()
         if not amending:
             self._batch.amendments, batch.amendments = batch.amendments, {}
-        if batch.manifest or batch.tables or batch.amendments:
+        if batch.manifest or batch.tables or batch.results or batch.amendments:
             self._writing = self._thread.submit(self._write, batch)
             self._next_flush = time.monotonic() + _FLUSH_SECONDS
 
@@ -161,8 +165,10 @@ class RunWriter:
             # Keep the stored labels, because a user may have labeled the run in the meantime.
             labels = read_manifest(self._store, batch.manifest.run_id).labels
             write_manifest(self._store, replace(batch.manifest, labels=labels))
+        if batch.results:
+            batch.tables.append(results_table(self.manifest, batch.results))
         if batch.tables:
-            table = pa.concat_tables([self._table, *(each.result() for each in batch.tables)])
+            table = pa.concat_tables([self._table, *batch.tables])
             self._write_part(self._open_part, table.combine_chunks())
             if len(self._table) >= _PART_ROWS:
                 self._part_number, self._table = self._part_number + 1, RESULT_SCHEMA.empty_table()

@@ -106,6 +106,24 @@ def test_a_part_is_not_seen_half_written_and_ctrl_c_loses_and_doubles_no_row(tmp
     assert list_runs(Store(tmp_path))[0].state == "incomplete"
 
 
+def test_an_interrupt_while_rows_are_built_loses_and_repeats_none(tmp_path, monkeypatch):
+    real = writer_module.results_table
+
+    def interrupt_once(*_):
+        monkeypatch.setattr(writer_module, "results_table", real)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer_module, "_TABLE_ROWS", 2)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        write_run(Store(tmp_path), make_manifest(rows=5), []) as writer,
+    ):
+        writer.append([make_result(1), make_result(2)])
+        monkeypatch.setattr(writer_module, "results_table", interrupt_once)
+        writer.append([make_result(3), make_result(4)])
+    assert pd.read_parquet(tmp_path / "results")["m"].tolist() == [1, 2, 3, 4]
+
+
 def test_a_store_that_cannot_be_written_says_so(tmp_path):
     (tmp_path / "results").touch()
     with pytest.raises(UserError, match="Not a directory"):

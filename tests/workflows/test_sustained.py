@@ -12,8 +12,8 @@ from farm.model.case import Entry
 from farm.model.errors import UserError
 from farm.model.run.fleet import Coverage, Target
 from farm.model.run.plan import SuiteCount
-from farm.model.run.result import Replicate, Telemetry
-from farm.model.run.settings import Environment
+from farm.model.run.result import Failure, Replicate, Status, Telemetry
+from farm.model.run.settings import Environment, Settings
 from farm.store.location import Store
 from farm.workflows._run.confirm import Confirmer
 from farm.workflows._run.steps import summarize_run
@@ -151,30 +151,61 @@ def test_a_burn_in_names_a_gpu_that_is_slow_or_too_hot(tmp_path, time_us, reason
     found = status(store=tmp_path)
     assert (found.exit_code == 1) == bool(remark)
     described = [(each.kind, each.where, each.why) for each in found.findings]
-    expected = "device", "node2, GPU-2", f"The device's problems: {remark}."
+    expected = "device", "GPU-2", f"Problem: {remark}."
     assert described == [expected] * bool(remark)
 
 
+def burn_in(store, day, *gpus, hour=0, **fields):
+    """Store a burn-in of one case. Each GPU is the time, or the arguments of `loaded_result`."""
+    gpus = [each if isinstance(each, dict) else {"time_us": each} for each in gpus]
+    results = [loaded_result(1, **{"gpu": number} | each) for number, each in enumerate(gpus)]
+    fields["suites"] = [SuiteCount("dense", written=1, kept=1, every_gpu=True)]
+    fields["coverage"] = Coverage(tuple(each.target for each in results))
+    return store_run(store, results, f"202601{day:02}-{hour:02}0000-aaaaaa", **fields)
+
+
 def test_a_slow_gpu_sends_one_alert_and_is_fixed_only_by_a_burn_in_with_peers(tmp_path):
-    def night(day, *times_us):
-        results = [loaded_result(1, time_us, gpu) for gpu, time_us in enumerate(times_us)]
-        suites = [SuiteCount("dense", written=1, kept=1, every_gpu=True)]
-        coverage = Coverage(tuple(each.target for each in results))
-        run_id = f"202601{day:02}-000000-aaaaaa"
-        run = store_run(tmp_path, results, run_id, suites=suites, coverage=coverage)
-        return notify(store=tmp_path, url=hook.url, now=run.started_at)
+    def night(day, *gpus):
+        return notify(store=tmp_path, url=hook.url, now=burn_in(tmp_path, day, *gpus).started_at)
 
     with webhook() as hook:
         first, again = night(1, 120, 100, 100), night(2, 120, 100, 100)
         assert (first.sent, again.sent) == (1, 0) and again.exit_code == 1
         assert first.status.headline == "Failed: a burn-in found a problem with 1 device."
-        assert "1 device failed its burn-in: node0, GPU-0" in hook.bodies[0]["text"]
+        assert "a device of node0 failed its burn-in: GPU-0" in hook.bodies[0]["text"]
         (new,), (ongoing,) = first.status.findings, again.status.findings
         assert (new.age, ongoing.age, ongoing.id) == ("new", "ongoing", new.id)
-        assert night(3, 120).sent == 0
-        repaired = night(4, 100, 100, 100)
+        hot_alone = night(3, {"time_us": 120, "reasons": ("thermal",)})
+        alone = night(4, 120)
+        assert (hot_alone.sent, alone.sent, night(5, 120, 100, 100).sent) == (0, 0, 0)
+        assert alone.status.findings[0].stale and "Not passing when" in alone.status.headline
+        repaired = night(6, 100, 100, 100)
         assert (repaired.sent, repaired.exit_code) == (1, 0)
         assert f"Fixed [{new.id}]" in hook.bodies[1]["text"]
+        assert night(7, 120, 100, 100).sent == 1
+
+
+def test_a_burn_in_in_another_timing_mode_fixes_no_device(tmp_path):
+    burn_in(tmp_path, 1, 120, 100, 100)
+    burn_in(tmp_path, 1, 100, 100, 100, hour=1, settings=Settings(cache="hot"))
+    assert status(store=tmp_path).exit_code == 1
+
+
+def test_a_burn_in_in_which_nothing_passes_fixes_no_device(tmp_path):
+    burn_in(tmp_path, 1, {"time_us": 100, "reasons": ("thermal",)})
+    burn_in(tmp_path, 2, {"time_us": 100, "failure": Failure(Status.CRASH, "no")})
+    assert [x.age for x in status(store=tmp_path).findings if x.kind == "device"] == ["ongoing"]
+
+
+def test_a_gpu_that_has_left_the_fleet_is_stale_and_then_forgotten(tmp_path):
+    burn_in(tmp_path, 1, 100, 100, 120)
+    for day in range(2, 8):
+        run = burn_in(tmp_path, day, 100, 100)
+    found = status(store=tmp_path, now=run.started_at)
+    assert found.exit_code == 0 and [(x.where, x.stale) for x in found.findings] == [
+        ("GPU-2", True)
+    ]
+    assert not status(store=tmp_path, now=burn_in(tmp_path, 8, 100, 100).started_at).findings
 
 
 def test_times_under_two_loads_are_never_compared(tmp_path):

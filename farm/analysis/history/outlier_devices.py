@@ -143,7 +143,10 @@ def survey_burn_in(rows: pd.DataFrame, run: Manifest) -> list[DeviceReport]:
     rows = rows[rows["suite"].isin(screened) & (rows["load"] == SUSTAINED) & rows[_UUID].notna()]
     if rows.empty or not run.settings.time:
         return []
-    return survey_fleet(rows[list(FLEET_COLUMNS)], run.criteria)
+    # If no case passed on a device or on its peers, the run does not show that it is healthy.
+    passed = set(rows.loc[rows["status"] == Status.PASS, _UUID])
+    reports = survey_fleet(rows[list(FLEET_COLUMNS)], run.criteria)
+    return [each for each in reports if each.remarks or each.uuid in passed]
 
 
 def _slow_under_load(rows: pd.DataFrame, criteria: Criteria) -> set[str]:

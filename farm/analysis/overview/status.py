@@ -80,7 +80,8 @@ def overall_status(situation: Situation, fixed_after: datetime | None = None) ->
     if not current and not situation.unreadable:
         return OverallStatus(State.NOT_RUN, "No runs yet.", [], [])
     problems = tracker.problems(current, situation.named, fixed_after)
-    findings = findings_of(problems, tracker.evidence.rows, {each.run.run_id for each in current})
+    current_ids = {each.run.run_id for each in current}
+    findings = findings_of(problems, tracker.evidence.rows, current_ids)
     compared = {
         review.run.run_id: [*review.comparisons, *tracker.automatic_comparisons(review.run)]
         for review in current
@@ -94,7 +95,7 @@ def overall_status(situation: Situation, fixed_after: datetime | None = None) ->
     # A job has one such finding. That of its newest incomplete run wins.
     findings += {each.id: each for each in sorted(of_runs, key=_counts)}.values()
     findings += [*situation.overdue, *_stale_findings(situation)]
-    findings += _device_findings(situation, fixed_after)
+    findings += device_findings(situation.runs, current_ids, tracker.evidence.burn_in, fixed_after)
     findings.sort(key=lambda each: each.rank)
 
     comparisons = list(
@@ -172,17 +173,6 @@ def _incomplete(
         why=" ".join(dict.fromkeys(reasons)),
         fixed=None if reasons else Event(run.started_at, run.run_id),
     )
-
-
-def _device_findings(
-    situation: Situation, fixed_after: datetime | None
-) -> Iterator[TrackedFinding]:
-    """Yield the findings of each job that has a burn-in among its current runs."""
-    burn_in = situation.tracker.evidence.burn_in
-    current = {each.run.run_id: each.run for each in situation.current}
-    for job in dict.fromkeys(run.job for run in current.values() if burn_in(run)):
-        runs = [run for run in situation.runs if run.job == job]
-        yield from device_findings(runs, current, burn_in, fixed_after)
 
 
 def _stale_findings(situation: Situation) -> Iterator[TrackedFinding]:

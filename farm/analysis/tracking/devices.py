@@ -1,5 +1,6 @@
-"""Follows the devices that a job's burn-ins name, from the first such run until they pass."""
+"""Follows each device that fails a burn-in, until it passes one."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -14,41 +15,72 @@ __all__ = ["DEVICE", "device_findings"]
 DEVICE = "device"
 """The `kind` of these findings."""
 
+# Only this many of a job's runs are read, besides its current ones. A device that has left the
+# fleet is forgotten after them.
+_MAX_RUNS = 7
+
+_BurnIn = Callable[[Manifest], Sequence[DeviceReport]]
+
 
 def device_findings(
     runs: Sequence[Manifest],
     current: Collection[str],
-    burn_in: Callable[[Manifest], Sequence[DeviceReport]],
+    burn_in: _BurnIn,
     fixed_after: datetime | None,
 ) -> Iterator[TrackedFinding]:
-    """Yield a finding for each device that a current run names, or has found healthy again.
+    """Yield a finding for each device that has failed a recent burn-in.
 
-    `runs` are one job's, oldest first, and `current` has the ids of the current runs. A fix is also
-    reported if its run started `fixed_after`.
+    `runs` are sorted oldest first, and `current` has the ids of the current ones. A fix is reported
+    if its run is current, or started after `fixed_after`.
     """
-    named: dict[str, tuple[TrackedFinding, DeviceReport]] = {}
+    by_job = defaultdict(list)
     for run in runs:
-        now, is_current = Event(run.started_at, run.run_id), run.run_id in current
+        if any(suite.every_gpu for suite in run.suites):
+            by_job[run.job, run.command].append(run)
+    for of_job in by_job.values():
+        older = [run for run in of_job[:-_MAX_RUNS] if run.run_id in current]
+        for finding in _follow([*older, *of_job[-_MAX_RUNS:]], burn_in):
+            if not (fix := finding.fixed):
+                age = Age.NEW if finding.since.run_id in current else Age.ONGOING
+                yield replace(finding, age=age, stale=finding.run.run_id not in current)
+            elif fix.run_id in current or (fixed_after and fix.time > fixed_after):
+                yield finding
+
+
+def _follow(runs: Sequence[Manifest], burn_in: _BurnIn) -> Collection[TrackedFinding]:
+    """Return the last finding of each device that has one in these runs of one job."""
+    findings: dict[str, TrackedFinding] = {}
+    needs_peers: set[str] = set()
+    for run in runs:
+        now = Event(run.started_at, run.run_id)
         for device in burn_in(run):
-            finding, before = named.get(device.uuid, (None, device))
+            uuid, last = device.uuid, findings.get(device.uuid)
+            still_open = last if last and not last.fixed else None
             if device.remarks:
-                since = finding.since if finding else now
-                named[device.uuid] = _finding(device, run, since, current), device
-            # A device that had no peer in this run may be as slow as before.
-            elif finding and run.whole and (device.shared_cases or not before.shared_cases):
-                del named[device.uuid]
-                if is_current or (fixed_after and run.started_at > fixed_after):
-                    yield replace(finding, age=Age.FIXED, fixed=now)
-    yield from (finding for finding, _ in named.values() if finding.run.run_id in current)
+                findings[uuid] = _finding(device, run, still_open.since if still_open else now)
+                if device.slow or device.other_bits or device.own_failures:
+                    needs_peers.add(uuid)
+            elif (
+                still_open
+                and _repeats(run, still_open.run)
+                and (device.shared_cases or uuid not in needs_peers)
+            ):
+                findings[uuid] = replace(still_open, age=Age.FIXED, fixed=now)
+                needs_peers.discard(uuid)
+    return findings.values()
 
 
-def _finding(
-    device: DeviceReport, run: Manifest, since: Event, current: Collection[str]
-) -> TrackedFinding:
+def _repeats(run: Manifest, earlier: Manifest) -> bool:
+    """Return whether a run has measured all the cases of an earlier one, in the same way."""
+    has_cases = run.whole or (run.state == "complete" and run.filters == earlier.filters)
+    return has_cases and run.settings.cache == earlier.settings.cache
+
+
+def _finding(device: DeviceReport, run: Manifest, since: Event) -> TrackedFinding:
     return TrackedFinding(
-        finding_id(run.job, DEVICE, device.uuid, str(since.run_id)),
-        Age.NEW if since.run_id in current else Age.ONGOING,
-        *(State.FAILS, DEVICE, "1 device failed its burn-in", [device.sku], run, since),
-        where=f"{device.host}, {device.uuid}",
-        why=f"The device's problems: {'; '.join(device.remarks)}.",
+        finding_id(run.job, run.command, DEVICE, device.uuid),
+        *(Age.NEW, State.FAILS, DEVICE, f"a device of {device.host} failed its burn-in"),
+        *([device.sku], run, since),
+        where=device.uuid,
+        why=f"Problem: {'; '.join(device.remarks)}.",
     )

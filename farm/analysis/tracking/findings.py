@@ -65,7 +65,10 @@ class Event:
 
 @dataclass(frozen=True)
 class TrackedFinding:
-    """A job's cases that got the same kind of problem in one run, or a bad run or device."""
+    """A job's cases that got the same kind of problem in one run.
+
+    A late or incomplete run is one too, and so is a device that failed its burn-in.
+    """
 
     id: str
     age: Age

@@ -109,7 +109,7 @@ def minimal_head() -> Iterator[None]:
         # One node needs no autoscaler, and no log is shown. Each would take a second to start.
         patch.object(node.Node, "start_monitor"),
         patch.object(node.Node, "start_log_monitor"),
-        # These give the actors a runtime environment, which is meant for another cluster.
+        # Without its agent, Ray cannot create the runtime environment that these request.
         with_variables(
             {ray_constants.RAY_RUNTIME_ENV_HOOK: None, RAY_JOB_CONFIG_JSON_ENV_VAR: None}
         ),

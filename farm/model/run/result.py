@@ -338,6 +338,7 @@ class Result:
         )
 
 
+# The values of a replicate, in the order in which `Result.timing` unpacks them.
 _SUMMARIZED = attrgetter(
     *("time_us", "host_us", "telemetry.sm_clock_mhz", "telemetry.temperature_c"),
     *("telemetry.throttle_reasons", "calibration", "dense_us", "energy_mj"),

@@ -84,9 +84,7 @@ class Run:
             lines += (f"  {each.line}" for each in self.unhealthy)
         elif self.burn_in:
             alone = sum(not each.shared_cases for each in self.burn_in)
-            lines.append(
-                f"The burn-in found no problem with {counted(len(self.burn_in), 'device')}."
-            )
+            lines.append(f"No device failed the burn-in, out of {len(self.burn_in):,}.")
             if alone:
                 lines.append(f"Speed was not judged for {counted(alone, 'device')} without a peer.")
         # The headline of an incomplete summary already says what is missing.

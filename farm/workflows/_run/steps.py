@@ -183,7 +183,7 @@ def recording_the_end(
 
 @contextmanager
 def _reduced_garbage_collection() -> Iterator[None]:
-    """Keep the collector from scanning the plan, the modules and the results that await storing."""
+    """Keep the collector from scanning the plan and the modules, and make it run less often."""
     thresholds = gc.get_threshold()
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -225,7 +225,7 @@ def summarize_run(
         rows = read_rows(store, [manifest.run_id], list(columns))
         counts = audit_rows(store, [manifest])
         comparisons = confirmer.comparisons(manifest)
-        loaded_rows = burn_in_rows(store, manifest)
+        sustained_rows = burn_in_rows(store, manifest)
     except UserError as error:
         raise Incomplete(stopped_by or str(error)) from None
     rows = in_suite_order(rows, manifest.suites)
@@ -238,7 +238,7 @@ def summarize_run(
         f"{listed(sorted(manifest.planned_skus))}."
         for suite in manifest.unmatched_suites
     )
-    if len(loaded_rows) and not manifest.settings.time:
+    if len(sustained_rows) and not manifest.settings.time:
         notes.append("With --no-time, no device was put under sustained load.")
     notes += confirmer.notes
     if not comparisons:
@@ -250,7 +250,7 @@ def summarize_run(
         *(manifest.run_id, store, summary, stopped_by, comparisons, notes, manifest.incidents),
         speeds=speeds,
         rows=rows[list(SUMMARY_COLUMNS)],
-        burn_in=survey_burn_in(loaded_rows, manifest),
+        burn_in=survey_burn_in(sustained_rows, manifest),
     )
 
 
