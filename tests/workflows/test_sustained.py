@@ -185,9 +185,10 @@ def test_a_slow_gpu_sends_one_alert_and_is_fixed_only_by_a_burn_in_with_peers(tm
         assert night(7, 120, 100, 100).sent == 1
 
 
-def test_a_burn_in_in_another_timing_mode_fixes_no_device(tmp_path):
+@pytest.mark.parametrize("settings", [{"cache": "hot"}, {"verify": False}], ids=str)
+def test_a_burn_in_in_another_mode_or_without_checks_fixes_no_device(tmp_path, settings):
     burn_in(tmp_path, 1, 120, 100, 100)
-    burn_in(tmp_path, 1, 100, 100, 100, hour=1, settings=Settings(cache="hot"))
+    burn_in(tmp_path, 1, 100, 100, 100, hour=1, settings=Settings(**settings))
     assert status(store=tmp_path).exit_code == 1
 
 

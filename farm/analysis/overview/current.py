@@ -46,18 +46,12 @@ def last_complete_runs(runs: Sequence[Manifest]) -> dict[tuple[str, str], Manife
 def _supersedes(later: Manifest, run: Manifest) -> bool:
     """Return whether `later` repeated all of `run`: its cases, environments and targets."""
 
-    def options(each: Manifest) -> tuple[object, ...]:
-        stages = each.settings.verify, each.settings.time
-        return each.command, each.filters, stages
-
     def driver_counts(each: Manifest) -> Counter[object]:
         """Count the drivers of each environment and SKU. A canary adds one. An upgrade does not."""
         devices = (fingerprint.device for fingerprint in each.fingerprints)
         targets = {(device.device_name, device.driver_version) for device in devices}
         return Counter([(name, sku) for sku, _ in targets for name in each.environments])
 
-    covers_cases = later.whole or (later.state == "complete" and options(later) == options(run))
-    same_job_and_mode = (later.job, later.settings.cache) == (run.job, run.settings.cache)
     covers_targets = driver_counts(later) >= driver_counts(run) and later.skus >= run.unreached_skus
     covers_environments = set(later.environments) >= set(run.environments)
-    return same_job_and_mode and covers_cases and covers_targets and covers_environments
+    return later.repeats(run) and covers_targets and covers_environments

@@ -62,18 +62,12 @@ def _follow(runs: Sequence[Manifest], burn_in: _BurnIn) -> Collection[TrackedFin
                     needs_peers.add(uuid)
             elif (
                 still_open
-                and _repeats(run, still_open.run)
+                and run.repeats(still_open.run)
                 and (device.shared_cases or uuid not in needs_peers)
             ):
                 findings[uuid] = replace(still_open, age=Age.FIXED, fixed=now)
                 needs_peers.discard(uuid)
     return findings.values()
-
-
-def _repeats(run: Manifest, earlier: Manifest) -> bool:
-    """Return whether a run has measured all the cases of an earlier one, in the same way."""
-    has_cases = run.whole or (run.state == "complete" and run.filters == earlier.filters)
-    return has_cases and run.settings.cache == earlier.settings.cache
 
 
 def _finding(device: DeviceReport, run: Manifest, since: Event) -> TrackedFinding:

@@ -95,6 +95,21 @@ class Manifest:
     def filters(self) -> tuple[str | None, str | None, int | None]:
         return self.param_mask, self.keywords, self.instance_index
 
+    def repeats(self, earlier: "Manifest") -> bool:
+        """Return whether this run has verified and timed all that an earlier one did, in its mode.
+
+        The two runs may have other devices and environments.
+        """
+
+        def options(run: Manifest) -> tuple[object, ...]:
+            return run.command, run.filters, run.settings.verify, run.settings.time
+
+        has_cases = self.whole or (self.state == "complete" and options(self) == options(earlier))
+        return has_cases and (self.job, self.settings.cache) == (
+            earlier.job,
+            earlier.settings.cache,
+        )
+
     @property
     def unreached_skus(self) -> frozenset[str]:
         """The SKUs that the run was to measure, but on which it loaded no environment."""
