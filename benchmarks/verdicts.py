@@ -108,6 +108,8 @@ class Bench:
 
 def report(title: str, trials: Sequence[tuple[Comparison, dict[str, float]]]) -> None:
     """Print the false alarm and detection rates. A trial is a comparison and its slowdowns."""
+    if not trials:
+        return
     frames = [
         each.cases.assign(planted=each.cases["case_id"].isin(planted), trial=number)
         for number, (each, planted) in enumerate(trials)
@@ -174,8 +176,7 @@ def sustained(bench: Bench, runs: int, planted_runs: int) -> None:
     report("sustained, unchanged", unchanged)
     largest = rows.query("m == 8192 and load == 'sustained'")["case_id"]
     planted = dict.fromkeys(largest, 0.0)
-    if planted_runs:
-        report("sustained, 2%", [trial(planted) for _ in range(planted_runs)])
+    report("sustained, 2%", [trial(planted) for _ in range(planted_runs)])
 
 
 def between(bench: Bench, runs: int, planted_runs: int) -> None:

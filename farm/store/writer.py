@@ -34,7 +34,7 @@ _FLUSH_SECONDS = 2.0
 # give a long run thousands of files. With this many results pending, `append` waits for the store.
 _PART_ROWS = 5_000
 
-# This many results are converted to rows at once. More would keep the garbage collector busy.
+# Results are converted to rows once this many wait. More would keep the garbage collector busy.
 _TABLE_ROWS = 250
 
 # Amending rows may rewrite every part, so it gets at most this fraction of the time.
@@ -89,8 +89,8 @@ class RunWriter:
             else:
                 batch.amendments[key_of(result)].append((result, confirmation_round))
         if len(batch.results) >= _TABLE_ROWS:
-            # In one assignment, so that Ctrl-C can neither lose nor repeat a row.
             table = results_table(self.manifest, batch.results)
+            # Both change in one assignment, so that Ctrl-C can neither lose nor repeat a row.
             batch.tables, batch.results = [*batch.tables, table], []
         rows = len(batch.results) + sum(map(len, batch.tables))
         idle = self._writing is None or self._writing.done()

@@ -139,11 +139,11 @@ def survey_burn_in(rows: pd.DataFrame, run: Manifest) -> list[DeviceReport]:
 
     `rows` are the run's, with their `suite` and the `FLEET_COLUMNS`.
     """
-    screened = [suite.name for suite in run.suites if suite.every_gpu]
-    rows = rows[rows["suite"].isin(screened) & (rows["load"] == SUSTAINED) & rows[_UUID].notna()]
+    is_screened = rows["suite"].isin(run.screened_suites)
+    rows = rows[is_screened & (rows["load"] == SUSTAINED) & rows[_UUID].notna()]
     if rows.empty or not run.settings.time:
         return []
-    # If no case passed on a device or on its peers, the run does not show that it is healthy.
+    # A device that passed no case must not count as healthy, even if its peers failed too.
     passed = set(rows.loc[rows["status"] == Status.PASS, _UUID])
     reports = survey_fleet(rows[list(FLEET_COLUMNS)], run.criteria)
     return [each for each in reports if each.remarks or each.uuid in passed]

@@ -35,7 +35,7 @@ def device_findings(
     """
     by_job = defaultdict(list)
     for run in runs:
-        if any(suite.every_gpu for suite in run.suites):
+        if run.screened_suites:
             by_job[run.job, run.command].append(run)
     for of_job in by_job.values():
         older = [run for run in of_job[:-_MAX_RUNS] if run.run_id in current]

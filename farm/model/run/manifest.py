@@ -111,6 +111,11 @@ class Manifest:
         )
 
     @property
+    def screened_suites(self) -> list[str]:
+        """The names of the suites that run on every GPU."""
+        return [suite.name for suite in self.suites if suite.every_gpu]
+
+    @property
     def unreached_skus(self) -> frozenset[str]:
         """The SKUs that the run was to measure, but on which it loaded no environment."""
         return self.planned_skus - self.skus - self.idle_skus

@@ -220,6 +220,7 @@ class Replicate:
         return median(self.samples_us)
 
 
+# Like a `_record`, it is not frozen, for speed. It has no slots, because a row uses its `vars`.
 @dataclass(unsafe_hash=True)
 class Timing:
     """A summary of a case's replicates: median times, and the worst telemetry readings."""

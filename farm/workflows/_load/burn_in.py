@@ -1,4 +1,4 @@
-"""Loads the result of a run's burn-in."""
+"""Reads the rows of a run's burn-in."""
 
 import pandas as pd
 
@@ -13,5 +13,5 @@ __all__ = ["burn_in_rows"]
 
 def burn_in_rows(store: Store, run: Manifest) -> pd.DataFrame:
     """Read the rows under sustained load, if the run has a suite for every GPU."""
-    runs = [run.run_id] if any(suite.every_gpu for suite in run.suites) else []
+    runs = [run.run_id] if run.screened_suites else []
     return read_rows(store, runs, ["suite", *FLEET_COLUMNS], {"load": SUSTAINED})
